@@ -1,0 +1,24 @@
+"""What an API server needs to use a gateway's storage: signed grants, and a client for them."""
+
+from signer.client import StorageClient, StoredObject, Written
+from signer.copies import Copy
+from signer.errors import BadIdentity, Code, OutcomeUnknown, Refusal, StorageError, Unavailable
+from signer.grants import ABSENT, Condition, Grant
+from signer.signing import Signer
+
+__all__ = [
+    "ABSENT",
+    "BadIdentity",
+    "Code",
+    "Condition",
+    "Copy",
+    "Grant",
+    "OutcomeUnknown",
+    "Refusal",
+    "Signer",
+    "StorageClient",
+    "StorageError",
+    "StoredObject",
+    "Unavailable",
+    "Written",
+]

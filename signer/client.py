@@ -1,0 +1,203 @@
+"""An API server's view of the gateway's storage.
+
+A read returns the object, or None only when the gateway itself said `not_found`. A write ends in
+one of three ways: it returns (written), raises `Refusal` (not written), or raises
+`OutcomeUnknown`. Nothing is retried here, because only the caller can settle an unknown write.
+"""
+
+import hashlib
+import json
+from collections.abc import AsyncIterable, AsyncIterator, Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Self
+
+import httpx
+
+from signer.copies import MAX_COPIES, Copy, encode_copies
+from signer.errors import BadIdentity, Code, OutcomeUnknown, Refusal, Unavailable
+from signer.grants import ABSENT, IDENTITY, MAX_LIST_KEYS, MAX_OBJECT_BYTES, Condition, Grant
+from signer.signing import Signer
+
+_OCTETS = "application/octet-stream"
+_REFUSALS = {(code.status, code.text): code for code in Code if code.status < 500}
+_MAX_JSON_BYTES = 4 * 2**20
+
+_Body = bytes | AsyncIterable[bytes]
+
+
+@dataclass(frozen=True, slots=True)
+class StoredObject:
+    body: bytes
+    identity: str
+    content_type: str
+    metadata: Mapping[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Written:
+    identity: str | None  # None unless the reply had a strong one: the Worker sends none
+
+
+class StorageClient:
+    def __init__(
+        self,
+        url: str,
+        signer: Signer,
+        *,
+        transport: httpx.AsyncBaseTransport | None = None,
+        timeout: float = 60,
+    ) -> None:
+        self._url = url.rstrip("/")
+        self._signer = signer
+        # A bare transport, since `httpx.AsyncClient` logs each URL with its signature. Idle
+        # connections are dropped before a server would, which would make a write's fate unknown.
+        self._transport = transport or httpx.AsyncHTTPTransport(
+            limits=httpx.Limits(max_connections=32, keepalive_expiry=2)
+        )
+        self._timeout = httpx.Timeout(timeout, connect=10).as_dict()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._transport.aclose()
+
+    async def get(self, key: str, *, max_bytes: int = MAX_OBJECT_BYTES) -> StoredObject | None:
+        """An object over `max_bytes` is refused as `too_large`."""
+        grant = Grant("GET", key, self._signer.expiry())
+        try:
+            headers, body = await self._send("GET", grant, max_bytes=max_bytes)
+        except Refusal as refusal:
+            if refusal.code is Code.NOT_FOUND:
+                return None
+            raise
+        if (identity := _identity(headers)) is None:
+            raise BadIdentity(f"GET {key}: x-object-etag is missing, weak or malformed")
+        if body is None:
+            raise Refusal(Code.TOO_LARGE)
+        metadata = {
+            name.removeprefix("x-meta-"): value
+            for name, value in headers.items()
+            if name.startswith("x-meta-")
+        }
+        return StoredObject(body, identity, headers.get("content-type", _OCTETS), metadata)
+
+    async def put(
+        self,
+        key: str,
+        body: bytes,
+        *,
+        condition: Condition | None = None,
+        content_type: str = _OCTETS,
+        metadata: Mapping[str, str] | None = None,
+    ) -> Written:
+        sha256 = hashlib.sha256(body).hexdigest() if condition else ""
+        grant = Grant("PUT", key, self._signer.expiry(), len(body), condition, sha256)
+        headers = {f"x-meta-{name}": value for name, value in (metadata or {}).items()}
+        return await self._write(grant, body, headers | {"content-type": content_type})
+
+    async def create_from_stream(
+        self, key: str, chunks: AsyncIterable[bytes], *, size: int, sha256: str, content_type: str
+    ) -> Written:
+        """Write an absent key. Bytes of another size or digest are refused."""
+        grant = Grant("PUT", key, self._signer.expiry(), size, ABSENT, sha256)
+        return await self._write(grant, chunks, {"content-type": content_type})
+
+    async def delete(self, key: str) -> None:
+        await self._send("DELETE", Grant("DELETE", key, self._signer.expiry()))
+
+    async def keys(self, prefix: str) -> AsyncIterator[str]:
+        """Every key that starts with `prefix`, in order."""
+        after, truncated = "", True
+        while truncated:
+            grant = Grant("LIST", prefix, self._signer.expiry())
+            _, body = await self._send("GET", grant, query={"limit": MAX_LIST_KEYS, "after": after})
+            match _json(body):
+                case {"keys": [], "truncated": False}:
+                    return
+                # The Worker ignores `after`, and would repeat its first page for ever.
+                case {"keys": [*_, last] as keys, "truncated": bool(truncated)} if _all_follow(
+                    keys, after
+                ):
+                    after = last
+                case _:
+                    raise Unavailable(f"LIST {prefix}: the reply is not the next page of keys")
+            for key in keys:
+                yield key
+
+    async def copy(self, prefix: str, copies: Sequence[Copy]) -> list[str]:
+        """Copy artifact objects under `s/<key8>/`. Returns the targets that are still absent."""
+        missing: list[str] = []
+        for start in range(0, len(copies), MAX_COPIES):
+            batch = encode_copies(copies[start : start + MAX_COPIES])
+            sha256 = hashlib.sha256(batch).hexdigest()
+            grant = Grant("COPY", prefix, self._signer.expiry(), sha256=sha256)
+            _, body = await self._send("POST", grant, batch)
+            match _json(body):
+                case {"missing": list(targets)}:
+                    missing += targets
+                case _:
+                    raise OutcomeUnknown(f"COPY {prefix}: the reply is malformed")
+        return missing
+
+    async def _write(self, grant: Grant, body: _Body, headers: Mapping[str, str]) -> Written:
+        reply_headers, _ = await self._send("PUT", grant, body, headers)
+        return Written(_identity(reply_headers))
+
+    async def _send(
+        self,
+        method: str,
+        grant: Grant,
+        body: _Body | None = None,
+        headers: Mapping[str, str] | None = None,
+        *,
+        query: Mapping[str, str | int] | None = None,
+        max_bytes: int = _MAX_JSON_BYTES,
+    ) -> tuple[httpx.Headers, bytes | None]:
+        """The headers and body of a 200. Any other answer raises."""
+        failure = Unavailable if method == "GET" else OutcomeUnknown
+        what = f"{grant.action} {grant.target}"
+        url = self._url + self._signer.sign(grant, **(query or {}))
+        request = httpx.Request(
+            method, url, content=body, headers=headers, extensions={"timeout": self._timeout}
+        )
+        try:
+            async with aclosing(await self._transport.handle_async_request(request)) as reply:
+                if reply.status_code == 200:
+                    return reply.headers, await _read(reply, max_bytes)
+                complaint = _json(await _read(reply, _MAX_JSON_BYTES))
+        except httpx.HTTPError as error:
+            raise failure(f"{what}: {type(error).__name__}") from None
+        # Only the gateway's own word is a refusal. An intermediary's 404 or 412 proves nothing.
+        match complaint:
+            case {"error": str(text)} if code := _REFUSALS.get((reply.status_code, text)):
+                raise Refusal(code)
+        raise failure(f"{what}: the gateway answered {reply.status_code}")
+
+
+async def _read(response: httpx.Response, max_bytes: int) -> bytes | None:
+    """The body, or None as soon as it passes `max_bytes`."""
+    body = bytearray()
+    async for chunk in response.aiter_bytes():
+        body += chunk
+        if len(body) > max_bytes:
+            return None
+    return bytes(body)
+
+
+def _identity(headers: httpx.Headers) -> str | None:
+    # Never `ETag`, which an intermediary may weaken or drop.
+    identity: str = headers.get("x-object-etag", "")
+    return identity if IDENTITY.fullmatch(identity) else None
+
+
+def _json(body: bytes | None) -> object:
+    try:
+        return json.loads(body or b"")
+    except (ValueError, RecursionError):
+        return None
+
+
+def _all_follow(keys: list[object], after: str) -> bool:
+    return all(isinstance(key, str) and key > after for key in keys)

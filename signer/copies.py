@@ -1,0 +1,44 @@
+"""The body of a copy request."""
+
+import json
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from signer.errors import Code, Refusal
+from signer.grants import SHA256
+from signer.keys import is_key
+
+MAX_COPIES = 500
+MAX_COPY_BODY_BYTES = 4 * 2**20
+
+
+class Copy(NamedTuple):
+    """Make `target` hold the bytes with this digest, taking them from `source` if it is absent."""
+
+    source: str
+    target: str
+    sha256: str
+
+
+def encode_copies(copies: Sequence[Copy]) -> bytes:
+    return json.dumps(copies, ensure_ascii=False, separators=(",", ":")).encode()
+
+
+def decode_copies(body: bytes, prefix: str) -> list[Copy]:
+    """The copies in `body`, all of which must stay under `prefix`."""
+    try:
+        rows = json.loads(body)
+    except (ValueError, RecursionError):
+        raise Refusal(Code.INVALID_COPY) from None
+    if not isinstance(rows, list) or not 1 <= len(rows) <= MAX_COPIES:
+        raise Refusal(Code.INVALID_COPY)
+    return [_copy(row, prefix) for row in rows]
+
+
+def _copy(row: object, prefix: str) -> Copy:
+    match row:
+        case [str(source), str(target), str(sha256)] if SHA256.fullmatch(sha256) and all(
+            key.startswith(prefix) and is_key(key) for key in (source, target)
+        ):
+            return Copy(source, target, sha256)
+    raise Refusal(Code.INVALID_COPY)

@@ -1,0 +1,35 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from signer.keys import is_key, is_prefix
+
+
+@pytest.mark.parametrize(
+    "key", ["q/a", "s/x/[...slug].js", "q/a..b", "q/...", "q/.well-known/a", "q/" + "a" * 510]
+)
+def test_ordinary_keys_are_valid(key):
+    assert is_key(key)
+
+
+@pytest.mark.parametrize(
+    "key",
+    ["", "q", "x/a", "/q/a", "q//a", "q/./a", "q/a/..", "q/a\n", "q/\x7f", "q/\x85", "q/\udcff"],
+)
+def test_ambiguous_keys_are_not_even_prefixes(key):
+    assert not is_prefix(key)
+
+
+def test_a_final_slash_makes_a_prefix_and_not_a_key():
+    assert (is_prefix("q/"), is_prefix("q/a/"), is_key("q/a/")) == (True, True, False)
+
+
+@pytest.mark.parametrize(("letter", "most"), [("a", 510), ("😀", 255), ("漢", 340)])
+def test_length_is_bounded_in_utf16_units_and_in_bytes(letter, most):
+    assert is_key("q/" + letter * most)
+    assert not is_key("q/" + letter * (most + 1))
+
+
+@given(st.text("a./", max_size=8))
+def test_a_key_has_no_empty_or_dot_segment(rest):
+    assert is_key(f"q/{rest}") == (not {"", ".", ".."} & set(rest.split("/")))
