@@ -1,0 +1,1 @@
+"""Sitegate: publishes and serves static sites from an object store."""

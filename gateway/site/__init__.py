@@ -1,0 +1,1 @@
+"""What a site is. Nothing here does I/O."""

@@ -1,0 +1,1 @@
+"""Where objects live. Only `proxy` and `public` use a store directly."""

@@ -1,0 +1,127 @@
+"""The default store: SQLite and files in one folder, shared safely by any number of processes.
+
+The event loop never touches the disk. Writes that arrive together share one commit.
+"""
+
+import asyncio
+import logging
+import sqlite3
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from pathlib import Path
+
+from gateway.storage.batcher import Batcher
+from gateway.storage.database import Database, remove_orphans
+from gateway.storage.errors import StoreError
+from gateway.storage.spool import Spool
+from gateway.storage.store import Attributes, Copied, Info, Stored
+from signer import Condition, Copy
+
+_CHUNK_BYTES = 256 * 1024
+_SWEEP_SECONDS = 3600
+
+log = logging.getLogger(__name__)
+
+
+class EmbeddedStore:
+    def __init__(self, folder: Path, database: Database, clock: Callable[[], float]) -> None:
+        self._folder = folder
+        self._database = database
+        self._clock = clock
+        self._reads = Batcher("store-reader", lambda: _failures(folder))
+        self._writes = Batcher("store-writer", self._transaction)
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls, folder: Path, clock: Callable[[], float] = time.time
+    ) -> AsyncIterator["EmbeddedStore"]:
+        with _failures(folder):
+            database = await asyncio.to_thread(Database, folder)
+        store = cls(folder, database, clock)
+        async with AsyncExitStack() as resources:
+            resources.push_async_callback(asyncio.to_thread, database.close)
+            resources.push_async_callback(store._reads.close)
+            resources.push_async_callback(store._writes.close)
+            resources.callback(asyncio.create_task(store._keep_sweeping()).cancel)
+            yield store
+
+    async def read(self, key: str, span: range | None = None) -> Stored | None:
+        found = await self._reads.run(lambda: self._database.read(key))
+        if found is None:
+            return None
+        info, body = found
+        if isinstance(body, Path):
+            return Stored(info, self._stream(body, span or range(info.size)))
+        return Stored(info, body[span.start : span.stop] if span else body)
+
+    async def stat(self, key: str) -> Info | None:
+        return await self._reads.run(lambda: self._database.stat(key))
+
+    def spool(self) -> Spool:
+        return Spool(self._database.spool)
+
+    async def write(
+        self, key: str, body: Spool, attributes: Attributes, condition: Condition | None = None
+    ) -> str | None:
+        now = self._clock()
+        return await self._writes.run(
+            lambda: self._database.write(key, body, attributes, condition, now)
+        )
+
+    async def copy(self, copies: Sequence[Copy]) -> list[Copied]:
+        now = self._clock()
+        return await self._writes.run(lambda: [self._database.copy(copy, now) for copy in copies])
+
+    async def delete(self, key: str) -> None:
+        await self._writes.run(lambda: self._database.delete(key))
+
+    async def keys(self, prefix: str, limit: int, after: str = "") -> Sequence[str]:
+        return await self._reads.run(lambda: self._database.keys(prefix, limit, after))
+
+    async def sweep(self) -> None:
+        """Drop expired uploads and counters, and the files that nothing names."""
+        now = self._clock()
+        await self._writes.run(lambda: self._database.expire(now))
+        with _failures(self._folder):
+            await asyncio.to_thread(remove_orphans, self._folder, now)
+
+    async def _keep_sweeping(self) -> None:
+        await asyncio.sleep(60)  # clear of start-up, yet soon enough for a short-lived server
+        while True:
+            try:
+                await self.sweep()
+            except StoreError as error:
+                log.warning("sweep failed: %s", error)
+            await asyncio.sleep(_SWEEP_SECONDS)
+
+    async def _stream(self, path: Path, span: range) -> AsyncIterator[bytes]:
+        # The file is opened for each chunk, so an abandoned stream holds nothing.
+        for start in span[::_CHUNK_BYTES]:
+            with _failures(self._folder):
+                size = min(_CHUNK_BYTES, span.stop - start)
+                chunk = await asyncio.to_thread(_read_exactly, path, start, size)
+            yield chunk
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        with _failures(self._folder), self._database.transaction():
+            yield
+
+
+@contextmanager
+def _failures(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, OSError) as error:
+        raise StoreError(f"the store in {folder} failed: {error}") from error
+
+
+def _read_exactly(path: Path, start: int, size: int) -> bytes:
+    with path.open("rb") as file:
+        file.seek(start)
+        chunk = file.read(size)
+    if len(chunk) < size:
+        raise OSError(f"{path.name} is shorter than its row says")
+    return chunk

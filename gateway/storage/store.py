@@ -1,0 +1,72 @@
+"""The interface that every store implements. `tests/storage/test_contract.py` holds them to it."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from enum import Enum, auto
+from typing import NamedTuple, Protocol
+
+from gateway.storage.spool import Spool
+from signer import Condition, Copy
+
+
+class Attributes(NamedTuple):
+    content_type: str
+    metadata: Mapping[str, str]  # names are lower case, without `x-meta-`
+
+
+class Info(NamedTuple):
+    identity: str  # strong and quoted; differs whenever the bytes do
+    size: int
+    attributes: Attributes
+
+
+class Stored(NamedTuple):
+    info: Info  # of the whole object, also when a span was read
+    content: bytes | AsyncIterator[bytes]  # a stream that ends early raises StoreError
+
+    async def chunks(self) -> AsyncIterator[bytes]:
+        if isinstance(self.content, bytes):
+            yield self.content
+        else:
+            async for chunk in self.content:
+                yield chunk
+
+    async def body(self) -> bytes:
+        if isinstance(self.content, bytes):
+            return self.content
+        return b"".join([chunk async for chunk in self.content])
+
+
+class Copied(Enum):
+    PRESENT = auto()  # the target holds the wanted bytes, now or from before
+    MISSING = auto()  # the target is absent, and so is a source with those bytes
+    CONFLICT = auto()  # the target holds other bytes
+
+
+class Store(Protocol):
+    """Each change to one key is atomic, durable on return, and seen by every later read.
+
+    Any method may raise `StoreError`. After a change, that means its outcome is unknown.
+    """
+
+    async def read(self, key: str, span: range | None = None) -> Stored | None:
+        """The object, or a non-empty span within it. None only if the key is surely absent."""
+
+    async def stat(self, key: str) -> Info | None: ...
+
+    def spool(self) -> AbstractAsyncContextManager[Spool]:
+        """Room to gather one body for `write`."""
+
+    async def write(
+        self, key: str, body: Spool, attributes: Attributes, condition: Condition | None = None
+    ) -> str | None:
+        """The new identity, or None if the condition did not hold and nothing was written."""
+
+    async def copy(self, copies: Sequence[Copy]) -> list[Copied]:
+        """Never replaces a target, so it is idempotent. The list as a whole is not atomic."""
+
+    async def delete(self, key: str) -> None:
+        """Idempotent."""
+
+    async def keys(self, prefix: str, limit: int, after: str = "") -> Sequence[str]:
+        """The first `limit` keys past `after` that start with the string `prefix`, in order."""

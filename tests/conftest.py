@@ -1,0 +1,61 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from gateway.storage.embedded import EmbeddedStore
+from tests.support.gateways import Clock, running_gateway
+from tests.support.processes import ServerProcess
+from tests.support.stores import WatchedStore
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(monkeypatch):
+    for name in list(os.environ):
+        if name.startswith(("SITEGATE_", "OBJECT_PROXY_", "AWS_")):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio", {"use_uvloop": True}
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+async def real_store(tmp_path):
+    async with EmbeddedStore.open(tmp_path / "store") as store:
+        yield store
+
+
+@pytest.fixture
+def store(real_store):
+    """The store under `gateway`. Changes made to `real_store` happen behind its back."""
+    return WatchedStore(real_store)
+
+
+@pytest.fixture
+async def gateway(tmp_path, store, clock):
+    async with running_gateway(tmp_path / "data", store, clock) as gateway:
+        yield gateway
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Starts `sitegate serve` as a process of its own, and stops it after the test."""
+    servers = []
+
+    def start(*arguments, data=tmp_path / "data", **options):
+        servers.append(ServerProcess(data, *arguments, **options))
+        return servers[-1].wait_until_listening()
+
+    yield start
+    for server in servers:
+        server.close()

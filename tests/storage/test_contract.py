@@ -1,0 +1,134 @@
+"""What every store must do."""
+
+import asyncio
+import hashlib
+import random
+
+import pytest
+
+from gateway.storage.embedded import EmbeddedStore
+from gateway.storage.store import Attributes, Copied
+from signer import ABSENT, Condition, Copy
+from signer.grants import IDENTITY
+from tests.support.stores import get, put
+
+pytestmark = pytest.mark.anyio
+
+LARGE = random.Random(1).randbytes(700_000)
+bodies = pytest.mark.parametrize("body", [b"small body", LARGE], ids=["small", "large"])
+
+
+@pytest.fixture(params=["embedded"])
+async def store(tmp_path):
+    async with EmbeddedStore.open(tmp_path / "store") as store:
+        yield store
+
+
+def sha256(body):
+    return hashlib.sha256(body).hexdigest()
+
+
+@pytest.mark.parametrize("body", [b"", b"small", LARGE], ids=["empty", "small", "large"])
+async def test_what_is_written_is_read(store, body):
+    identity = await put(store, "q/a", body, None, "image/png", {"from": "a test"})
+    stored = await store.read("q/a")
+    assert IDENTITY.fullmatch(identity)
+    assert stored.info == (identity, len(body), Attributes("image/png", {"from": "a test"}))
+    assert await stored.body() == body
+    assert await store.stat("q/a") == stored.info
+
+
+async def test_an_absent_key_is_none(store):
+    await put(store, "q/a/b", b"x")
+    assert (await store.read("q/a"), await store.stat("q/a")) == (None, None)
+
+
+@bodies
+async def test_a_span_is_read_with_the_whole_objects_info(store, body):
+    await put(store, "q/a", body)
+    for span in (range(1), range(3, len(body) - 2), range(len(body) - 1, len(body))):
+        stored = await store.read("q/a", span)
+        assert (stored.info.size, await stored.body()) == (len(body), body[span.start : span.stop])
+
+
+@bodies
+async def test_conditions(store, body):
+    assert await put(store, "q/a", body, Condition('"none"')) is None
+    assert await get(store, "q/a") is None
+    first = await put(store, "q/a", body, ABSENT)
+    assert await put(store, "q/a", body + b"2", ABSENT) is None
+    second = await put(store, "q/a", body + b"3", Condition(first))
+    assert second not in (None, first)
+    assert await put(store, "q/a", body + b"4", Condition(first)) is None
+    assert await get(store, "q/a") == body + b"3"
+
+
+@pytest.mark.parametrize("exists", [False, True])
+async def test_racing_writers_have_one_winner(store, exists):
+    condition = Condition(await put(store, "q/a", b"start") if exists else None)
+    racers = (put(store, "q/a", b"%d" % number, condition) for number in range(16))
+    (winner,) = [number for number, won in enumerate(await asyncio.gather(*racers)) if won]
+    assert await get(store, "q/a") == b"%d" % winner
+
+
+@bodies
+async def test_delete_is_idempotent_and_spares_other_keys_with_the_same_bytes(store, body):
+    for key in ("q/a", "q/a0"):
+        await put(store, key, body)
+    for _ in range(2):
+        await store.delete("q/a")
+    assert (await get(store, "q/a"), await get(store, "q/a0")) == (None, body)
+
+
+@pytest.mark.parametrize("name", ["a b", "a+b", "100%", "a%2Fb", "a#?&", "é漢😀", "[...a]", "a\\b"])
+async def test_keys_are_kept_exactly(store, name):
+    await put(store, f"q/{name}", b"x")
+    assert (await get(store, f"q/{name}"), await store.keys("q/", 9)) == (b"x", [f"q/{name}"])
+
+
+async def test_listing_matches_any_string_prefix_in_code_point_order(store):
+    names = ["a", "a-b", "a.b/c", "a0", "ab/c", "ab/d", "a\uff21", "a😀", "b"]
+    keys = [f"q/{name}" for name in names]
+    await asyncio.gather(*(put(store, key, b"") for key in [*keys, "m/a", "s/a"]))
+    for prefix in ("q/", "q/a", "q/ab", "q/ab/", "q/ab/c", "q/c"):
+        for after in ("", "m/a", *keys):
+            wanted = [key for key in keys if key.startswith(prefix) and key > after]
+            assert await store.keys(prefix, 99, after) == wanted
+            assert await store.keys(prefix, 2, after) == wanted[:2]
+
+
+@bodies
+async def test_copy_checks_digests_and_never_replaces(store, body):
+    await put(store, "s/source", body, None, "image/png", {"a": "b"})
+    await put(store, "s/taken", b"other")
+    copies = [
+        Copy("s/source", "s/new", sha256(body)),
+        Copy("s/absent", "s/source", sha256(body)),
+        Copy("s/absent", "s/none", sha256(body)),
+        Copy("s/source", "s/none", sha256(b"other")),
+        Copy("s/source", "s/taken", sha256(body)),
+    ]
+    outcomes = [Copied.PRESENT] * 2 + [Copied.MISSING] * 2 + [Copied.CONFLICT]
+    assert [await store.copy(copies) for _ in range(2)] == [outcomes] * 2
+    assert [await get(store, f"s/{key}") for key in ("new", "none", "taken")] == [
+        body,
+        None,
+        b"other",
+    ]
+    assert (await store.stat("s/new")).attributes == ("image/png", {"a": "b"})
+
+
+async def test_a_seeded_history_agrees_with_a_dictionary(store):
+    dice, model = random.Random(7), {}
+    for _ in range(150):
+        key, body = f"q/{dice.randrange(4)}", dice.choice([b"", b"a", b"b", LARGE])
+        if (move := dice.randrange(4)) == 0:
+            await store.delete(key)
+            model.pop(key, None)
+        elif move == 1:
+            assert bool(await put(store, key, body, ABSENT)) == (key not in model)
+            model.setdefault(key, body)
+        else:
+            await put(store, key, body)
+            model[key] = body
+        assert {key: await get(store, key) for key in await store.keys("q/", 9)} == model

@@ -1,0 +1,97 @@
+"""The installed `sitegate` command, run as a user runs it."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from signer import Signer, StorageClient
+
+SITEGATE = Path(sys.executable).with_name("sitegate")
+
+
+def sitegate(*arguments, env=None, cwd=None, stdin=None):
+    return subprocess.run(
+        [SITEGATE, *map(str, arguments)],
+        input=stdin,
+        capture_output=True,
+        text=True,
+        timeout=120,
+        env=os.environ | (env or {}),
+        cwd=cwd,
+    )
+
+
+def wait_for(look):
+    deadline = time.monotonic() + 60
+    while not (found := look()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+    return found
+
+
+class ServerProcess:
+    def __init__(self, data, *arguments, env=None, cwd=None, command=SITEGATE):
+        self.data = data
+        self._logs = tempfile.TemporaryDirectory()
+        self._stdout, self._stderr = (Path(self._logs.name, name) for name in ("out", "err"))
+        with self._stdout.open("w") as stdout, self._stderr.open("w") as stderr:
+            self.process = subprocess.Popen(
+                [command, "serve", "--port", "0", "--data", data, *map(str, arguments)],
+                stdout=stdout,
+                stderr=stderr,
+                env=os.environ | (env or {}),
+                cwd=cwd,
+                start_new_session=True,
+            )
+
+    @property
+    def stdout(self):
+        return self._stdout.read_text()
+
+    @property
+    def stderr(self):
+        return self._stderr.read_text()
+
+    def wait_until_listening(self):
+        self.url = self._await_line(r"Listening on (\S+)\n", lambda: self.stderr)
+        self.port = int(self.url.rpartition(":")[2])
+        return self
+
+    def site_url(self):
+        return self._await_line(r"(\S+/p/\S+)\n", lambda: self.stdout)
+
+    def signer(self):
+        return Signer((self.data / "secret").read_text().strip())
+
+    def storage(self):
+        return StorageClient(self.url, self.signer())
+
+    def children(self):
+        found = subprocess.run(["pgrep", "-P", str(self.process.pid)], capture_output=True)
+        return [int(pid) for pid in found.stdout.split()]
+
+    def stop(self):
+        self.process.terminate()
+        return self.process.wait(60)
+
+    def kill(self):
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait(60)
+
+    def close(self):
+        self.kill()
+        self._logs.cleanup()
+
+    def _await_line(self, pattern, text):
+        def look():
+            assert self.process.poll() is None, self.stderr
+            return re.search(pattern, text())
+
+        return wait_for(look)[1]

@@ -1,0 +1,45 @@
+"""Small sites, published through the real protocol."""
+
+import hashlib
+import secrets
+
+from gateway.publishing.artifact import Artifact, ArtifactFile
+from gateway.publishing.namespace import Namespace
+from gateway.publishing.operations import Site
+from gateway.publishing.prebuilt import new_operation, publish_artifact
+from gateway.site.content_types import content_type_of
+
+
+def artifact_of(files):
+    return Artifact(
+        ArtifactFile(path, len(body), hashlib.sha256(body).hexdigest(), content_type_of(path), body)
+        for path, body in files.items()
+    )
+
+
+def new_site(storage, slug="docs", owner=None):
+    return Site(Namespace(storage, owner or secrets.token_hex(32)), slug)
+
+
+async def publish(site, files, operation=None):
+    operation = operation or new_operation((await site.state()).revision)
+    return await publish_artifact(site, operation, artifact_of(files))
+
+
+async def delete(site, operation=None):
+    operation = operation or new_operation((await site.state()).revision)
+    return await site.delete(operation, {"operation": operation.model_dump()})
+
+
+async def published(storage, files):
+    """The root path of a new site with these files."""
+    site = new_site(storage)
+    await publish(site, files)
+    return site.address.path
+
+
+def write_folder(root, files):
+    for path, body in files.items():
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        (root / path).write_bytes(body)
+    return root

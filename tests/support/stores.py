@@ -1,0 +1,49 @@
+"""A real store with hooks around each call, for counting, delaying and failing them."""
+
+from gateway.storage.errors import StoreError
+from gateway.storage.store import Attributes
+
+
+async def put(store, key, body, condition=None, content_type="text/plain", metadata=None):
+    async with store.spool() as spool:
+        for start in range(0, len(body), 100_000):
+            await spool.add(body[start : start + 100_000])
+        await spool.finish()
+        return await store.write(key, spool, Attributes(content_type, metadata or {}), condition)
+
+
+async def get(store, key, span=None):
+    stored = await store.read(key, span)
+    return stored and await stored.body()
+
+
+async def nothing(*_):
+    pass
+
+
+async def fail(*_):
+    raise StoreError("injected")
+
+
+class WatchedStore:
+    def __init__(self, store):
+        self._store = store
+        self.spool = store.spool
+        self.calls = []
+        self.before = self.after = nothing
+
+    def __getattr__(self, method):
+        async def call(subject, *arguments):
+            self.calls.append((method, subject))
+            await self.before(method, subject)
+            result = await getattr(self._store, method)(subject, *arguments)
+            await self.after(method, subject)
+            return result
+
+        return call
+
+    def reads(self, prefix):
+        return [key for method, key in self.calls if method == "read" and key.startswith(prefix)]
+
+    def changes(self):
+        return [call for call in self.calls if call[0] in ("write", "copy", "delete")]
