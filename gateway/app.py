@@ -1,0 +1,109 @@
+"""The one place where the parts are wired together."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+
+import httpx
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from gateway.data_folder import DataFolder
+from gateway.proxy.app import Proxy
+from gateway.public.app import Public
+from gateway.public.files import Files
+from gateway.public.heads import Heads
+from gateway.public.stamps import Stamps
+from gateway.settings import Settings
+from gateway.storage.embedded import EmbeddedStore
+from gateway.storage.errors import StoreError
+from gateway.storage.store import Store
+from gateway.web import RawRoute, refusal
+from signer import Code, Signer, StorageClient
+
+_READY_SECONDS = 5
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Gateway:
+    app: Starlette
+    storage: StorageClient  # reaches the store through `app`'s own proxy, without a socket
+
+
+@asynccontextmanager
+async def open_gateway(
+    settings: Settings, store: Store | None = None, clock: Callable[[], float] = time.monotonic
+) -> AsyncIterator[Gateway]:
+    data = DataFolder(settings.data)
+    data.create()
+    signer = settings.signer()
+    async with AsyncExitStack() as resources:
+        store = store or await resources.enter_async_context(EmbeddedStore.open(data.store))
+        stamps = resources.enter_context(Stamps.open(data.stamps))
+        yield _wire(settings, signer, store, stamps, clock)
+
+
+def create_app() -> Starlette:
+    """The gateway for any ASGI server, configured by the environment."""
+
+    @asynccontextmanager
+    async def lifespan(app: Starlette) -> AsyncIterator[None]:
+        async with open_gateway(Settings()) as gateway:
+            app.router.default = gateway.app
+            yield
+
+    return Starlette(lifespan=lifespan)
+
+
+def _wire(
+    settings: Settings, signer: Signer, store: Store, stamps: Stamps, clock: Callable[[], float]
+) -> Gateway:
+    share = settings.cache_mib * 2**20 // 16
+    public = Public(Heads(store, stamps, share, clock), Files(store, 15 * share, clock))
+    proxy = Proxy(store, signer, site_changed=stamps.renew)
+
+    async def healthz(_: Request) -> JSONResponse:
+        return _status(ok=True)
+
+    async def readyz(_: Request) -> JSONResponse:
+        try:
+            await asyncio.wait_for(store.stat("dev/ready"), _READY_SECONDS)
+        except (StoreError, TimeoutError) as error:
+            log.warning("not ready: %r", error)
+            return _status(ok=False)
+        return _status(ok=True)
+
+    app = Starlette(
+        routes=[
+            RawRoute(rb"/p(/|$)", public),
+            RawRoute(rb"/o/|/o-list$|/o-copy$", proxy),
+            Route("/healthz", healthz),
+            Route("/readyz", readyz),
+            RawRoute(b"", _no_such_route),
+        ]
+    )
+    return Gateway(app, StorageClient("http://gateway", signer, transport=_InProcess(app)))
+
+
+def _status(*, ok: bool) -> JSONResponse:
+    return JSONResponse({"ok": ok}, 200 if ok else 503, {"cache-control": "no-store"})
+
+
+async def _no_such_route(scope: Scope, receive: Receive, send: Send) -> None:
+    await refusal(Code.NOT_FOUND)(scope, receive, send)
+
+
+class _InProcess(httpx.ASGITransport):
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        try:
+            return await super().handle_async_request(request)
+        except StoreError as error:  # in mid-body, where a socket would have been cut
+            raise httpx.ReadError(str(error)) from error

@@ -1,0 +1,68 @@
+"""The folder in which a server keeps its store, and the credentials for commands run beside it."""
+
+import os
+import secrets
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from gateway.storage.database import sync_folder
+from signer.signing import MIN_SECRET_LENGTH
+
+Name = Literal["secret", "token", "url", ".gitignore"]
+
+
+class DataFolderError(Exception):
+    pass
+
+
+class DataFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.store = path / "store"
+        self.stamps = path / "stamps"
+
+    def create(self) -> None:
+        if not self.path.is_dir():
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.keep(".gitignore", "*")  # it often sits in a checkout, and holds secrets
+
+    def read(self, name: Name) -> str | None:
+        try:
+            return (self.path / name).read_text("utf-8-sig", errors="replace").strip()
+        except FileNotFoundError:
+            return None
+
+    def keep(self, name: Name, value: str) -> str:
+        """Store a value for good. If another process was first, its value is returned."""
+        with suppress(FileExistsError):
+            self._write(name, value, os.link)
+        return self.read(name) or ""
+
+    def replace(self, name: Name, value: str) -> None:
+        if self.read(name) != value:  # so that a restart on a full disk can still serve
+            self._write(name, value, os.replace)
+
+    def secret(self) -> str | None:
+        secret = self.read("secret")
+        if secret is not None and len(secret) < MIN_SECRET_LENGTH:
+            raise DataFolderError(
+                f"{self.path / 'secret'} holds fewer than {MIN_SECRET_LENGTH} characters"
+            )
+        return secret
+
+    def ensure_secret(self) -> str:
+        return self.secret() or self.keep("secret", secrets.token_hex(32))
+
+    def _write(self, name: Name, value: str, publish: Callable[[str, Path], None]) -> None:
+        descriptor, draft = tempfile.mkstemp(dir=self.path)  # mode 0600
+        try:
+            with os.fdopen(descriptor, "w") as file:
+                print(value, file=file, flush=True)
+                os.fsync(descriptor)
+            publish(draft, self.path / name)
+            sync_folder(self.path)
+        finally:
+            Path(draft).unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""The signed storage proxy: `/o/<key>`, `/o-list` and `/o-copy`."""

@@ -1,0 +1,170 @@
+"""Each request is verified in full, policy included, before any of its body is read."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Awaitable, Callable
+from urllib.parse import parse_qsl
+
+from starlette.types import Receive, Scope, Send
+
+from gateway.proxy.incoming import attributes_of, receive_body
+from gateway.site.address import Address, site_decided_by
+from gateway.storage.errors import StoreError
+from gateway.storage.spool import Spool
+from gateway.storage.store import Attributes, Copied, Info, Store
+from gateway.web import (
+    NO_SNIFF,
+    NO_STORE,
+    Headers,
+    Reply,
+    content_length,
+    decode_path,
+    refusal,
+    reply_with,
+)
+from signer import ABSENT, Code, Copy, Grant, Refusal, Signer
+from signer.copies import MAX_COPY_BODY_BYTES, decode_copies
+from signer.keys import Writes, area_of, is_key
+from signer.signing import Query
+
+_READ_HEADERS = [
+    (b"cache-control", b"no-store, no-transform"),
+    NO_SNIFF,
+    (b"content-security-policy", b"sandbox"),  # stored HTML must not run on the sites' origin
+]
+# The signature is the only credential, so any origin may present one.
+_CORS = [
+    (b"access-control-allow-origin", b"*"),
+    (b"access-control-expose-headers", b"x-object-etag"),
+]
+_PREFLIGHT = [
+    (b"access-control-allow-methods", b"PUT, GET, HEAD, DELETE"),
+    (b"access-control-allow-headers", b"*"),
+    (b"access-control-max-age", b"900"),
+]
+
+log = logging.getLogger(__name__)
+
+
+class Proxy:
+    def __init__(
+        self, store: Store, signer: Signer, site_changed: Callable[[Address], Awaitable[None]]
+    ) -> None:
+        self._store = store
+        self._signer = signer
+        self._site_changed = site_changed
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        key = decode_path(scope["raw_path"].removeprefix(b"/o/"))
+        for_browsers = is_key(key) and area_of(key).presigned
+        try:
+            if for_browsers and scope["method"] == "OPTIONS":
+                reply = Reply(204, [*_PREFLIGHT])
+            else:
+                reply = await self._answer(key, scope, receive)
+        except Refusal as refused:
+            reply = refusal(refused.code)
+        except StoreError as error:
+            log.error("%s %s: %s", scope["method"], key, error)
+            reply = refusal(Code.PUT_FAILED if scope["method"] == "PUT" else Code.STORE_FAILED)
+        if for_browsers:
+            reply.headers += _CORS
+        await reply(scope, receive, send)
+
+    async def _answer(self, key: str, scope: Scope, receive: Receive) -> Reply:
+        method, query = scope["method"], _query_of(scope)
+        if scope["raw_path"] == b"/o-list":
+            return await self._list(*self._signer.verify_list(method, query))
+        if scope["raw_path"] == b"/o-copy":
+            return await self._copy(self._signer.verify_copy(method, query), scope, receive)
+        grant = self._signer.verify(method, key, query)
+        if method == "PUT":
+            return await self._put(grant, scope, receive)
+        if method == "DELETE":
+            await self._announced(key, self._store.delete(key))
+            return Reply(200, [content_length(0), NO_STORE])
+        if method == "HEAD" and (info := await self._store.stat(key)):
+            return Reply(200, _describe(info))
+        if method == "GET" and (stored := await self._store.read(key)):
+            return Reply(200, _describe(stored.info), stored.content)
+        raise Refusal(Code.NOT_FOUND)
+
+    async def _put(self, grant: Grant, scope: Scope, receive: Receive) -> Reply:
+        async with self._store.spool() as body:
+            async for chunk in receive_body(scope, receive, grant.max_bytes or 0):
+                await body.add(chunk)
+            await body.finish()
+            if grant.sha256 and grant.sha256 != body.sha256:
+                raise Refusal(Code.DIGEST_MISMATCH)
+            identity = await self._write(grant, body, attributes_of(scope))
+        return Reply(200, [content_length(0), NO_STORE, (b"x-object-etag", identity.encode())])
+
+    async def _write(self, grant: Grant, body: Spool, attributes: Attributes) -> str:
+        key, condition = grant.target, grant.condition
+        if area_of(key).writes is Writes.SAME_BYTES and condition != ABSENT:
+            return await self._write_artifact(grant, body, attributes)
+        identity = await self._announced(key, self._store.write(key, body, attributes, condition))
+        if identity is None:
+            raise Refusal(Code.PRECONDITION_FAILED)
+        return identity
+
+    async def _write_artifact(self, grant: Grant, body: Spool, attributes: Attributes) -> str:
+        """Create the object, or agree with the one that is there. Never replace it."""
+        key, condition = grant.target, grant.condition
+        if not condition and (identity := await self._store.write(key, body, attributes, ABSENT)):
+            return identity
+        existing = await self._store.stat(key)
+        if condition and (existing is None or existing.identity != condition.identity):
+            raise Refusal(Code.PRECONDITION_FAILED)
+        if existing is None:
+            raise StoreError("the store refused to create a key that it does not hold")
+        if await self._store.copy([Copy(key, key, body.sha256)]) != [Copied.PRESENT]:
+            raise Refusal(Code.ARTIFACT_IMMUTABLE)
+        return existing.identity
+
+    async def _announced(self, key: str, change: Awaitable[str | None]) -> str | None:
+        """Tell `public` of a head write before it is answered, whatever its outcome."""
+        try:
+            return await change
+        finally:
+            if address := site_decided_by(key):
+                await self._site_changed(address)
+
+    async def _list(self, grant: Grant, limit: int, after: str) -> Reply:
+        keys = await self._store.keys(grant.target, limit + 1, after)
+        return _json({"keys": keys[:limit], "truncated": len(keys) > limit})
+
+    async def _copy(self, grant: Grant, scope: Scope, receive: Receive) -> Reply:
+        body = b"".join([each async for each in receive_body(scope, receive, MAX_COPY_BODY_BYTES)])
+        if hashlib.sha256(body).hexdigest() != grant.sha256:
+            raise Refusal(Code.DIGEST_MISMATCH)
+        copies = decode_copies(body, grant.target)
+        outcomes = await self._store.copy(copies)
+        if Copied.CONFLICT in outcomes:
+            raise Refusal(Code.ARTIFACT_IMMUTABLE)
+        pairs = zip(copies, outcomes, strict=True)
+        return _json({"missing": [copy.target for copy, end in pairs if end is Copied.MISSING]})
+
+
+def _query_of(scope: Scope) -> Query:
+    text = scope["query_string"].decode(errors="surrogateescape")
+    pairs = parse_qsl(text, keep_blank_values=True, errors="surrogateescape")
+    return dict(reversed(pairs))  # the first of a repeated name counts, as in the Worker
+
+
+def _describe(info: Info) -> Headers:
+    identity = info.identity.encode()
+    content_type, metadata = info.attributes
+    return [
+        (b"content-type", content_type.encode()),
+        content_length(info.size),
+        (b"etag", identity),
+        (b"x-object-etag", identity),
+        *_READ_HEADERS,
+        *((f"x-meta-{name}".encode(), value.encode()) for name, value in metadata.items()),
+    ]
+
+
+def _json(value: object) -> Reply:
+    return reply_with(200, b"application/json", json.dumps(value).encode(), NO_STORE)

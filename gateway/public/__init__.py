@@ -1,0 +1,1 @@
+"""The public read path: `/p/<key8>/<slug>/`."""

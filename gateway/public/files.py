@@ -1,0 +1,86 @@
+"""Artifact objects. They never change, so they stay cached until the memory is needed."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+
+from cachetools import LRUCache, TTLCache
+
+from gateway.public.compression import compress
+from gateway.public.file import File
+from gateway.public.flights import Flights
+from gateway.site.lookup import Candidate, candidates
+from gateway.storage.errors import StoreError
+from gateway.storage.store import Store, Stored
+from signer.keys import is_key
+
+# Also what a visitor who stops reading can keep in memory after the cache has let it go.
+MAX_BODY_BYTES = 2 * 2**20
+
+_MAX_MISSES = 10_000
+_MISS_SECONDS = 60
+_MAX_DETOURS = 10_000
+
+
+class Files:
+    def __init__(self, store: Store, budget: int, clock: Callable[[], float]) -> None:
+        self._store = store
+        self._max_body_bytes = min(MAX_BODY_BYTES, budget // 4)
+        self._files = LRUCache[tuple[str, bytes | None], File](budget, File.weight)
+        self._misses = TTLCache[str, bool](_MAX_MISSES, _MISS_SECONDS, clock)
+        # Where a path led after misses, so that a cached page outlasts them in a store outage.
+        self._detours = LRUCache[str, Candidate](_MAX_DETOURS)
+        self._loads = Flights[File | None]()
+        self._packings = Flights[File]()
+        self._compressors = asyncio.Semaphore(2)
+
+    async def find(self, artifact: str, path: str) -> tuple[Candidate, File] | None:
+        """The file that answers a request path."""
+        detour = self._detours.get(artifact + path)
+        for tried, candidate in enumerate([detour] if detour else candidates(path)):
+            if file := await self.get(artifact + candidate.file):
+                if tried:
+                    self._detours[artifact + path] = candidate
+                return candidate, file
+        return None
+
+    async def get(self, key: str) -> File | None:
+        if file := self._files.get((key, None)):
+            return file
+        if key in self._misses or not is_key(key):
+            return None
+        return await self._loads.join(key, lambda: self._load(key))
+
+    async def encoded(self, file: File, encoding: bytes | None) -> File:
+        """`file` in that encoding, or as it is where that would not help."""
+        if encoding is None or not file.compressible:
+            return file
+        name = (file.key, encoding)
+        return self._files.get(name) or await self._packings.join(
+            name, lambda: self._pack(file, encoding)
+        )
+
+    async def content(self, file: File, span: range | None = None) -> bytes | AsyncIterator[bytes]:
+        if file.body is not None:
+            return file.body[span.start : span.stop] if span else file.body
+        stored = await self._store.read(file.key, span)
+        if stored is None or stored.info.identity != file.info.identity:
+            self._files.pop((file.key, None), None)
+            raise StoreError(f"{file.key} was changed behind the gateway")
+        return stored.content
+
+    async def _load(self, key: str) -> File | None:
+        stored = await self._store.read(key)
+        if stored is None:
+            self._misses[key] = True
+            return None
+        body = await stored.body() if stored.info.size <= self._max_body_bytes else None
+        file = self._files[key, None] = File(key, stored.info, body)
+        return file
+
+    async def _pack(self, file: File, encoding: bytes) -> File:
+        async with self._compressors:
+            chunks = Stored(file.info, await self.content(file)).chunks()
+            body = await compress(chunks, encoding, min(file.size - 1, self._max_body_bytes))
+        packed = File(file.key, file.info, body, encoding) if body else file
+        self._files[file.key, encoding] = packed
+        return packed

@@ -1,0 +1,51 @@
+"""How one worker tells all the others that it wrote a head, at no cost to their reads.
+
+Every site hashes to a slot in a file that all workers map. A writer puts a new random stamp there.
+Random rather than counted, since two processes that increment at once could write the same number.
+Sites that share a slot cost each other one extra head read, and nothing else.
+"""
+
+import asyncio
+import mmap
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from gateway.site.address import Address
+from gateway.storage.errors import StoreError
+
+_SLOTS = 65_536
+_STAMP_BYTES = 8
+
+
+class Stamps:
+    def __init__(self, descriptor: int, slots: memoryview) -> None:
+        self._descriptor = descriptor
+        self.slots = slots
+
+    @classmethod
+    @contextmanager
+    def open(cls, path: Path) -> Iterator["Stamps"]:
+        size = _SLOTS * _STAMP_BYTES
+        with path.open("ab") as grown:
+            # Real zeros: touching a hole in a mapped file on a full disk can kill the process.
+            grown.write(bytes(max(0, size - grown.tell())))
+        with (
+            path.open("r+b") as file,
+            mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ) as mapped,
+            memoryview(mapped).cast("Q") as slots,
+        ):
+            yield cls(file.fileno(), slots)
+
+    @staticmethod
+    def slot(address: Address) -> int:
+        return zlib.crc32(address.path.encode()) % _SLOTS
+
+    async def renew(self, address: Address) -> None:
+        stamp, offset = os.urandom(_STAMP_BYTES), self.slot(address) * _STAMP_BYTES
+        try:
+            await asyncio.to_thread(os.pwrite, self._descriptor, stamp, offset)
+        except OSError as error:
+            raise StoreError(f"cannot tell the workers of a head write: {error}") from error

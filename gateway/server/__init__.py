@@ -1,0 +1,1 @@
+"""Runs the app on uvicorn, in one process or several."""

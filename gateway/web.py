@@ -1,0 +1,71 @@
+"""The few ASGI pieces that the gateway's two faces share."""
+
+import re
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from urllib.parse import unquote_to_bytes
+
+from starlette.responses import StreamingResponse
+from starlette.routing import BaseRoute, Match
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from signer import Code
+
+Headers = list[tuple[bytes, bytes]]
+
+NO_SNIFF = (b"x-content-type-options", b"nosniff")
+NO_STORE = (b"cache-control", b"no-store")
+
+
+@dataclass(slots=True)
+class Reply:
+    status: int
+    headers: Headers  # with `content-length`, also for a stream, so that a cut body shows
+    content: bytes | AsyncIterator[bytes] = b""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        content = b"" if scope["method"] == "HEAD" else self.content
+        if isinstance(content, bytes):
+            start = {"type": "http.response.start", "status": self.status, "headers": self.headers}
+            await send(start)
+            await send({"type": "http.response.body", "body": content})
+        else:
+            stream = StreamingResponse(content, self.status)
+            stream.raw_headers = self.headers
+            await stream(scope, receive, send)
+
+
+def content_length(size: int) -> tuple[bytes, bytes]:
+    return b"content-length", b"%d" % size
+
+
+def reply_with(
+    status: int, content_type: bytes, body: bytes, *headers: tuple[bytes, bytes]
+) -> Reply:
+    described = [(b"content-type", content_type), content_length(len(body)), NO_SNIFF]
+    return Reply(status, [*described, *headers], body)
+
+
+def refusal(code: Code, caching: tuple[bytes, bytes] = NO_STORE) -> Reply:
+    body = b'{"error":"%s"}' % code.text.encode()
+    return reply_with(code.status, b"application/json", body, caching)
+
+
+def decode_path(raw: bytes) -> str:
+    """Decode exactly once. Invalid UTF-8 becomes lone surrogates, which no key may hold."""
+    return unquote_to_bytes(raw).decode(errors="surrogateescape")
+
+
+class RawRoute(BaseRoute):
+    """Routes on the path as it was sent, where Starlette's own routes see it decoded."""
+
+    def __init__(self, pattern: bytes, app: ASGIApp) -> None:
+        self._pattern = re.compile(pattern)
+        self._app = app
+
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        found = scope["type"] == "http" and self._pattern.match(scope["raw_path"])
+        return Match.FULL if found else Match.NONE, {}
+
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._app(scope, receive, send)

@@ -1,0 +1,61 @@
+import asyncio
+
+import httpx
+import pytest
+
+from gateway.public.files import Files
+from gateway.public.flights import Flights
+from gateway.storage.errors import StoreError
+from tests.support.sites import published
+from tests.support.stores import fail, nothing, put
+
+pytestmark = pytest.mark.anyio
+
+
+async def test_the_cache_is_bounded_in_bytes_and_empty_files_count(real_store, store, clock):
+    files = Files(store, 100_000, clock)
+    for size, count in ((20_000, 5), (0, 100)):
+        keys = [f"s/{size}/{number}" for number in range(count)]
+        for key in keys:
+            await put(real_store, key, bytes(size))
+            await files.get(key)
+        store.calls.clear()
+        for key in (keys[-1], keys[0]):
+            await files.get(key)
+        assert store.reads("s/") == [keys[0]]
+
+
+async def test_a_miss_is_remembered_for_a_while_and_a_failure_is_not(store, clock):
+    files, store.before = Files(store, 100_000, clock), fail
+    with pytest.raises(StoreError):
+        await files.get("s/a")
+    store.before = nothing
+    assert [await files.get("s/a") for _ in range(3)] == [None] * 3
+    clock.now += 60
+    await files.get("s/a")
+    assert len(store.reads("s/")) == 3
+
+
+async def test_a_file_is_compressed_once(real_store, clock):
+    await put(real_store, "s/a", b"text " * 999)
+    files = Files(real_store, 100_000, clock)
+    plain = await files.get("s/a")
+    packed = await asyncio.gather(*(files.encoded(plain, b"br") for _ in range(9)))
+    assert {id(each) for each in packed} == {id(await files.encoded(plain, b"br"))}
+
+
+async def test_a_caller_that_gives_up_does_not_fail_the_others():
+    flights, finish = Flights(), asyncio.Event()
+    first, second = (asyncio.create_task(flights.join("key", finish.wait)) for _ in range(2))
+    await asyncio.sleep(0)
+    first.cancel()
+    finish.set()
+    assert await second
+
+
+async def test_a_stream_that_fails_is_cut_and_not_passed_off_as_whole(gateway, tmp_path):
+    url = await published(gateway.storage, {"index.html": bytes(3_000_000)})
+    (file,) = (tmp_path / "store/files").iterdir()
+    file.write_bytes(bytes(1_000_000))
+    with pytest.raises(httpx.RemoteProtocolError):
+        await gateway.http.get(url)
