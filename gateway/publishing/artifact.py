@@ -1,0 +1,66 @@
+"""An artifact: a set of files, named by a digest of all of them."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from gateway.publishing.errors import Problem, PublishError
+from gateway.site.address import artifact_prefix
+from gateway.site.records import MAX_SITE_BYTES, MAX_SITE_FILES
+from signer.grants import MAX_OBJECT_BYTES
+from signer.keys import MAX_KEY_BYTES, MAX_KEY_UNITS, is_key
+
+_ANY_PREFIX = artifact_prefix("0" * 8, "0" * 64)
+
+
+class ArtifactFile(NamedTuple):
+    path: str
+    size: int
+    sha256: str
+    content_type: str
+    source: Path | bytes
+
+
+class Artifact:
+    def __init__(self, files: Iterable[ArtifactFile]) -> None:
+        self.files = sorted(files, key=lambda file: file.path)
+        self.size = sum(file.size for file in self.files)
+        self.digest = artifact_digest({file.path: file.sha256 for file in self.files})
+
+
+def artifact_digest(sha256_by_path: Mapping[str, str]) -> str:
+    lines = (f"{path}\0{sha256}\n" for path, sha256 in sorted(sha256_by_path.items()))
+    return hashlib.sha256("".join(lines).encode()).hexdigest()
+
+
+def check_path(path: str) -> None:
+    if not is_key(_ANY_PREFIX + path):
+        units, size = MAX_KEY_UNITS - len(_ANY_PREFIX), MAX_KEY_BYTES - len(_ANY_PREFIX)
+        raise PublishError(
+            Problem.BAD_FILES,
+            f"{path!r} cannot be published: a path is UTF-8 of up to {units} characters and "
+            f"{size} bytes, with no control character and no empty, . or .. part",
+        )
+
+
+class Tally:
+    """Holds a growing site to the limits, so that the refusal comes at the first file too many."""
+
+    def __init__(self) -> None:
+        self.files = 0
+        self.size = 0
+
+    def add(self, path: str, size: int) -> None:
+        check_path(path)
+        self.files += 1
+        self.size += size
+        if size > MAX_OBJECT_BYTES:
+            reason = f"{path!r} is over the {MAX_OBJECT_BYTES // 2**20} MiB that a file may have"
+        elif self.files > MAX_SITE_FILES:
+            reason = f"The site has over {MAX_SITE_FILES:,} files"
+        elif self.size > MAX_SITE_BYTES:
+            reason = f"The site is over {MAX_SITE_BYTES // 2**30} GiB"
+        else:
+            return
+        raise PublishError(Problem.SITE_TOO_LARGE, reason)

@@ -1,0 +1,71 @@
+"""One owner's sites, and the bound on how many slugs it may reserve."""
+
+import asyncio
+import random
+import re
+from typing import Annotated
+
+from pydantic import Field
+
+from gateway.publishing.errors import Problem, PublishError, storage_failure_is
+from gateway.publishing.records import Records, invalid
+from gateway.site.address import SLUG, Address, site_decided_by
+from gateway.site.records import V1, Digest, Record, Slug
+from signer import StorageClient
+
+MAX_SLUGS = 50
+
+_ATTEMPTS = 12
+
+
+class Capacity(Record):
+    v: V1
+    owner_digest: Digest
+    slugs: Annotated[list[Slug], Field(max_length=MAX_SLUGS)]
+
+
+class Namespace:
+    def __init__(self, storage: StorageClient, owner: str) -> None:
+        self.storage = storage
+        self.records = Records(storage)
+        self.owner = owner
+        self.key8 = owner[:8]
+
+    def address(self, slug: str) -> Address:
+        check_slug(slug)
+        return Address(self.key8, slug)
+
+    async def slugs(self) -> list[str]:
+        """Every slug that has a head, tombstones included."""
+        with storage_failure_is(Problem.STORAGE_UNAVAILABLE, "Sites cannot be listed"):
+            keys = [key async for key in self.storage.keys(f"sites/{self.key8}/")]
+        return sorted(address.slug for address in map(site_decided_by, keys) if address)
+
+    async def reserve(self, slug: str) -> None:
+        """One record holds all the slugs, so writers of different slugs cannot pass the bound."""
+        key = f"cap/{self.owner}"
+        for attempt in range(_ATTEMPTS):
+            capacity, unchanged = await self.records.read_versioned(key, Capacity)
+            if capacity and (
+                capacity.owner_digest != self.owner or capacity.slugs != sorted(set(capacity.slugs))
+            ):
+                raise invalid(key)
+            if capacity and slug in capacity.slugs:
+                return
+            slugs = sorted({slug, *(capacity.slugs if capacity else await self.slugs())})
+            if len(slugs) > MAX_SLUGS:
+                message = f"A namespace holds {MAX_SLUGS} slugs, deleted ones included: reuse one"
+                raise PublishError(Problem.SITE_LIMIT, message)
+            reserved = Capacity(v=1, owner_digest=self.owner, slugs=slugs)
+            if await self.records.swap(key, reserved, unchanged):
+                return
+            await asyncio.sleep(random.uniform(0, 0.02 * attempt))
+        raise PublishError(Problem.CAPACITY_UNCERTAIN, "The slug could not be reserved: try again")
+
+
+def check_slug(slug: str) -> None:
+    if not re.fullmatch(SLUG, slug):
+        raise PublishError(
+            Problem.BAD_SLUG,
+            f"{slug[:80]!r} is not a slug: use up to 63 of a-z, 0-9 and -, and no - at the start",
+        )

@@ -1,0 +1,69 @@
+"""Typed records in storage. An invalid one is an error, and is never repaired by guessing."""
+
+from collections.abc import Callable
+from typing import Generic, NamedTuple, TypeVar
+
+from pydantic import ValidationError
+
+from gateway.publishing.errors import Problem, PublishError, storage_failure_is
+from gateway.site.records import MAX_RECORD_BYTES, Record, decode
+from signer import ABSENT, Code, Condition, OutcomeUnknown, Refusal, StorageClient
+
+R = TypeVar("R", bound=Record)
+
+_INVALID = (Code.TOO_LARGE, Code.INVALID_SITE_METADATA, Code.INVALID_SITE_HEAD)
+
+
+class Versioned(NamedTuple, Generic[R]):
+    record: R | None
+    unchanged: Condition  # holds for as long as the key stays as it was read
+
+
+class Records:
+    def __init__(self, storage: StorageClient) -> None:
+        self.storage = storage
+
+    async def read(self, key: str, model: type[R]) -> R | None:
+        return (await self.read_versioned(key, model)).record
+
+    async def read_versioned(self, key: str, model: type[R]) -> Versioned[R]:
+        return await self.read_with(key, lambda body: model.from_wire(decode(body)))
+
+    async def read_with(self, key: str, parse: Callable[[bytes], R]) -> Versioned[R]:
+        with storage_failure_is(Problem.STORAGE_UNAVAILABLE, "Storage cannot be read"):
+            try:
+                if stored := await self.storage.get(key, max_bytes=MAX_RECORD_BYTES):
+                    return Versioned(parse(stored.body), Condition(stored.identity))
+            except (Refusal, ValidationError) as error:
+                if isinstance(error, Refusal) and error.code not in _INVALID:
+                    raise
+                raise invalid(key) from error
+        return Versioned(None, ABSENT)
+
+    async def swap(self, key: str, record: Record, condition: Condition) -> bool:
+        """Whether the write was acknowledged. If not, it was refused or its reply was lost."""
+        with storage_failure_is(Problem.STORAGE_UNAVAILABLE, f"{key} cannot be written"):
+            try:
+                await self.storage.put(
+                    key, record.encode(), condition=condition, content_type="application/json"
+                )
+            except (Refusal, OutcomeUnknown) as error:
+                if isinstance(error, Refusal) and error.code is not Code.PRECONDITION_FAILED:
+                    raise
+                return False
+        return True
+
+    async def create(self, key: str, record: R) -> R:
+        """Write a key once, and return the record that won: this one, or an earlier one."""
+        await self.swap(key, record, ABSENT)
+        if winner := await self.read(key, type(record)):
+            return winner
+        raise PublishError(Problem.STORAGE_UNAVAILABLE, f"Storage failed to write {key}")
+
+    async def ensure(self, key: str, record: R) -> R:
+        """As `create`, but a repeat writes nothing."""
+        return await self.read(key, type(record)) or await self.create(key, record)
+
+
+def invalid(key: str) -> PublishError:
+    return PublishError(Problem.STORAGE_INVALID, f"The stored record {key} is invalid")

@@ -1,0 +1,122 @@
+import hashlib
+import os
+
+import pytest
+
+from gateway.publishing.artifact import Tally
+from gateway.publishing.errors import PublishError
+from gateway.publishing.folder import Folder, FolderRules
+from gateway.publishing.prebuilt import new_operation, publish_artifact
+from tests.support.sites import new_site, write_folder
+
+
+@pytest.fixture
+def root(tmp_path):
+    return write_folder(tmp_path / "site", {"index.html": b"home"})
+
+
+def paths(root, **rules):
+    return sorted(Folder(root, FolderRules(**rules)).files)
+
+
+def test_the_digest_covers_paths_and_bytes_in_code_point_order(root):
+    write_folder(root, {"Z/e\u0301": b""})
+    lines = [("Z/é", b""), ("index.html", b"home")]
+    text = "".join(f"{path}\0{hashlib.sha256(body).hexdigest()}\n" for path, body in lines)
+    assert Folder(root, FolderRules()).hash().digest == hashlib.sha256(text.encode()).hexdigest()
+
+
+def test_dot_files_are_left_out_and_reported(root):
+    write_folder(root, {".env": b"", ".git/a": b"", "a/.b": b"", ".well-known/c": b""})
+    assert Folder(root, FolderRules()).left_out == [".env", ".git", "a/.b"]
+    assert paths(root) == [".well-known/c", "index.html"]
+    assert paths(root, include_hidden=[".b"]) == [".well-known/c", "a/.b", "index.html"]
+
+
+def test_the_data_folder_is_never_published_by_any_name(root):
+    write_folder(root, {"state/secret": b""})
+    (root / "alias").symlink_to("state/secret")
+    assert paths(root, data_folder=root / "state", include_hidden=["*"]) == ["index.html"]
+    with pytest.raises(PublishError, match="data folder"):
+        paths(root / "state", data_folder=root / "state")
+
+
+def test_links_inside_the_folder_are_followed(root, tmp_path):
+    write_folder(root, {"v2/a": b""})
+    (root / "latest").symlink_to("v2")
+    (tmp_path / "current").symlink_to(root)
+    assert paths(tmp_path / "current") == ["index.html", "latest/a", "v2/a"]
+
+
+def test_a_link_that_leaves_needs_the_option(root, tmp_path):
+    write_folder(tmp_path, {"site-private/key": b""})
+    (root / "out").symlink_to("../site-private")
+    with pytest.raises(PublishError, match="'out' is a link that leaves"):
+        paths(root)
+    assert paths(root, follow_outside_links=True) == ["index.html", "out/key"]
+
+
+@pytest.mark.parametrize(
+    ("target", "reason"), [("nowhere", "does not exist"), (".", "loops"), ("bad", "symbolic links")]
+)
+def test_a_broken_link_is_named(root, target, reason):
+    (root / "bad").symlink_to(target)
+    with pytest.raises(PublishError, match=f"'bad' .*{reason}"):
+        paths(root, follow_outside_links=True)
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["é", "e\u0301"], "one name in Unicode"),
+        (["a\nb"], r"'a\\nb' cannot be published"),
+        (["\udcff"], "cannot be published"),
+        (["a" * 220 + "/" + "b" * 220], "bbb' cannot be published"),
+    ],
+)
+def test_a_name_that_cannot_be_stored_is_named(root, names, message):
+    write_folder(root, dict.fromkeys(names, b""))
+    with pytest.raises(PublishError, match=message):
+        paths(root)
+
+
+def test_a_pipe_is_refused_instead_of_read(root):
+    os.mkfifo(root / "pipe")
+    with pytest.raises(PublishError, match="'pipe' is not a regular file"):
+        paths(root)
+
+
+def test_an_empty_folder_cannot_blank_a_site(tmp_path):
+    with pytest.raises(PublishError, match="no files"):
+        paths(write_folder(tmp_path, {".gitkeep": b""}))
+
+
+def test_sizes_are_checked_before_anything_is_read(root):
+    for number in range(64):
+        (root / str(number)).touch()
+        os.truncate(root / str(number), 64 * 2**20)
+    with pytest.raises(PublishError, match="over 4 GiB"):
+        paths(root)
+    os.truncate(root / "0", 64 * 2**20 + 1)
+    with pytest.raises(PublishError, match="'0' is over the 64 MiB"):
+        paths(root)
+
+
+def test_the_count_of_files_is_bounded():
+    tally = Tally()
+    for _ in range(100_000):
+        tally.add("a", 0)
+    with pytest.raises(PublishError, match="over 100,000 files"):
+        tally.add("a", 0)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("rewritten", [b"HOME", b"", b"home, longer", None])
+async def test_a_file_that_changes_after_hashing_stops_the_publication(root, gateway, rewritten):
+    site, artifact = new_site(gateway.storage), Folder(root, FolderRules()).hash()
+    file = root / "index.html"
+    file.unlink() if rewritten is None else file.write_bytes(rewritten)
+    with pytest.raises(PublishError, match=r"'index\.html' (changed|cannot be read)"):
+        await publish_artifact(site, new_operation(0), artifact)
+    assert (await site.state()).head is None
+    assert [key async for key in gateway.storage.keys("s/")] == []
