@@ -1,0 +1,28 @@
+"""Which gateway a command talks to, and with what."""
+
+from gateway.cli.mistakes import Mistake
+from gateway.data_folder import DataFolder
+from gateway.settings import Environment, Origin
+from signer import Signer
+
+_DEFAULT_URL = "http://127.0.0.1:8787"
+
+
+class ClientSettings(Environment):
+    url: Origin | None = None
+
+    def gateway_url(self) -> str:
+        return self.url or DataFolder(self.data).read("url") or _DEFAULT_URL
+
+    def signer(self) -> Signer:
+        secret = self.secret or self._own_folder("OBJECT_PROXY_SECRET").secret()
+        if secret is None:
+            raise Mistake(f"set OBJECT_PROXY_SECRET: {self.data} holds no secret")
+        return Signer(secret)
+
+    def _own_folder(self, variable: str) -> DataFolder:
+        """A folder's credentials go only to the URL that its server recorded there."""
+        folder = DataFolder(self.data)
+        if folder.read("url") != (url := self.gateway_url()):
+            raise Mistake(f"set {variable}: {self.data} is not the data folder of {url}")
+        return folder

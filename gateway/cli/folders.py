@@ -1,0 +1,37 @@
+"""A folder as a command meets it: its default slug, and what the user should know about it."""
+
+import os
+import re
+import unicodedata
+from pathlib import Path
+
+from gateway.cli.mistakes import Mistake
+from gateway.cli.output import note
+from gateway.publishing.folder import Folder, FolderRules
+from gateway.publishing.namespace import check_slug
+
+_NAMES_SHOWN = 5
+
+
+def slug_for(folder: Path, chosen: str | None) -> str:
+    if chosen is not None:
+        check_slug(chosen)
+        return chosen
+    name = Path(os.path.normpath(folder.absolute())).name  # of a link, not of its target
+    letters = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name)).casefold()
+    slug = re.sub("[^a-z0-9]+", "-", letters).strip("-")[:63].rstrip("-")
+    if not slug:
+        raise Mistake(f"no slug can be made from the name {name!r}: give one with --slug")
+    return slug
+
+
+def open_folder(path: Path, rules: FolderRules) -> Folder:
+    folder = Folder(path, rules)
+    if folder.left_out:
+        names = ", ".join(map(repr, folder.left_out[:_NAMES_SHOWN]))
+        more = len(folder.left_out) - _NAMES_SHOWN
+        names += f" and {more} more" if more > 0 else ""
+        note(f"Left out: {names} (see --include-hidden)")
+    if "index.html" not in folder.files:
+        note("The folder has no index.html, so the site's own address will be a 404.")
+    return folder

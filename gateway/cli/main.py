@@ -1,0 +1,28 @@
+"""The list of commands, and the one place where an error becomes a line of text."""
+
+import sys
+
+import typer
+
+from gateway.cli.serve import serve
+from gateway.cli.sign import sign
+
+app = typer.Typer(
+    help="Publish and serve static sites from an object store.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(serve)
+app.command()(sign)
+
+
+def main() -> None:
+    try:
+        app()
+    except Exception as error:
+        from gateway.cli.mistakes import explain
+
+        if (message := explain(error)) is None:
+            raise
+        sys.exit(f"sitegate: {message}")

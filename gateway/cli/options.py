@@ -1,0 +1,33 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def setting(name: str, description: str, default: object = None, **more: Any) -> Any:
+    """An option that is also a `SITEGATE_*` variable. Left out, it takes the setting's default."""
+    variable = "SITEGATE_" + name.removeprefix("--").replace("-", "_").upper()
+    shown = False if default is None else str(default)
+    return typer.Option(name, help=description, envvar=variable, show_default=shown, **more)
+
+
+def given(**options: object) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+Data = Annotated[Path | None, setting("--data", "The server's data folder.", ".sitegate")]
+Url = Annotated[
+    str | None, setting("--url", "The gateway's address.", "the one in the data folder")
+]
+SlugOption = Annotated[
+    str | None, setting("--slug", "The site's name in its address.", "from the folder's name")
+]
+IncludeHidden = Annotated[
+    list[str] | None,
+    setting("--include-hidden", "Publish dot files that match. Can be repeated.", metavar="GLOB"),
+]
+FollowLinks = Annotated[
+    bool, setting("--follow-links", "Publish the targets of links that leave the folder.")
+]

@@ -1,0 +1,59 @@
+"""What `sitegate serve` does once its options are read."""
+
+import asyncio
+from pathlib import Path
+
+from gateway.app import Gateway
+from gateway.cli.folders import open_folder, slug_for
+from gateway.cli.mistakes import Mistake
+from gateway.cli.output import note, progress_bars, result
+from gateway.data_folder import DataFolder
+from gateway.publishing.folder import FolderRules
+from gateway.publishing.namespace import Namespace
+from gateway.publishing.operations import Site
+from gateway.publishing.prebuilt import new_operation, publish_artifact
+from gateway.publishing.tokens import TOKEN, Tokens
+from gateway.server.run import run
+from gateway.settings import Settings
+
+_LABEL = "sitegate serve"
+
+
+def serve_only(settings: Settings) -> None:
+    async def announce(_: Gateway, url: str) -> None:
+        note(f"Listening on {url}")
+
+    run(settings, announce)
+
+
+def serve_folder(settings: Settings, path: Path, slug: str | None, rules: FolderRules) -> None:
+    folder = open_folder(path, rules)  # before listening, so that a mistake starts nothing
+    slug = slug_for(path, slug)
+
+    async def publish(gateway: Gateway, url: str) -> None:
+        note(f"Listening on {url}")
+        site = Site(await _own_namespace(gateway, DataFolder(settings.data)), slug)
+        state = await site.state()
+        with progress_bars() as progress:
+            artifact = await asyncio.to_thread(folder.hash, progress)
+            if state.live and state.live.digest == artifact.digest:
+                outcome = f"Unchanged since revision {state.revision}"
+            else:
+                await publish_artifact(site, new_operation(state.revision), artifact, progress)
+                outcome = f"Published revision {state.revision + 1}"
+        note(f"{outcome} (files: {len(artifact.files):,}, bytes: {artifact.size:,})")
+        result((settings.public_url or url) + site.address.path)
+
+    run(settings, publish)
+
+
+async def _own_namespace(gateway: Gateway, data: DataFolder) -> Namespace:
+    """The token stays in the data folder, so a site keeps its address, even in a new store."""
+    tokens = Tokens(gateway.storage)
+    token = data.read("token")
+    if token is None:
+        token = await asyncio.to_thread(data.keep, "token", await tokens.mint(_LABEL))
+    if not TOKEN.fullmatch(token):
+        raise Mistake(f"{data.path / 'token'} does not hold a token")
+    await tokens.register(token, _LABEL)
+    return await tokens.authenticate(token)

@@ -1,0 +1,69 @@
+"""`sitegate sign`."""
+
+import hashlib
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gateway.cli.options import Data, Url, given
+
+_ADVICE = {
+    "invalid_key": "a key starts with a known prefix, such as q/, and has no empty, . or .. part",
+    "invalid_list": "a prefix starts with a known one, such as q/",
+    "invalid_max": "a PUT, and only a PUT, needs --file or --max, of up to 64 MiB",
+    "invalid_condition": "a condition goes with a PUT, needs --file or --sha256 outside up/, "
+    "and --if-match takes an x-object-etag with its quotes",
+    "conditional_write_required": "this key is never deleted, and is written only with "
+    "--if-absent or --if-match",
+    "immutable_write_required": "this key is written once, with --if-absent",
+    "shared_artifact_retained": "artifacts are never deleted",
+    "prefix_delete_refused": "keys are deleted one at a time",
+}
+
+
+def sign(
+    method: Annotated[str, typer.Argument(help="GET, HEAD, PUT, DELETE or LIST.")],
+    key: Annotated[str, typer.Argument(help="The key, or for LIST the prefix.")],
+    file: Annotated[
+        Path | None, typer.Option(help="The body to be PUT. It gives --max and --sha256.")
+    ] = None,
+    max_bytes: Annotated[int | None, typer.Option("--max", help="A PUT's byte cap.")] = None,
+    sha256: Annotated[str, typer.Option(help="A conditional PUT's digest, in hex.")] = "",
+    if_absent: Annotated[bool, typer.Option("--if-absent", help="Only create the key.")] = False,
+    if_match: Annotated[
+        str | None, typer.Option(help="Only replace the object with this x-object-etag.")
+    ] = None,
+    expires: Annotated[int, typer.Option(min=1, max=3600, help="Seconds of validity.")] = 300,
+    limit: Annotated[int, typer.Option(min=1, max=512, help="Keys in a LIST.")] = 100,
+    url: Url = None,
+    data: Data = None,
+) -> None:
+    """Print a signed URL for one storage request."""
+    from gateway.cli.credentials import ClientSettings
+    from gateway.cli.mistakes import Mistake
+    from signer import Condition, Grant, Refusal
+
+    action = method.upper()
+    if action not in ("GET", "HEAD", "PUT", "DELETE", "LIST"):
+        raise Mistake(f"{method!r} is not GET, HEAD, PUT, DELETE or LIST")
+    if if_absent and if_match is not None:
+        raise Mistake("give --if-absent or --if-match, not both")
+    condition = Condition(if_match) if if_absent or if_match is not None else None
+    if sha256 and not condition:
+        raise Mistake("only a conditional PUT binds a digest: add --if-absent or --if-match")
+    if file:
+        with file.open("rb") as body:
+            digest = hashlib.file_digest(body, "sha256").hexdigest()
+            max_bytes = body.tell() if max_bytes is None else max_bytes
+        sha256 = (sha256 or digest) if condition else ""
+
+    settings = ClientSettings(**given(url=url, data=data))
+    signer = settings.signer()
+    try:
+        grant = Grant(action, key, signer.expiry(expires), max_bytes, condition, sha256)
+        grant.check_policy()
+    except Refusal as refusal:
+        raise Mistake(f"{refusal.code.text}: {_ADVICE[refusal.code.text]}") from None
+    unsigned = {"limit": limit} if action == "LIST" else {}
+    print(settings.gateway_url() + signer.sign(grant, **unsigned))

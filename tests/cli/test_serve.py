@@ -1,0 +1,101 @@
+import shutil
+import socket
+from pathlib import Path
+
+import httpx
+import pytest
+
+from gateway.cli.folders import slug_for
+from signer import Grant, Signer
+from tests.support.processes import sitegate
+from tests.support.sites import write_folder
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return write_folder(tmp_path / "My Site", {"index.html": b"one", ".env": b"private"})
+
+
+def test_a_folder_keeps_its_address_across_restarts_and_edits(serve, folder, tmp_path):
+    def restart():
+        server = serve(folder)
+        url = server.site_url()
+        body = httpx.get(url).content
+        assert (server.stop(), server.stdout) == (0, f"{url}\n")
+        assert "Left out: '.env'" in server.stderr
+        return url.removeprefix(server.url), body, server.stderr.splitlines()[-1].partition(" (")[0]
+
+    path, *first = restart()
+    assert path.endswith("/my-site/")
+    assert first == [b"one", "Published revision 1"]
+    assert restart() == (path, b"one", "Unchanged since revision 1")
+    (folder / "index.html").write_bytes(b"two")
+    assert restart() == (path, b"two", "Published revision 2")
+    shutil.rmtree(tmp_path / "data/store")
+    assert restart() == (path, b"two", "Published revision 1")
+
+
+def test_credentials_are_private_and_never_printed(serve, folder):
+    server = serve(folder)
+    server.site_url()
+    assert server.data.stat().st_mode & 0o777 == 0o700
+    for file in (server.data / "secret", server.data / "token"):
+        assert file.stat().st_mode & 0o777 == 0o600
+        assert file.read_text().strip() not in server.stdout + server.stderr
+
+
+def test_options_come_from_the_environment_too(serve, folder):
+    env = {"SITEGATE_SLUG": "docs", "SITEGATE_PUBLIC_URL": "https://sites.example/"}
+    url = serve(folder, env=env).site_url()
+    assert url.startswith("https://sites.example/p/")
+    assert url.endswith("/docs/")
+
+
+def test_every_worker_accepts_the_previous_secret(serve):
+    env = {"OBJECT_PROXY_SECRET": "n" * 32, "OBJECT_PROXY_SECRET_PREVIOUS": "o" * 32}
+    server = serve("--workers", 2, env=env)
+    for letter, status in (("n", 404), ("o", 404), ("x", 403)):
+        signer = Signer(letter * 32)
+        url = server.url + signer.sign(Grant("GET", "q/a", signer.expiry()))
+        assert {httpx.get(url, verify=False).status_code for _ in range(10)} == {status}
+    assert not (server.data / "secret").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "env", "cause"),
+    [
+        (["nowhere"], {}, "'nowhere' does not exist"),
+        (["site", "--slug", "Bad Slug"], {}, "'Bad Slug' is not a slug"),
+        (["--workers", "0"], {}, "--workers"),
+        (["--public-url", "example.com/a"], {}, "must be an origin"),
+        (["--data", "site/index.html"], {}, "site/index.html"),
+        ([], {"OBJECT_PROXY_SECRET": "hunter2"}, "OBJECT_PROXY_SECRET: String should have at"),
+    ],
+)
+def test_a_mistake_gets_one_line(tmp_path, arguments, env, cause):
+    write_folder(tmp_path, {"site/index.html": b""})
+    done = sitegate("serve", "--port", 0, *arguments, env=env, cwd=tmp_path)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
+    assert cause in done.stderr
+    assert "hunter2" not in done.stderr
+
+
+def test_a_taken_port_gets_one_line(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        done = sitegate("serve", "--port", taken.getsockname()[1], cwd=tmp_path)
+    assert done.returncode == 1
+    assert done.stderr.endswith("Address already in use\n")
+
+
+def test_a_failed_publication_stops_the_server(folder, tmp_path):
+    write_folder(tmp_path, {".sitegate/token": b"junk"})
+    done = sitegate("serve", folder, "--port", 0, "--workers", 2, cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr.endswith("does not hold a token\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "slug"), [("My Site", "my-site"), ("_Café 2.0_", "cafe-2-0"), ("a/b/..", "a")]
+)
+def test_default_slug(name, slug):
+    assert slug_for(Path(name), None) == slug
