@@ -21,8 +21,8 @@ from gateway.public.files import Files
 from gateway.public.heads import Heads
 from gateway.public.stamps import Stamps
 from gateway.settings import Settings
-from gateway.storage.embedded import EmbeddedStore
 from gateway.storage.errors import StoreError
+from gateway.storage.locations import open_store
 from gateway.storage.store import Store
 from gateway.web import RawRoute, refusal
 from signer import Code, Signer, StorageClient
@@ -36,6 +36,7 @@ log = logging.getLogger(__name__)
 class Gateway:
     app: Starlette
     storage: StorageClient  # reaches the store through `app`'s own proxy, without a socket
+    replay_budget: int  # the bytes of the cache budget that are left for a server to use
 
 
 @asynccontextmanager
@@ -46,7 +47,7 @@ async def open_gateway(
     data.create()
     signer = settings.signer()
     async with AsyncExitStack() as resources:
-        store = store or await resources.enter_async_context(EmbeddedStore.open(data.store))
+        store = store or await resources.enter_async_context(open_store(settings.store, data.store))
         stamps = resources.enter_context(Stamps.open(data.stamps))
         yield _wire(settings, signer, store, stamps, clock)
 
@@ -67,7 +68,7 @@ def _wire(
     settings: Settings, signer: Signer, store: Store, stamps: Stamps, clock: Callable[[], float]
 ) -> Gateway:
     share = settings.cache_mib * 2**20 // 16
-    public = Public(Heads(store, stamps, share, clock), Files(store, 15 * share, clock))
+    public = Public(Heads(store, stamps, share, clock), Files(store, 9 * share, clock))
     proxy = Proxy(store, signer, site_changed=stamps.renew)
 
     async def healthz(_: Request) -> JSONResponse:
@@ -90,7 +91,8 @@ def _wire(
             RawRoute(b"", _no_such_route),
         ]
     )
-    return Gateway(app, StorageClient("http://gateway", signer, transport=_InProcess(app)))
+    storage = StorageClient("http://gateway", signer, transport=_InProcess(app))
+    return Gateway(app, storage, replay_budget=6 * share)
 
 
 def _status(*, ok: bool) -> JSONResponse:

@@ -42,6 +42,7 @@ class Settings(Environment):
     host: str = "127.0.0.1"
     port: int = Field(8787, ge=0, le=65_535)
     workers: int = Field(1, ge=1, le=256)
+    store: str | None = None
     public_url: Origin | None = None
     cache_mib: int = Field(256, ge=1)
 

@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from gateway.cli import stores
 from gateway.cli.serve import serve
 from gateway.cli.sign import sign
 
@@ -15,6 +16,7 @@ app = typer.Typer(
 )
 app.command()(serve)
 app.command()(sign)
+app.add_typer(stores.commands)
 
 
 def main() -> None:

@@ -19,6 +19,9 @@ def serve(
     port: Annotated[int | None, setting("--port", "0 picks a free one.", 8787)] = None,
     data: Data = None,
     workers: Annotated[int | None, setting("--workers", "Serving processes.", 1)] = None,
+    store: Annotated[
+        str | None, setting("--store", "s3://bucket/prefix.", "in the data folder")
+    ] = None,
     public_url: Annotated[
         str | None, setting("--public-url", "The origin that visitors use, behind a proxy.")
     ] = None,
@@ -37,6 +40,7 @@ def serve(
             port=port,
             data=data,
             workers=workers,
+            store=store,
             public_url=public_url,
             cache_mib=cache_mib,
         )
