@@ -89,6 +89,6 @@ class RenderedVault(NamedTuple):
     files: dict[str, bytes]
     assets: dict[str, Asset]  # by their paths in the site
     notes: int
-    skipped_assets: int  # referred to by a published note, but missing or too large
+    skipped_assets: int  # referred to by a published note, but not in the vault
     source_digest: str
     title: str

@@ -1,0 +1,62 @@
+"""The HTML pages, the reader's own files, and what crawlers read."""
+
+import base64
+import hashlib
+from collections.abc import Iterator
+from importlib import resources
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from gateway.render.markdown.navigation import Navigation
+from gateway.render.markdown.options import VaultOptions
+from gateway.render.markdown.site import Page
+
+_POLICY = "default-src 'self'; base-uri 'none'; object-src 'none'"
+_READER = resources.files("gateway.render.markdown") / "reader"
+_READER_FILES = ("reader.css", "reader.js", "common.js", "search.js", "graph.js", "icon.svg")
+_TEMPLATES = Environment(
+    loader=PackageLoader("gateway.render.markdown"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+    auto_reload=False,
+)
+
+
+def page_files(
+    pages: list[Page], title: str, options: VaultOptions, site_url: str | None
+) -> Iterator[tuple[str, bytes]]:
+    shared = {
+        "site_title": title,
+        "options": options,
+        "navigation": Navigation(pages),
+        "pages": pages,
+        "policy": _POLICY,
+        "page": None,
+    }
+
+    def render(template: str, **values: object) -> bytes:
+        return _TEMPLATES.get_template(template).render(shared | values).encode()
+
+    for page in pages:
+        yield f"{page.place.folder}index.html", render("note.html", page=page, root=page.place.root)
+    if all(page.place.slug for page in pages):
+        yield "index.html", render("listing.html", root="./")
+    yield "graph/index.html", render("graph.html", root="../")
+
+    # Served at any depth and under any prefix, it cannot name another file.
+    style = (_READER / "not-found.css").read_text("utf-8")
+    digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
+    policy = f"{_POLICY}; style-src 'self' 'sha256-{digest}'"
+    yield "404.html", render("404.html", style=style, policy=policy)
+
+    for name in _READER_FILES:
+        yield f"reader/{name}", (_READER / name).read_bytes()
+    robots = "User-agent: *\n" + ("Disallow: /\n" if options.noindex else "Allow: /\n")
+    if site_url:  # a sitemap's addresses must be absolute
+        hrefs = sorted({"", *(page.place.href for page in pages)})
+        yield "sitemap.xml", render("sitemap.xml", urls=[site_url + href for href in hrefs])
+        robots += "" if options.noindex else f"Sitemap: {site_url}sitemap.xml\n"
+    yield "robots.txt", robots.encode()

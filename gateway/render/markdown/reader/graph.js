@@ -1,0 +1,160 @@
+// The link graph on a canvas. The layout uses no randomness, so every visitor sees the same map.
+import { load, pageUrl } from "./common.js";
+
+const MAX_NODES = 400; // the layout compares every pair, and more would be unreadable anyway
+const SPACING = 60;
+const STEPS = 200;
+
+export async function showGraph(figure) {
+  const [{ entries }, { edges }] = await Promise.all([load("catalog.json"), load("graph.json")]);
+  const all = entries.map(({ s, t }) => ({ slug: s, title: t, near: new Set() }));
+  const links = edges.map(({ s, t, k }) => ({ from: all[s], to: all[t], dashed: k === "relation" }));
+  for (const { from, to } of links) {
+    from.near.add(to);
+    to.near.add(from);
+  }
+  const slug = new URLSearchParams(location.hash.slice(1)).get("n");
+  const focus = all.find((node) => node.slug === slug);
+  const busiest = all.toSorted((a, b) => b.near.size - a.near.size);
+  const nodes = [...new Set([...(focus ? [focus, ...focus.near] : []), ...busiest])].slice(0, MAX_NODES);
+  const shown = new Set(nodes);
+  const shownLinks = links.filter(({ from, to }) => shown.has(from) && shown.has(to));
+  if (nodes.length < all.length) figure.querySelector("span").append(` ${nodes.length} notes are drawn.`);
+  layOut(nodes, shownLinks);
+  present(figure, nodes, shownLinks, focus);
+}
+
+// Fruchterman and Reingold: nodes repel, links pull, and the steps shrink.
+function layOut(nodes, links) {
+  nodes.forEach((node, index) => {
+    const distance = SPACING * Math.sqrt(index);
+    const angle = index * 2.39996; // the golden angle spreads them evenly
+    Object.assign(node, { x: distance * Math.cos(angle), y: distance * Math.sin(angle), dx: 0, dy: 0 });
+  });
+  const push = (a, b, strength) => {
+    const x = a.x - b.x, y = a.y - b.y;
+    const force = strength(Math.sqrt(x * x + y * y) || 1);
+    a.dx += x * force; a.dy += y * force;
+    b.dx -= x * force; b.dy -= y * force;
+  };
+  const repel = (distance) => (SPACING / distance) ** 2;
+  const attract = (distance) => -distance / SPACING / 3;
+  for (let step = STEPS; step > 0; step--) {
+    for (let a = 0; a < nodes.length; a++) for (let b = 0; b < a; b++) push(nodes[a], nodes[b], repel);
+    for (const { from, to } of links) push(from, to, attract);
+    for (const node of nodes) {
+      const dx = node.dx - node.x / 2, dy = node.dy - node.y; // gravity keeps islands in view
+      const scale = Math.min(1, (SPACING * step) / STEPS / (Math.hypot(dx, dy) || 1));
+      node.x += dx * scale; node.y += dy * scale;
+      node.dx = node.dy = 0;
+    }
+  }
+}
+
+function present(figure, nodes, links, focus) {
+  const canvas = figure.querySelector("canvas");
+  const pen = canvas.getContext("2d");
+  const view = { x: 0, y: 0, scaleX: 1, scaleY: 1 };
+  const at = (node) => [view.x + node.x * view.scaleX, view.y + node.y * view.scaleY];
+  const radius = (node) => Math.min(11, 3 + Math.sqrt(node.near.size) * (nodes.length > 80 ? 0.5 : 1.6));
+  let lit = focus;
+  let press = null;
+
+  function fit() {
+    const { clientWidth: width, clientHeight: height } = canvas;
+    canvas.width = width * devicePixelRatio;
+    canvas.height = height * devicePixelRatio;
+    const along = (values, room, margin) => {
+      const low = Math.min(...values), high = Math.max(...values);
+      const scale = Math.min(3, (room - 2 * margin) / (high - low || 1));
+      return [(room - (low + high) * scale) / 2, scale];
+    };
+    [view.x, view.scaleX] = along(nodes.map((node) => node.x), width, 60);
+    [view.y, view.scaleY] = along(nodes.map((node) => node.y), height, 44);
+    draw();
+  }
+
+  function draw() {
+    const style = getComputedStyle(canvas);
+    const [accent, soft, ink, card] = ["accent", "soft", "ink", "card"].map((name) => style.getPropertyValue(`--${name}`));
+    const isLit = (node) => !lit || node === lit || lit.near.has(node);
+    pen.reset();
+    pen.scale(devicePixelRatio, devicePixelRatio);
+    for (const { from, to, dashed } of links) {
+      const touched = from === lit || to === lit;
+      pen.globalAlpha = touched ? 0.8 : links.length > 200 ? 0.12 : 0.3;
+      pen.strokeStyle = touched ? accent : soft;
+      pen.setLineDash(dashed ? [4, 4] : []);
+      pen.beginPath();
+      pen.moveTo(...at(from));
+      pen.lineTo(...at(to));
+      pen.stroke();
+    }
+    pen.setLineDash([]);
+    pen.globalAlpha = 1;
+    for (const node of nodes) {
+      pen.fillStyle = isLit(node) ? accent : soft;
+      pen.beginPath();
+      pen.arc(...at(node), radius(node) + (node === lit ? 3 : 0), 0, 2 * Math.PI);
+      pen.fill();
+    }
+    // A label is left out where it would crowd a more important one.
+    Object.assign(pen, { font: `12px ${style.fontFamily}`, textAlign: "center", lineWidth: 4, lineJoin: "round", strokeStyle: card });
+    const gap = nodes.length > 80 ? 30 : 15;
+    const labels = [];
+    for (const node of new Set([...(lit ? [lit, ...nodes.filter(isLit)] : []), ...nodes])) {
+      const text = node.title.length > 32 ? `${node.title.slice(0, 31)}…` : node.title;
+      const [x, y] = at(node), half = (pen.measureText(text).width + gap) / 2;
+      if (labels.some((other) => Math.abs(other.x - x) < other.half + half && Math.abs(other.y - y) < gap)) continue;
+      labels.push({ x, y, half });
+      pen.fillStyle = isLit(node) ? ink : soft;
+      pen.strokeText(text, x, y + radius(node) + 16);
+      pen.fillText(text, x, y + radius(node) + 16);
+    }
+  }
+
+  function zoom(factor, x = canvas.clientWidth / 2, y = canvas.clientHeight / 2) {
+    view.x = x + (view.x - x) * factor;
+    view.y = y + (view.y - y) * factor;
+    view.scaleX *= factor;
+    view.scaleY *= factor;
+    draw();
+  }
+
+  function nodeUnder({ offsetX, offsetY }) {
+    const distance = (node) => Math.hypot(at(node)[0] - offsetX, at(node)[1] - offsetY);
+    const nearest = nodes.reduce((a, b) => (distance(b) < distance(a) ? b : a));
+    return distance(nearest) < 22 ? nearest : undefined;
+  }
+
+  canvas.onpointerdown = (event) => {
+    canvas.setPointerCapture(event.pointerId);
+    press = { x: event.offsetX, y: event.offsetY, travelled: 0 };
+  };
+  canvas.onpointermove = (event) => {
+    if (press) {
+      const dx = event.offsetX - press.x, dy = event.offsetY - press.y;
+      view.x += dx; view.y += dy;
+      press = { x: event.offsetX, y: event.offsetY, travelled: press.travelled + Math.hypot(dx, dy) };
+    } else {
+      const node = nodeUnder(event);
+      canvas.style.cursor = node ? "pointer" : "";
+      lit = node ?? focus;
+    }
+    draw();
+  };
+  canvas.onpointerup = (event) => {
+    const node = press?.travelled < 5 && event.button === 0 && nodeUnder(event);
+    press = null;
+    if (node) location.href = pageUrl(node.slug);
+  };
+  canvas.onpointercancel = () => (press = null);
+  canvas.onwheel = (event) => {
+    if (!event.ctrlKey) return; // a plain wheel scrolls the page; a trackpad's pinch sets ctrlKey
+    event.preventDefault();
+    zoom(Math.exp(-event.deltaY / 200), event.offsetX, event.offsetY);
+  };
+  for (const button of figure.querySelectorAll("[data-zoom]")) button.onclick = () => zoom(Number(button.dataset.zoom));
+  matchMedia("(prefers-color-scheme: dark)").onchange = draw;
+  new ResizeObserver(fit).observe(canvas);
+}
