@@ -6,10 +6,11 @@ import random
 
 import pytest
 
-from gateway.storage.embedded import EmbeddedStore
+from gateway.storage.locations import open_store
 from gateway.storage.store import Attributes, Copied
 from signer import ABSENT, Condition, Copy
 from signer.grants import IDENTITY
+from tests.support.minio import use_minio
 from tests.support.stores import get, put
 
 pytestmark = pytest.mark.anyio
@@ -18,9 +19,10 @@ LARGE = random.Random(1).randbytes(700_000)
 bodies = pytest.mark.parametrize("body", [b"small body", LARGE], ids=["small", "large"])
 
 
-@pytest.fixture(params=["embedded"])
-async def store(tmp_path):
-    async with EmbeddedStore.open(tmp_path / "store") as store:
+@pytest.fixture(params=["embedded", "minio"])
+async def store(request, tmp_path, monkeypatch):
+    url = use_minio(monkeypatch) if request.param == "minio" else None
+    async with open_store(url, tmp_path / "store") as store:
         yield store
 
 
@@ -84,6 +86,37 @@ async def test_delete_is_idempotent_and_spares_other_keys_with_the_same_bytes(st
 async def test_keys_are_kept_exactly(store, name):
     await put(store, f"q/{name}", b"x")
     assert (await get(store, f"q/{name}"), await store.keys("q/", 9)) == (b"x", [f"q/{name}"])
+
+
+async def test_seeded_names_are_listed_and_resumed_after_exactly(store):
+    dice = random.Random(3)
+    words = ("".join(dice.choices(" %25+#?&*[]{}~^|<>\"'`=;:,é\u0301😀", k=3)) for _ in range(24))
+    keys = sorted({f"q/{word}/{word}" for word in words})
+    await asyncio.gather(*(put(store, key, key.encode()) for key in keys))
+    for index, key in enumerate(keys):
+        assert await get(store, key) == key.encode()
+        assert await store.keys("q/", 99, key) == keys[index + 1 :]
+        for prefix in (key[:3], key[:6], key):
+            assert await store.keys(prefix, 99) == [key for key in keys if key.startswith(prefix)]
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        Attributes("text/é; a=漢", {"title": "café  😀", "empty": "", "word": "=?UTF-8?B?w6k=?="}),
+        Attributes("a/b", {"content-type": "c/d", "contentencoding": "gzip", "x-meta-a": "b"}),
+        Attributes("a/b", {"": "unnamed", "storage-class": "a", "cache-control": "a\tb"}),
+    ],
+)
+async def test_attributes_are_kept_exactly(store, attributes):
+    await put(store, "q/a", b"x", None, *attributes)
+    assert (await store.stat("q/a")).attributes == attributes
+
+
+async def test_a_very_long_name_is_absent_not_a_failure(store):
+    key = "q/" + "a" * 500
+    await store.delete(key)
+    assert (await store.read(key), await store.stat(key)) == (None, None)
 
 
 async def test_listing_matches_any_string_prefix_in_code_point_order(store):

@@ -1,0 +1,47 @@
+"""What a failed request means, read from the text of obstore's error.
+
+Its error classes say too little: a 409 passes for a 412, and a missing bucket for a missing key.
+Its text says too much: a refusal's body can hold the access key and the signature.
+"""
+
+import re
+
+from gateway.storage.errors import StoreError
+
+# Each starts a line of the error's debug part, which no key can do.
+_REPLY = re.compile(r"^ +status: (\d{3}),\n(?: +body: Some\(\n.*?<Code>(\w+)</Code>)?", re.M)
+_OS_MESSAGE = re.compile(r'^ +message: "([A-Za-z ]+)",$', re.M)
+_CAUSES = {
+    "Certificate": "the endpoint's certificate is not trusted",
+    "dns error": "the endpoint's host name is unknown",
+    "Missing SecretAccessKey": "AWS_SECRET_ACCESS_KEY is not set",
+    "BareRedirect": "the bucket is in another region: set AWS_REGION",
+    "InvalidMetadata": "the object has metadata that is not ASCII",
+}
+_HINTS = {
+    "AccessDenied": "the credentials do not allow this",
+    "AuthorizationHeaderMalformed": "check AWS_REGION",
+    "InvalidAccessKeyId": "check AWS_ACCESS_KEY_ID",
+    "NoSuchBucket": "the bucket does not exist",
+    "SignatureDoesNotMatch": "check AWS_SECRET_ACCESS_KEY",
+    "XMinioInvalidObjectName": "MinIO allows 255 bytes between slashes",
+}
+# A key that the store cannot hold is as surely absent as one that it does not.
+_ABSENT = ("NoSuchKey", "KeyTooLongError", "XMinioInvalidObjectName")
+
+
+class S3Failure(StoreError):
+    def __init__(self, message: str, status: int | None = None, code: str | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.key_is_absent = code in _ABSENT
+
+
+def failure_of(error: Exception, attempt: str) -> S3Failure:
+    text = str(error)
+    if reply := _REPLY.search(text):
+        status, code = reply.groups()
+        hint = f" ({_HINTS[code]})" if code in _HINTS else ""
+        return S3Failure(f"{attempt}: {code or 'status'} {status}{hint}", int(status), code)
+    causes = [cause for sign, cause in _CAUSES.items() if sign in text] + _OS_MESSAGE.findall(text)
+    return S3Failure(f"{attempt}: {causes[0] if causes else 'the request failed'}")

@@ -1,0 +1,188 @@
+"""A whole gateway on MinIO, with a faulty network between them."""
+
+import asyncio
+import random
+import re
+
+import httpx
+import pytest
+
+from gateway.publishing.prebuilt import new_operation
+from gateway.storage import s3_bucket
+from gateway.storage.errors import StoreError
+from gateway.storage.s3 import S3Store
+from signer import ABSENT, Code, Condition, OutcomeUnknown, Refusal
+from tests.support.faults import answer, cut_body, fault_proxy, hang, lose_reply
+from tests.support.minio import minio_port, use_minio
+from tests.support.sites import new_site, publish, published
+from tests.support.stores import get, put
+
+pytestmark = pytest.mark.anyio
+
+DEADLINE = 1
+FAULTS = {
+    "500": answer(500),
+    "429": answer(429),
+    "409": answer(409),
+    "no bucket": answer(404, "NoSuchBucket"),
+    "hang": hang,
+    "reply lost": lose_reply,
+}
+faults = pytest.mark.parametrize("fault", FAULTS.values(), ids=FAULTS)
+
+
+@pytest.fixture
+async def network():
+    async with fault_proxy(minio_port()) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+async def real_store(tmp_path, monkeypatch, network):
+    monkeypatch.setattr(s3_bucket, "_PAUSES", (0, 0))
+    async with S3Store.open(
+        use_minio(monkeypatch, network.port), tmp_path, deadline=DEADLINE
+    ) as s3:
+        yield s3
+
+
+async def outcomes(*calls):
+    return await asyncio.gather(*calls, return_exceptions=True)
+
+
+@faults
+async def test_every_call_fails_in_time_and_works_again(real_store, network, fault):
+    store = real_store
+    await put(store, "q/a", b"x")
+    network.inject(fault)
+    calls = [store.read("q/a"), store.stat("q/a"), store.keys("q/", 9), store.delete("q/b")]
+    for outcome in await outcomes(*calls, put(store, "q/c", b"x"), store.stat("q/absent")):
+        assert isinstance(outcome, StoreError)
+    network.heal()
+    assert await get(store, "q/a") == b"x"
+
+
+@faults
+async def test_a_failed_write_is_unknown_and_never_412(gateway, network, fault):
+    old = await gateway.storage.put("q/old", b"1")
+    network.inject(fault, "PUT")
+    ends = await outcomes(
+        gateway.storage.put("q/new", b"2", condition=ABSENT),
+        gateway.storage.put("q/old", b"2", condition=Condition(old.identity)),
+    )
+    assert [type(end) for end in ends] == [OutcomeUnknown] * 2
+    assert network.count("PUT") == (6 if fault in (FAULTS["409"], FAULTS["429"]) else 2)
+    assert (await gateway.storage.get("q/old")).body == (b"2" if fault is lose_reply else b"1")
+
+
+@pytest.mark.parametrize("status", [409, 429])
+async def test_a_write_that_was_turned_away_is_sent_again(real_store, network, status):
+    network.inject(answer(status), "PUT", times=2)
+    assert await put(real_store, "q/a", b"1", ABSENT)
+    network.inject(answer(status), "PUT", times=2)
+    assert await put(real_store, "q/a", b"2", ABSENT) is None
+
+
+async def test_a_key_that_goes_just_before_a_match_fails_the_condition(real_store, network):
+    identity = await put(real_store, "q/a", b"1")
+    network.inject(answer(404, "NoSuchKey"), "PUT")
+    assert await put(real_store, "q/a", b"2", Condition(identity)) is None
+
+
+@faults
+async def test_a_failed_read_is_502_and_never_404(gateway, network, fault):
+    warm, cold = [await published(gateway.storage, {"index.html": b"home"}) for _ in range(2)]
+    assert (await gateway.http.get(warm + "other")).status_code == 404  # so its head is cached
+    network.inject(fault)
+    *pages, signed = await outcomes(
+        gateway.http.get(warm), gateway.http.get(cold), gateway.storage.get("q/absent")
+    )
+    assert [page.status_code for page in pages] == [502, 502]
+    assert not isinstance(signed, Refusal) or signed.code is Code.STORE_FAILED
+    assert isinstance(signed, Exception)
+    network.heal()
+    for path in (warm, cold):
+        assert (await gateway.http.get(path)).content == b"home"
+
+
+async def stall(request, forward):
+    return [await cut_body(request, forward)]
+
+
+@pytest.mark.parametrize("fault", [cut_body, stall])
+@pytest.mark.parametrize("size", [1000, 700_000, 3_000_000], ids=["small", "cached", "streamed"])
+async def test_a_cut_body_is_never_cached_or_passed_off_as_whole(gateway, network, fault, size):
+    body = random.Random(size).randbytes(size)
+    path = await published(gateway.storage, {"a.bin": body}) + "a.bin"
+    network.inject(fault, "GET .*a.bin")
+    (reply,) = await outcomes(gateway.http.get(path))
+    assert isinstance(reply, httpx.RemoteProtocolError) or reply.status_code == 502
+    network.heal()
+    assert (await gateway.http.get(path)).content == body
+
+
+async def test_a_body_that_is_cut_once_is_resumed(real_store, network):
+    body = random.Random(1).randbytes(700_000)
+    await put(real_store, "q/a", body)
+    network.inject(cut_body, times=1)
+    assert await get(real_store, "q/a") == body
+
+
+async def test_a_slow_reader_does_not_use_up_the_deadline(real_store):
+    await put(real_store, "q/a", bytes(700_000))
+    stored = await real_store.read("q/a")
+    await asyncio.sleep(DEADLINE + 0.1)
+    assert await stored.body() == bytes(700_000)
+
+
+async def test_a_publication_whose_commit_reply_is_lost_commits_once(gateway, network):
+    site = new_site(gateway.storage)
+    network.inject(lose_reply, "PUT .*/sites/")
+    receipt = await publish(site, {"index.html": b"home"}, new_operation(0))
+    assert (receipt.head.revision, receipt.idempotent) == (1, True)
+    assert (await gateway.http.get(site.address.path)).content == b"home"
+
+
+async def test_a_weak_identity_is_refused(real_store, network):
+    async def weaken(request, forward):
+        return re.sub(rb"(?i)\netag: ", b"\netag: W/", await forward(request))
+
+    await put(real_store, "q/a", b"x")
+    network.inject(weaken)
+    with pytest.raises(StoreError, match="no strong ETag"):
+        await real_store.read("q/a")
+
+
+@pytest.mark.parametrize("ignored", [b"if-none-match", b"if-match"])
+async def test_a_store_that_ignores_a_condition_is_refused(tmp_path, monkeypatch, network, ignored):
+    async def accept(request, forward):
+        if b"\n%s:" % ignored not in request.head:
+            return await forward(request)
+        return b'HTTP/1.1 200 OK\r\nconnection: close\r\netag: "a"\r\ncontent-length: 0\r\n\r\n'
+
+    network.inject(accept)
+    with pytest.raises(StoreError, match="ignores conditional writes"):
+        async with S3Store.open(use_minio(monkeypatch, network.port), tmp_path):
+            pass
+
+
+async def test_probes_pass_together_at_one_write_a_second(tmp_path, monkeypatch, network):
+    written = {}
+
+    async def like_r2(request, forward):
+        now = asyncio.get_running_loop().time()
+        if now < written.get(request.target, -1) + 1:
+            return await answer(429)(request, forward)
+        reply = await forward(request)
+        if reply.startswith(b"HTTP/1.1 200"):
+            written[request.target] = now
+        return reply
+
+    async def start():
+        async with S3Store.open(url, tmp_path) as store:
+            return store
+
+    url = use_minio(monkeypatch, network.port)
+    network.inject(like_r2, "PUT|DELETE")
+    store, *_ = await asyncio.gather(*(start() for _ in range(4)))
+    assert (len(written), await store.keys("q/", 9)) == (4, [])
