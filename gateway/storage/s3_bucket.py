@@ -39,8 +39,10 @@ class Bucket:
     def __init__(self, url: str, deadline: float) -> None:
         self.url = url.removesuffix("/")
         self._deadline = deadline
-        self._reader = _client(url, retries=2)
-        self._writer = _client(url, retries=0)
+        self._reader = _client(url, retries=2, idle_connections=64)
+        # MinIO closes a connection after a 412 without saying so. A change that took that
+        # connection next would end as unknown.
+        self._writer = _client(url, retries=0, idle_connections=0)
 
     async def get(self, key: str, span: range | None) -> Stored:
         options: GetOptions = {"range": (span.start, span.stop)} if span else {}
@@ -126,7 +128,7 @@ class Bucket:
         return etag
 
 
-def _client(url: str, retries: int) -> obstore.store.S3Store:
+def _client(url: str, *, retries: int, idle_connections: int) -> obstore.store.S3Store:
     bucket, prefix = parse_url(url)
     check_environment(os.environ)
     try:
@@ -134,8 +136,11 @@ def _client(url: str, retries: int) -> obstore.store.S3Store:
             bucket,
             prefix=prefix,
             disable_bulk_delete=True,
-            # Given any client option, obstore no longer reads AWS_ALLOW_HTTP.
-            client_options={"timeout": _NO_LIMIT, "allow_http": allows_http(os.environ)},
+            client_options={
+                "allow_http": allows_http(os.environ),  # obstore reads it only if given no options
+                "pool_max_idle_per_host": str(idle_connections),
+                "timeout": _NO_LIMIT,
+            },
             retry_config={"max_retries": retries, "retry_timeout": _NO_LIMIT},
         )
     except BaseError as error:

@@ -17,6 +17,7 @@ from gateway.storage.locations import open_store
 from gateway.storage.s3_attributes import from_s3, to_s3
 from gateway.storage.s3_settings import check_environment, parse_url
 from gateway.storage.store import Attributes
+from signer import ABSENT
 from tests.support.minio import ACCESS_KEY, BUCKET, SECRET_KEY, free_port, use_minio
 from tests.support.processes import sitegate
 from tests.support.stores import put
@@ -50,6 +51,12 @@ async def test_a_key_that_listings_would_alter_is_refused(tmp_path, monkeypatch)
     async with open_store(use_minio(monkeypatch), tmp_path) as store:
         with pytest.raises(StoreError, match="cannot carry"):
             await put(store, "q/\uffff", b"x")
+
+
+async def test_a_refused_write_does_not_fail_the_next(tmp_path, monkeypatch):
+    async with open_store(use_minio(monkeypatch), tmp_path) as store:
+        identities = await map_bounded(lambda _: put(store, "q/a", b"", ABSENT), range(300))
+    assert identities.count(None) == 299
 
 
 async def test_only_old_spool_files_are_cleared_at_start(tmp_path, monkeypatch):
