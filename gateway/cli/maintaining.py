@@ -1,0 +1,98 @@
+"""What `sitegate check` and `sitegate copy` do once their options are read."""
+
+import asyncio
+import functools
+import tempfile
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+
+from rich import progress as bars
+from rich.console import Console
+
+from gateway.cli.mistakes import Mistake
+from gateway.cli.output import note, result
+from gateway.data_folder import DataFolder
+from gateway.maintenance.check import Finding, Verdict, check_sites, count_objects
+from gateway.maintenance.copy import Report, copy_store
+from gateway.maintenance.heads import Obstacle
+from gateway.publishing.progress import Advance, Progress
+from gateway.storage.locations import open_store
+from gateway.storage.store import Store
+from signer.keys import AREAS
+
+
+def run_check(place: str) -> None:
+    async def work() -> tuple[dict[str, int], list[Finding]]:
+        async with _open_source(place) as store:
+            with _counters() as progress:
+                return await count_objects(store), await check_sites(store, progress)
+
+    objects, findings = asyncio.run(work())
+    for key, verdict, reason in findings:
+        if reason:
+            result(f"{key}: {verdict.value}: {reason}")
+    sites = Counter(finding.verdict for finding in findings)
+    result("Objects: " + ", ".join(f"{count:,} in {area}/" for area, count in objects.items()))
+    tally = ", ".join(
+        f"{sites[verdict]:,} {verdict.value}" for verdict in Verdict if sites[verdict]
+    )
+    result(f"Sites: {tally or 'none'}")
+    if sites[Verdict.DAMAGED] or sites[Verdict.UNREADABLE]:
+        raise Mistake(f"{place} has sites that are damaged or unreadable")
+
+
+def run_copy(source: str, target: str, *, prune: bool) -> None:
+    async def work() -> Report:
+        async with _open_source(source) as origin, _open(target, writing=True) as destination:
+            with _counters() as progress:
+                return await copy_store(origin, destination, prune=prune, progress=progress)
+
+    report = asyncio.run(work())
+    for key, obstacle in sorted(report.held_back.items()):
+        result(f"{key}: not copied: {obstacle.value}")
+    result(
+        f"Copied {report.copied:,}, already there {report.present:,}, removed {report.removed:,}"
+    )
+    if report.surplus:
+        advice = "it has publications of its own" if prune else "see --prune"
+        note(f"Only in the target, perhaps revoked tokens: {report.surplus:,} ({advice})")
+    if {Obstacle.DIVERGED, Obstacle.INCOMPLETE}.intersection(report.held_back.values()):
+        raise Mistake("some sites could not be copied")
+
+
+@asynccontextmanager
+async def _open_source(place: str) -> AsyncIterator[Store]:
+    """A mistyped place must not pass for a store with nothing wrong and nothing to copy."""
+    if "://" not in place and not (DataFolder(Path(place)).store / "store.db").is_file():
+        raise Mistake(f"{place} is not a data folder with a store in it")
+    async with _open(place, writing=False) as store:
+        if not any([await store.keys(f"{area}/", 1) for area in AREAS]):
+            raise Mistake(f"{place} holds nothing")
+        yield store
+
+
+@asynccontextmanager
+async def _open(place: str, *, writing: bool) -> AsyncIterator[Store]:
+    if "://" in place:
+        with tempfile.TemporaryDirectory() as scratch:
+            async with open_store(place, Path(scratch), probe=writing) as store:
+                yield store
+    else:
+        data = DataFolder(Path(place))
+        data.create()
+        async with open_store(None, data.store) as store:
+            yield store
+
+
+@contextmanager
+def _counters() -> Iterator[Progress]:
+    columns = ("{task.description:16}", bars.BarColumn(), bars.MofNCompleteColumn())
+    with bars.Progress(*columns, console=Console(stderr=True)) as display:
+
+        def start(stage: str, total: int) -> Advance:
+            task = display.add_task(stage, total=total, visible=total > 0)
+            return functools.partial(display.advance, task)
+
+        yield start

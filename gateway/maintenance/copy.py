@@ -1,0 +1,163 @@
+"""Copying one store into another, while either is in use. The rules:
+
+1. A publisher stores a thing before whatever names it. So the source is read in the opposite order:
+   records that can change, then journals, then other write-once records, then artifacts.
+2. The target is written in the publisher's order, heads last. It is sound wherever the copy stops.
+3. A receipt says that a revision was committed, so none is copied that is ahead of its head.
+4. Every write is conditional, and a write-once key that the target has is not read again.
+5. Only heads say which of two is newer. Once the target has a head of its own, its other records
+   may be newer too, and none is replaced or removed.
+"""
+
+from collections import Counter
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gateway.maintenance.heads import Obstacle, head_in, lacks_files, obstacle_to_replacing
+from gateway.maintenance.inventory import keys_under, run_stage
+from gateway.publishing.progress import Progress, silently
+from gateway.site.address import Address
+from gateway.storage.errors import StoreError
+from gateway.storage.spool import Spool
+from gateway.storage.store import Attributes, Store
+from gateway.storage.transfer import fill, sha256_of
+from signer import ABSENT, Condition
+from signer.keys import AREAS, Writes, area_of
+
+_HEADS, _JOURNALS, _ARTIFACTS = "sites", "ops", "s"
+
+
+@dataclass
+class Report:
+    copied: int = 0
+    present: int = 0
+    removed: int = 0
+    surplus: int = 0  # deletable keys that only the target has
+    held_back: dict[str, Obstacle] = field(default_factory=dict)
+
+
+class _Change(NamedTuple):
+    """A record as the source had it, where the target had something else."""
+
+    key: str
+    body: Spool
+    attributes: Attributes
+    condition: Condition
+
+
+async def copy_store(
+    source: Store, target: Store, *, prune: bool = False, progress: Progress = silently
+) -> Report:
+    async with AsyncExitStack() as spools:
+        return await _Copy(source, target, spools, progress).run(prune)
+
+
+class _Copy:
+    def __init__(
+        self, source: Store, target: Store, spools: AsyncExitStack, progress: Progress
+    ) -> None:
+        self._source = source
+        self._target = target
+        self._spools = spools
+        self._progress = progress
+        self._report = Report()
+        self._revisions: dict[str, int] = {}  # of the source's heads, by key
+
+    async def run(self, prune: bool) -> Report:
+        fixed, changing = _areas_in_writing_order()
+        theirs = {area: set(await keys_under(self._target, f"{area}/")) for area in AREAS}
+        ours: dict[str, list[str]] = {}
+        changes: dict[str, list[_Change]] = {}
+        for area in reversed(fixed + changing):
+            ours[area] = await keys_under(self._source, f"{area}/")
+            if area in changing:
+                found = await run_stage(self._progress, f"Read {area}/", self._compare, ours[area])
+                changes[area] = [change for change in found if change]
+
+        report = self._report
+        await self._hold_back_heads(changes[_HEADS], ours)
+        in_use = bool(
+            theirs[_HEADS].difference(ours[_HEADS])
+            or {Obstacle.NEWER, Obstacle.DIVERGED}.intersection(report.held_back.values())
+        )
+        for area in fixed:
+            wanted = [key for key in ours[area] if key not in theirs[area]]
+            report.present += len(ours[area]) - len(wanted)
+            await run_stage(self._progress, f"Copy {area}/", self._create, wanted)
+        for area in changing:
+            if in_use and area != _HEADS:
+                replacing = (each.key for each in changes[area] if each.condition != ABSENT)
+                report.held_back |= dict.fromkeys(replacing, Obstacle.IN_USE)
+            allowed = [each for each in changes[area] if each.key not in report.held_back]
+            await run_stage(self._progress, f"Copy {area}/", self._apply, allowed)
+
+        deletable = (name for name, area in AREAS.items() if area.deletable)
+        surplus = [key for area in deletable for key in theirs[area].difference(ours[area])]
+        if prune and not in_use:
+            await run_stage(self._progress, "Remove", self._target.delete, surplus)
+            report.removed = len(surplus)
+        report.surplus = len(surplus) - report.removed
+        return report
+
+    async def _compare(self, key: str) -> _Change | None:
+        if (new := await self._source.read(key)) is None:
+            return None  # deleted since it was listed
+        async with AsyncExitStack() as kept:
+            body = await kept.enter_async_context(self._target.spool())
+            await fill(body, new)
+            if key.startswith(f"{_HEADS}/") and (head := head_in(key, bytes(body.held))):
+                self._revisions[key] = head.revision
+            old = await self._target.read(key)
+            if old and await sha256_of(old) == body.sha256:
+                self._report.present += 1
+                return None
+            self._spools.push_async_exit(kept.pop_all())
+        return _Change(
+            key, body, new.info.attributes, Condition(old.info.identity if old else None)
+        )
+
+    async def _hold_back_heads(self, changes: list[_Change], ours: dict[str, list[str]]) -> None:
+        journals = set(ours[_JOURNALS])
+        files = Counter("/".join(key.split("/")[:3]) + "/" for key in ours[_ARTIFACTS])
+        for key, body, *_ in changes:
+            new, obstacle = head_in(key, bytes(body.held)), None
+            if old := await self._target.read(key):
+                obstacle = obstacle_to_replacing(head_in(key, await old.body()), new, journals)
+            if obstacle or lacks_files(new, files):
+                self._report.held_back[key] = obstacle or Obstacle.INCOMPLETE
+                self._revisions.pop(key, None)
+
+    async def _create(self, key: str) -> None:
+        if (stored := await self._source.read(key)) is None:
+            if area_of(key).deletable:
+                return
+            raise StoreError(f"the source lists {key}, but does not have it")
+        async with self._target.spool() as body:
+            await fill(body, stored)
+            if self._is_early_receipt(key, body):
+                return
+            if await self._target.write(key, body, stored.info.attributes, ABSENT):
+                self._report.copied += 1
+            else:
+                self._report.present += 1
+
+    def _is_early_receipt(self, key: str, body: Spool) -> bool:
+        match key.split("/"):
+            case ["ops", owner, slug, _, "receipt.json"]:
+                head_key = Address(owner[:8], slug).head_key
+                receipt = head_in(head_key, bytes(body.held))
+                return receipt is not None and receipt.revision > self._revisions.get(head_key, 0)
+        return False
+
+    async def _apply(self, change: _Change) -> None:
+        if not await self._target.write(*change):
+            raise StoreError(f"{change.key} changed in the target during the copy: run it again")
+        self._report.copied += 1
+
+
+def _areas_in_writing_order() -> tuple[list[str], list[str]]:
+    """The areas whose objects never change, and those whose objects do."""
+    order = sorted(AREAS, key=lambda name: (name != _ARTIFACTS, name in (_JOURNALS, _HEADS)))
+    fixed = [name for name in order if AREAS[name].writes in (Writes.SAME_BYTES, Writes.ONCE)]
+    return fixed, [name for name in order if name not in fixed]

@@ -1,0 +1,47 @@
+"""Whether a head may take the place of the one in another store."""
+
+from collections.abc import Container, Mapping
+from enum import Enum
+
+from gateway.site.address import artifact_prefix, site_decided_by
+from gateway.site.records import Head, SiteRecord, parse_head
+from signer import Refusal
+
+
+class Obstacle(Enum):
+    NEWER = "the target's head is newer"
+    DIVERGED = "the target's head is not in the source's history"
+    INCOMPLETE = "the source lacks files of its artifact"
+    IN_USE = "it differs, and the target has publications of its own"
+
+
+def head_in(key: str, body: bytes) -> Head | SiteRecord | None:
+    """None if it is invalid."""
+    address = site_decided_by(key)
+    try:
+        return parse_head(body, address) if address else None
+    except Refusal:
+        return None
+
+
+def obstacle_to_replacing(
+    old: Head | SiteRecord | None, new: Head | SiteRecord | None, journals: Container[str]
+) -> Obstacle | None:
+    """A head gives way only to one that descends from it, which then holds its receipt."""
+    if old is None or new is None or old.revision == new.revision:
+        return Obstacle.DIVERGED
+    if old.revision > new.revision:
+        return Obstacle.NEWER
+    if isinstance(old, Head) and _receipt_key(old) not in journals:
+        return Obstacle.DIVERGED
+    return None
+
+
+def lacks_files(head: Head | SiteRecord | None, files_by_artifact: Mapping[str, int]) -> bool:
+    if site := head and head.site:
+        return files_by_artifact.get(artifact_prefix(site.key8, site.digest), 0) < site.files
+    return False
+
+
+def _receipt_key(head: Head) -> str:
+    return f"ops/{head.owner_digest}/{head.slug}/{head.operation.id}/receipt.json"

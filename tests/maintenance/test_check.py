@@ -1,0 +1,102 @@
+import hashlib
+import json
+import random
+import shutil
+import string
+import subprocess
+
+import pytest
+
+from gateway.maintenance import inventory
+from gateway.maintenance.check import Verdict, check_sites
+from gateway.maintenance.collation import collation_key
+from gateway.publishing.artifact import artifact_digest
+from gateway.site.records import SiteRecord, timestamp
+from tests.support.needs import need
+from tests.support.sites import delete, new_site, publish
+from tests.support.stores import fail, nothing, put
+
+pytestmark = pytest.mark.anyio
+
+FILES = {"index.html": b"home", "a/b.css": b"style", "漢.html": b"han"}
+
+
+async def verdicts(store):
+    return [finding.verdict for finding in await check_sites(store)]
+
+
+async def written_elsewhere(store, paths):
+    """A site as the Worker's API server leaves it, with its files digested in the order given."""
+    hashes = {path: hashlib.sha256(path.encode()).hexdigest() for path in paths}
+    lines = "".join(f"{path}\0{sha256}\n" for path, sha256 in hashes.items())
+    digest, moment = hashlib.sha256(lines.encode()).hexdigest(), timestamp(0)
+    assert digest != artifact_digest(hashes)
+    for path in paths:
+        await put(store, f"s/abcd1234/{digest}/{path}", path.encode())
+    counts = {"notes": 0, "files": len(paths), "bytes": len("".join(paths).encode())}
+    names = {"slug": "a", "key8": "abcd1234", "digest": digest, "source_digest": f"sha256:{0:064}"}
+    head = SiteRecord(v=1, revision=1, created_at=moment, updated_at=moment, **counts, **names)
+    await put(store, "sites/abcd1234/a.json", head.encode())
+    return f"s/abcd1234/{digest}/"
+
+
+async def test_live_and_deleted_sites_pass_and_nothing_is_written(gateway, store, monkeypatch):
+    monkeypatch.setattr(inventory, "_PAGE", 2)
+    live, gone = (new_site(gateway.storage, slug, "a" * 64) for slug in "ab")
+    await publish(live, FILES)
+    await delete(gone)
+    store.calls.clear()
+    assert await verdicts(store) == [Verdict.WHOLE, Verdict.DELETED]
+    assert store.changes() == []
+
+
+@pytest.mark.parametrize(
+    ("path", "body"), [("a/b.css", None), ("a/b.css", b"STYLE"), ("extra", b""), ("a/b.css", b"s")]
+)
+async def test_any_change_to_an_artifact_is_damage(gateway, store, path, body):
+    site = (await publish(new_site(gateway.storage), FILES)).head.site
+    key = f"s/{site.key8}/{site.digest}/{path}"
+    await (store.delete(key) if body is None else put(store, key, body))
+    assert await verdicts(store) == [Verdict.DAMAGED]
+
+
+async def test_invalid_heads_and_dangling_pointers_are_damage(store):
+    await put(store, "sites/abcd1234/a.json", b"{")
+    await put(store, "sites/stray", b"{}")
+    await put(store, "m/abcd1234/a", b"hidden by the head")
+    await put(store, "m/abcd1234/b", json.dumps({"digest": "0" * 64}).encode())
+    assert await verdicts(store) == [Verdict.DAMAGED] * 3
+
+
+async def test_a_failing_store_is_not_damage(gateway, store):
+    await publish(new_site(gateway.storage), FILES)
+    store.before = lambda _, key: fail() if key.endswith(".css") else nothing()
+    assert await verdicts(store) == [Verdict.UNREADABLE]
+
+
+@pytest.mark.parametrize(
+    ("paths", "intact", "altered"),
+    [
+        (["_a", "a", "B", "b-c"], Verdict.WHOLE, Verdict.DAMAGED),
+        (["a", "é", "F"], Verdict.WHOLE, Verdict.UNCONFIRMED),
+        (["😀", "a", "b"], Verdict.UNCONFIRMED, Verdict.UNCONFIRMED),
+    ],
+)
+async def test_collated_digests_are_judged_as_far_as_they_can_be(store, paths, intact, altered):
+    prefix = await written_elsewhere(store, paths)
+    assert await verdicts(store) == [intact]
+    await put(store, prefix + "a", b"x")
+    assert await verdicts(store) == [altered]
+    await store.delete(prefix + "a")
+    assert await verdicts(store) == [Verdict.DAMAGED]
+
+
+def test_ascii_paths_are_ordered_exactly_as_icu_orders_them():
+    need(shutil.which("node"), "node on the PATH")
+    dice = random.Random(5)
+    alphabets = [string.printable[:95], "aAbB1-_./"] * 2000
+    paths = list({"".join(dice.choices(each, k=dice.randint(1, 5))) for each in alphabets})
+    program = """const paths = JSON.parse(require("fs").readFileSync(0));
+        console.log(JSON.stringify(paths.sort((a, b) => a.localeCompare(b, "en"))))"""
+    by_icu = subprocess.check_output(["node", "-e", program], input=json.dumps(paths).encode())
+    assert sorted(paths, key=collation_key) == json.loads(by_icu)

@@ -1,0 +1,71 @@
+"""`sitegate check` and `sitegate copy`, as a user runs them."""
+
+import random
+
+import pytest
+
+from gateway.storage.embedded import EmbeddedStore
+from gateway.storage.locations import open_store
+from tests.support.gateways import running_gateway
+from tests.support.minio import use_minio
+from tests.support.processes import sitegate
+from tests.support.sites import new_site, publish
+from tests.support.stores import put
+
+pytestmark = pytest.mark.anyio
+
+FILES = {"index.html": b"home", "é 100%/[...a].js": b"", "a.bin": random.Random(1).randbytes(2**20)}
+
+
+@pytest.fixture
+async def real_store(tmp_path):
+    async with EmbeddedStore.open(tmp_path / "first" / "store") as store:
+        yield store
+
+
+async def test_a_store_copied_to_minio_and_back_serves_the_same(
+    gateway, tmp_path, clock, monkeypatch
+):
+    site, url = new_site(gateway.storage), use_minio(monkeypatch)
+    receipts = [await publish(site, files) for files in ({"index.html": b"old"}, FILES)]
+
+    async def served(by):
+        replies = [await by.http.get(site.address.path + p.replace("%", "%25")) for p in FILES]
+        return [(reply.content, reply.headers["content-type"]) for reply in replies]
+
+    wanted = await served(gateway)
+    assert [body for body, _ in wanted] == list(FILES.values())
+    for source, target in ((tmp_path / "first", url), (url, tmp_path / "second")):
+        copied, checked = sitegate("copy", source, target), sitegate("check", target)
+        assert (copied.returncode, copied.stdout) == (0, "Copied 11, already there 0, removed 0\n")
+        assert "4/4" in copied.stderr
+        assert (checked.returncode, checked.stdout.splitlines()[-1]) == (0, "Sites: 1 whole")
+        async with (
+            open_store(url if target == url else None, tmp_path / "second" / "store") as store,
+            running_gateway(tmp_path / "other", store, clock) as other,
+        ):
+            assert await served(other) == wanted
+            moved = new_site(other.storage, owner=site.namespace.owner)
+            for head, *_ in receipts:
+                assert (await moved.reconcile(head.operation.id)).result == head
+            assert (await moved.state()).revision == 2
+
+
+async def test_damage_is_named_and_fails_the_check(real_store, tmp_path):
+    await put(real_store, "sites/abcd1234/a.json", b"{}")
+    run = sitegate("check", env={"SITEGATE_DATA": str(tmp_path / "first")})
+    assert run.returncode == 1
+    assert run.stdout.startswith("sites/abcd1234/a.json: damaged: invalid_site_head\n")
+
+
+def test_a_mistyped_source_is_an_error_and_creates_nothing(tmp_path):
+    for arguments in (["check", "typo"], ["copy", "typo", "backup"]):
+        run = sitegate(*arguments, cwd=tmp_path)
+        assert run.stderr == "sitegate: typo is not a data folder with a store in it\n"
+        assert (run.returncode, list(tmp_path.iterdir())) == (1, [])
+
+
+def test_a_mistyped_prefix_is_an_error(tmp_path, monkeypatch):
+    run = sitegate("copy", url := use_minio(monkeypatch), "backup", cwd=tmp_path)
+    assert (run.returncode, run.stderr) == (1, f"sitegate: {url} holds nothing\n")
+    assert list(tmp_path.iterdir()) == []

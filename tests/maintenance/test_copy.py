@@ -1,0 +1,179 @@
+import itertools
+import json
+from contextlib import suppress
+
+import pytest
+
+from gateway.maintenance.check import Verdict, check_sites
+from gateway.maintenance.copy import copy_store
+from gateway.maintenance.heads import Obstacle
+from gateway.maintenance.inventory import keys_under
+from gateway.storage.embedded import EmbeddedStore
+from gateway.storage.errors import StoreError
+from signer.keys import AREAS, Area, Writes
+from tests.support.gateways import running_gateway
+from tests.support.sites import new_site, publish
+from tests.support.stores import WatchedStore, fail, get, nothing, put
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+async def target(tmp_path):
+    async with EmbeddedStore.open(tmp_path / "target") as store:
+        yield WatchedStore(store)
+
+
+@pytest.fixture
+async def site(gateway):
+    site = new_site(gateway.storage)
+    for _ in range(2):
+        await revise(site)
+    return site
+
+
+@pytest.fixture
+async def twin(tmp_path, target, clock, site):
+    """The same site, through a gateway on the target."""
+    async with running_gateway(tmp_path / "other", target, clock) as other:
+        yield new_site(other.storage, owner=site.namespace.owner)
+
+
+async def revise(site, mark=b""):
+    text = b"%d%s" % ((await site.state()).revision, mark)
+    await publish(site, {"index.html": text, "a/b.txt": text})
+
+
+async def contents(store):
+    keys = [key for area in AREAS for key in await keys_under(store, f"{area}/")]
+    return {key: (await get(store, key), (await store.stat(key)).attributes) for key in keys}
+
+
+async def empty(store):
+    for key in await contents(store):
+        await store.delete(key)
+
+
+async def assert_sound(store, finished):
+    """No head or prepared result without its artifact, and no head without its receipts."""
+    assert {finding.verdict for finding in await check_sites(store)} <= {Verdict.WHOLE}
+    everything = await contents(store)
+
+    def records(ending, start="ops/"):
+        keys = (key for key in everything if key.startswith(start) and key.endswith(ending))
+        return [json.loads(everything[key][0]) for key in keys]
+
+    for prepared in records("prepared.json"):
+        assert sum(prepared["site"]["digest"] in key for key in everything) == 2
+    receipts = {receipt["revision"] for receipt in records("receipt.json")}
+    for head in records("", "sites/"):
+        assert receipts >= set(range(1, head["revision"]))
+        assert not finished or max(receipts) <= head["revision"]
+
+
+async def test_every_area_is_copied_once_and_before_the_heads(site, store, target, monkeypatch):
+    monkeypatch.setitem(AREAS, "later", Area(Writes.ONCE))
+    monkeypatch.setitem(AREAS, "editable", Area(Writes.CONDITIONAL))
+    for area in AREAS:
+        await put(store, f"{area}/x", bytes(300_000), None, "image/png", {"area": area})
+    report = await copy_store(store, target)
+    assert await contents(target) == await contents(store)
+    assert (report.copied, report.held_back) == (len(await contents(store)), {})
+    areas = [key.partition("/")[0] for _, key in target.changes()]
+    assert (areas[0], areas[-1]) == ("s", "sites")
+    assert areas.index("later") < areas.index("ops") < areas.index("editable")
+
+    store.calls.clear()
+    again = await copy_store(store, target)
+    assert (again.copied, again.present, store.reads("s/")) == (0, report.copied, [])
+
+
+async def test_a_copy_that_dies_at_any_write_is_sound_and_resumes(site, store, target):
+    async def die_after(writes):
+        calls = itertools.count()
+        target.before = lambda call, _: (
+            fail() if call == "write" and next(calls) >= writes else nothing()
+        )
+        with suppress(StoreError):
+            await copy_store(store, target)
+        target.before = nothing
+
+    wanted = await contents(store)
+    for writes in range(len(wanted)):
+        await die_after(writes)
+        assert await get(target, site.address.head_key) is None
+        await assert_sound(target, finished=False)
+        await copy_store(store, target)
+        assert await contents(target) == wanted
+        await empty(target)
+
+
+@pytest.mark.parametrize(
+    "before", [("keys", "s/"), ("keys", "ops/"), ("keys", "cap/"), ("read", "")]
+)
+async def test_publishing_during_a_copy_leaves_it_sound(site, store, real_store, target, before):
+    source, due = WatchedStore(real_store), [True]
+
+    async def publish_twice(call, key):
+        if call == before[0] and key.startswith(before[1]) and due and due.pop():
+            await revise(site)
+            await revise(site)
+
+    source.before = publish_twice
+    assert (await copy_store(source, target)).held_back == {}
+    await assert_sound(target, finished=True)
+    assert not due
+    await copy_store(store, target)
+    assert await contents(target) == await contents(store)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "obstacle"),
+    [(0, 1, Obstacle.NEWER), (1, 1, Obstacle.DIVERGED), (2, 1, Obstacle.DIVERGED)],
+)
+async def test_a_target_that_moved_on_keeps_all(site, twin, store, target, ours, theirs, obstacle):
+    await put(store, "dev/note", b"old")
+    await copy_store(store, target)
+    await put(target, "dev/note", b"new")
+    await put(target, "tok/minted", b"")
+    for each in [site] * ours + [twin] * theirs:
+        await revise(each, b"twin" if each is twin else b"")
+    before = await contents(target)
+    report = await copy_store(store, target, prune=True)
+    assert report.held_back == {site.address.head_key: obstacle, "dev/note": Obstacle.IN_USE}
+    assert (await contents(target)).items() >= before.items()
+    await assert_sound(target, finished=True)
+
+
+async def test_a_head_that_moves_during_the_copy_is_not_replaced(site, twin, store, target):
+    await copy_store(store, target)
+    await revise(site)
+
+    async def race(call, key):
+        if (call, key) == ("write", site.address.head_key):
+            target.before = nothing
+            await revise(twin, b"twin")
+
+    target.before = race
+    with pytest.raises(StoreError, match="run it again"):
+        await copy_store(store, target)
+    assert (await twin.state()).live.bytes == 2 * len(b"2twin")
+
+
+async def test_a_head_whose_files_are_missing_is_not_copied(site, store, target):
+    live = (await site.state()).live
+    await store.delete(f"s/{live.key8}/{live.digest}/index.html")
+    report = await copy_store(store, target)
+    assert report.held_back == {site.address.head_key: Obstacle.INCOMPLETE}
+    assert await get(target, site.address.head_key) is None
+
+
+async def test_changes_follow_and_deletions_follow_on_request(store, target):
+    for key in ("tok/revoked", "dev/note"):
+        await put(store, key, b"1")
+    await copy_store(store, target)
+    await store.delete("tok/revoked")
+    await put(store, "dev/note", b"2")
+    assert (await copy_store(store, target)).surplus == 1
+    assert (await copy_store(store, target, prune=True)).removed == 1
+    assert await contents(target) == await contents(store)
