@@ -12,6 +12,10 @@ _EXTENSION = re.compile(r"\.([a-zA-Z0-9]{1,16})\Z")
 _KEPT_TYPES = ("image/", "audio/", "video/", "application/pdf")
 
 
+def is_media(path: str) -> bool:
+    return content_type_of(path).startswith(_KEPT_TYPES)
+
+
 class Attachments:
     def __init__(self, available: Mapping[str, Attachment]) -> None:
         self.used: dict[str, Asset] = {}
@@ -32,8 +36,6 @@ class Attachments:
             return None
         extension = found[1].lower() if (found := _EXTENSION.search(path)) else "bin"
         published = f"assets/{self._available[path].sha256[:16]}.{extension}"
-        kind = content_type_of(published)
-        self.used.setdefault(
-            published, Asset(path, kind if kind.startswith(_KEPT_TYPES) else OCTETS)
-        )
+        content_type = content_type_of(path) if is_media(path) else OCTETS
+        self.used.setdefault(published, Asset(path, content_type))
         return published

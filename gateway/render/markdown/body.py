@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from markdown_it.token import Token
 
-from gateway.render.markdown.attachments import Attachments
+from gateway.render.markdown.attachments import Attachments, is_media
 from gateway.render.markdown.links import Directory, target_of
 from gateway.render.markdown.notes import Note
 from gateway.render.markdown.places import Place
@@ -105,7 +105,9 @@ class Body:
         anchor = f"#{quote(slugify(target.heading))}" if target.heading else ""
         if not target.name:
             return _Destination({"href": anchor}) if anchor else None
-        if other := self._directory.find(target, self._note.id):
+        # A note about a picture is often named after it.
+        embeds_media = token.type == "image" and is_media(target.name)
+        if not embeds_media and (other := self._directory.find(target, self._note.id)):
             if other is not self._note:
                 self.links.add(other)
             return _Destination({"href": root + self._places[other].href + anchor})

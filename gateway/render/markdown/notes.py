@@ -12,6 +12,7 @@ from markdown_it.token import Token
 
 from gateway.render.errors import RenderError
 from gateway.render.markdown import front_matter, syntax
+from gateway.render.markdown.bounds import TooComplex
 from gateway.render.markdown.comments import without_comments
 from gateway.render.markdown.front_matter import BadFrontMatter, Value
 from gateway.render.markdown.options import MAX_NOTE_BYTES
@@ -23,7 +24,7 @@ MAX_LABELS = 128
 
 _YES, _NO = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
 _SAYS_PRIVATE = re.compile(
-    r"""^[ \t]*["']?publish["']?[ \t]*[:=]+[ \t]*["']?(?:false|no|off)["']?[ \t]*(?:[#,].*)?$""",
+    r"""^[ \t]*["']?publish["']?[ \t]*[:=]+[ \t]*["']?(?:false|no|off|0)["']?[ \t]*(?:[#,].*)?$""",
     re.IGNORECASE | re.MULTILINE,
 )
 
@@ -134,7 +135,7 @@ class Note:
         except BadFrontMatter as reason:
             message = f"The front matter of {self.path!r} {reason}"
             raise RenderError("BAD_FRONT_MATTER", message) from None
-        except syntax.TooComplex as reason:
+        except TooComplex as reason:
             raise self._bad(str(reason)) from None
 
     def _bad(self, reason: str) -> RenderError:

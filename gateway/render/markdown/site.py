@@ -4,11 +4,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from gateway.render.errors import RenderError
 from gateway.render.markdown.attachments import Attachments
 from gateway.render.markdown.body import Body
 from gateway.render.markdown.links import Directory
 from gateway.render.markdown.notes import Note
 from gateway.render.markdown.places import Place, place_notes
+
+MAX_CONNECTIONS = 200_000  # a link of five bytes repeats a long title in several files
 
 
 class Relation(NamedTuple):
@@ -35,6 +38,9 @@ def build_pages(
     pages = {
         note: Page(note, places[note], Body(note, places, directory, attachments)) for note in notes
     }
+    if sum(len(p.body.links) + len(p.note.relations) for p in pages.values()) > MAX_CONNECTIONS:
+        reason = f"The notes have over {MAX_CONNECTIONS:,} links and relations"
+        raise RenderError("SITE_TOO_LARGE", reason)
     for page in sorted(pages.values(), key=_slug):
         page.links = sorted((pages[note] for note in page.body.links), key=_slug)
         page.relations = sorted(

@@ -5,34 +5,21 @@ from collections.abc import Iterable, Iterator
 from urllib.parse import quote
 
 from markdown_it import MarkdownIt
-from markdown_it.rules_block import StateBlock
 from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 from mdit_py_plugins.footnote import footnote_plugin
 from mdit_py_plugins.tasklists import tasklists_plugin
 
+from gateway.render.markdown.bounds import bound_work
 from gateway.render.markdown.text import one_line
-
-MAX_NESTING = 40
-MAX_BLOCK_TOKENS = 200_000
-MAX_LINK_CHARACTERS = 2**20
 
 # `[[1]](address)` is an ordinary link whose text has brackets.
 WIKI_LINK = re.compile(r"(!?)\[\[([^\[\]|\n]{1,1024})(?:\|([^\[\]\n]{0,1024}))?\]\](?!\()")
 _IMAGE_SIZE = re.compile(r"([0-9]{1,4})(?:x[0-9]{1,4})?")
 
 
-class TooComplex(Exception):
-    """Its message completes "The note …"."""
-
-
 def parse(text: str) -> list[Token]:
-    tokens = _PARSER.parse(text)
-    # One long definition can be used by thousands of short references.
-    attributes = (value for token in inlines(tokens) for value in token.attrs.values())
-    if sum(len(str(value)) for value in attributes) > MAX_LINK_CHARACTERS:
-        raise TooComplex(f"has over {MAX_LINK_CHARACTERS:,} characters of link addresses")
-    return tokens
+    return _PARSER.parse(text)
 
 
 def parse_blocks(text: str) -> list[Token]:
@@ -94,20 +81,12 @@ def _wiki_link(state: StateInline, silent: bool) -> bool:
     return True
 
 
-def _refuse_excess(state: StateBlock, _start: int, _end: int, _silent: bool) -> bool:
-    if state.level >= MAX_NESTING:  # where the parser would drop the text without a word
-        raise TooComplex("has lists or quotes nested too deeply")
-    if len(state.tokens) > MAX_BLOCK_TOKENS:  # a table's short rows are padded with cells
-        raise TooComplex("has too many paragraphs, list items and table cells")
-    return False
-
-
 class _Parser(MarkdownIt):
     def validateLink(self, url: str) -> bool:
         return True  # `body` decides, and keeps the label of a link that it refuses
 
 
-_PARSER = _Parser("commonmark", {"html": False, "xhtmlOut": False, "maxNesting": MAX_NESTING + 3})
+_PARSER = _Parser("commonmark", {"html": False, "xhtmlOut": False})
 _PARSER.enable(["table", "strikethrough"]).use(tasklists_plugin).use(footnote_plugin, inline=False)
-_PARSER.block.ruler.before("table", "refuse_excess", _refuse_excess)
+_PARSER.use(bound_work)
 _PARSER.inline.ruler.before("link", "wiki_link", _wiki_link)

@@ -66,7 +66,7 @@ function present(figure, nodes, links, focus) {
     canvas.height = height * devicePixelRatio;
     const along = (values, room, margin) => {
       const low = Math.min(...values), high = Math.max(...values);
-      const scale = Math.min(3, (room - 2 * margin) / (high - low || 1));
+      const scale = Math.min(5, (room - 2 * margin) / (high - low || 1));
       return [(room - (low + high) * scale) / 2, scale];
     };
     [view.x, view.scaleX] = along(nodes.map((node) => node.x), width, 60);
