@@ -47,8 +47,8 @@ def _path_test(
     def tidy(selector: str) -> str:
         return spelled(selector).strip().replace("\\", "/").removeprefix("./").strip("/")
 
-    ids = {id_of(tidy(name)) for name in names}
-    folders = tuple("" if tidy(name) in ("", ".") else f"{tidy(name)}/" for name in names)
+    ids = {id_of(tidy(name)) for name in names if not name.endswith("/")}
+    folders = tuple("" if name in (".", "./", "/") else f"{tidy(name)}/" for name in names)
     matches = globs.matcher(tidy(glob + "**" if glob.endswith("/") else glob) for glob in patterns)
 
     def test(note_id: str) -> bool:

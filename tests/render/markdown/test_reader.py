@@ -90,6 +90,11 @@ def test_a_note_in_the_graph_opens_its_page(url, page):
     expect(page).to_have_url(f"{url}single/n/only/")
 
 
+def test_a_long_tree_shows_the_current_note(url, page):
+    page.goto(f"{url}shards/n/bulk/129/")
+    expect(page.locator(".tree .current")).to_be_in_viewport()
+
+
 def test_pages_read_on_a_phone_without_javascript(url, browser):
     phone = {"width": 360, "height": 700}
     with browser.new_page(java_script_enabled=False, viewport=phone) as page:

@@ -28,6 +28,7 @@ def equals(path, value):
     [
         ({}, "a d/b d/e/c dd"),
         ({"includes": ["d", "private"]}, "d/b d/e/c"),
+        ({"includes": ["a/", " ", "dd"]}, "dd"),
         ({"includes": ["a.md", "./d/e/"]}, "a d/e/c"),
         ({"includeGlobs": ["d/*.md", "?"]}, "a d/b"),
         ({"includeGlobs": ["**/c", "d*"]}, "d/e/c dd"),

@@ -113,6 +113,19 @@ def test_long_text_is_cut_between_characters_and_flagged():
     assert record(site, "manifest.json")["truncated"] == {"text": True}
 
 
+def test_too_many_terms_keep_the_shortest(monkeypatch):
+    monkeypatch.setattr("gateway.render.markdown.search.MAX_TERMS", 3)
+    site = render({"a.md": "lengthy z"})
+    assert record(site, "index/terms.json")["terms"] == ["a", "md", "z"]
+    assert record(site, "manifest.json")["truncated"] == {"terms": True}
+
+
+def test_too_many_connections_are_refused(monkeypatch):
+    monkeypatch.setattr("gateway.render.markdown.site.MAX_CONNECTIONS", 1)
+    with pytest.raises(RenderError, match="links and relations"):
+        render(LINKED)
+
+
 def test_shards_follow_the_published_fnv_1a_vectors():
     assert [shard_of(term) for term in ("", "a", "foobar")] == ["81", "e4", "bf"]
 

@@ -80,5 +80,10 @@ for (const button of document.querySelectorAll("[data-search]")) {
   button.addEventListener("click", () => open(button.dataset.search));
 }
 
+// Beside the text, a long tree scrolls by itself.
+const current = document.querySelector(".tree .current");
+const tree = document.querySelector(".tree");
+if (current?.offsetTop > tree.clientHeight * 0.8) tree.scrollTop = current.offsetTop - tree.clientHeight / 2;
+
 const figure = document.querySelector(".graph");
 if (figure) import("./graph.js").then(({ showGraph }) => showGraph(figure));
