@@ -113,14 +113,16 @@ class Database:
         self, key: str, body: Spool, attributes: Attributes, condition: Condition | None, now: float
     ) -> str | None:
         current = self._digest(key)
-        if condition and condition.identity != (current and _identity(current)):
+        refused = condition and condition.identity != (current and _identity(current))
+        # Even a refused write restores a file that has been lost, so publishing again repairs it.
+        if body.path and (not refused or (current == body.sha256 and not self._has_body(current))):
+            body.path.replace(self.files / body.sha256)
+            sync_folder(self.files)
+        if refused:
             return None
         if current:
             self.delete(key)
-        if body.path:
-            body.path.replace(self.files / body.sha256)
-            sync_folder(self.files)
-        else:
+        if not body.path:
             self._writer.execute(
                 "INSERT OR IGNORE INTO bodies VALUES (?, ?)", (body.sha256, body.held)
             )
@@ -132,8 +134,13 @@ class Database:
         return _identity(body.sha256)
 
     def copy(self, copy: Copy, now: float) -> Copied:
-        if current := self._digest(copy.target):
-            return Copied.PRESENT if current == copy.sha256 else Copied.CONFLICT
+        current = self._digest(copy.target)
+        if current not in (None, copy.sha256):
+            return Copied.CONFLICT
+        if not self._has_body(copy.sha256):
+            return Copied.MISSING
+        if current:
+            return Copied.PRESENT
         inserted = self._writer.execute(
             f"INSERT INTO objects SELECT ?, {_INFO}, ? FROM objects WHERE key = ? AND sha256 = ?",
             (copy.target, now, copy.source, copy.sha256),
@@ -150,6 +157,10 @@ class Database:
                     "DELETE FROM objects WHERE key > ? AND key < ? AND written_at < ?",
                     (f"{name}/", f"{name}0", now - area.lifetime),
                 )
+
+    def _has_body(self, sha256: str) -> bool:
+        inline = self._writer.execute("SELECT 1 FROM bodies WHERE sha256 = ?", (sha256,)).fetchone()
+        return inline is not None or (self.files / sha256).exists()
 
     def _digest(self, key: str) -> str | None:
         row = self._writer.execute("SELECT sha256 FROM objects WHERE key = ?", (key,)).fetchone()

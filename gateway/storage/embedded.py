@@ -53,6 +53,8 @@ class EmbeddedStore:
             return None
         info, body = found
         if isinstance(body, Path):
+            with _failures(self._folder):  # now, while a caller can still answer with an error
+                await asyncio.to_thread(_read_exactly, body, info.size - 1, 1)
             return Stored(info, self._stream(body, span or range(info.size)))
         return Stored(info, body[span.start : span.stop] if span else body)
 
