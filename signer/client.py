@@ -20,7 +20,7 @@ from signer.grants import ABSENT, IDENTITY, MAX_LIST_KEYS, MAX_OBJECT_BYTES, Con
 from signer.signing import Signer
 
 _OCTETS = "application/octet-stream"
-_REFUSALS = {(code.status, code.text): code for code in Code if code.status < 500}
+_REFUSALS = {(code.status, code.text): code for code in Code if code.status != 502}
 _MAX_JSON_BYTES = 4 * 2**20
 
 _Body = bytes | AsyncIterable[bytes]
@@ -159,8 +159,9 @@ class StorageClient:
         failure = Unavailable if method == "GET" else OutcomeUnknown
         what = f"{grant.action} {grant.target}"
         url = self._url + self._signer.sign(grant, **(query or {}))
+        fields = httpx.Headers(headers, encoding="utf-8")
         request = httpx.Request(
-            method, url, content=body, headers=headers, extensions={"timeout": self._timeout}
+            method, url, content=body, headers=fields, extensions={"timeout": self._timeout}
         )
         try:
             async with aclosing(await self._transport.handle_async_request(request)) as reply:

@@ -19,6 +19,7 @@ class Code(Enum):
     SHARED_ARTIFACT_RETAINED = "shared_artifact_retained", 409
     PREFIX_DELETE_REFUSED = "prefix_delete_refused", 409
     TOO_LARGE = "too_large", 413
+    BUSY = "busy", 503
     INCOMPLETE_BODY = "incomplete_body", 400
     DIGEST_MISMATCH = "digest_mismatch", 400
     PRECONDITION_FAILED = "precondition_failed", 412
@@ -39,7 +40,7 @@ class StorageError(Exception):
 
 
 class Refusal(StorageError):
-    """The gateway said no. Below status 500, nothing was written."""
+    """The gateway said no. Unless the status is 502, nothing was written."""
 
     def __init__(self, code: Code) -> None:
         super().__init__(f"refused with {code.status} {code.text}")

@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl
 
 from starlette.types import Receive, Scope, Send
 
-from gateway.proxy.incoming import attributes_of, receive_body
+from gateway.proxy.incoming import Uploads, attributes_of
 from gateway.site.address import Address, site_decided_by
 from gateway.storage.errors import StoreError
 from gateway.storage.spool import Spool
@@ -54,6 +54,7 @@ class Proxy:
         self._store = store
         self._signer = signer
         self._site_changed = site_changed
+        self._uploads = Uploads()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         key = decode_path(scope["raw_path"].removeprefix(b"/o/"))
@@ -65,6 +66,8 @@ class Proxy:
                 reply = await self._answer(key, scope, receive)
         except Refusal as refused:
             reply = refusal(refused.code)
+            if refused.code is Code.BUSY:
+                reply.headers.append((b"retry-after", b"1"))
         except StoreError as error:
             log.error("%s %s: %s", scope["method"], key, error)
             reply = refusal(Code.PUT_FAILED if scope["method"] == "PUT" else Code.STORE_FAILED)
@@ -91,13 +94,14 @@ class Proxy:
         raise Refusal(Code.NOT_FOUND)
 
     async def _put(self, grant: Grant, scope: Scope, receive: Receive) -> Reply:
-        async with self._store.spool() as body:
-            async for chunk in receive_body(scope, receive, grant.max_bytes or 0):
-                await body.add(chunk)
-            await body.finish()
-            if grant.sha256 and grant.sha256 != body.sha256:
-                raise Refusal(Code.DIGEST_MISMATCH)
-            identity = await self._write(grant, body, attributes_of(scope))
+        with self._uploads.admit(scope, receive, grant.max_bytes or 0) as chunks:
+            async with self._store.spool() as body:
+                async for chunk in chunks:
+                    await body.add(chunk)
+                await body.finish()
+                if grant.sha256 and grant.sha256 != body.sha256:
+                    raise Refusal(Code.DIGEST_MISMATCH)
+                identity = await self._write(grant, body, attributes_of(scope))
         return Reply(200, [content_length(0), NO_STORE, (b"x-object-etag", identity.encode())])
 
     async def _write(self, grant: Grant, body: Spool, attributes: Attributes) -> str:
@@ -136,7 +140,8 @@ class Proxy:
         return _json({"keys": keys[:limit], "truncated": len(keys) > limit})
 
     async def _copy(self, grant: Grant, scope: Scope, receive: Receive) -> Reply:
-        body = b"".join([each async for each in receive_body(scope, receive, MAX_COPY_BODY_BYTES)])
+        with self._uploads.admit(scope, receive, MAX_COPY_BODY_BYTES) as chunks:
+            body = b"".join([chunk async for chunk in chunks])
         if hashlib.sha256(body).hexdigest() != grant.sha256:
             raise Refusal(Code.DIGEST_MISMATCH)
         copies = decode_copies(body, grant.target)

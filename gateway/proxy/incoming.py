@@ -1,6 +1,7 @@
 """What a write brings with it: a capped body, a content type and metadata."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
 
 from starlette.types import Receive, Scope
 
@@ -8,33 +9,57 @@ from gateway.site.content_types import OCTETS
 from gateway.storage.store import Attributes
 from signer import Code, Refusal
 
+MAX_LARGE_UPLOADS = 64
+SMALL_BODY_BYTES = 64 * 1024  # what the server buffers for any connection anyway
 MAX_CONTENT_TYPE = 128
 MAX_METADATA_ENTRIES = 8
 MAX_METADATA_VALUE = 256
 
 
-async def receive_body(scope: Scope, receive: Receive, max_bytes: int) -> AsyncIterator[bytes]:
-    """The whole body, or a refusal: never a part that passes for the whole."""
-    for name, value in scope["headers"]:
-        if name == b"content-length" and int(value) > max_bytes:
+class Uploads:
+    """Admits a bounded number of large bodies at a time."""
+
+    def __init__(self) -> None:
+        self._large = 0
+
+    @contextmanager
+    def admit(self, scope: Scope, receive: Receive, cap: int) -> Iterator[AsyncIterator[bytes]]:
+        length = dict(scope["headers"]).get(b"content-length")
+        declared = None if length is None else int(length.lstrip(b"0") or 0)  # int() caps digits
+        if declared is not None and declared > cap:
             raise Refusal(Code.TOO_LARGE)
+        large = (cap if declared is None else declared) > SMALL_BODY_BYTES
+        if large and self._large >= MAX_LARGE_UPLOADS:
+            raise Refusal(Code.BUSY)
+        self._large += large
+        try:
+            yield _whole_body(receive, declared or 0, cap)
+        finally:
+            self._large -= large
+
+
+async def _whole_body(receive: Receive, at_least: int, cap: int) -> AsyncIterator[bytes]:
+    """Ends in a refusal, rather than let a part pass for the whole."""
     size, more = 0, True
     while more:
         message = await receive()
-        if message["type"] != "http.request":
-            raise Refusal(Code.INCOMPLETE_BODY)
         chunk, more = message.get("body", b""), message.get("more_body", False)
         size += len(chunk)
-        if size > max_bytes:
+        if size > cap:
             raise Refusal(Code.TOO_LARGE)
+        if message["type"] != "http.request" or (not more and size < at_least):
+            raise Refusal(Code.INCOMPLETE_BODY)
         yield chunk
 
 
 def attributes_of(scope: Scope) -> Attributes:
-    """Whatever is past a limit is left out, because the Worker's clients rely on a 200."""
+    """What is past a limit or not UTF-8 is left out, as the Worker's clients rely on a 200."""
     content_type, metadata = OCTETS, {}
     for name, raw in scope["headers"]:
-        value = raw.decode(errors="replace")
+        try:
+            value = raw.decode()
+        except UnicodeDecodeError:
+            continue
         if name == b"content-type" and 0 < len(value) <= MAX_CONTENT_TYPE:
             content_type = value
         elif name.startswith(b"x-meta-") and len(value) <= MAX_METADATA_VALUE:

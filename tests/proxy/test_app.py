@@ -2,9 +2,11 @@ import asyncio
 import hashlib
 import json
 import random
+from contextlib import ExitStack
 
 import pytest
 
+from gateway.proxy.incoming import MAX_LARGE_UPLOADS
 from signer import ABSENT, Code, Condition, Copy, Grant, Refusal
 from tests.support.gateways import eventually, exchange
 from tests.support.stores import fail
@@ -160,3 +162,30 @@ async def test_a_copy_signature_covers_the_whole_list(gateway):
     url = signed(gateway, "COPY", PREFIX, None, None, sha256(b"another list"))
     reply = await gateway.http.post(url, json=[[PREFIX + "a", PREFIX + "b", "0" * 64]])
     assert refusal(reply) == (400, "digest_mismatch")
+
+
+async def test_odd_but_legal_headers_do_no_harm(gateway):
+    head = f"PUT {signed(gateway, 'PUT', 'q/a', 2)} HTTP/1.1\r\nconnection: close\r\n"
+    head += f"x-meta-latin: \xe9\r\ncontent-length: {'0' * 5000}2\r\n\r\nok"
+    assert (await exchange(gateway.port, head.encode("latin-1"))).startswith(b"HTTP/1.1 200")
+    stored = await gateway.storage.get("q/a")
+    assert (stored.body, stored.metadata) == (b"ok", {})
+
+
+async def test_large_uploads_are_bounded_and_small_writes_pass_them(gateway):
+    head = f"PUT {signed(gateway, 'PUT', 'q/a', 10**6)} HTTP/1.1\r\ncontent-length: 999999\r\n"
+    with ExitStack() as stalled:
+        for _ in range(MAX_LARGE_UPLOADS):
+            reader, writer = await asyncio.open_connection("127.0.0.1", gateway.port)
+            stalled.callback(writer.close)
+            writer.write(f"{head}expect: 100-continue\r\n\r\n".encode())
+            assert b"100" in await reader.readline()
+        reply = await gateway.http.put(signed(gateway, "PUT", "q/b", 10**6), content=bytes(10**5))
+        assert (refusal(reply), reply.headers["retry-after"]) == ((503, "busy"), "1")
+        await gateway.storage.put("sites/a", b"{}", condition=ABSENT)
+
+    async def admitted():
+        url = signed(gateway, "PUT", "q/b", 10**6)
+        return (await gateway.http.put(url, content=bytes(10**5))).is_success
+
+    await eventually(admitted)

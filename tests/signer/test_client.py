@@ -40,9 +40,9 @@ def http(status, body=b"", *headers):
 
 
 async def test_round_trip(gateway):
-    written = await gateway.storage.put("q/é ?", b"x", content_type="a/b", metadata={"k": "v"})
+    written = await gateway.storage.put("q/é ?", b"x", content_type="a/b", metadata={"k": "café"})
     stored = await gateway.storage.get("q/é ?")
-    assert (stored.body, stored.content_type, stored.metadata) == (b"x", "a/b", {"k": "v"})
+    assert (stored.body, stored.content_type, stored.metadata) == (b"x", "a/b", {"k": "café"})
     assert stored.identity == written.identity
     await gateway.storage.delete("q/é ?")
     assert await gateway.storage.get("q/é ?") is None
