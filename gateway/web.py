@@ -3,6 +3,7 @@
 import re
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from typing import Protocol
 from urllib.parse import unquote_to_bytes
 
 from starlette.responses import StreamingResponse
@@ -17,11 +18,27 @@ NO_SNIFF = (b"x-content-type-options", b"nosniff")
 NO_STORE = (b"cache-control", b"no-store")
 
 
+# An ASGI extension. A server that has it is told which responses it may repeat without the app.
+REPLAY_EXTENSION = "sitegate.replay"
+
+
+class Lease(Protocol):
+    """Leave to repeat a response. It lapses as soon as `stamps[slot]` is not `stamp`."""
+
+    stamps: memoryview
+    slot: int
+    stamp: int
+
+    def renew(self, now: float) -> tuple[int, float] | None:
+        """The `Age` to send and the time until which it is right, or None if the lease is over."""
+
+
 @dataclass(slots=True)
 class Reply:
     status: int
     headers: Headers  # with `content-length`, also for a stream, so that a cut body shows
     content: bytes | AsyncIterator[bytes] = b""
+    lease: Lease | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         content = b"" if scope["method"] == "HEAD" else self.content
@@ -29,6 +46,8 @@ class Reply:
             start = {"type": "http.response.start", "status": self.status, "headers": self.headers}
             await send(start)
             await send({"type": "http.response.body", "body": content})
+            if self.lease and (replay := scope.get("extensions", {}).get(REPLAY_EXTENSION)):
+                replay["offer"](self, content, self.lease)
         else:
             stream = StreamingResponse(content, self.status)
             stream.raw_headers = self.headers

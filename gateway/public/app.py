@@ -1,7 +1,6 @@
 """A request reads its site's head once, and everything in the response comes from that artifact."""
 
 import logging
-import math
 import re
 
 from starlette.types import Receive, Scope, Send
@@ -17,6 +16,10 @@ from gateway.storage.errors import StoreError
 from gateway.web import NO_STORE, Reply, content_length, decode_path, refusal, reply_with
 from signer import Code
 
+# A 200 or 304 depends on the method, the path and these, and on nothing else in the request.
+DECIDING_HEADERS = frozenset(
+    [b"accept-encoding", b"if-match", b"if-none-match", b"if-range", b"range"]
+)
 RequestHeaders = dict[bytes, bytes]
 
 _TARGET = re.compile(f"/p/({KEY8})/({SLUG})(/.*)?".encode())
@@ -49,7 +52,7 @@ class Public:
                 log.error("%s is not served: %s", address.path, error)
                 reply = refusal(Code.STORE_FAILED)
         else:
-            reply = _not_found(headers)
+            reply = _not_found(scope)
         await reply(scope, receive, send)
 
     async def _visit(
@@ -60,13 +63,15 @@ class Public:
             if reading.fault:
                 return refusal(reading.fault)
             if reading.artifact is None:
-                reply = _not_found(headers)
+                reply = _not_found(scope)
             elif rest is None:
                 reply = _add_slash(scope)
             else:
                 reply = await self._serve(reading.artifact, decode_path(rest[1:]), scope, headers)
-            if (age := self._heads.age(reading)) < LIFETIME_SECONDS:
-                reply.headers.append((b"age", b"%d" % math.ceil(age)))
+            if age := reading.age(self._heads.clock()):
+                reply.headers.insert(0, (b"age", b"%d" % age))
+                if reply.status in (200, 304):
+                    reply.lease = reading
                 return reply
         raise StoreError("the store is too slow to confirm the head")
 
@@ -80,7 +85,7 @@ class Public:
             page = await self._encoded(page, headers)
             described = [*page.description, *page.vary, content_length(page.size), _CACHED]
             return Reply(404, described, await self._files.content(page))
-        return _not_found(headers)
+        return _not_found(scope)
 
     async def _send(self, file: File, headers: RequestHeaders) -> Reply:
         """Conditions are weighed in the order of RFC 9110, section 13.2.2."""
@@ -110,7 +115,8 @@ class Public:
 def _headers_of(scope: Scope) -> RequestHeaders:
     headers: RequestHeaders = {}
     for name, value in scope["headers"]:
-        headers[name] = b"%s, %s" % (headers[name], value) if name in headers else value
+        if name in DECIDING_HEADERS:
+            headers[name] = b"%s, %s" % (headers[name], value) if name in headers else value
     return headers
 
 
@@ -124,8 +130,8 @@ def _add_slash(scope: Scope) -> Reply:
     return Reply(308, [(b"location", location), content_length(0), _CACHED])
 
 
-def _not_found(headers: RequestHeaders) -> Reply:
-    if b"text/html" in headers.get(b"accept", b""):
+def _not_found(scope: Scope) -> Reply:
+    if any(name == b"accept" and b"text/html" in value for name, value in scope["headers"]):
         reply = reply_with(404, HTML.encode(), _NOT_FOUND_HTML, _CACHED)
     else:
         reply = refusal(Code.NOT_FOUND, _CACHED)

@@ -16,6 +16,7 @@ from signer.keys import is_key
 # Also what a visitor who stops reading can keep in memory after the cache has let it go.
 MAX_BODY_BYTES = 2 * 2**20
 
+_READ_SECONDS = 45
 _MAX_MISSES = 10_000
 _MISS_SECONDS = 60
 _MAX_DETOURS = 10_000
@@ -29,8 +30,8 @@ class Files:
         self._misses = TTLCache[str, bool](_MAX_MISSES, _MISS_SECONDS, clock)
         # Where a path led after misses, so that a cached page outlasts them in a store outage.
         self._detours = LRUCache[str, Candidate](_MAX_DETOURS)
-        self._loads = Flights[File | None]()
-        self._packings = Flights[File]()
+        self._loads = Flights[File | None](_READ_SECONDS)
+        self._packings = Flights[File](_READ_SECONDS)
         self._compressors = asyncio.Semaphore(2)
 
     async def find(self, artifact: str, path: str) -> tuple[Candidate, File] | None:

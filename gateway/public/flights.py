@@ -1,8 +1,10 @@
 """Single-flight: callers that want the same thing at the same time share one attempt."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Hashable
+from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
+
+from gateway.storage.errors import StoreError
 
 T = TypeVar("T")
 
@@ -11,22 +13,39 @@ class Flights(Generic[T]):
     """The work fills its cache before its flight ends, so a caller always finds one or the other.
 
     It runs as a task of its own. Run by its first caller, it would be cancelled along with that
-    caller, and would fail everyone who had joined.
+    caller, and would fail everyone who had joined. It has a deadline, because everyone who comes
+    later joins it: one hung read would otherwise outlast the store's recovery.
     """
 
-    def __init__(self) -> None:
-        self._under_way: dict[Hashable, asyncio.Task[T]] = {}
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._under_way: dict[Hashable, tuple[asyncio.Task[None], list[asyncio.Future[T]]]] = {}
 
-    def start(self, key: Hashable, work: Callable[[], Coroutine[None, None, T]]) -> asyncio.Task[T]:
-        if (task := self._under_way.get(key)) is None:
-            task = self._under_way[key] = asyncio.create_task(work())
-            task.add_done_callback(lambda done: self._land(key, done))
-        return task
+    def start(self, key: Hashable, work: Callable[[], Awaitable[T]]) -> None:
+        if key not in self._under_way:
+            self._under_way[key] = asyncio.create_task(self._fly(key, work)), []
 
-    async def join(self, key: Hashable, work: Callable[[], Coroutine[None, None, T]]) -> T:
-        return await asyncio.shield(self.start(key, work))
+    def join(self, key: Hashable, work: Callable[[], Awaitable[T]]) -> asyncio.Future[T]:
+        self.start(key, work)
+        task, waiters = self._under_way[key]
+        waiters.append(task.get_loop().create_future())
+        return waiters[-1]
 
-    def _land(self, key: Hashable, task: asyncio.Task[T]) -> None:
-        del self._under_way[key]
-        if not task.cancelled():
-            task.exception()  # it is for the callers to report, and there may be none
+    async def _fly(self, key: Hashable, work: Callable[[], Awaitable[T]]) -> None:
+        task, waiters = self._under_way[key]
+        deadline = task.get_loop().call_later(self._seconds, task.cancel)
+        outcome: T | Exception = StoreError(f"no answer within {self._seconds} s")
+        try:
+            outcome = await work()
+        except Exception as error:
+            outcome = error
+        finally:
+            deadline.cancel()
+            del self._under_way[key]
+            for waiter in waiters:
+                if waiter.cancelled():
+                    continue
+                if isinstance(outcome, Exception):
+                    waiter.set_exception(outcome)
+                else:
+                    waiter.set_result(outcome)

@@ -1,17 +1,34 @@
 """One process that accepts connections on a socket that is already listening."""
 
 import asyncio
+import gc
 import logging
+import math
 import signal
 import socket
-from collections.abc import AsyncIterator, Coroutine, Iterator
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from typing import Protocol
 
 import uvicorn
+from starlette.types import ASGIApp
 
-from gateway.app import Gateway
+from gateway.server.connection import Connection
+from gateway.server.limits import Deadlines
+from gateway.server.replays import Replays
 
-DRAIN_SECONDS = 20
+_DEADLINES = Deadlines()
+
+log = logging.getLogger(__name__)
+
+
+class Servable(Protocol):
+    @property
+    def app(self) -> ASGIApp: ...
+
+    @property
+    def replay_budget(self) -> int: ...
 
 
 def configure_logging() -> None:
@@ -19,10 +36,16 @@ def configure_logging() -> None:
 
 
 def stop_signal() -> asyncio.Event:
-    """An event that SIGINT and SIGTERM set."""
+    """An event that SIGINT and SIGTERM set. A second Ctrl-C ends the process at once."""
     stop = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+
+    def interrupted() -> None:
+        stop.set()
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    loop = asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGINT, interrupted)
+    loop.add_signal_handler(signal.SIGTERM, stop.set)
     return stop
 
 
@@ -40,11 +63,17 @@ async def until_first(*work: Coroutine[object, object, object]) -> None:
 
 
 @asynccontextmanager
-async def accepting(gateway: Gateway, listener: socket.socket) -> AsyncIterator[None]:
+async def accepting(
+    gateway: Servable,
+    listener: socket.socket,
+    deadlines: Deadlines = _DEADLINES,
+    clock: Callable[[], float] = time.monotonic,
+) -> AsyncIterator[None]:
     """Serve for the length of the block, then let the requests under way finish."""
+    shared = {"replays": Replays(gateway.replay_budget, clock), "deadlines": deadlines}
     config = uvicorn.Config(
         gateway.app,
-        http="httptools",
+        http=type("Connection", (Connection,), shared),
         ws="none",
         lifespan="off",
         log_config=None,
@@ -52,14 +81,18 @@ async def accepting(gateway: Gateway, listener: socket.socket) -> AsyncIterator[
         access_log=False,  # it would hold signatures
         server_header=False,
         proxy_headers=False,
-        timeout_graceful_shutdown=DRAIN_SECONDS,
+        timeout_graceful_shutdown=math.ceil(deadlines.drain) + 2,  # connections are cut first
     )
+    # The caches are many small objects in no cycle, which the collector would keep walking.
+    gc.set_threshold(20_000, 20, 20)
     server = _Server(config)
     serving = asyncio.create_task(server.serve([listener]))
     try:
         yield
     finally:
         server.should_exit = True
+        if not (await asyncio.wait([serving], timeout=1))[0]:
+            log.warning("waiting up to %d s for the requests under way", deadlines.drain)
         await serving
 
 

@@ -6,7 +6,8 @@ import pytest
 from gateway.public.files import Files
 from gateway.public.flights import Flights
 from gateway.storage.errors import StoreError
-from tests.support.sites import published
+from tests.support.gateways import exchange
+from tests.support.sites import new_site, publish, published
 from tests.support.stores import fail, nothing, put
 
 pytestmark = pytest.mark.anyio
@@ -45,17 +46,49 @@ async def test_a_file_is_compressed_once(real_store, clock):
 
 
 async def test_a_caller_that_gives_up_does_not_fail_the_others():
-    flights, finish = Flights(), asyncio.Event()
-    first, second = (asyncio.create_task(flights.join("key", finish.wait)) for _ in range(2))
+    flights, finish = Flights(9), asyncio.Event()
+    first, second = (flights.join("key", finish.wait) for _ in range(2))
     await asyncio.sleep(0)
     first.cancel()
     finish.set()
     assert await second
 
 
-async def test_a_stream_that_fails_is_cut_and_not_passed_off_as_whole(gateway, tmp_path):
+async def test_a_hung_read_ends_and_does_not_hold_up_the_next():
+    flights = Flights(0.01)
+    with pytest.raises(StoreError, match="no answer"):
+        await flights.join("key", asyncio.Event().wait)
+    assert await flights.join("key", lambda: asyncio.sleep(0, "recovered")) == "recovered"
+
+
+async def test_500_concurrent_misses_make_one_read_of_the_head_and_one_of_the_file(gateway, store):
+    url = await published(gateway.storage, {"index.html": b"page"})
+    request = f"GET {url} HTTP/1.1\r\nconnection: close\r\n\r\n".encode()
+    store.calls.clear()
+    store.before = lambda *_: asyncio.sleep(0.3)
+    replies = await asyncio.gather(*(exchange(gateway.port, request) for _ in range(500)))
+    assert all(reply.endswith(b"\r\n\r\npage") for reply in replies)
+    assert (len(store.reads("sites/")), len(store.reads("s/")), len(store.calls)) == (1, 1, 2)
+
+
+async def test_a_stream_that_fails_is_cut_and_not_passed_off_as_whole(gateway, store, tmp_path):
     url = await published(gateway.storage, {"index.html": bytes(3_000_000)})
     (file,) = (tmp_path / "store/files").iterdir()
-    file.write_bytes(bytes(1_000_000))
+    await gateway.http.head(url)
+
+    async def truncate(*_):
+        file.write_bytes(bytes(1_000_000))
+
+    store.after = truncate
     with pytest.raises(httpx.RemoteProtocolError):
         await gateway.http.get(url)
+    assert (await gateway.http.get(url)).status_code == 502
+
+
+async def test_publishing_again_restores_a_lost_file(gateway, tmp_path):
+    site, body = new_site(gateway.storage), bytes(3_000_000)
+    for page in (b"first", b"second", b"second"):
+        await publish(site, {"index.html": page, "large": body})
+        assert (await gateway.http.get(site.address.path + "large")).content == body
+        (file,) = (tmp_path / "store/files").iterdir()
+        file.unlink()

@@ -78,13 +78,13 @@ async def test_a_busy_site_is_confirmed_without_making_visitors_wait(
     answer = asyncio.Event()
     store.before = lambda *_: answer.wait()
     assert [await visit(gateway, remote_site) for _ in range(3)] == [b"old"] * 3
-    assert len(store.reads("sites/")) == 2
     answer.set()
 
     async def renewed():
         return await visit(gateway, remote_site) == b"new"
 
     await eventually(renewed)
+    assert len(store.reads("sites/")) == 3  # at first, to confirm, and after the change
 
 
 async def test_a_slow_read_never_puts_an_older_head_back(gateway, store):
