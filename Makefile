@@ -2,7 +2,7 @@ PYTHON ?= python3
 SITE ?= examples/hello
 BIN := .venv/bin
 
-.PHONY: run test check constraints
+.PHONY: run test check load bench constraints
 
 run: .venv/.run
 	$(BIN)/sitegate serve "$(SITE)" $(ARGS)
@@ -15,6 +15,12 @@ check: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+load: .venv/.dev
+	$(BIN)/python -m loadtests.load $(ARGS)
+
+bench: .venv/.dev
+	$(BIN)/python -m loadtests.bench $(ARGS)
 
 # Pins whatever is installed, by name and version.
 constraints: .venv/.dev

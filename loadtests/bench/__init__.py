@@ -1,0 +1,1 @@
+"""Sitegate beside nginx, Caddy and StaticFiles, under wrk. Run it with `make bench`."""

@@ -1,0 +1,98 @@
+"""Each server as one process, pinned to one core, on loopback."""
+
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from tests.support.processes import ServerProcess, wait_for
+
+SERVER_CORE, LOAD_CORE = sorted(os.sched_getaffinity(0))[:2]
+
+# Tuned for this work: no log, cached descriptors, and no limit on a connection's requests.
+# Small files are quicker without sendfile, and large ones with it.
+_NGINX = """
+daemon off; master_process off; pid {scratch}/nginx.pid; error_log stderr crit;
+events {{ worker_connections 4096; }}
+http {{
+    types {{ text/html html; }}
+    default_type application/octet-stream;
+    access_log off; keepalive_requests 1000000000; open_file_cache max=1000;
+    client_body_temp_path {scratch}; proxy_temp_path {scratch}; fastcgi_temp_path {scratch};
+    uwsgi_temp_path {scratch}; scgi_temp_path {scratch};
+    server {{
+        listen 127.0.0.1:{port}; root {root};
+        add_header Cache-Control "public, max-age=60";
+        location ~ long.html$ {{ gzip on; }}
+        location ~ asset.bin$ {{ sendfile on; tcp_nopush on; }}
+    }}
+}}
+"""
+_CADDY = """{{
+    admin off
+    auto_https off
+}}
+http://:{port} {{
+    bind 127.0.0.1
+    root * {root}
+    @long path */long.html
+    encode @long gzip
+    file_server
+}}
+"""
+_STATIC_FILES = """
+import sys, uvicorn
+from starlette.staticfiles import StaticFiles
+app = StaticFiles(directory=sys.argv[1])
+uvicorn.run(app, port=int(sys.argv[2]), access_log=False, lifespan="off")
+"""
+
+
+@contextmanager
+def on_core(core: int) -> Iterator[None]:
+    """Processes started in this block inherit the pinning."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {core})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
+@contextmanager
+def sitegate(data: Path, *arguments: object) -> Iterator[ServerProcess]:
+    with on_core(SERVER_CORE):
+        server = ServerProcess(data, *arguments)
+    with closing(server):
+        yield server.wait_until_listening()
+
+
+@contextmanager
+def peer(name: str, root: Path, scratch: Path) -> Iterator[str]:
+    """Yields the peer's URL."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    config = scratch / f"{name}.conf"
+    template, command = {
+        "nginx": (_NGINX, ["nginx", "-e", "stderr", "-c", config]),
+        "Caddy": (_CADDY, ["caddy", "run", "--adapter", "caddyfile", "--config", config]),
+        "StaticFiles": (_STATIC_FILES, [sys.executable, config, root, str(port)]),
+    }[name]
+    config.write_text(template.format(scratch=scratch, root=root, port=port))
+    home = dict.fromkeys(["XDG_CONFIG_HOME", "XDG_DATA_HOME"], str(scratch))
+    with on_core(SERVER_CORE), (scratch / f"{name}.log").open("w") as log:
+        process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | home)
+    try:
+        wait_for(lambda: _accepts(port))
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        process.terminate()
+        process.wait()
+
+
+def _accepts(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -1,0 +1,136 @@
+"""Visitors, an API server and republishers. They check what they get, not only its status.
+
+The ledger is in memory, so run Locust as one process, against one gateway that nobody else writes.
+"""
+
+import itertools
+import os
+import random
+import secrets
+import time
+from collections import Counter
+
+from gevent.pool import Pool
+from locust import FastHttpUser, between, events, task
+from locust.contrib.fasthttp import FastHttpSession
+
+from gateway.site.address import Address
+from loadtests.api_server import PAGES, ApiServer
+from loadtests.ledger import SiteLedger
+
+RUN = secrets.token_hex(4)
+SITES = [Address(RUN, f"site-{rank}") for rank in range(int(os.environ.get("LOAD_SITES", "500")))]
+POPULARITY = list(itertools.accumulate(1 / rank for rank in range(1, len(SITES) + 1)))  # Zipf
+LEDGERS = {address: SiteLedger(address.path) for address in SITES}
+COUNTERS = [f"cap/{RUN}-{number}" for number in range(4)]
+increments = Counter()  # that were acknowledged, by key
+
+
+def popular_site():
+    return random.choices(SITES, cum_weights=POPULARITY)[0]
+
+
+def report(violation):
+    if violation:
+        events.request.fire(
+            request_type="CHECK",
+            name="violation",
+            response_time=0,
+            response_length=0,
+            exception=AssertionError(violation),
+        )
+
+
+def unattached_api_server(environment):
+    return ApiServer(FastHttpSession(environment.host, events.request, None, concurrency=8))
+
+
+@events.test_start.add_listener
+def publish_every_site(environment):
+    api = unattached_api_server(environment)
+    for violation in Pool(8).map(lambda address: api.publish(address, LEDGERS[address]), SITES):
+        report(violation)
+
+
+@events.test_stop.add_listener
+def count_the_updates(environment):
+    api = unattached_api_server(environment)
+    for key in COUNTERS:
+        if int(api.read(key)[0] or 0) != increments[key]:
+            report("lost update: a counter differs from its acknowledged increments")
+
+
+class Visitor(FastHttpUser):
+    weight = 20
+    wait_time = between(0.01, 0.1)
+
+    def on_start(self):
+        self.cache = {}  # what a browser would keep: URL -> validator and body
+
+    @task(6)
+    def read(self):
+        self.visit(popular_site(), random.choice(PAGES))
+
+    @task(3)
+    def revalidate(self):
+        if self.cache:
+            self.visit(*random.choice(list(self.cache)), conditional=True)
+
+    @task
+    def miss(self):
+        url = f"{popular_site().path}{secrets.token_hex(6)}"
+        with self.client.get(url, name="miss", catch_response=True) as reply:
+            reply.success() if reply.status_code == 404 else reply.failure("not a 404")
+
+    def visit(self, address, path, *, conditional=False):
+        etag, body = self.cache.get((address, path), ("", b""))
+        headers = {"accept-encoding": "gzip"} | ({"if-none-match": etag} if conditional else {})
+        url = f"{address.path}{path.removesuffix('index.html')}?v={random.randrange(10**6)}"
+        name, asked_at = "revalidation" if conditional else "page", time.monotonic()
+        with self.client.get(url, name=name, headers=headers, catch_response=True) as reply:
+            if reply.status_code == 200:
+                body = bytes(reply.content)
+                self.cache[address, path] = reply.headers["etag"], body
+            elif reply.status_code != 304 or not conditional:
+                return reply.failure(f"status {reply.status_code}")
+            if not 0 <= int(reply.headers["age"]) <= 60:
+                return reply.failure("an Age past the bound")
+            violation = LEDGERS[address].judge(path, body, asked_at)
+            return reply.failure(violation) if violation else reply.success()
+
+
+class Signing(FastHttpUser):
+    abstract = True
+
+    def on_start(self):
+        self.api = ApiServer(self.client)
+
+
+class Storer(Signing):
+    weight = 3
+    wait_time = between(0.01, 0.1)
+
+    @task
+    def round_trip(self):
+        key, body = f"q/{RUN}/{secrets.token_hex(8)}", os.urandom(random.choice([99, 4096, 10**6]))
+        self.api.request("PUT", key, len(body), data=body)
+        if self.api.read(key)[0] != body:
+            report("read back other bytes than were written")
+        self.api.request("DELETE", key)
+
+    @task(3)
+    def increment(self):
+        key = random.choice(COUNTERS)
+        value, unchanged = self.api.read(key)
+        if self.api.swap(key, b"%d" % (int(value or 0) + 1), unchanged):
+            increments[key] += 1
+
+
+class Republisher(Signing):
+    weight = 2
+    wait_time = between(0.05, 0.3)
+
+    @task
+    def republish(self):
+        address = random.choice([SITES[0], popular_site()])  # often the same one, so they race
+        report(self.api.publish(address, LEDGERS[address]))
