@@ -14,6 +14,8 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
+from gateway.api.call import Service
+from gateway.api.rest import Api
 from gateway.data_folder import DataFolder
 from gateway.proxy.app import Proxy
 from gateway.public.app import Public
@@ -35,7 +37,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Gateway:
     app: Starlette
-    storage: StorageClient  # reaches the store through `app`'s own proxy, without a socket
+    storage: StorageClient  # if `app` has a proxy, this reaches it without a socket
     replay_budget: int  # the bytes of the cache budget that are left for a server to use
 
 
@@ -50,6 +52,15 @@ async def open_gateway(
         store = store or await resources.enter_async_context(open_store(settings.store, data.store))
         stamps = resources.enter_context(Stamps.open(data.stamps))
         yield _wire(settings, signer, store, stamps, clock)
+
+
+@asynccontextmanager
+async def open_api(settings: Settings, gateway_url: str) -> AsyncIterator[Gateway]:
+    """The API alone, as a client of the gateway at `gateway_url`."""
+    async with StorageClient(gateway_url, settings.signer()) as storage:
+        api = _api_route(settings, storage, settings.public_url or gateway_url)
+        routes = [api, Route("/healthz", _healthz), RawRoute(b"", _no_such_route)]
+        yield Gateway(Starlette(routes=routes), storage, replay_budget=0)
 
 
 def create_app() -> Starlette:
@@ -71,9 +82,6 @@ def _wire(
     public = Public(Heads(store, stamps, share, clock), Files(store, 9 * share, clock))
     proxy = Proxy(store, signer, site_changed=stamps.renew)
 
-    async def healthz(_: Request) -> JSONResponse:
-        return _status(ok=True)
-
     async def readyz(_: Request) -> JSONResponse:
         try:
             await asyncio.wait_for(store.stat("dev/ready"), _READY_SECONDS)
@@ -86,13 +94,30 @@ def _wire(
         routes=[
             RawRoute(rb"/p(/|$)", public),
             RawRoute(rb"/o/|/o-list$|/o-copy$", proxy),
-            Route("/healthz", healthz),
+            Route("/healthz", _healthz),
             Route("/readyz", readyz),
-            RawRoute(b"", _no_such_route),
         ]
     )
     storage = StorageClient("http://gateway", signer, transport=_InProcess(app))
+    if not settings.no_api:
+        app.routes.append(_api_route(settings, storage, settings.public_url))
+    app.routes.append(RawRoute(b"", _no_such_route))
     return Gateway(app, storage, replay_budget=6 * share)
+
+
+def _api_route(settings: Settings, storage: StorageClient, public_url: str | None) -> RawRoute:
+    service = Service(
+        storage,
+        settings.secrets(),
+        public_url=public_url,
+        open_registration=settings.open_registration,
+        trusted_proxies=settings.trusted_proxy,
+    )
+    return RawRoute(rb"/api/", Api(service))
+
+
+async def _healthz(_: Request) -> JSONResponse:
+    return _status(ok=True)
 
 
 def _status(*, ok: bool) -> JSONResponse:

@@ -1,11 +1,12 @@
 """What an operator can set. Each field is also a `SITEGATE_*` environment variable."""
 
+from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from gateway.data_folder import DataFolder
 from signer import Signer
@@ -20,6 +21,12 @@ def _origin(url: str) -> str:
     return bare
 
 
+def _networks(value: str | list[str]) -> list[IPv4Network | IPv6Network]:
+    text = value if isinstance(value, str) else " ".join(map(str, value))
+    return [ip_network(each) for each in text.replace(",", " ").split()]
+
+
+Networks = Annotated[list[IPv4Network | IPv6Network], NoDecode, BeforeValidator(_networks)]
 Origin = Annotated[str, AfterValidator(_origin)]
 Secret = Annotated[str, Field(min_length=MIN_SECRET_LENGTH)]
 
@@ -32,6 +39,7 @@ class Environment(BaseSettings):
     )
 
     data: Path = Path(".sitegate")
+    public_url: Origin | None = None
     secret: Secret | None = Field(None, validation_alias="OBJECT_PROXY_SECRET", repr=False)
     previous_secret: Secret | None = Field(
         None, validation_alias="OBJECT_PROXY_SECRET_PREVIOUS", repr=False
@@ -43,9 +51,15 @@ class Settings(Environment):
     port: int = Field(8787, ge=0, le=65_535)
     workers: int = Field(1, ge=1, le=256)
     store: str | None = None
-    public_url: Origin | None = None
     cache_mib: int = Field(256, ge=1)
+    no_api: bool = False
+    open_registration: bool = False
+    trusted_proxy: Networks = []
+
+    def secrets(self) -> list[str]:
+        """The first signs."""
+        secret = self.secret or DataFolder(self.data).ensure_secret()
+        return [secret, *filter(None, [self.previous_secret])]
 
     def signer(self) -> Signer:
-        secret = self.secret or DataFolder(self.data).ensure_secret()
-        return Signer(secret, *filter(None, [self.previous_secret]))
+        return Signer(*self.secrets())

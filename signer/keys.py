@@ -40,6 +40,11 @@ AREAS = {
     "tok": Area(Writes.ANY, deletable=True),
     "dev": Area(Writes.ANY, deletable=True),
     "q": Area(Writes.ANY, deletable=True, lifetime=2 * _DAY),
+    "trust": Area(Writes.ONCE),
+    "revoked": Area(Writes.ONCE),
+    "delegate": Area(Writes.ONCE),
+    "manifest": Area(Writes.ONCE),
+    "vault": Area(Writes.ONCE, deletable=True, lifetime=30 * _DAY),
 }
 
 

@@ -8,6 +8,7 @@ from gateway.cli.folders import open_folder, slug_for
 from gateway.cli.mistakes import Mistake
 from gateway.cli.output import note, progress_bars, result
 from gateway.data_folder import DataFolder
+from gateway.publishing.errors import PublishError
 from gateway.publishing.folder import FolderRules
 from gateway.publishing.namespace import Namespace
 from gateway.publishing.operations import Site
@@ -20,7 +21,13 @@ _LABEL = "sitegate serve"
 
 
 def serve_only(settings: Settings) -> None:
-    async def announce(_: Gateway, url: str) -> None:
+    async def announce(gateway: Gateway, url: str) -> None:
+        data = DataFolder(settings.data)
+        try:
+            if not settings.no_api:
+                await _own_namespace(gateway, data)
+        except (PublishError, Mistake, OSError) as error:  # no reason to turn visitors away
+            note(f"The token in {data.path} cannot publish: {error}")
         note(f"Listening on {url}")
 
     run(settings, announce)
@@ -55,5 +62,5 @@ async def _own_namespace(gateway: Gateway, data: DataFolder) -> Namespace:
         token = await asyncio.to_thread(data.keep, "token", await tokens.mint(_LABEL))
     if not TOKEN.fullmatch(token):
         raise Mistake(f"{data.path / 'token'} does not hold a token")
-    await tokens.register(token, _LABEL)
-    return await tokens.authenticate(token)
+    await tokens.register(token, _LABEL, trusted=True)
+    return (await tokens.authenticate(token)).namespace

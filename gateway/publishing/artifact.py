@@ -1,17 +1,20 @@
 """An artifact: a set of files, named by a digest of all of them."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from gateway.publishing.errors import Problem, PublishError
 from gateway.site.address import artifact_prefix
+from gateway.site.content_types import content_type_of
 from gateway.site.records import MAX_SITE_BYTES, MAX_SITE_FILES
 from signer.grants import MAX_OBJECT_BYTES
 from signer.keys import MAX_KEY_BYTES, MAX_KEY_UNITS, is_key
 
 _ANY_PREFIX = artifact_prefix("0" * 8, "0" * 64)
+
+Fetch = Callable[[], Awaitable[bytes]]
 
 
 class ArtifactFile(NamedTuple):
@@ -19,7 +22,7 @@ class ArtifactFile(NamedTuple):
     size: int
     sha256: str
     content_type: str
-    source: Path | bytes
+    source: Path | bytes | Fetch | None = None  # None if the publisher uploads it
 
 
 class Artifact:
@@ -27,6 +30,11 @@ class Artifact:
         self.files = sorted(files, key=lambda file: file.path)
         self.size = sum(file.size for file in self.files)
         self.digest = artifact_digest({file.path: file.sha256 for file in self.files})
+
+
+def file_of(path: str, body: bytes) -> ArtifactFile:
+    sha256 = hashlib.sha256(body).hexdigest()
+    return ArtifactFile(path, len(body), sha256, content_type_of(path), body)
 
 
 def artifact_digest(sha256_by_path: Mapping[str, str]) -> str:

@@ -13,18 +13,34 @@ class Problem(Enum):
     BAD_REQUEST = "BAD_REQUEST", 400
     BAD_SLUG = "BAD_SLUG", 400
     BAD_FILES = "BAD_FILES", 400
+    BAD_SELECTION = "BAD_SELECTION", 400
+    BAD_OPERATION = "BAD_OPERATION", 400
+    UPLOAD_MISSING = "UPLOAD_MISSING", 400
+    UPLOAD_MISMATCH = "UPLOAD_MISMATCH", 400
     UNAUTHORIZED = "UNAUTHORIZED", 401
+    FORBIDDEN = "FORBIDDEN", 403
+    MARKDOWN_ONLY = "MARKDOWN_ONLY", 403
+    REGISTRATION_CLOSED = "REGISTRATION_CLOSED", 403
+    GRANT_EXPIRED = "GRANT_EXPIRED", 403
     SITE_OWNER_CONFLICT = "SITE_OWNER_CONFLICT", 403
+    NOT_FOUND = "NOT_FOUND", 404
+    METHOD_NOT_ALLOWED = "METHOD_NOT_ALLOWED", 405
     OPERATION_ID_REUSED = "OPERATION_ID_REUSED", 409
     REVISION_CONFLICT = "REVISION_CONFLICT", 409
     SITE_LIMIT = "SITE_LIMIT", 409
+    ALREADY_UPLOADED = "ALREADY_UPLOADED", 412
+    TOO_LARGE = "TOO_LARGE", 413
     SITE_TOO_LARGE = "SITE_TOO_LARGE", 422
+    RENDER_FAILED = "RENDER_FAILED", 422
+    OPERATION_REQUIRED = "OPERATION_REQUIRED", 428
+    RATE_LIMITED = "RATE_LIMITED", 429
     STORAGE_INVALID = "STORAGE_INVALID", 502
     STORAGE_UNAVAILABLE = "STORAGE_UNAVAILABLE", 502
     TOKEN_STORE_FAILED = "TOKEN_STORE_FAILED", 502
     CAPACITY_UNCERTAIN = "CAPACITY_UNCERTAIN", 502
     ARTIFACT_UPLOAD_FAILED = "ARTIFACT_UPLOAD_FAILED", 502
     OPERATION_UNCERTAIN = "OPERATION_UNCERTAIN", 502
+    BUSY = "BUSY", 503
 
     def __init__(self, code: str, status: int) -> None:
         self.code = code
@@ -32,9 +48,10 @@ class Problem(Enum):
 
 
 class PublishError(Exception):
-    def __init__(self, problem: Problem, message: str) -> None:
+    def __init__(self, problem: Problem, message: str, code: str | None = None) -> None:
         super().__init__(message)
         self.problem = problem
+        self.code = code or problem.code  # a renderer has finer codes of its own
 
 
 @contextmanager

@@ -117,6 +117,8 @@ class Folder:
     def _is_hidden(self, name: str, path: str) -> bool:
         if not name.startswith(".") or name == ".well-known":
             return False
+        if name == ".sitegate":  # the data folder of a command that was run from elsewhere
+            return True
         globs = (glob.rstrip("/") for glob in self._rules.include_hidden)
         return not any(fnmatchcase(name, glob) or fnmatchcase(path, glob) for glob in globs)
 

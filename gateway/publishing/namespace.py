@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from gateway.publishing.errors import Problem, PublishError, storage_failure_is
+from gateway.publishing.errors import Problem, PublishError
 from gateway.publishing.records import Records, invalid
 from gateway.site.address import SLUG, Address, site_decided_by
 from gateway.site.records import V1, Digest, Record, Slug
@@ -37,8 +37,7 @@ class Namespace:
 
     async def slugs(self) -> list[str]:
         """Every slug that has a head, tombstones included."""
-        with storage_failure_is(Problem.STORAGE_UNAVAILABLE, "Sites cannot be listed"):
-            keys = [key async for key in self.storage.keys(f"sites/{self.key8}/")]
+        keys = await self.records.keys(f"sites/{self.key8}/")
         return sorted(address.slug for address in map(site_decided_by, keys) if address)
 
     async def reserve(self, slug: str) -> None:

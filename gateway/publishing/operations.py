@@ -16,6 +16,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from gateway.publishing.concurrency import off_loop
 from gateway.publishing.errors import Problem, PublishError
 from gateway.publishing.namespace import Namespace
 from gateway.publishing.records import invalid
@@ -122,10 +123,10 @@ class Site:
 
     async def publish(self, operation: Operation, request: Any, build: Build) -> Receipt:
         """`build` is called only if no earlier try has prepared a result."""
-        return await self._run(self._intent("publish", operation, request), build)
+        return await self._run(await self._intent("publish", operation, request), build)
 
     async def delete(self, operation: Operation, request: Any) -> Receipt:
-        return await self._run(self._intent("delete", operation, request), None)
+        return await self._run(await self._intent("delete", operation, request), None)
 
     async def reconcile(self, operation_id: str) -> Resolution | None:
         """What became of an operation, or None if it was never seen. Writes nothing."""
@@ -193,14 +194,14 @@ class Site:
             return receipt
         raise uncertain
 
-    def _intent(self, kind: Kind, operation: Operation, request: Any) -> Intent:
+    async def _intent(self, kind: Kind, operation: Operation, request: Any) -> Intent:
         return Intent(
             v=1,
             owner_digest=self.namespace.owner,
             slug=self.address.slug,
             operation=operation,
             kind=kind,
-            request_digest=request_digest(kind, request),
+            request_digest=await off_loop(request_digest, kind, request),
         )
 
     def _next_head(self, intent: Intent, state: State, built: Built | None) -> Head:

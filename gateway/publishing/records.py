@@ -20,25 +20,32 @@ class Versioned(NamedTuple, Generic[R]):
 
 
 class Records:
-    def __init__(self, storage: StorageClient) -> None:
+    def __init__(self, storage: StorageClient, max_bytes: int = MAX_RECORD_BYTES) -> None:
         self.storage = storage
+        self._max_bytes = max_bytes
 
     async def read(self, key: str, model: type[R]) -> R | None:
         return (await self.read_versioned(key, model)).record
 
     async def read_versioned(self, key: str, model: type[R]) -> Versioned[R]:
-        return await self.read_with(key, lambda body: model.from_wire(decode(body)))
+        return await self.read_with(
+            key, lambda body: model.from_wire(decode(body, self._max_bytes))
+        )
 
     async def read_with(self, key: str, parse: Callable[[bytes], R]) -> Versioned[R]:
         with storage_failure_is(Problem.STORAGE_UNAVAILABLE, "Storage cannot be read"):
             try:
-                if stored := await self.storage.get(key, max_bytes=MAX_RECORD_BYTES):
+                if stored := await self.storage.get(key, max_bytes=self._max_bytes):
                     return Versioned(parse(stored.body), Condition(stored.identity))
             except (Refusal, ValidationError) as error:
                 if isinstance(error, Refusal) and error.code not in _INVALID:
                     raise
                 raise invalid(key) from error
         return Versioned(None, ABSENT)
+
+    async def keys(self, prefix: str) -> list[str]:
+        with storage_failure_is(Problem.STORAGE_UNAVAILABLE, "Storage cannot be listed"):
+            return [key async for key in self.storage.keys(prefix)]
 
     async def swap(self, key: str, record: Record, condition: Condition) -> bool:
         """Whether the write was acknowledged. If not, it was refused or its reply was lost."""

@@ -1,22 +1,34 @@
-"""Tokens. Storage holds only a token's SHA-256, which is the owner of its namespace."""
+"""Tokens. Storage holds only a token's SHA-256, under which each of these is written once:
 
+tok/        the token owns a namespace, whose `owner` is that digest
+trust/      the operator made that namespace
+delegate/   the token acts in another token's namespace, with at most its trust
+revoked/    the token is refused
+"""
+
+import asyncio
 import hashlib
 import re
 import secrets
 import time
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
-from gateway.publishing.errors import Problem, PublishError, storage_failure_is
+from gateway.publishing.actor import ALL_SCOPES, Actor, Role, Scope
+from gateway.publishing.errors import Problem, PublishError
 from gateway.publishing.namespace import Namespace
 from gateway.publishing.records import Records, invalid
+from gateway.site.address import KEY8
 from gateway.site.records import V1, Digest, Key8, Moment, Record, timestamp
 from signer import StorageClient
 
 TOKEN = re.compile(r"wc_pub_[0-9a-f]{48}")
+MAX_LABEL = 80
 
 _DRAWS = 5
+
+_Label = Annotated[str, Field(max_length=MAX_LABEL)] | None
 
 
 class Ownership(Record):
@@ -27,11 +39,37 @@ class Ownership(Record):
 class TokenRecord(Record):
     v: V1
     key8: Key8
-    label: Annotated[str, Field(max_length=80)] | None
+    label: _Label
     created_at: Moment
 
 
-def owner_of(token: str) -> str:
+class Delegate(Record):
+    v: V1
+    owner_digest: Digest
+    role: Role  # a replacement for the namespace's first token is an owner
+    scopes: list[Scope]
+    trusted: bool
+    label: _Label
+    created_at: Moment
+
+
+class Mark(Record):
+    """A fact that its key states."""
+
+    v: V1
+    created_at: Moment
+
+
+class Listed(NamedTuple):
+    digest: str
+    key8: str
+    label: str | None
+    created_at: str
+    trusted: bool
+    revoked: bool
+
+
+def digest_of(token: str) -> str:
     return hashlib.sha256(token.encode()).hexdigest()
 
 
@@ -40,41 +78,120 @@ class Tokens:
         self._storage = storage
         self._records = Records(storage)
 
-    async def mint(self, label: str | None = None) -> str:
+    async def mint(self, label: str | None = None, *, trusted: bool = False) -> str:
         for _ in range(_DRAWS):
-            token = f"wc_pub_{secrets.token_hex(24)}"
-            if await self.register(token, label):
+            if await self.register(token := _draw(), label, trusted=trusted):
                 return token
         raise PublishError(Problem.TOKEN_STORE_FAILED, "No free namespace was found")
 
-    async def register(self, token: str, label: str | None = None) -> bool:
-        """Idempotent. False if the token's `key8` belongs to another token."""
-        owner = owner_of(token)
+    async def register(
+        self, token: str, label: str | None = None, *, trusted: bool = False
+    ) -> bool:
+        """Idempotent. False if the token is a delegate, or its `key8` belongs to another."""
+        owner = digest_of(token)
         key8 = owner[:8]
-        if await self._others_share(owner):
+        if await self._others_share(owner) or await self._delegate(owner):
             return False
         if (await self._records.ensure(f"ns/{key8}", Ownership(v=1, digest=owner))).digest != owner:
             return False
-        record = TokenRecord(v=1, key8=key8, label=label, created_at=timestamp(time.time()))
+        record = TokenRecord(v=1, key8=key8, label=label, created_at=_now())
         await self._records.ensure(f"tok/{owner}", record)
+        if trusted:
+            await self._records.ensure(f"trust/{owner}", Mark(v=1, created_at=_now()))
         return True
 
-    async def authenticate(self, token: str) -> Namespace:
+    async def replace(self, key8: str, label: str | None = None) -> str:
+        """Another token for a namespace, with all of its rights. The others stay valid."""
+        for digest in await self._digests(f"tok/{key8}") if re.fullmatch(KEY8, key8) else ():
+            if await self._owns_namespace(digest):
+                delegate = Delegate(
+                    v=1,
+                    owner_digest=digest,
+                    role="owner",
+                    scopes=sorted(ALL_SCOPES),
+                    trusted=await self._is("trust", digest),
+                    label=label,
+                    created_at=_now(),
+                )
+                await self._records.create(f"delegate/{digest_of(token := _draw())}", delegate)
+                return token
+        raise PublishError(Problem.NOT_FOUND, f"No token owns the namespace {key8!r}")
+
+    async def revoke(self, digest: str) -> None:
+        await self._records.ensure(f"revoked/{digest}", Mark(v=1, created_at=_now()))
+
+    async def authenticate(self, token: str) -> Actor:
         if not TOKEN.fullmatch(token):
-            raise PublishError(Problem.UNAUTHORIZED, "A token is wc_pub_ and 48 hex digits")
-        owner = owner_of(token)
-        record = await self._records.read(f"tok/{owner}", TokenRecord)
-        if record is None:
-            raise PublishError(Problem.UNAUTHORIZED, "The token is not known here")
-        if record.key8 != owner[:8]:
-            raise invalid(f"tok/{owner}")
-        ownership = await self._records.read(f"ns/{record.key8}", Ownership)
-        # A token from before `ns/` existed is trusted only if it is alone under its `key8`.
-        if ownership.digest != owner if ownership else await self._others_share(owner):
-            raise PublishError(Problem.UNAUTHORIZED, "The token does not own its namespace")
-        return Namespace(self._storage, owner)
+            raise _unauthorized("A Bearer token is needed: wc_pub_ and 48 hex digits")
+        digest = digest_of(token)
+        delegate = None
+        if not await self._owner_record(digest) and not (delegate := await self._delegate(digest)):
+            raise _unauthorized("The token is not known here")
+        owner = delegate.owner_digest if delegate else digest
+        revoked, owns, trusted = await asyncio.gather(
+            self._is("revoked", digest), self._owns_namespace(owner), self._is("trust", owner)
+        )
+        if revoked:
+            raise _unauthorized("The token has been revoked")
+        if not owns:
+            raise _unauthorized("The token does not own its namespace")
+        namespace = Namespace(self._storage, owner)
+        if delegate is None:
+            return Actor(namespace, digest, trusted)
+        scopes = frozenset(delegate.scopes)
+        return Actor(namespace, digest, trusted and delegate.trusted, delegate.role, scopes)
+
+    async def listing(self, prefix: str = "") -> list[Listed]:
+        """The tokens whose digests start with `prefix`, by namespace and age."""
+        trusted, revoked = set(await self._digests("trust/")), set(await self._digests("revoked/"))
+        found = []
+        for digest in await self._digests(f"tok/{prefix}"):
+            if record := await self._owner_record(digest):
+                facts = (record.key8, record.label, record.created_at, digest in trusted)
+                found.append(Listed(digest, *facts, digest in revoked))
+        for digest in await self._digests(f"delegate/{prefix}"):
+            if other := await self._delegate(digest):
+                owner = other.owner_digest
+                facts = (
+                    owner[:8],
+                    other.label,
+                    other.created_at,
+                    other.trusted and owner in trusted,
+                )
+                found.append(Listed(digest, *facts, digest in revoked))
+        return sorted(found, key=lambda each: (each.key8, each.created_at))
+
+    async def _owner_record(self, digest: str) -> TokenRecord | None:
+        record = await self._records.read(f"tok/{digest}", TokenRecord)
+        if record and record.key8 != digest[:8]:
+            raise invalid(f"tok/{digest}")
+        return record
+
+    async def _delegate(self, digest: str) -> Delegate | None:
+        return await self._records.read(f"delegate/{digest}", Delegate)
+
+    async def _is(self, area: str, digest: str) -> bool:
+        return await self._records.read(f"{area}/{digest}", Mark) is not None
+
+    async def _owns_namespace(self, owner: str) -> bool:
+        """A token from before `ns/` existed does only if it is alone under its `key8`."""
+        ownership = await self._records.read(f"ns/{owner[:8]}", Ownership)
+        return ownership.digest == owner if ownership else not await self._others_share(owner)
 
     async def _others_share(self, owner: str) -> bool:
-        with storage_failure_is(Problem.STORAGE_UNAVAILABLE, "Tokens cannot be listed"):
-            keys = {key async for key in self._storage.keys(f"tok/{owner[:8]}")}
-        return bool(keys - {f"tok/{owner}"})
+        return any(digest != owner for digest in await self._digests(f"tok/{owner[:8]}"))
+
+    async def _digests(self, prefix: str) -> list[str]:
+        return [key.partition("/")[2] for key in await self._records.keys(prefix)]
+
+
+def _draw() -> str:
+    return f"wc_pub_{secrets.token_hex(24)}"
+
+
+def _now() -> str:
+    return timestamp(time.time())
+
+
+def _unauthorized(message: str) -> PublishError:
+    return PublishError(Problem.UNAUTHORIZED, message)

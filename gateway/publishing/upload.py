@@ -1,20 +1,20 @@
 """Making every object of an artifact durable."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from gateway.publishing.artifact import Artifact, ArtifactFile
+from gateway.publishing.concurrency import for_each
 from gateway.publishing.errors import Problem, PublishError, storage_failure_is
 from gateway.publishing.folder import changed, unreadable
 from gateway.publishing.progress import Progress, silently
 from gateway.site.address import artifact_prefix
 from signer import Code, Copy, Refusal, StorageClient
+from signer.copies import MAX_COPIES
 
-T = TypeVar("T")
+PAUSES = (0.5, 1, 2, 4, 8, 15)  # seconds before each further try of an upload
 
-_AT_ONCE = 16
 _CHUNK_BYTES = 2**20
 
 
@@ -27,59 +27,75 @@ async def store_artifact(
     progress: Progress = silently,
 ) -> None:
     """Files that the artifact `previous` has, or that an earlier try stored, are not sent."""
-    prefix = artifact_prefix(key8, artifact.digest)
-    source = artifact_prefix(key8, previous or artifact.digest)
-
-    async def lacking(files: list[ArtifactFile]) -> list[ArtifactFile]:
-        copies = [Copy(source + file.path, prefix + file.path, file.sha256) for file in files]
-        missing = set(await storage.copy(f"s/{key8}/", copies))
-        return [file for file in files if prefix + file.path in missing]
+    digest = artifact.digest
 
     async def send(file: ArtifactFile) -> None:
-        if not await _create(storage, prefix + file.path, file) and await lacking([file]):
+        created = await _create(storage, artifact_prefix(key8, digest) + file.path, file)
+        if not created and await lacking(storage, key8, digest, [file]):
             raise PublishError(Problem.ARTIFACT_UPLOAD_FAILED, f"Storage lost {file.path!r}")
         advance(file.size)
 
     with storage_failure_is(Problem.ARTIFACT_UPLOAD_FAILED, "The files could not all be stored"):
-        files = await lacking(artifact.files)
+        files = await lacking(storage, key8, digest, artifact.files, previous)
         advance = progress("Uploading", sum(file.size for file in files))
-        await for_each(files, send)
+        await for_each((file for file in files if not callable(file.source)), send)
+        # A fetched file is in memory as a whole.
+        await for_each((file for file in files if callable(file.source)), send, at_once=2)
 
 
-async def for_each(items: Iterable[T], action: Callable[[T], Awaitable[None]]) -> None:
-    """Act on several items at once. The first failure stops the rest, and is raised."""
-    remaining = iter(items)
-
-    async def drain() -> None:
-        for item in remaining:
-            await action(item)
-
-    try:
-        async with asyncio.TaskGroup() as group:
-            for _ in range(_AT_ONCE):
-                group.create_task(drain())
-    except ExceptionGroup as failures:
-        raise failures.exceptions[0] from failures.exceptions[0].__cause__
+async def lacking(
+    storage: StorageClient,
+    key8: str,
+    digest: str,
+    files: Sequence[ArtifactFile],
+    previous: str | None = None,
+) -> list[ArtifactFile]:
+    """Those of `files` that an artifact still lacks, once it has what `previous` can give."""
+    target, source = artifact_prefix(key8, digest), artifact_prefix(key8, previous or digest)
+    absent: list[ArtifactFile] = []
+    for start in range(0, len(files), MAX_COPIES):
+        batch = files[start : start + MAX_COPIES]
+        copies = [Copy(source + file.path, target + file.path, file.sha256) for file in batch]
+        missing = set(await storage.copy(f"s/{key8}/", copies))
+        absent += (file for file in batch if target + file.path in missing)
+    return absent
 
 
 async def chunks_of(file: ArtifactFile) -> AsyncIterator[bytes]:
-    if isinstance(file.source, bytes):
-        yield file.source
-        return
-    for start in range(0, file.size, _CHUNK_BYTES):
-        try:
-            yield await asyncio.to_thread(_read_chunk, file.source, start)
-        except OSError as error:
-            raise unreadable(file.path, error) from error
+    if file.source is None:
+        raise not_uploaded(file.path)
+    if isinstance(file.source, Path):
+        for start in range(0, file.size, _CHUNK_BYTES):
+            try:
+                yield await asyncio.to_thread(_read_chunk, file.source, start)
+            except OSError as error:
+                raise unreadable(file.path, error) from error
+    else:
+        body = await file.source() if callable(file.source) else file.source
+        for start in range(0, len(body), _CHUNK_BYTES):
+            yield body[start : start + _CHUNK_BYTES]
 
 
-async def _create(storage: StorageClient, key: str, file: ArtifactFile) -> bool:
+def not_uploaded(path: str) -> PublishError:
+    return PublishError(Problem.UPLOAD_MISSING, f"{path!r} was not uploaded, or has expired")
+
+
+def is_busy(refusal: Refusal) -> bool:
+    return refusal.code.status == Problem.BUSY.status
+
+
+async def _create(
+    storage: StorageClient, key: str, file: ArtifactFile, pauses: Sequence[float] = PAUSES
+) -> bool:
     """False if a racing publisher created the key first."""
     try:
         await storage.create_from_stream(
             key, chunks_of(file), size=file.size, sha256=file.sha256, content_type=file.content_type
         )
     except Refusal as refusal:
+        if is_busy(refusal) and pauses:
+            await asyncio.sleep(pauses[0])
+            return await _create(storage, key, file, pauses[1:])
         if refusal.code in (Code.DIGEST_MISMATCH, Code.TOO_LARGE):
             raise changed(file.path) from refusal
         if refusal.code is not Code.PRECONDITION_FAILED:

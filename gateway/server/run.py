@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 
 import uvloop
 
-from gateway.app import Gateway, open_gateway
+from gateway.app import Gateway, open_api, open_gateway
 from gateway.data_folder import DataFolder
 from gateway.server.children import children
 from gateway.server.worker import accepting, configure_logging, stop_signal, until_first
@@ -18,7 +18,7 @@ WhenServing = Callable[[Gateway, str], Awaitable[None]]
 _LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
-class CannotListen(Exception):
+class CannotListen(OSError):
     pass
 
 
@@ -27,6 +27,20 @@ def run(settings: Settings, when_serving: WhenServing) -> None:
     configure_logging()
     with _listen(settings.host, settings.port) as listener:
         uvloop.run(_run(settings, listener, when_serving))
+
+
+def run_api(settings: Settings, gateway_url: str, when_serving: Callable[[str], None]) -> None:
+    """Serve the API alone, in one process."""
+
+    async def serve(listener: socket.socket) -> None:
+        stop = stop_signal()
+        async with open_api(settings, gateway_url) as api, accepting(api, listener):
+            when_serving(_local_url(listener))
+            await stop.wait()
+
+    configure_logging()
+    with _listen(settings.host, settings.port) as listener:
+        uvloop.run(serve(listener))
 
 
 async def _run(settings: Settings, listener: socket.socket, when_serving: WhenServing) -> None:

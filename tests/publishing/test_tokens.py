@@ -1,13 +1,13 @@
 import pytest
 
 from gateway.publishing.errors import Problem, PublishError
-from gateway.publishing.tokens import TokenRecord, Tokens, owner_of
+from gateway.publishing.tokens import TokenRecord, Tokens, digest_of
 from tests.support.stores import fail, put
 
 pytestmark = pytest.mark.anyio
 
 TOKEN = "wc_pub_" + "0" * 48
-OWNER = owner_of(TOKEN)
+OWNER = digest_of(TOKEN)
 TWIN = OWNER[:8] + "f" * 56
 LEGACY = TokenRecord(v=1, key8=OWNER[:8], label=None, created_at="2026-01-01T00:00:00.000Z")
 
@@ -24,7 +24,7 @@ async def problem_of(tokens, token=TOKEN):
 
 
 async def test_minting_reserves_the_namespace_first(tokens, store):
-    owner = (await tokens.authenticate(await tokens.mint("ci"))).owner
+    owner = (await tokens.authenticate(await tokens.mint("ci"))).namespace.owner
     assert store.changes() == [("write", f"ns/{owner[:8]}"), ("write", f"tok/{owner}")]
 
 
@@ -40,7 +40,7 @@ async def test_a_taken_key8_is_not_registered(tokens, real_store, key, body):
 
 async def test_a_legacy_token_is_admitted_only_while_it_is_alone(tokens, real_store):
     await put(real_store, f"tok/{OWNER}", LEGACY.encode())
-    assert (await tokens.authenticate(TOKEN)).owner == OWNER
+    assert (await tokens.authenticate(TOKEN)).namespace.owner == OWNER
     await put(real_store, f"tok/{TWIN}", LEGACY.encode())
     assert await problem_of(tokens) is Problem.UNAUTHORIZED
 

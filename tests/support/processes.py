@@ -36,13 +36,13 @@ def wait_for(look):
 
 
 class ServerProcess:
-    def __init__(self, data, *arguments, env=None, cwd=None, command=SITEGATE):
+    def __init__(self, data, *arguments, env=None, cwd=None, command=SITEGATE, verb="serve"):
         self.data = data
         self._logs = tempfile.TemporaryDirectory()
         self._stdout, self._stderr = (Path(self._logs.name, name) for name in ("out", "err"))
         with self._stdout.open("w") as stdout, self._stderr.open("w") as stderr:
             self.process = subprocess.Popen(
-                [command, "serve", "--port", "0", "--data", data, *map(str, arguments)],
+                [command, verb, "--port", "0", "--data", data, *map(str, arguments)],
                 stdout=stdout,
                 stderr=stderr,
                 env=os.environ | (env or {}),

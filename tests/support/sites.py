@@ -1,20 +1,15 @@
 """Small sites, published through the real protocol."""
 
-import hashlib
 import secrets
 
-from gateway.publishing.artifact import Artifact, ArtifactFile
+from gateway.publishing.artifact import Artifact, file_of
 from gateway.publishing.namespace import Namespace
 from gateway.publishing.operations import Site
 from gateway.publishing.prebuilt import new_operation, publish_artifact
-from gateway.site.content_types import content_type_of
 
 
 def artifact_of(files):
-    return Artifact(
-        ArtifactFile(path, len(body), hashlib.sha256(body).hexdigest(), content_type_of(path), body)
-        for path, body in files.items()
-    )
+    return Artifact(file_of(path, body) for path, body in files.items())
 
 
 def new_site(storage, slug="docs", owner=None):

@@ -1,0 +1,104 @@
+"""What a handler is given, whether the request came by REST or by MCP."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from ipaddress import IPv4Network, IPv6Address, IPv6Network, ip_address
+from typing import Any, Generic, Self, TypeVar
+
+from starlette.requests import Request
+
+from gateway.publishing.actor import Actor
+from gateway.publishing.quotas import Quota
+from gateway.publishing.records import Records
+from gateway.publishing.rendering import RenderQueue
+from gateway.publishing.tokens import Tokens
+from gateway.publishing.transfer import Grants
+from signer import Signer, StorageClient
+
+Network = IPv4Network | IPv6Network
+
+P = TypeVar("P", covariant=True)
+B = TypeVar("B", covariant=True)
+
+
+class Service:
+    """What all requests share."""
+
+    def __init__(
+        self,
+        storage: StorageClient,
+        secrets: Sequence[str],
+        *,
+        public_url: str | None,
+        open_registration: bool,
+        trusted_proxies: Sequence[Network],
+    ) -> None:
+        self.public_url = public_url
+        self.open_registration = open_registration
+        self.trusted_proxies = trusted_proxies
+        self.signer = Signer(*secrets)
+        self.records = Records(storage)
+        self.tokens = Tokens(storage)
+        self.grants = Grants(storage, secrets)
+        self.renders = RenderQueue()
+
+
+@dataclass(frozen=True)
+class Caller:
+    """What the HTTP request says, apart from its path and body."""
+
+    service: Service
+    token: str
+    address: str
+    origin: str  # of sites and presigned URLs
+
+    @classmethod
+    def of(cls, request: Request, service: Service) -> Self:
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        forwarded = ",".join(request.headers.getlist("x-forwarded-for"))
+        peer = request.client.host if request.client else ""
+        host, port = request.scope["server"]  # the socket's own address, never the Host header
+        return cls(
+            service,
+            token.strip() if scheme.lower() == "bearer" else "",
+            client_address(peer, forwarded, service.trusted_proxies),
+            service.public_url or f"http://{f'[{host}]' if ':' in host else host}:{port}",
+        )
+
+
+@dataclass(frozen=True)
+class Call(Generic[P, B]):
+    caller: Caller
+    authenticated: Actor | None  # None only where the endpoint needs no scope
+    params: P
+    body: B
+    raw: Any  # the body as it was sent, which is what identifies a request
+
+    @property
+    def actor(self) -> Actor:
+        assert self.authenticated
+        return self.authenticated
+
+    @property
+    def service(self) -> Service:
+        return self.caller.service
+
+    @property
+    def quota(self) -> Quota:
+        return Quota(self.service.records, self.caller.address, self.authenticated)
+
+
+def client_address(peer: str, forwarded_for: str, proxies: Sequence[Network]) -> str:
+    """Each trusted proxy vouches for the hop before it. Anything further left may be invented."""
+    client = peer
+    for hop in (peer, *reversed(forwarded_for.split(","))):
+        try:
+            address = ip_address(hop.strip())
+        except ValueError:
+            break
+        if isinstance(address, IPv6Address):
+            address = address.ipv4_mapped or address
+        client = str(address)
+        if not any(address in network for network in proxies):
+            break
+    return client

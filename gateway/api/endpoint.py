@@ -1,0 +1,52 @@
+"""One action of the API, and the checks that come before it, in their order."""
+
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gateway.api.call import Call, Caller
+from gateway.api.replies import Reply
+from gateway.api.requests import Closed
+from gateway.api.validation import validate
+from gateway.publishing.actor import Scope
+from gateway.publishing.concurrency import off_loop
+
+ROOT = "/api/v1"
+MAX_BODY_BYTES = 4608 * 1024
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """The handler's name is the operation's id, and its docstring the description."""
+
+    method: str
+    path: str  # below ROOT
+    handler: Callable[[Call[Any, Any]], Awaitable[Reply]]
+    scope: Scope | None  # None: no token is needed
+    replies: Sequence[type[Reply]]
+    params: type[Closed] = Closed  # those that the path does not name are in the query
+    body: type[Closed] | None = None
+    tool: str | None = None  # its name in MCP
+    max_body_bytes: int = 16 * 1024
+    trusted_only: bool = False
+
+    @property
+    def description(self) -> str:
+        return re.sub(r"\s+", " ", self.handler.__doc__ or "").strip()
+
+    async def answer(
+        self, caller: Caller, params: Mapping[str, Any], read_body: Callable[[], Awaitable[Any]]
+    ) -> Reply:
+        """The body is read only for a caller who may send it."""
+        actor = raw = body = None
+        if self.scope:
+            actor = await caller.service.tokens.authenticate(caller.token)
+            actor.require(self.scope)
+            if self.trusted_only:
+                actor.require_trust()
+        valid_params = validate(params, self.params)
+        if self.body:
+            raw = await read_body()
+            body = await off_loop(validate, raw, self.body)
+        return await self.handler(Call(caller, actor, valid_params, body, raw))

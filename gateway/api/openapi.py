@@ -1,0 +1,95 @@
+"""The OpenAPI 3.1 document, made from the table and from the models that validate."""
+
+import json
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from pydantic.json_schema import JsonSchemaMode, models_json_schema
+
+from gateway.api.access import VERSION
+from gateway.api.endpoint import ROOT, Endpoint
+from gateway.api.replies import Failure, Reply, Stored
+from gateway.api.table import ENDPOINTS
+from gateway.api.uploads import GRANT_PATH
+
+_Json = dict[str, Any]
+_Use = tuple[Any, JsonSchemaMode]  # a model, and the direction it is used in
+_References = dict[_Use, _Json]
+
+
+@cache
+def document() -> bytes:
+    replies = [Failure, Stored, *(reply for each in ENDPOINTS for reply in each.replies)]
+    uses: list[_Use] = [(reply, "serialization") for reply in replies]
+    uses += [(each.body, "validation") for each in ENDPOINTS if each.body]
+    references, schemas = models_json_schema(uses, ref_template="#/components/schemas/{model}")
+    paths: dict[str, _Json] = {}
+    for each in ENDPOINTS:
+        paths.setdefault(ROOT + each.path, {})[each.method.lower()] = _operation(each, references)
+    paths[ROOT + GRANT_PATH] = {"put": _redemption(references)}
+    bearer = {"type": "http", "scheme": "bearer"}
+    return json.dumps(
+        {
+            "openapi": "3.1.0",
+            "info": {"title": "Sitegate", "version": VERSION},
+            "paths": paths,
+            "components": {"schemas": schemas["$defs"], "securitySchemes": {"token": bearer}},
+        }
+    ).encode()
+
+
+def _operation(endpoint: Endpoint, references: _References) -> _Json:
+    params = endpoint.params.model_json_schema()
+    operation = {
+        "operationId": endpoint.handler.__name__,
+        "description": endpoint.description,
+        "security": [{"token": [endpoint.scope]}] if endpoint.scope else [],
+        "parameters": [
+            {
+                "name": name,
+                "in": "path" if f"{{{name}}}" in endpoint.path else "query",
+                "required": name in params.get("required", ()),
+                "description": schema.get("description", ""),
+                "schema": schema.get("anyOf", [schema])[0],  # a query has no null
+            }
+            for name, schema in params["properties"].items()
+        ],
+        "responses": _responses(endpoint.replies, references),
+    }
+    if body := endpoint.body:
+        operation["requestBody"] = {
+            "required": any(field.is_required() for field in body.model_fields.values()),
+            "content": {"application/json": {"schema": references[body, "validation"]}},
+        }
+    return operation
+
+
+def _redemption(references: _References) -> _Json:
+    return {
+        "operationId": "upload_file",
+        "description": "Upload one file of a manifest to the `href` of its grant.",
+        "security": [],
+        "parameters": [
+            {"name": "grant", "in": "path", "required": True, "schema": {"type": "string"}}
+        ],
+        "requestBody": {"content": {"application/octet-stream": {}}},
+        "responses": _responses([Stored], references),
+    }
+
+
+def _responses(replies: Sequence[type[Reply]], references: _References) -> _Json:
+    by_status: dict[str, list[type[Reply]]] = {}
+    for reply in replies:
+        # Any refusal may share its status with a reply that has more to say.
+        by_status.setdefault(str(reply.status), [Failure] if reply.status >= 400 else [])
+        by_status[str(reply.status)].append(reply)
+    responses = {}
+    for status, models in (by_status | {"4XX": [Failure], "5XX": [Failure]}).items():
+        schemas = [references[model, "serialization"] for model in models]
+        schema = schemas[0] if len(schemas) == 1 else {"oneOf": schemas}
+        responses[status] = {
+            "description": " Or: ".join(model.__doc__ or "" for model in models),
+            "content": {"application/json": {"schema": schema}},
+        }
+    return responses

@@ -1,0 +1,184 @@
+"""What requests may hold. The same models validate them and describe them."""
+
+import base64
+import unicodedata
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Discriminator,
+    Field,
+    Tag,
+    field_validator,
+    model_validator,
+)
+from pydantic.alias_generators import to_camel
+
+from gateway.publishing.artifact import Artifact, ArtifactFile, Tally, file_of
+from gateway.publishing.errors import Problem, PublishError
+from gateway.publishing.tokens import MAX_LABEL
+from gateway.publishing.vaults import MAX_UPLOAD_BYTES, check_vault_path
+from gateway.render.markdown.options import VaultOptions
+from gateway.site.content_types import content_type_of
+from gateway.site.records import MAX_SITE_FILES, Digest, Operation, OperationId, Slug
+
+MAX_FILES = 256
+MAX_UPLOADS = 32
+MAX_INLINE_BYTES = 4 * 2**20
+
+
+class Closed(BaseModel):
+    model_config = ConfigDict(strict=True, frozen=True, extra="forbid", alias_generator=to_camel)
+
+    # What a fault in a member is called. The entry for "" covers the others.
+    problems: ClassVar[Mapping[str, Problem]] = {}
+
+
+class InSite(Closed):
+    problems = {"slug": Problem.BAD_SLUG, "operation": Problem.BAD_OPERATION}
+
+    slug: Slug = Field(description="The site's name in its address")
+
+
+class Lookup(InSite):
+    operation: OperationId | None = Field(None, description="An operation's id, to learn its fate")
+
+
+class InManifest(InSite):
+    digest: Digest = Field(description="From the reply to the manifest")
+
+
+class NewToken(Closed):
+    label: str | None = Field(None, min_length=1, max_length=MAX_LABEL)
+
+
+class NewUpload(Closed):
+    bytes: int = Field(ge=1, le=MAX_UPLOAD_BYTES, description="The file's size")
+
+
+class Encoded(Closed):
+    base64: str
+
+
+class Uploaded(Closed):
+    upload: OperationId = Field(description="The id of an upload")
+
+
+def _form_of(entry: object) -> str:
+    if isinstance(entry, dict):
+        return "{upload}" if "upload" in entry else "{base64}"
+    return "text"
+
+
+_File = Annotated[
+    Annotated[str, Tag("text")]
+    | Annotated[Encoded, Tag("{base64}")]
+    | Annotated[Uploaded, Tag("{upload}")],
+    Discriminator(_form_of),
+]
+
+
+class Publish(Closed, VaultOptions):
+    """Has exactly one of `files`, `vault` and `artifact`. The last takes no option but `title`."""
+
+    problems = {
+        "files": Problem.BAD_FILES,
+        "selection": Problem.BAD_SELECTION,
+        "operation": Problem.OPERATION_REQUIRED,
+    }
+
+    operation: Operation = Field(description="A new id, and the site's present revision or 0")
+    files: Annotated[dict[str, _File], Field(min_length=1, max_length=MAX_FILES)] | None = Field(
+        None, description="Markdown notes and their attachments, by path"
+    )
+    vault: Digest | None = Field(None, description="The digest of an uploaded vault")
+    artifact: Digest | None = Field(None, description="The digest of an uploaded prebuilt site")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_one_source(cls, body: Any) -> Any:
+        if isinstance(body, dict):
+            if sum(body.get(name) is not None for name in ("files", "vault", "artifact")) != 1:
+                raise ValueError("needs exactly one of files, vault and artifact")
+            if body.get("artifact") and (
+                unused := body.keys() - {"operation", "artifact", "title"}
+            ):
+                raise ValueError(f"cannot have {min(unused)[:80]!r} beside artifact")
+        return body
+
+    @field_validator("files")
+    @classmethod
+    def _files_fit(cls, files: dict[str, _File] | None) -> dict[str, _File] | None:
+        entries = files or {}
+        for path in entries:
+            check_vault_path(path)
+        if sum(isinstance(entry, Uploaded) for entry in entries.values()) > MAX_UPLOADS:
+            raise ValueError(f"has over {MAX_UPLOADS} uploads")
+        if sum(map(len, _inline(entries).values())) > MAX_INLINE_BYTES:
+            raise ValueError(f"has over {MAX_INLINE_BYTES // 2**20} MiB inline: use uploads")
+        return files
+
+    def options(self) -> VaultOptions:
+        return VaultOptions.model_construct(
+            **{name: getattr(self, name) for name in VaultOptions.model_fields}
+        )
+
+    def inline_files(self) -> list[ArtifactFile]:
+        return [file_of(path, body) for path, body in _inline(self.files or {}).items()]
+
+    def uploads(self) -> dict[str, str]:
+        entries = (self.files or {}).items()
+        return {path: entry.upload for path, entry in entries if isinstance(entry, Uploaded)}
+
+
+def _inline(files: Mapping[str, _File]) -> dict[str, bytes]:
+    bodies = {}
+    for path, entry in files.items():
+        try:
+            if isinstance(entry, str):
+                bodies[path] = entry.encode()
+            elif isinstance(entry, Encoded):
+                bodies[path] = base64.b64decode(entry.base64, validate=True)
+        except ValueError:
+            form = "Unicode" if isinstance(entry, str) else "base64"
+            raise PublishError(Problem.BAD_FILES, f"{path!r} is not valid {form}") from None
+    return bodies
+
+
+class Delete(Closed):
+    problems = {"": Problem.OPERATION_REQUIRED}
+
+    operation: Operation = Field(description="A new id, and the site's present revision")
+
+
+class ListedFile(Closed):
+    path: str = Field(description="In Unicode NFC, with `/` between its parts")
+    size: int = Field(ge=0)
+    sha256: Digest
+
+    @model_validator(mode="after")
+    def _is_in_nfc(self) -> Self:
+        if not unicodedata.is_normalized("NFC", self.path):
+            raise ValueError(f"{self.path[:512]!a} is not in Unicode NFC")
+        return self
+
+
+class Manifest(Closed):
+    problems = {"files": Problem.BAD_FILES}
+
+    files: list[ListedFile] = Field(min_length=1, max_length=MAX_SITE_FILES, fail_fast=True)
+
+    def artifact(self) -> Artifact:
+        tally, files = Tally(), dict[str, ArtifactFile]()
+        for each in self.files:
+            tally.add(path := each.path, each.size)
+            if path in files:
+                raise PublishError(Problem.BAD_FILES, f"{path!r} is listed twice")
+            files[path] = ArtifactFile(path, each.size, each.sha256, content_type_of(path))
+        return Artifact(files.values())
+
+
+class PageWanted(Closed):
+    page: int = Field(ge=0, description="From 0, below the manifest's `pages`")

@@ -1,0 +1,122 @@
+"""The API over HTTP: routing, reading bodies, and the one place where errors become statuses."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.routing import compile_path
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from gateway.api.call import Caller, Service
+from gateway.api.endpoint import ROOT, Endpoint
+from gateway.api.openapi import document
+from gateway.api.replies import Failure, Reply, Stored
+from gateway.api.table import ENDPOINTS
+from gateway.api.uploads import GRANT_PATH
+from gateway.api.validation import parse
+from gateway.publishing.concurrency import off_loop
+from gateway.publishing.errors import Problem, PublishError
+from gateway.web import NO_STORE, reply_with
+
+_Handler = Callable[[Request], Awaitable[ASGIApp]]
+
+_HINTS = {
+    Problem.UNAUTHORIZED: [(b"www-authenticate", b"Bearer")],
+    Problem.BUSY: [(b"retry-after", b"1")],
+}
+
+log = logging.getLogger(__name__)
+
+
+class Api:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        paths: dict[str, dict[str, _Handler]] = {
+            "/openapi.json": {"GET": self._describe},
+            "/mcp": {"POST": self._mcp},
+            GRANT_PATH: {"PUT": self._redeem},
+        }
+        for endpoint in ENDPOINTS:
+            paths.setdefault(endpoint.path, {})[endpoint.method] = partial(self._call, endpoint)
+        self._routes = [(compile_path(ROOT + path)[0], methods) for path, methods in paths.items()]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with suppress(ClientDisconnect):
+            try:
+                response = await self._route(Request(scope, receive))
+            except PublishError as error:
+                response = _failure(error, *_HINTS.get(error.problem, ()))
+            await response(scope, receive, send)
+
+    async def _route(self, request: Request) -> ASGIApp:
+        # No name in a path needs escaping, so one that has an escape is refused as it was sent.
+        path = request.scope["raw_path"].decode("latin-1")
+        for pattern, methods in self._routes:
+            if match := pattern.match(path):
+                request.scope["path_params"] = match.groupdict()
+                if handler := methods.get("GET" if request.method == "HEAD" else request.method):
+                    return await handler(request)
+                allowed = ", ".join(methods)
+                error = PublishError(Problem.METHOD_NOT_ALLOWED, f"This route takes {allowed}")
+                return _failure(error, (b"allow", allowed.encode()))
+        raise PublishError(Problem.NOT_FOUND, f"No such route: see {ROOT}/openapi.json")
+
+    async def _call(self, endpoint: Endpoint, request: Request) -> ASGIApp:
+        async def read_body() -> Any:
+            assert endpoint.body
+            return await off_loop(
+                parse, await _read(request, endpoint.max_body_bytes), endpoint.body
+            )
+
+        known = {field.alias for field in endpoint.params.model_fields.values()}
+        query = {name: value for name, value in request.query_params.items() if name in known}
+        caller = Caller.of(request, self._service)
+        return _success(await endpoint.answer(caller, query | request.path_params, read_body))
+
+    async def _redeem(self, request: Request) -> ASGIApp:
+        grant = request.path_params["grant"]
+        await self._service.grants.redeem(grant, _declared_size(request), request.stream())
+        return _success(Stored())
+
+    async def _describe(self, _: Request) -> ASGIApp:
+        return _json(200, await off_loop(document))
+
+    async def _mcp(self, request: Request) -> ASGIApp:
+        # The SDK takes a second and tens of megabytes to import, which most workers never need.
+        tools = await off_loop(import_module, "gateway.api.tools")
+        return partial(tools.serve, Caller.of(request, self._service))
+
+
+def _declared_size(request: Request) -> int | None:
+    length = request.headers.get("content-length")
+    return None if length is None else int(length)
+
+
+async def _read(request: Request, max_bytes: int) -> bytes:
+    too_large = PublishError(Problem.TOO_LARGE, f"The body is over {max_bytes:,} bytes")
+    if (_declared_size(request) or 0) > max_bytes:
+        raise too_large
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > max_bytes:
+            raise too_large
+    return bytes(body)
+
+
+def _success(reply: Reply) -> ASGIApp:
+    return _json(reply.status, reply.encode())
+
+
+def _failure(error: PublishError, *headers: tuple[bytes, bytes]) -> ASGIApp:
+    if error.problem.status == 502:
+        log.error("%s: %s", error.code, error)
+    return _json(error.problem.status, Failure.of(error).encode(), *headers)
+
+
+def _json(status: int, body: bytes, *headers: tuple[bytes, bytes]) -> ASGIApp:
+    return reply_with(status, b"application/json", body, NO_STORE, *headers)

@@ -1,0 +1,94 @@
+"""The table as MCP tools. A tool's arguments are a route's parameters beside its body."""
+
+import json
+from typing import Any
+
+from mcp import types
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import Server
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.server.transport_security import TransportSecuritySettings
+from mcp.shared.exceptions import MCPError
+from starlette.datastructures import MutableHeaders
+from starlette.types import Message, Receive, Scope, Send
+
+from gateway.api.access import VERSION
+from gateway.api.call import Caller
+from gateway.api.endpoint import MAX_BODY_BYTES, Endpoint
+from gateway.api.replies import Failure, Reply
+from gateway.api.requests import Closed
+from gateway.api.table import ENDPOINTS
+from gateway.publishing.errors import PublishError
+
+_ENVELOPE_BYTES = 16 * 1024
+
+
+def _tool(name: str, endpoint: Endpoint) -> types.Tool:
+    params = endpoint.params.model_json_schema()
+    body = (endpoint.body or Closed).model_json_schema()
+    schema = body | {
+        "title": name,
+        "properties": params["properties"] | body["properties"],
+        "required": params.get("required", []) + body.get("required", []),
+    }
+    hints = types.ToolAnnotations(read_only_hint=endpoint.method == "GET")
+    return types.Tool(
+        name=name, description=endpoint.description, input_schema=schema, annotations=hints
+    )
+
+
+_BY_NAME = {endpoint.tool: endpoint for endpoint in ENDPOINTS if endpoint.tool}
+_TOOLS = [_tool(name, endpoint) for name, endpoint in _BY_NAME.items()]
+
+
+async def serve(caller: Caller, scope: Scope, receive: Receive, send: Send) -> None:
+    """Nothing outlives a request, so each has a server of its own, which knows its caller."""
+
+    async def list_tools(*_: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=_TOOLS)
+
+    async def call_tool(
+        _: ServerRequestContext[Any], call: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        if call.name not in _BY_NAME:
+            raise MCPError(types.INVALID_PARAMS, f"There is no tool {call.name[:80]!r}")
+        try:
+            reply = await _answer(_BY_NAME[call.name], caller, call.arguments or {})
+        except PublishError as error:
+            reply = Failure.of(error)
+        text = reply.model_dump_json()
+        return types.CallToolResult(
+            content=[types.TextContent(text=text)],
+            structured_content=json.loads(text),
+            is_error=isinstance(reply, Failure),
+        )
+
+    async def send_uncached(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            MutableHeaders(scope=message)["cache-control"] = "no-store"
+        await send(message)
+
+    manager = StreamableHTTPSessionManager(
+        Server("sitegate", version=VERSION, on_list_tools=list_tools, on_call_tool=call_tool),
+        stateless=True,
+        json_response=True,
+        # The server may be reached by any name. A page that rebinds its own shows in `Origin`.
+        security_settings=TransportSecuritySettings(
+            validate_host=False, allowed_origins=[caller.origin]
+        ),
+        max_request_body_size=MAX_BODY_BYTES + _ENVELOPE_BYTES,
+    )
+    async with manager.run():
+        await manager.handle_request(scope, receive, send_uncached)
+
+
+async def _answer(endpoint: Endpoint, caller: Caller, arguments: dict[str, Any]) -> Reply:
+    names = {field.alias for field in endpoint.params.model_fields.values()}
+    params = {
+        name: value for name, value in arguments.items() if name in names or not endpoint.body
+    }
+
+    async def read_body() -> dict[str, Any]:
+        return {name: value for name, value in arguments.items() if name not in params}
+
+    return await endpoint.answer(caller, params, read_body)

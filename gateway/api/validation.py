@@ -1,0 +1,55 @@
+"""From bytes to a request model, or to an error that names the member at fault."""
+
+import json
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from gateway.api.requests import Closed
+from gateway.publishing.errors import Problem, PublishError
+from gateway.publishing.request_digest import MAX_VALUES
+
+M = TypeVar("M", bound=Closed)
+
+
+def parse(body: bytes, model: type[Closed]) -> Any:
+    try:
+        # The hook is Python, so a thread that parses much gives way to the event loop.
+        return json.loads(body.decode("utf-8-sig") or "{}", object_pairs_hook=_object)
+    except (ValueError, RecursionError) as error:
+        reason = "is nested too deeply" if isinstance(error, RecursionError) else error
+        raise PublishError(_problem(model, ""), f"The body is not usable JSON: {reason}") from None
+
+
+def validate(value: object, model: type[M]) -> M:
+    try:
+        return model.model_validate(value, by_name=False)
+    except ValidationError as invalid:
+        errors = [_explain(model, fault) for fault in invalid.errors(include_input=False)]
+        raise min(errors, key=lambda error: error.problem.status) from None
+
+
+def _object(members: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(members) > MAX_VALUES:
+        raise ValueError(f"an object has over {MAX_VALUES} members")
+    unique: dict[str, Any] = {}
+    for name, value in members:
+        if name in unique:  # a second `selection` would silently undo the first
+            raise ValueError(f"{name[:80]!r} is given twice")
+        unique[name] = value
+    return unique
+
+
+def _explain(model: type[Closed], fault: ErrorDetails) -> PublishError:
+    member, *inner = fault["loc"] or ("",)
+    place = repr(str(member)[:80]) + "".join(f"[{part!r:.520}]" for part in inner)
+    reason = fault["msg"].removeprefix("Value error, ")
+    if fault["type"] == "model_type":
+        reason = "Input should be an object"
+    message = f"{place}: {reason}" if member else f"The request: {reason}"
+    return PublishError(_problem(model, str(member)), message)
+
+
+def _problem(model: type[Closed], member: str) -> Problem:
+    return model.problems.get(member) or model.problems.get("", Problem.BAD_REQUEST)

@@ -1,0 +1,33 @@
+"""Who is asking, and what they may do."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from gateway.publishing.errors import Problem, PublishError
+from gateway.publishing.namespace import Namespace
+
+Role = Literal["owner", "member"]
+Scope = Literal["sites:read", "draft:write", "publish:write"]
+
+ALL_SCOPES: frozenset[Scope] = frozenset(get_args(Scope))
+
+
+@dataclass(frozen=True)
+class Actor:
+    namespace: Namespace
+    digest: str  # of the token in use, which need not be the namespace's first
+    trusted: bool  # may publish HTML and script, and has no quota
+    role: Role = "owner"
+    scopes: frozenset[Scope] = ALL_SCOPES
+
+    def require(self, scope: Scope) -> None:
+        if scope not in self.scopes:
+            raise PublishError(Problem.FORBIDDEN, f"The token lacks the scope {scope}")
+
+    def require_trust(self) -> None:
+        if not self.trusted:
+            raise PublishError(
+                Problem.MARKDOWN_ONLY,
+                "This token publishes Markdown only. The operator makes one that publishes "
+                "any files, with `sitegate token create`",
+            )

@@ -1,0 +1,94 @@
+"""Rendering a vault, each time in a process of its own, so that it cannot stall or crash ours."""
+
+import asyncio
+import pickle
+import sys
+from asyncio.subprocess import PIPE
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+
+from gateway.publishing.artifact import Artifact, ArtifactFile, Tally, file_of
+from gateway.publishing.build import Source
+from gateway.publishing.concurrency import for_each, off_loop
+from gateway.publishing.errors import Problem, PublishError
+from gateway.publishing.upload import chunks_of
+from gateway.publishing.vaults import check_vault
+from gateway.render.errors import RenderError
+from gateway.render.markdown.options import Attachment, RenderedVault, VaultOptions, is_note
+
+MAX_RUNNING = 2
+MAX_WAITING = 16
+MAX_SECONDS = 180
+
+# -P: a `gateway` folder in the working directory must not stand in for this package.
+_COMMAND = (sys.executable, "-P", "-m", "gateway.publishing.render_child")
+
+
+class RenderQueue:
+    def __init__(self) -> None:
+        self._running = asyncio.Semaphore(MAX_RUNNING)
+        self._admitted = 0
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        """Held while a vault is read as well as rendered, which bounds the memory of both."""
+        if self._admitted >= MAX_RUNNING + MAX_WAITING:
+            raise PublishError(Problem.BUSY, "Too many sites are waiting to be rendered")
+        self._admitted += 1
+        try:
+            async with self._running:
+                yield
+        finally:
+            self._admitted -= 1
+
+
+async def render(
+    files: Sequence[ArtifactFile], options: VaultOptions, base_path: str, origin: str
+) -> Source:
+    await off_loop(check_vault, files)
+    notes = {file.path: b"" for file in files if is_note(file.path)}
+    others = {file.path: file for file in files if file.path not in notes}
+
+    async def read(note: ArtifactFile) -> None:
+        notes[note.path] = b"".join([chunk async for chunk in chunks_of(note)])
+
+    await for_each((file for file in files if file.path in notes), read)
+    attachments = {path: Attachment(file.size, file.sha256) for path, file in others.items()}
+    site = await _in_child(notes, attachments, options, base_path, origin)
+    artifact = await off_loop(_artifact_of, site, others)
+    facts = (site.source_digest, options.title, site.notes, site.skipped_assets)
+    return Source("rendered", artifact, *facts)
+
+
+async def _in_child(*arguments: object) -> RenderedVault:
+    job = await off_loop(pickle.dumps, arguments)
+    # A session of its own keeps Ctrl-C from it, while the server finishes what is under way.
+    child = await asyncio.create_subprocess_exec(
+        *_COMMAND, str(MAX_SECONDS), stdin=PIPE, stdout=PIPE, start_new_session=True
+    )
+    assert child.stdin
+    assert child.stdout
+    try:
+        child.stdin.write(job)
+        output = await child.stdout.read()
+    finally:
+        child.stdin.close()  # which ends a child that is still at work
+        status = await child.wait()
+    if status != 0:
+        message = f"The renderer crashed, or needed over {MAX_SECONDS} s (status {status})"
+        raise PublishError(Problem.RENDER_FAILED, message)
+    outcome: RenderedVault | RenderError = await off_loop(pickle.loads, output)
+    if isinstance(outcome, RenderError):
+        raise PublishError(Problem.RENDER_FAILED, outcome.message, outcome.code)
+    return outcome
+
+
+def _artifact_of(site: RenderedVault, attachments: Mapping[str, ArtifactFile]) -> Artifact:
+    files = [file_of(path, body) for path, body in site.files.items()]
+    for path, asset in site.assets.items():
+        attachment = attachments[asset.source_path]
+        files.append(attachment._replace(path=path, content_type=asset.content_type))
+    tally = Tally()
+    for file in files:
+        tally.add(file.path, file.size)
+    return Artifact(files)

@@ -1,0 +1,115 @@
+"""Receiving the files of a manifest from a publisher who has only a token.
+
+A grant is not a URL of the proxy, because the proxy stores whatever Content-Type it is sent, and
+for good. It is redeemed at the API, which passes the bytes on under the server's own type.
+"""
+
+import hashlib
+import time
+from collections.abc import AsyncIterable, Callable, Sequence
+from typing import NamedTuple
+
+from itsdangerous import BadData, URLSafeSerializer
+
+from gateway.publishing.artifact import ArtifactFile
+from gateway.publishing.build import reusable
+from gateway.publishing.concurrency import for_each
+from gateway.publishing.errors import Problem, PublishError, storage_failure_is
+from gateway.publishing.manifests import Manifests
+from gateway.publishing.namespace import Namespace
+from gateway.publishing.operations import Site
+from gateway.publishing.upload import is_busy, lacking
+from gateway.publishing.vaults import vault_key
+from gateway.site.address import artifact_prefix
+from gateway.site.content_types import OCTETS
+from signer import Code, Refusal, StorageClient
+from signer.signing import MAX_LIFETIME
+
+
+class Wanted(NamedTuple):
+    """An object that the server lacks."""
+
+    path: str
+    key: str
+    size: int
+    sha256: str
+    content_type: str
+
+
+async def wanted_for_artifact(site: Site, digest: str, page: int) -> list[Wanted]:
+    """Copies what it can from the live revision first."""
+    storage, key8 = site.namespace.storage, site.namespace.key8
+    manifests = Manifests(site.namespace, "prebuilt")
+    listed = await manifests.page(digest, page)
+    previous = await reusable((await site.state()).live, manifests)
+    with storage_failure_is(Problem.ARTIFACT_UPLOAD_FAILED, "Unchanged files cannot be copied"):
+        files = await lacking(storage, key8, digest, listed, previous)
+    prefix = artifact_prefix(key8, digest)
+    return [_wanted(file, prefix + file.path, file.content_type) for file in files]
+
+
+async def wanted_for_vault(namespace: Namespace, digest: str, page: int) -> list[Wanted]:
+    listed = await Manifests(namespace, "vault").page(digest, page)
+    files, stored = {vault_key(namespace, file): file for file in listed}, set[str]()
+
+    async def look(key: str) -> None:
+        stored.update(await namespace.records.keys(key))  # which reads no body
+
+    await for_each(files, look)
+    return [_wanted(file, key, OCTETS) for key, file in files.items() if key not in stored]
+
+
+class Grants:
+    """Each lets its holder create one object, with one size and digest, for an hour."""
+
+    def __init__(
+        self, storage: StorageClient, secrets: Sequence[str], clock: Callable[[], float] = time.time
+    ) -> None:
+        self._storage = storage
+        self._clock = clock
+        self._serializer = URLSafeSerializer(
+            secrets[::-1],  # it signs with the last
+            salt="sitegate.upload-grant",
+            signer_kwargs={"digest_method": hashlib.sha256},
+        )
+
+    def issue(self, wanted: Wanted) -> str:
+        return self._serializer.dumps([int(self._clock()) + MAX_LIFETIME, *wanted])
+
+    async def redeem(self, grant: str, size: int | None, body: AsyncIterable[bytes]) -> None:
+        """`size` is the length that the body is framed with."""
+        wanted = self._verify(grant)
+        mismatch = f"{wanted.path!r} must have the size and SHA-256 that its manifest gives"
+        if size != wanted.size:
+            raise PublishError(Problem.UPLOAD_MISMATCH, f"{mismatch}, and a Content-Length")
+        with storage_failure_is(Problem.ARTIFACT_UPLOAD_FAILED, f"{wanted.path!r} was not stored"):
+            try:
+                await self._storage.create_from_stream(
+                    wanted.key,
+                    body,
+                    size=wanted.size,
+                    sha256=wanted.sha256,
+                    content_type=wanted.content_type,
+                )
+            except Refusal as refusal:
+                if refusal.code is Code.DIGEST_MISMATCH:
+                    raise PublishError(Problem.UPLOAD_MISMATCH, mismatch) from None
+                if refusal.code is Code.PRECONDITION_FAILED:
+                    message = f"{wanted.path!r} is stored already"
+                    raise PublishError(Problem.ALREADY_UPLOADED, message) from None
+                if is_busy(refusal):
+                    raise PublishError(Problem.BUSY, "Too many uploads are under way") from None
+                raise
+
+    def _verify(self, grant: str) -> Wanted:
+        try:
+            expires, *wanted = self._serializer.loads(grant)
+        except BadData:
+            raise PublishError(Problem.FORBIDDEN, "The grant is not valid") from None
+        if expires <= self._clock():
+            raise PublishError(Problem.GRANT_EXPIRED, "The grant has expired: ask for another")
+        return Wanted(*wanted)
+
+
+def _wanted(file: ArtifactFile, key: str, content_type: str) -> Wanted:
+    return Wanted(file.path, key, file.size, file.sha256, content_type)

@@ -1,0 +1,79 @@
+"""A vault: notes and attachments. Some are private, so none is ever stored under `s/`."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from functools import partial
+
+from gateway.publishing.artifact import ArtifactFile
+from gateway.publishing.concurrency import off_loop
+from gateway.publishing.errors import Problem, PublishError, storage_failure_is
+from gateway.publishing.manifests import Manifests
+from gateway.publishing.namespace import Namespace
+from gateway.publishing.upload import not_uploaded
+from gateway.render.markdown.options import MAX_NOTE_BYTES, MAX_NOTES, is_note
+from gateway.site.content_types import OCTETS
+
+MAX_PATH = 512
+MAX_UPLOAD_BYTES = 32 * 2**20
+MAX_TEXT_BYTES = 64 * 2**20  # of all the notes, which the renderer holds together
+
+_BAD_PATH = re.compile(r"[\\\x00-\x1f\x7f-\x9f\ud800-\udfff]|(\A|/)(\.|/|\Z)")
+
+
+def check_vault_path(path: str) -> None:
+    if len(path) > MAX_PATH or _BAD_PATH.search(path):
+        raise PublishError(
+            Problem.BAD_FILES,
+            f"{path[:MAX_PATH]!r} cannot be in a vault: a path has up to {MAX_PATH} characters, no "
+            "backslash or control character, and no part that is empty or starts with a dot",
+        )
+
+
+def check_vault(files: Sequence[ArtifactFile]) -> None:
+    for file in files:
+        check_vault_path(file.path)
+    notes = [file for file in files if is_note(file.path)]
+    if large := next((note.path for note in notes if note.size > MAX_NOTE_BYTES), None):
+        reason = f"{large!r} is over the {MAX_NOTE_BYTES // 1024} KiB that a note may have"
+    elif len(notes) > MAX_NOTES:
+        reason = f"The vault has over {MAX_NOTES:,} notes"
+    elif sum(note.size for note in notes) > MAX_TEXT_BYTES:
+        reason = f"The vault's notes are over {MAX_TEXT_BYTES // 2**20} MiB together"
+    else:
+        return
+    raise PublishError(Problem.SITE_TOO_LARGE, reason)
+
+
+def vault_key(namespace: Namespace, file: ArtifactFile) -> str:
+    """With the size, so that a manifest cannot understate that of a file that is stored already."""
+    return f"vault/{namespace.key8}/{file.sha256}-{file.size}"
+
+
+async def stored_vault(namespace: Namespace, digest: str) -> list[ArtifactFile]:
+    """The files of a vault that came by manifest."""
+    files = []
+    for file in (await Manifests(namespace, "vault").load(digest)).files:
+        fetch = partial(_fetch, namespace, vault_key(namespace, file), file.path)
+        files.append(file._replace(source=fetch))
+    return files
+
+
+async def uploaded_file(namespace: Namespace, path: str, upload_id: str) -> ArtifactFile:
+    """A file that came by presigned URL. Its bytes are not kept, since it may not be needed."""
+    fetch = partial(_fetch, namespace, upload_key(namespace, upload_id), path)
+    body = await fetch()
+    sha256 = await off_loop(lambda: hashlib.sha256(body).hexdigest())
+    return ArtifactFile(path, len(body), sha256, OCTETS, fetch)
+
+
+def upload_key(namespace: Namespace, upload_id: str) -> str:
+    return f"up/{namespace.key8}/{upload_id}"
+
+
+async def _fetch(namespace: Namespace, key: str, path: str) -> bytes:
+    with storage_failure_is(Problem.STORAGE_UNAVAILABLE, f"{path!r} cannot be read"):
+        stored = await namespace.storage.get(key)
+    if stored is None:
+        raise not_uploaded(path)
+    return stored.body

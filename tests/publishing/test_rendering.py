@@ -1,0 +1,84 @@
+"""The rendering process, and the queue before it."""
+
+import asyncio
+import os
+import signal
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+
+from gateway.publishing import rendering
+from gateway.publishing.artifact import file_of
+from gateway.publishing.errors import Problem, PublishError
+from gateway.render.markdown.options import VaultOptions
+from tests.support.api import operation, refusal
+from tests.support.processes import wait_for
+
+SLOW = {f"{number}.md": "- *a* [[0]]\n" * 10_000 for number in range(30)}
+
+
+def put(server, files):
+    token = (server.data / "token").read_text().strip()
+    return httpx.put(
+        f"{server.url}/api/v1/sites/docs",
+        json={"operation": operation(), "files": files},
+        headers={"authorization": f"Bearer {token}"},
+        timeout=60,
+    )
+
+
+def is_running(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout
+    return state.strip()[:1] not in (b"", b"Z")
+
+
+def test_the_server_answers_during_a_render_and_survives_its_crash(serve):
+    server = serve()
+    with ThreadPoolExecutor() as threads:
+        publication = threads.submit(put, server, SLOW)
+        (child,) = wait_for(server.children)
+        os.kill(child, signal.SIGSTOP)
+        assert httpx.get(f"{server.url}/readyz").status_code == 200
+        os.kill(child, signal.SIGKILL)
+        assert refusal(publication.result()) == (422, "RENDER_FAILED")
+    assert put(server, {"index.md": "# Hi"}).status_code == 201
+    assert server.children() == []
+
+
+def test_a_render_does_not_outlive_a_killed_server(serve):
+    server = serve()
+    with ThreadPoolExecutor() as threads:
+        threads.submit(put, server, SLOW)
+        (child,) = wait_for(server.children)
+        server.process.kill()
+    assert wait_for(lambda: not is_running(child))
+
+
+@pytest.mark.anyio
+async def test_a_render_is_stopped_at_its_time_limit(monkeypatch):
+    monkeypatch.setattr(rendering, "MAX_SECONDS", 1)
+    notes = [file_of(f"{n}.md", SLOW["0.md"].encode()) for n in range(300)]
+    with pytest.raises(PublishError, match=f"needed over 1 s .status -{signal.SIGALRM:d}"):
+        await rendering.render(notes, VaultOptions(), "/", "https://sites.example")
+
+
+@pytest.mark.anyio
+async def test_past_the_queues_length_a_render_is_refused_at_once():
+    queue, release, running = rendering.RenderQueue(), asyncio.Event(), []
+
+    async def take_turn():
+        async with queue.turn():
+            running.append(True)
+            await release.wait()
+
+    admitted = asyncio.gather(*(take_turn() for _ in range(18)))
+    await asyncio.sleep(0)
+    with pytest.raises(PublishError) as failure:
+        await take_turn()
+    assert (failure.value.problem, len(running)) == (Problem.BUSY, 2)
+    release.set()
+    await admitted
+    await take_turn()
+    assert len(running) == 19

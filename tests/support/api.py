@@ -1,0 +1,88 @@
+"""The publication API as an outside client meets it: JSON over a real socket."""
+
+import hashlib
+import uuid
+
+from gateway.publishing.tokens import Tokens, digest_of
+from tests.support.stores import fail
+
+CONTRACT = "hraness.wordcell.hosted-operation.v1"
+
+
+def operation(expected=0):
+    return {"contract": CONTRACT, "id": str(uuid.uuid4()), "expectedRevision": expected}
+
+
+def manifest_of(files):
+    return {
+        "files": [
+            {"path": path, "size": len(body), "sha256": hashlib.sha256(body).hexdigest()}
+            for path, body in files.items()
+        ]
+    }
+
+
+def refusal(reply):
+    """The status and code of a reply, which must be in the error envelope."""
+    body = reply.json()
+    assert (body["ok"], reply.headers["cache-control"]) == (False, "no-store"), body
+    assert body["error"].keys() == {"code", "message", "retryable"}
+    return reply.status_code, body["error"]["code"]
+
+
+async def fail_head_writes(method, key):
+    if method == "write" and key.startswith("sites/"):
+        await fail()
+
+
+class Publisher:
+    def __init__(self, http, token):
+        self.http, self.token = http, token
+        self.owner = digest_of(token)
+        self.key8 = self.owner[:8]
+
+    @classmethod
+    async def new(cls, gateway, trusted=True):
+        return cls(gateway.http, await Tokens(gateway.storage).mint(trusted=trusted))
+
+    async def call(self, method, path, body=None, headers=None, **options):
+        headers = {"authorization": f"Bearer {self.token}"} | (headers or {})
+        return await self.http.request(
+            method, f"/api/v1{path}", json=body, headers=headers, timeout=60, **options
+        )
+
+    async def get(self, slug="docs", **query):
+        return await self.call("GET", f"/sites/{slug}", params=query)
+
+    async def put(self, body, slug="docs"):
+        return await self.call("PUT", f"/sites/{slug}", body)
+
+    async def delete(self, expected, slug="docs"):
+        return await self.call("DELETE", f"/sites/{slug}", {"operation": operation(expected)})
+
+    async def visit(self, path="", slug="docs"):
+        return await self.http.get(f"/p/{self.key8}/{slug}/{path}")
+
+    async def grants(self, files, kind="artifact", slug="docs"):
+        """Send a manifest. Returns its digest, and where to PUT each file that is wanted."""
+        route = f"/sites/{slug}/{kind}s"
+        stored, hrefs = (await self.call("POST", route, manifest_of(files))).json(), {}
+        for page in range(stored["pages"]):
+            reply = await self.call("POST", f"{route}/{stored['digest']}/grants", {"page": page})
+            hrefs |= {grant["path"]: grant["href"] for grant in reply.json()["grants"]}
+        return stored["digest"], hrefs
+
+    async def staged(self, files, expected=0, kind="artifact", slug="docs"):
+        """Upload a folder. Returns the request that would commit it."""
+        digest, hrefs = await self.grants(files, kind, slug)
+        for path, href in hrefs.items():
+            (await self.http.put(href, content=files[path])).raise_for_status()
+        return {"operation": operation(expected), kind: digest}
+
+    async def publish(self, files, expected=0, kind="artifact", slug="docs"):
+        return await self.put(await self.staged(files, expected, kind, slug), slug)
+
+    async def upload(self, body):
+        granted = (await self.call("POST", "/uploads", {"bytes": len(body)})).json()
+        (await self.http.put(granted["url"], content=body)).raise_for_status()
+        return granted
