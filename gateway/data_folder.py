@@ -6,12 +6,9 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
 
 from gateway.storage.database import sync_folder
 from signer.signing import MIN_SECRET_LENGTH
-
-Name = Literal["secret", "token", "url", ".gitignore"]
 
 
 class DataFolderError(Exception):
@@ -29,21 +26,24 @@ class DataFolder:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.keep(".gitignore", "*")  # it often sits in a checkout, and holds secrets
 
-    def read(self, name: Name) -> str | None:
+    def read(self, name: str) -> str | None:
         try:
             return (self.path / name).read_text("utf-8-sig", errors="replace").strip()
         except FileNotFoundError:
             return None
 
-    def keep(self, name: Name, value: str) -> str:
+    def keep(self, name: str, value: str) -> str:
         """Store a value for good. If another process was first, its value is returned."""
         with suppress(FileExistsError):
             self._write(name, value, os.link)
         return self.read(name) or ""
 
-    def replace(self, name: Name, value: str) -> None:
+    def replace(self, name: str, value: str) -> None:
         if self.read(name) != value:  # so that a restart on a full disk can still serve
             self._write(name, value, os.replace)
+
+    def remove(self, name: str) -> None:
+        (self.path / name).unlink(missing_ok=True)
 
     def secret(self) -> str | None:
         secret = self.read("secret")
@@ -56,7 +56,7 @@ class DataFolder:
     def ensure_secret(self) -> str:
         return self.secret() or self.keep("secret", secrets.token_hex(32))
 
-    def _write(self, name: Name, value: str, publish: Callable[[str, Path], None]) -> None:
+    def _write(self, name: str, value: str, publish: Callable[[str, Path], None]) -> None:
         descriptor, draft = tempfile.mkstemp(dir=self.path)  # mode 0600
         try:
             with os.fdopen(descriptor, "w") as file:

@@ -25,13 +25,13 @@ def slug_for(folder: Path, chosen: str | None) -> str:
     return slug
 
 
-def open_folder(path: Path, rules: FolderRules) -> Folder:
+def open_folder(path: Path, rules: FolderRules, *, markdown: bool = False) -> Folder:
     folder = Folder(path, rules)
     if folder.left_out:
         names = ", ".join(map(repr, folder.left_out[:_NAMES_SHOWN]))
         more = len(folder.left_out) - _NAMES_SHOWN
         names += f" and {more} more" if more > 0 else ""
         note(f"Left out: {names} (see --include-hidden)")
-    if "index.html" not in folder.files:
+    if not markdown and "index.html" not in folder.files:
         note("The folder has no index.html, so the site's own address will be a 404.")
     return folder

@@ -4,9 +4,11 @@ import sys
 
 import typer
 
-from gateway.cli import stores
-from gateway.cli.serve import serve
+from gateway.cli import stores, tokens
+from gateway.cli.publish import publish
+from gateway.cli.serve import api, serve
 from gateway.cli.sign import sign
+from gateway.cli.sites import delete, sites, status
 
 app = typer.Typer(
     help="Publish and serve static sites from an object store.",
@@ -14,8 +16,9 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command()(serve)
-app.command()(sign)
+for command in (serve, api, publish, sites, status, delete, sign):
+    app.command()(command)
+app.add_typer(tokens.commands, name="token")
 app.add_typer(stores.commands)
 
 

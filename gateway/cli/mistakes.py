@@ -4,7 +4,6 @@ from pydantic import ValidationError
 
 from gateway.data_folder import DataFolderError
 from gateway.publishing.errors import PublishError
-from gateway.server.run import CannotListen
 from gateway.storage.errors import StoreError
 from signer import StorageError
 
@@ -13,7 +12,7 @@ class Mistake(Exception):
     pass
 
 
-_SELF_EXPLAINING = (Mistake, PublishError, StoreError, StorageError, DataFolderError, CannotListen)
+_SELF_EXPLAINING = (Mistake, PublishError, StoreError, StorageError, DataFolderError)
 
 
 def explain(error: Exception) -> str | None:

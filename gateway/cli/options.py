@@ -21,6 +21,17 @@ Data = Annotated[Path | None, setting("--data", "The server's data folder.", ".s
 Url = Annotated[
     str | None, setting("--url", "The gateway's address.", "the one in the data folder")
 ]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Expect = Annotated[
+    int | None,
+    typer.Option(
+        min=0,
+        max=2**53 - 2,
+        metavar="REVISION",
+        help="Fail unless the site is at this revision.",
+        show_default="the present one",
+    ),
+]
 SlugOption = Annotated[
     str | None, setting("--slug", "The site's name in its address.", "from the folder's name")
 ]

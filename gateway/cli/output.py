@@ -1,7 +1,8 @@
 """Results go to standard output, and everything else to standard error."""
 
+import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from rich import progress as bars
@@ -14,8 +15,23 @@ def result(text: str) -> None:
     print(text, flush=True)
 
 
+def report(value: object, as_json: bool, text: str) -> None:
+    result(json.dumps(value) if as_json else text)
+
+
 def note(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
+
+
+def printable(value: object) -> str:
+    """Others' text, with nothing that a terminal would act on."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(value))
+
+
+def table(rows: Sequence[Sequence[object]]) -> str:
+    cells = [[printable(value) for value in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
 @contextmanager

@@ -1,11 +1,25 @@
-"""`sitegate serve`."""
+"""`sitegate serve` and `sitegate api`."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from gateway.cli.options import Data, FollowLinks, IncludeHidden, SlugOption, given, setting
+from gateway.cli.options import Data, FollowLinks, IncludeHidden, SlugOption, Url, given, setting
+
+Host = Annotated[str | None, setting("--host", "Where to listen.", "127.0.0.1")]
+PublicUrl = Annotated[
+    str | None, setting("--public-url", "The origin that visitors use, behind a proxy.")
+]
+OpenRegistration = Annotated[
+    bool, setting("--open-registration", "Let anyone get a token that publishes Markdown.")
+]
+TrustedProxy = Annotated[
+    list[str] | None,
+    setting("--trusted-proxy", "Believe its X-Forwarded-For. Can be repeated.", metavar="NETWORK"),
+]
+
+_API_PORT = 8788
 
 
 def serve(
@@ -15,19 +29,20 @@ def serve(
     slug: SlugOption = None,
     include_hidden: IncludeHidden = None,
     follow_links: FollowLinks = False,
-    host: Annotated[str | None, setting("--host", "Where to listen.", "127.0.0.1")] = None,
+    host: Host = None,
     port: Annotated[int | None, setting("--port", "0 picks a free one.", 8787)] = None,
     data: Data = None,
     workers: Annotated[int | None, setting("--workers", "Serving processes.", 1)] = None,
     store: Annotated[
         str | None, setting("--store", "s3://bucket/prefix.", "in the data folder")
     ] = None,
-    public_url: Annotated[
-        str | None, setting("--public-url", "The origin that visitors use, behind a proxy.")
-    ] = None,
+    public_url: PublicUrl = None,
     cache_mib: Annotated[
         int | None, setting("--cache-mib", "Each worker's cache budget.", 256)
     ] = None,
+    no_api: Annotated[bool, setting("--no-api", "Leave out the publication API.")] = False,
+    open_registration: OpenRegistration = False,
+    trusted_proxy: TrustedProxy = None,
 ) -> None:
     """Run the gateway. With a folder, publish it too, and print its address once it is live."""
     from gateway.cli.serving import serve_folder, serve_only
@@ -43,6 +58,9 @@ def serve(
             store=store,
             public_url=public_url,
             cache_mib=cache_mib,
+            no_api=no_api,
+            open_registration=open_registration,
+            trusted_proxy=trusted_proxy,
         )
     )
     if folder is None:
@@ -50,3 +68,32 @@ def serve(
     else:
         rules = FolderRules(include_hidden or (), follow_links, settings.data)
         serve_folder(settings, folder, slug, rules)
+
+
+def api(
+    url: Url = None,
+    host: Host = None,
+    port: Annotated[int, setting("--port", "0 picks a free one.", _API_PORT)] = _API_PORT,
+    data: Data = None,
+    public_url: PublicUrl = None,
+    open_registration: OpenRegistration = False,
+    trusted_proxy: TrustedProxy = None,
+) -> None:
+    """Run the publication API alone, against a gateway."""
+    from gateway.cli.credentials import ClientSettings
+    from gateway.cli.output import note
+    from gateway.server.run import run_api
+    from gateway.settings import Settings
+
+    gateway = ClientSettings(**given(url=url, data=data))
+    settings = Settings(
+        **given(
+            OBJECT_PROXY_SECRET=gateway.signing_secret(),
+            host=host,
+            port=port,
+            public_url=public_url,
+            open_registration=open_registration,
+            trusted_proxy=trusted_proxy,
+        )
+    )
+    run_api(settings, gateway.gateway_url(), lambda own: note(f"Listening on {own}"))

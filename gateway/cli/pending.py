@@ -1,0 +1,85 @@
+"""A change to a site that commits at most once, however often its command is run.
+
+The exact request is kept in the data folder from before it is sent until its outcome is known.
+If a run finds one there:
+
+    it wants the same change        it repeats that request, which resumes it or gets its receipt
+    another, and that one committed it starts afresh
+    another, and that one did not   it expects the same revision, so at most one of the two commits
+"""
+
+import hashlib
+import json
+from collections.abc import Awaitable, Callable
+
+from gateway.cli.credentials import ClientSettings
+from gateway.cli.mistakes import Mistake
+from gateway.cli.output import note
+from gateway.cli.remote import Json, Refused, Remote, Unanswered
+from gateway.data_folder import DataFolder
+from gateway.publishing.prebuilt import new_operation
+from gateway.site.records import Operation
+
+# These come after the server has looked for a commit. A 401, say, tells nothing of an earlier try.
+_FINAL = (400, 409, 413, 422)
+
+
+class Change:
+    def __init__(self, settings: ClientSettings, remote: Remote, slug: str) -> None:
+        self._remote = remote
+        self._slug = slug
+        self._data = DataFolder(settings.data)
+        whose = hashlib.sha256(f"{settings.gateway_url()} {settings.bearer()}".encode())
+        self._file = f"pending-{slug}-{whose.hexdigest()[:16]}.json"
+        self.earlier = self._load()
+
+    async def make(
+        self,
+        method: str,
+        wanted: Json,
+        *,
+        present: int,
+        expect: int | None,
+        upload: Callable[[], Awaitable[None]] | None = None,
+    ) -> Json:
+        """The receipt. `wanted` is the body less `operation`; `present` is the revision read."""
+        request = await self._request(wanted, present, expect)
+        if upload and request["operation"]["expectedRevision"] == present:
+            await upload()  # otherwise the answer is a receipt or a conflict, and needs no files
+        self._data.create()
+        self._data.replace(self._file, json.dumps(request))
+        try:
+            receipt = await self._remote.call(method, f"/sites/{self._slug}", json=request)
+        except (Refused, Unanswered) as error:
+            if isinstance(error, Refused) and error.status in _FINAL:
+                self._data.remove(self._file)
+                raise
+            operation = request["operation"]["id"]
+            raise Mistake(f"{error}; run this again to settle operation {operation}") from None
+        self._data.remove(self._file)
+        return receipt
+
+    async def _request(self, wanted: Json, present: int, expect: int | None) -> Json:
+        if earlier := self.earlier:
+            operation = earlier["operation"]
+            expected = operation["expectedRevision"]
+            if earlier == wanted | {"operation": operation} and expect in (None, expected):
+                note(f"Resuming operation {operation['id']}")
+                return earlier
+            found = (await self._remote.site(self._slug, operation=operation["id"]))["operation"]
+            if found["status"] == "committed":
+                note(f"The interrupted operation {operation['id']} made revision {expected + 1}")
+            else:
+                present = expected
+        operation = new_operation(present if expect is None else expect)
+        return {"operation": operation.model_dump()} | wanted
+
+    def _load(self) -> Json | None:
+        if (text := self._data.read(self._file)) is None:
+            return None
+        try:
+            request: Json = json.loads(text)
+            Operation.from_wire(request["operation"])
+        except (ValueError, LookupError, TypeError):
+            raise Mistake(f"{self._data.path / self._file} is damaged: remove it") from None
+        return request

@@ -1,0 +1,55 @@
+"""`sitegate publish`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gateway.cli.options import (
+    AsJson,
+    Data,
+    Expect,
+    FollowLinks,
+    IncludeHidden,
+    SlugOption,
+    Url,
+    given,
+)
+
+
+def publish(
+    folder: Annotated[Path, typer.Argument(help="The site, or with --markdown the vault.")],
+    slug: SlugOption = None,
+    expect: Expect = None,
+    markdown: Annotated[
+        bool, typer.Option("--markdown", help="Have the server render the folder's notes.")
+    ] = False,
+    title: Annotated[str | None, typer.Option(help="The site's title.")] = None,
+    options: Annotated[
+        Path | None,
+        typer.Option(help="With --markdown: a JSON file of options, such as selection."),
+    ] = None,
+    include_hidden: IncludeHidden = None,
+    follow_links: FollowLinks = False,
+    as_json: AsJson = False,
+    url: Url = None,
+    data: Data = None,
+) -> None:
+    """Publish a folder with a token, and print its address. Only what changed is uploaded."""
+    from gateway.cli.credentials import ClientSettings
+    from gateway.cli.folders import open_folder, slug_for
+    from gateway.cli.mistakes import Mistake
+    from gateway.cli.output import printable, report
+    from gateway.cli.publishing import publish_folder, read_options
+    from gateway.publishing.folder import FolderRules
+
+    if options and not markdown:
+        raise Mistake("--options goes with --markdown")
+    settings = ClientSettings(**given(url=url, data=data))
+    members = (read_options(options) if options else {}) | given(title=title)
+    rules = FolderRules(include_hidden or (), follow_links, settings.data)
+    slug, files = slug_for(folder, slug), open_folder(folder, rules, markdown=markdown)
+    receipt = publish_folder(
+        settings, files, slug, "vault" if markdown else "artifact", members, expect
+    )
+    report(receipt, as_json, printable(receipt["site"]["url"]))

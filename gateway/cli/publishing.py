@@ -1,0 +1,65 @@
+"""What `sitegate publish` does once its options are read."""
+
+import json
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ValidationError
+
+from gateway.cli.credentials import ClientSettings
+from gateway.cli.mistakes import Mistake
+from gateway.cli.output import note, printable, progress_bars
+from gateway.cli.pending import Change
+from gateway.cli.remote import Json, Remote, with_remote
+from gateway.cli.uploading import Upload
+from gateway.publishing.folder import Folder
+from gateway.render.markdown.options import VaultOptions
+
+
+def publish_folder(
+    settings: ClientSettings,
+    folder: Folder,
+    slug: str,
+    kind: Literal["artifact", "vault"],
+    members: Json,
+    expect: int | None,
+) -> Json:
+    # First, so that a bad token is known at once, and a publication made meanwhile is a conflict.
+    present = with_remote(settings, lambda remote: remote.revision(slug))
+    with progress_bars() as progress:
+        artifact = folder.hash(progress)  # outside an event loop, where Ctrl-C stops it at once
+
+        async def commit(remote: Remote) -> tuple[Json, int]:
+            upload = Upload(remote, f"/sites/{slug}/{kind}s", artifact)
+            receipt = await Change(settings, remote, slug).make(
+                "PUT",
+                members | {kind: artifact.digest},
+                present=present,
+                expect=expect,
+                upload=lambda: upload.run(progress),
+            )
+            return receipt, upload.files_sent
+
+        receipt, sent = with_remote(settings, commit)
+    site = receipt["site"]
+    outcome = "Already published as" if receipt["idempotent"] else "Published"
+    note(f"{outcome} revision {site['revision']:d} (uploaded: {sent:,} of {len(artifact.files):,})")
+    if present > site["revision"]:
+        note(f"Revision {present} has replaced it since.")
+    if skipped := site.get("skippedAssets"):
+        note(f"Attachments that are missing or too large: {skipped:,}")
+    return receipt
+
+
+def read_options(path: Path) -> Json:
+    """Checked here too, so that a mistake in a selection is found before any note is sent."""
+    try:
+        options: Json = json.loads(path.read_bytes())
+        VaultOptions.model_validate(options)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = ".".join(map(str, fault["loc"])) or "its content"
+        raise Mistake(printable(f"{path}: {place}: {fault['msg']}")) from None
+    except ValueError as error:
+        raise Mistake(f"{path} is not JSON: {error}") from None
+    return options

@@ -1,0 +1,96 @@
+"""The publication API, as the commands use it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+import httpx
+
+from gateway.cli.credentials import ClientSettings
+from gateway.cli.mistakes import Mistake
+from gateway.cli.output import printable
+from gateway.publishing.upload import PAUSES
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+_TIMEOUT = httpx.Timeout(60, connect=10, read=900)  # a large vault renders within one request
+
+
+class Unanswered(Mistake):
+    """No reply of the API's own came, so the request may or may not have applied."""
+
+
+class Refused(Mistake):
+    def __init__(self, status: int, code: str, message: str, body: Json) -> None:
+        super().__init__(printable(f"{message} [{code}]"))
+        self.status = status
+        self.code = code
+        self.body = body
+
+
+class Remote:
+    def __init__(self, http: httpx.AsyncClient) -> None:
+        self._http = http
+
+    async def site(self, slug: str, **query: str) -> Json:
+        """The reply to a GET, also for a site that is not live."""
+        try:
+            return await self.call("GET", f"/sites/{slug}", params=query)
+        except Refused as refusal:
+            if refusal.status == 404 and "revision" in refusal.body:
+                return refusal.body
+            raise
+
+    async def revision(self, slug: str) -> int:
+        reply = await self.site(slug)
+        return int(reply.get("site", reply)["revision"])
+
+    async def call(self, method: str, path: str, **options: Any) -> Json:
+        """Waits for a busy server, which has done nothing yet."""
+        return await patiently(
+            lambda: self.send(method, f"/api/v1{path}", **options),
+            lambda error: isinstance(error, Refused) and error.code == "BUSY",
+        )
+
+    async def send(self, method: str, path: str, **options: Any) -> Json:
+        origin = self._http.base_url
+        try:  # a path from the server cannot lead the token elsewhere
+            url = origin.copy_with(raw_path=path.encode())
+            reply = await self._http.request(method, url, **options)
+        except httpx.HTTPError as error:
+            reason = printable(str(error) or type(error).__name__)
+            raise Unanswered(f"no answer from {origin}: {reason}") from None
+        try:
+            body = reply.json()
+        except ValueError:
+            body = None
+        match body:
+            case {"ok": True}:
+                return dict(body)
+            case {"error": {"code": str(code), "message": str(message)}}:
+                raise Refused(reply.status_code, code, message, body)
+        raise Unanswered(f"{origin} answered {reply.status_code}, but not as the API does")
+
+
+def with_remote(settings: ClientSettings, work: Callable[[Remote], Awaitable[T]]) -> T:
+    headers = {"authorization": f"Bearer {settings.bearer()}"}
+
+    async def run() -> T:
+        url = settings.gateway_url()
+        async with httpx.AsyncClient(base_url=url, headers=headers, timeout=_TIMEOUT) as http:
+            return await work(Remote(http))
+
+    return asyncio.run(run())
+
+
+async def patiently(attempt: Callable[[], Awaitable[T]], passes: Callable[[Mistake], bool]) -> T:
+    """Try again, a few times, after a failure that may pass."""
+    for pause in PAUSES:
+        try:
+            return await attempt()
+        except Mistake as error:
+            if not passes(error):
+                raise
+        await asyncio.sleep(pause)
+    return await attempt()

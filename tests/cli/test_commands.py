@@ -1,0 +1,89 @@
+"""The commands for tokens and sites, against real servers."""
+
+import json
+import socket
+import subprocess
+import sys
+from functools import partial
+
+import httpx
+import pytest
+
+from tests.support.processes import sitegate
+from tests.support.sites import write_folder
+
+
+@pytest.fixture
+def run(tmp_path):
+    write_folder(tmp_path, {"site/index.html": b"home", "bad.json": b'{"selection":{"tag":1}}'})
+    return partial(sitegate, cwd=tmp_path)
+
+
+def test_beside_the_server_a_site_needs_no_set_up(serve, run, tmp_path):
+    server = serve("--public-url", "https://sites.example", data=tmp_path / ".sitegate")
+    receipt = json.loads(run("publish", "site", "--title", "A\x1b[2J", "--json").stdout)
+    url = receipt["site"]["url"]
+    assert httpx.get(url.replace("https://sites.example", server.url)).content == b"home"
+    assert run("sites").stdout.splitlines()[1].split()[:2] == ["site", "1"]
+    assert r"A\x1b[2J" in run("status", "site").stdout
+    assert run("delete", "site").stdout == "Deleted site at revision 2\n"
+    assert run("status", "site").stdout.split() == ["status", "deleted", "revision", "2"]
+    assert "committed" in run("status", "site", "--operation", receipt["operation"]["id"]).stdout
+    assert "no site is live" in run("delete", "site").stderr
+    elsewhere = run("sites", "--url", server.url.replace("127.0.0.1", "localhost"))
+    assert "set SITEGATE_TOKEN" in elsewhere.stderr
+
+
+def test_an_operator_creates_revokes_and_replaces_tokens_of_a_separate_api(serve, run):
+    secret = {"OBJECT_PROXY_SECRET": "s" * 32}
+    gateway = serve("--no-api", env=secret)
+    operator = partial(run, "token", env=secret | {"SITEGATE_URL": gateway.url})
+    api = serve("--url", gateway.url, verb="api", env=secret)
+
+    def publish(token):
+        return run("publish", "site", env={"SITEGATE_URL": api.url, "SITEGATE_TOKEN": token})
+
+    minted = json.loads(operator("create", "--label", "ci", "--json").stdout)
+    url = publish(minted["token"]).stdout.strip()
+    assert (url, httpx.get(url).content) == (f"{minted['urlBase']}site/", b"home")
+    assert operator("revoke", minted["key8"]).returncode == 0
+    assert "revoked" in publish(minted["token"]).stderr
+    replacement = operator("create", "--namespace", minted["key8"]).stdout.strip()
+    assert publish(replacement).stdout.strip() == url
+    rows = [line.split()[1:3] for line in operator("list").stdout.splitlines()[1:]]
+    assert rows == [[minted["key8"], "nothing"], [minted["key8"], "anything"]]
+    assert (api.stop(), api.stderr) == (0, f"Listening on {api.url}\n")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["publish", "site"], "no answer from http://127.0.0.1:"),
+        (["publish", "site", "--markdown", "--options", "bad.json"], "selection.tag"),
+        (["status", "../tokens"], "is not a slug"),
+        (["token", "revoke", "wc_pub_mistyped"], "give a token"),
+        (["serve", "--trusted-proxy", "nginx"], "--trusted-proxy"),
+    ],
+)
+def test_a_mistake_gets_one_line(run, arguments, cause):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{unused.getsockname()[1]}"
+        done = run(*arguments, env={"SITEGATE_URL": url, "SITEGATE_TOKEN": "wc_pub_" + "0" * 48})
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
+    assert cause in done.stderr
+    assert "wc_pub_" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("module", "heavy"),
+    [
+        ("gateway.cli.main", {"pydantic", "httpx"}),
+        ("gateway.app", {"mcp", "markdown_it", "jinja2"}),
+    ],
+)
+def test_heavy_libraries_are_imported_only_when_used(module, heavy):
+    script = f"import sys, {module}; print(*sys.modules)"
+    assert heavy.isdisjoint(
+        subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    )

@@ -1,0 +1,153 @@
+"""`publish` as a process of its own, against a gateway whose store the test can watch and stop."""
+
+import asyncio
+import json
+import os
+import signal
+from asyncio.subprocess import PIPE
+from subprocess import CompletedProcess
+
+import pytest
+
+from tests.support.api import Publisher, fail_head_writes
+from tests.support.processes import SITEGATE
+from tests.support.sites import write_folder
+from tests.support.stores import fail, nothing
+
+pytestmark = pytest.mark.anyio
+
+
+class Terminal:
+    """Runs commands inside the folder, where the pending file is nearest to being published."""
+
+    def __init__(self, folder, url, token):
+        self.folder = folder
+        self._env = os.environ | {"SITEGATE_URL": url, "SITEGATE_TOKEN": token}
+
+    async def run(self, *arguments):
+        self.process = await asyncio.create_subprocess_exec(
+            SITEGATE, *arguments, stdout=PIPE, stderr=PIPE, env=self._env, cwd=self.folder
+        )
+        output = await asyncio.wait_for(self.process.communicate(), 60)
+        return CompletedProcess(arguments, self.process.returncode, *map(bytes.decode, output))
+
+    async def publish(self, *arguments):
+        return await self.run("publish", ".", "--include-hidden", "*", *arguments)
+
+    def edit(self, body):
+        (self.folder / "index.html").write_bytes(body)
+
+    def pending(self):
+        return [json.loads(file.read_text()) for file in self.folder.glob(".sitegate/pending-*")]
+
+
+@pytest.fixture
+async def api(gateway):
+    return await Publisher.new(gateway)
+
+
+@pytest.fixture
+def terminal(tmp_path, gateway, api):
+    folder = write_folder(
+        tmp_path / "docs", {"index.html": b"one", "big": bytes(2**21), "nil": b""}
+    )
+    return Terminal(folder, gateway.url, api.token)
+
+
+@pytest.fixture
+async def committed_unseen(terminal, store):
+    """Ctrl-C came between the commit and its reply."""
+
+    async def interrupt(method, key):
+        if method == "write" and key.startswith("sites/"):
+            store.after = nothing
+            terminal.process.send_signal(signal.SIGINT)
+            await terminal.process.wait()
+
+    store.after = interrupt
+    done = await terminal.publish()
+    assert (done.returncode, done.stdout, "Traceback" in done.stderr) == (130, "", False)
+    (request,) = terminal.pending()
+    return request["operation"]["id"]
+
+
+@pytest.fixture
+async def left_pending(terminal, store):
+    store.before = fail_head_writes
+    done = await terminal.publish()
+    store.before = nothing
+    (request,) = terminal.pending()
+    assert done.returncode == 1
+    assert f"run this again to settle operation {request['operation']['id']}" in done.stderr
+    return request["operation"]["id"]
+
+
+async def test_republishing_uploads_only_the_changed_file(terminal, api, store, gateway):
+    done = await terminal.publish()
+    assert (done.returncode, done.stdout) == (0, f"{gateway.url}/p/{api.key8}/docs/\n")
+    terminal.edit(b"two")
+    store.calls.clear()
+    done = await terminal.publish("--json")
+    assert json.loads(done.stdout)["site"] == (await api.get()).json()["site"]
+    assert "Published revision 2 (uploaded: 1 of 3)" in done.stderr
+    written = [key for method, key in store.calls if method == "write" and key.startswith("s/")]
+    assert [key.rpartition("/")[2] for key in written] == ["index.html"]
+    assert ((await api.visit()).content, terminal.pending()) == (b"two", [])
+
+
+async def test_a_rerun_gets_the_receipt_and_publishes_nothing(terminal, api, committed_unseen):
+    await api.publish({"index.html": b"a colleague's"}, 1)
+    done = await terminal.publish("--json")
+    receipt = json.loads(done.stdout)
+    assert (receipt["operation"]["id"], receipt["idempotent"]) == (committed_unseen, True)
+    assert "Revision 2 has replaced it" in done.stderr
+    assert ((await api.visit()).content, terminal.pending()) == (b"a colleague's", [])
+
+
+async def test_a_rerun_after_an_edit_publishes_the_edit(terminal, api, committed_unseen):
+    terminal.edit(b"two")
+    site = json.loads((await terminal.publish("--json")).stdout)["site"]
+    assert (site["revision"], site["files"], (await api.visit()).content) == (2, 3, b"two")
+
+
+async def test_a_rerun_resumes_a_pending_operation(terminal, left_pending):
+    receipt = json.loads((await terminal.publish("--json")).stdout)
+    assert (receipt["operation"]["id"], receipt["site"]["revision"]) == (left_pending, 1)
+
+
+@pytest.mark.parametrize("body", [b"one", b"edited"])
+async def test_a_rerun_reports_a_conflict_instead_of_overwriting(terminal, api, left_pending, body):
+    await api.publish({"index.html": b"a colleague's"})
+    terminal.edit(body)
+    done = await terminal.publish()
+    assert (done.returncode, "REVISION_CONFLICT" in done.stderr) == (1, True)
+    assert ((await api.visit()).content, terminal.pending()) == (b"a colleague's", [])
+
+
+async def test_an_older_build_that_finishes_last_fails_visibly(terminal, api):
+    await api.publish({"index.html": b"newer"})
+    done = await terminal.publish("--expect", "0")
+    assert (done.returncode, done.stdout, (await api.visit()).content) == (1, "", b"newer")
+    assert "at revision 1, not the expected 0" in done.stderr
+
+
+async def test_an_upload_that_fails_once_is_tried_again(terminal, api, store):
+    async def fail_once(method, key):
+        if method == "write" and key.endswith("/big"):
+            store.after = nothing
+            await fail()
+
+    store.after = fail_once
+    assert (await terminal.publish()).returncode == 0
+    assert (store.after, (await api.visit("big")).content) == (nothing, bytes(2**21))
+
+
+async def test_a_vault_too_large_for_one_request_is_rendered(gateway, tmp_path):
+    stranger = await Publisher.new(gateway, trusted=False)
+    notes = {f"n{number}.md": b"# Note %d" % number for number in range(260)}
+    terminal = Terminal(write_folder(tmp_path / "docs", notes), gateway.url, stranger.token)
+    (tmp_path / "options.json").write_text('{"selection": {"excludes": ["n7"]}}')
+    done = await terminal.publish("--markdown", "--options", "../options.json", "--json")
+    assert json.loads(done.stdout)["site"]["notes"] == 259
+    assert "Note 8" in (await stranger.visit("n/n8/")).text
+    assert "MARKDOWN_ONLY" in (await terminal.publish()).stderr

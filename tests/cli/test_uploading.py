@@ -1,0 +1,57 @@
+import httpx
+import pytest
+
+from gateway.cli import remote
+from gateway.cli.remote import Refused, Remote
+from gateway.cli.uploading import Upload
+from gateway.publishing.errors import Problem, PublishError
+from gateway.publishing.folder import Folder, FolderRules
+from gateway.publishing.progress import silently
+from gateway.publishing.transfer import Grants
+from tests.support.api import Publisher
+from tests.support.sites import write_folder
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+async def upload(gateway, tmp_path):
+    folder = write_folder(tmp_path / "site", {f"{number}.txt": b"text" for number in range(20)})
+    headers = {"authorization": f"Bearer {(await Publisher.new(gateway)).token}"}
+    async with httpx.AsyncClient(base_url=gateway.url, headers=headers, verify=False) as http:
+        yield Upload(Remote(http), "/sites/docs/artifacts", Folder(folder, FolderRules()).hash())
+
+
+def refuse(monkeypatch, problem, when):
+    """Make the server refuse some uploads, by their number."""
+    redeem, seen = Grants.redeem, []
+
+    async def sometimes(*arguments):
+        seen.append(arguments)
+        if when(len(seen)):
+            raise PublishError(problem, "injected")
+        await redeem(*arguments)
+
+    monkeypatch.setattr(Grants, "redeem", sometimes)
+    monkeypatch.setattr(remote, "PAUSES", (0, 0))
+
+
+@pytest.mark.parametrize("problem", [Problem.GRANT_EXPIRED, Problem.BUSY])
+async def test_an_upload_outlasts_a_passing_refusal(upload, gateway, monkeypatch, problem):
+    refuse(monkeypatch, problem, lambda number: number == 15)
+    await upload.run(silently)
+    assert len([key async for key in gateway.storage.keys("s/")]) == 20
+
+
+@pytest.mark.parametrize("problem", [Problem.GRANT_EXPIRED, Problem.BUSY])
+async def test_an_upload_that_gets_nowhere_gives_up(upload, monkeypatch, problem):
+    refuse(monkeypatch, problem, lambda _: True)
+    with pytest.raises(Refused, match=problem.code):
+        await upload.run(silently)
+
+
+@pytest.mark.parametrize("rewritten", [b"TEXT", b"", b"text, longer"])
+async def test_a_file_that_changes_after_hashing_is_named(upload, tmp_path, rewritten):
+    (tmp_path / "site/3.txt").write_bytes(rewritten)
+    with pytest.raises(PublishError, match=r"'3\.txt' changed"):
+        await upload.run(silently)
