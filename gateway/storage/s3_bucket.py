@@ -64,9 +64,11 @@ class Bucket:
         mode: PutMode = "overwrite"
         if condition:
             mode = {"e_tag": condition.identity} if condition.identity else "create"
-        content, fields = body.path or bytes(body.held), to_s3(attributes)
+        held, fields = bytes(body.held), to_s3(attributes)
         try:
             async with self._request("write", key, body.size):
+                # Given the path, obstore would hold two copies of the file.
+                content = await asyncio.to_thread(body.path.read_bytes) if body.path else held
                 reply = await _until_admitted(
                     lambda: self._writer.put_async(
                         key, content, attributes=fields, mode=mode, use_multipart=False
