@@ -24,6 +24,7 @@ POPULARITY = list(itertools.accumulate(1 / rank for rank in range(1, len(SITES) 
 LEDGERS = {address: SiteLedger(address.path) for address in SITES}
 COUNTERS = [f"cap/{RUN}-{number}" for number in range(4)]
 increments = Counter()  # that were acknowledged, by key
+unanswered = Counter()
 
 
 def popular_site():
@@ -56,8 +57,9 @@ def publish_every_site(environment):
 def count_the_updates(environment):
     api = unattached_api_server(environment)
     for key in COUNTERS:
-        if int(api.read(key)[0] or 0) != increments[key]:
-            report("lost update: a counter differs from its acknowledged increments")
+        stored = int(api.read(key)[0] or 0)
+        if not increments[key] <= stored <= increments[key] + unanswered[key]:
+            report(f"lost update: {increments[key]} increments were acknowledged, {stored} stored")
 
 
 class Visitor(FastHttpUser):
@@ -122,8 +124,10 @@ class Storer(Signing):
     def increment(self):
         key = random.choice(COUNTERS)
         value, unchanged = self.api.read(key)
-        if self.api.swap(key, b"%d" % (int(value or 0) + 1), unchanged):
-            increments[key] += 1
+        unanswered[key] += 1  # Locust may stop a user in mid-request
+        won = self.api.swap(key, b"%d" % (int(value or 0) + 1), unchanged)
+        unanswered[key] -= 1
+        increments[key] += won
 
 
 class Republisher(Signing):
