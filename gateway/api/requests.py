@@ -19,12 +19,11 @@ from pydantic.alias_generators import to_camel
 from gateway.publishing.artifact import Artifact, ArtifactFile, Tally, file_of
 from gateway.publishing.errors import Problem, PublishError
 from gateway.publishing.tokens import MAX_LABEL
-from gateway.publishing.vaults import MAX_UPLOAD_BYTES, check_vault_path
+from gateway.publishing.vaults import MAX_REQUEST_FILES, MAX_UPLOAD_BYTES, check_vault_path
 from gateway.render.markdown.options import VaultOptions
 from gateway.site.content_types import content_type_of
 from gateway.site.records import MAX_SITE_FILES, Digest, Operation, OperationId, Slug
 
-MAX_FILES = 256
 MAX_UPLOADS = 32
 MAX_INLINE_BYTES = 4 * 2**20
 
@@ -90,8 +89,8 @@ class Publish(Closed, VaultOptions):
     }
 
     operation: Operation = Field(description="A new id, and the site's present revision or 0")
-    files: Annotated[dict[str, _File], Field(min_length=1, max_length=MAX_FILES)] | None = Field(
-        None, description="Markdown notes and their attachments, by path"
+    files: Annotated[dict[str, _File], Field(min_length=1, max_length=MAX_REQUEST_FILES)] | None = (
+        Field(None, description="Markdown notes and their attachments, by path")
     )
     vault: Digest | None = Field(None, description="The digest of an uploaded vault")
     artifact: Digest | None = Field(None, description="The digest of an uploaded prebuilt site")

@@ -47,9 +47,9 @@ class Change:
         if upload and request["operation"]["expectedRevision"] == present:
             await upload()  # otherwise the answer is a receipt or a conflict, and needs no files
         self._data.create()
-        self._data.replace(self._file, json.dumps(request))
+        self._data.replace(self._file, text := json.dumps(request))
         try:
-            receipt = await self._remote.call(method, f"/sites/{self._slug}", json=request)
+            receipt = await self._remote.call(method, f"/sites/{self._slug}", content=text)
         except (Refused, Unanswered) as error:
             if isinstance(error, Refused) and error.status in _FINAL:
                 self._data.remove(self._file)

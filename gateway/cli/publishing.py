@@ -1,5 +1,6 @@
 """What `sitegate publish` does once its options are read."""
 
+import base64
 import json
 from pathlib import Path
 from typing import Literal
@@ -12,8 +13,13 @@ from gateway.cli.output import note, printable, progress_bars
 from gateway.cli.pending import Change
 from gateway.cli.remote import Json, Remote, with_remote
 from gateway.cli.uploading import Upload
+from gateway.publishing.artifact import Artifact, ArtifactFile
 from gateway.publishing.folder import Folder
+from gateway.publishing.upload import body_of
+from gateway.publishing.vaults import MAX_REQUEST_FILES
 from gateway.render.markdown.options import VaultOptions
+
+_INLINE_BYTES = 2 * 2**20  # leaves room in a request for base64 and for long paths
 
 
 def publish_folder(
@@ -30,8 +36,13 @@ def publish_folder(
         artifact = folder.hash(progress)  # outside an event loop, where Ctrl-C stops it at once
 
         async def commit(remote: Remote) -> tuple[Json, int]:
+            change = Change(settings, remote, slug)
+            if kind == "vault" and _fits_one_request(artifact):
+                files = {file.path: await _inline(file) for file in artifact.files}
+                body = members | {"files": files}
+                return await change.make("PUT", body, present=present, expect=expect), len(files)
             upload = Upload(remote, f"/sites/{slug}/{kind}s", artifact)
-            receipt = await Change(settings, remote, slug).make(
+            receipt = await change.make(
                 "PUT",
                 members | {kind: artifact.digest},
                 present=present,
@@ -49,6 +60,14 @@ def publish_folder(
     if skipped := site.get("skippedAssets"):
         note(f"Attachments that are missing or too large: {skipped:,}")
     return receipt
+
+
+def _fits_one_request(vault: Artifact) -> bool:
+    return len(vault.files) <= MAX_REQUEST_FILES and vault.size <= _INLINE_BYTES
+
+
+async def _inline(file: ArtifactFile) -> Json:
+    return {"base64": base64.b64encode(await body_of(file)).decode()}
 
 
 def read_options(path: Path) -> Json:

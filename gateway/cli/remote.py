@@ -9,7 +9,7 @@ import httpx
 from gateway.cli.credentials import ClientSettings
 from gateway.cli.mistakes import Mistake
 from gateway.cli.output import printable
-from gateway.publishing.upload import PAUSES
+from gateway.publishing.concurrency import patiently
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -82,15 +82,3 @@ def with_remote(settings: ClientSettings, work: Callable[[Remote], Awaitable[T]]
             return await work(Remote(http))
 
     return asyncio.run(run())
-
-
-async def patiently(attempt: Callable[[], Awaitable[T]], passes: Callable[[Mistake], bool]) -> T:
-    """Try again, a few times, after a failure that may pass."""
-    for pause in PAUSES:
-        try:
-            return await attempt()
-        except Mistake as error:
-            if not passes(error):
-                raise
-        await asyncio.sleep(pause)
-    return await attempt()

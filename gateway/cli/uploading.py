@@ -2,9 +2,9 @@
 
 from collections.abc import AsyncIterator
 
-from gateway.cli.remote import Json, Refused, Remote, patiently
+from gateway.cli.remote import Json, Refused, Remote, Unanswered
 from gateway.publishing.artifact import Artifact, ArtifactFile
-from gateway.publishing.concurrency import for_each
+from gateway.publishing.concurrency import for_each, patiently
 from gateway.publishing.folder import changed
 from gateway.publishing.progress import Advance, Progress
 from gateway.publishing.upload import chunks_of
@@ -53,13 +53,17 @@ class Upload:
         try:
             await patiently(
                 lambda: self._remote.send("PUT", href, content=_exactly(file), headers=headers),
-                lambda error: not isinstance(error, Refused) or error.status >= 500,
+                _may_pass,
             )
         except Refused as refusal:
             if refusal.code == "UPLOAD_MISMATCH":
                 raise changed(file.path) from None
             if refusal.code != "ALREADY_UPLOADED":
                 raise
+
+
+def _may_pass(error: Exception) -> bool:
+    return isinstance(error, Unanswered) or (isinstance(error, Refused) and error.status >= 500)
 
 
 async def _exactly(file: ArtifactFile) -> AsyncIterator[bytes]:

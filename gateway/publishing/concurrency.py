@@ -5,8 +5,12 @@ from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar, TypeVarTuple
 
+from signer import Code, Refusal
+
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
+
+PAUSES = (0.5, 1, 2, 4, 8, 15)  # seconds before each further try
 
 # Not the loop's own threads, in whose queue a visitor's work would wait behind a publisher's.
 _THREADS = ThreadPoolExecutor(2, "publishing")
@@ -14,6 +18,25 @@ _THREADS = ThreadPoolExecutor(2, "publishing")
 
 async def off_loop(work: Callable[[*Ts], T], *arguments: *Ts) -> T:
     return await asyncio.get_running_loop().run_in_executor(_THREADS, work, *arguments)
+
+
+async def patiently(attempt: Callable[[], Awaitable[T]], passes: Callable[[Exception], bool]) -> T:
+    """Try again, a few times, after a failure that may pass."""
+    for pause in PAUSES:
+        try:
+            return await attempt()
+        except Exception as error:
+            if not passes(error):
+                raise
+        await asyncio.sleep(pause)
+    return await attempt()
+
+
+async def when_free(request: Callable[[], Awaitable[T]]) -> T:
+    """Wait out a proxy that is busy with other large bodies, and so has written nothing."""
+    return await patiently(
+        request, lambda error: isinstance(error, Refusal) and error.code is Code.BUSY
+    )
 
 
 async def for_each(

@@ -1,10 +1,12 @@
 """Typed records in storage. An invalid one is an error, and is never repaired by guessing."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
+from gateway.publishing.concurrency import when_free
 from gateway.publishing.errors import Problem, PublishError, storage_failure_is
 from gateway.site.records import MAX_RECORD_BYTES, Record, decode
 from signer import ABSENT, Code, Condition, OutcomeUnknown, Refusal, StorageClient
@@ -49,11 +51,10 @@ class Records:
 
     async def swap(self, key: str, record: Record, condition: Condition) -> bool:
         """Whether the write was acknowledged. If not, it was refused or its reply was lost."""
+        put = partial(self.storage.put, content_type="application/json")
         with storage_failure_is(Problem.STORAGE_UNAVAILABLE, f"{key} cannot be written"):
             try:
-                await self.storage.put(
-                    key, record.encode(), condition=condition, content_type="application/json"
-                )
+                await when_free(lambda: put(key, record.encode(), condition=condition))
             except (Refusal, OutcomeUnknown) as error:
                 if isinstance(error, Refusal) and error.code is not Code.PRECONDITION_FAILED:
                     raise

@@ -11,7 +11,7 @@ from gateway.publishing.artifact import Artifact, ArtifactFile, Tally, file_of
 from gateway.publishing.build import Source
 from gateway.publishing.concurrency import for_each, off_loop
 from gateway.publishing.errors import Problem, PublishError
-from gateway.publishing.upload import chunks_of
+from gateway.publishing.upload import body_of
 from gateway.publishing.vaults import check_vault
 from gateway.render.errors import RenderError
 from gateway.render.markdown.options import Attachment, RenderedVault, VaultOptions, is_note
@@ -50,7 +50,7 @@ async def render(
     others = {file.path: file for file in files if file.path not in notes}
 
     async def read(note: ArtifactFile) -> None:
-        notes[note.path] = b"".join([chunk async for chunk in chunks_of(note)])
+        notes[note.path] = await body_of(note)
 
     await for_each((file for file in files if file.path in notes), read)
     attachments = {path: Attachment(file.size, file.sha256) for path, file in others.items()}

@@ -18,7 +18,7 @@ from gateway.publishing.errors import Problem, PublishError, storage_failure_is
 from gateway.publishing.manifests import Manifests
 from gateway.publishing.namespace import Namespace
 from gateway.publishing.operations import Site
-from gateway.publishing.upload import is_busy, lacking
+from gateway.publishing.upload import lacking
 from gateway.publishing.vaults import vault_key
 from gateway.site.address import artifact_prefix
 from gateway.site.content_types import OCTETS
@@ -97,7 +97,7 @@ class Grants:
                 if refusal.code is Code.PRECONDITION_FAILED:
                     message = f"{wanted.path!r} is stored already"
                     raise PublishError(Problem.ALREADY_UPLOADED, message) from None
-                if is_busy(refusal):
+                if refusal.code is Code.BUSY:
                     raise PublishError(Problem.BUSY, "Too many uploads are under way") from None
                 raise
 

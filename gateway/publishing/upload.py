@@ -2,18 +2,17 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from gateway.publishing.artifact import Artifact, ArtifactFile
-from gateway.publishing.concurrency import for_each
+from gateway.publishing.concurrency import for_each, when_free
 from gateway.publishing.errors import Problem, PublishError, storage_failure_is
 from gateway.publishing.folder import changed, unreadable
 from gateway.publishing.progress import Progress, silently
 from gateway.site.address import artifact_prefix
 from signer import Code, Copy, Refusal, StorageClient
 from signer.copies import MAX_COPIES
-
-PAUSES = (0.5, 1, 2, 4, 8, 15)  # seconds before each further try of an upload
 
 _CHUNK_BYTES = 2**20
 
@@ -56,7 +55,7 @@ async def lacking(
     for start in range(0, len(files), MAX_COPIES):
         batch = files[start : start + MAX_COPIES]
         copies = [Copy(source + file.path, target + file.path, file.sha256) for file in batch]
-        missing = set(await storage.copy(f"s/{key8}/", copies))
+        missing = set(await when_free(partial(storage.copy, f"s/{key8}/", copies)))
         absent += (file for file in batch if target + file.path in missing)
     return absent
 
@@ -76,26 +75,27 @@ async def chunks_of(file: ArtifactFile) -> AsyncIterator[bytes]:
             yield body[start : start + _CHUNK_BYTES]
 
 
+async def body_of(file: ArtifactFile) -> bytes:
+    return b"".join([chunk async for chunk in chunks_of(file)])
+
+
 def not_uploaded(path: str) -> PublishError:
     return PublishError(Problem.UPLOAD_MISSING, f"{path!r} was not uploaded, or has expired")
 
 
-def is_busy(refusal: Refusal) -> bool:
-    return refusal.code.status == Problem.BUSY.status
-
-
-async def _create(
-    storage: StorageClient, key: str, file: ArtifactFile, pauses: Sequence[float] = PAUSES
-) -> bool:
+async def _create(storage: StorageClient, key: str, file: ArtifactFile) -> bool:
     """False if a racing publisher created the key first."""
     try:
-        await storage.create_from_stream(
-            key, chunks_of(file), size=file.size, sha256=file.sha256, content_type=file.content_type
+        await when_free(
+            lambda: storage.create_from_stream(
+                key,
+                chunks_of(file),
+                size=file.size,
+                sha256=file.sha256,
+                content_type=file.content_type,
+            )
         )
     except Refusal as refusal:
-        if is_busy(refusal) and pauses:
-            await asyncio.sleep(pauses[0])
-            return await _create(storage, key, file, pauses[1:])
         if refusal.code in (Code.DIGEST_MISMATCH, Code.TOO_LARGE):
             raise changed(file.path) from refusal
         if refusal.code is not Code.PRECONDITION_FAILED:

@@ -15,6 +15,7 @@ from gateway.render.markdown.options import MAX_NOTE_BYTES, MAX_NOTES, is_note
 from gateway.site.content_types import OCTETS
 
 MAX_PATH = 512
+MAX_REQUEST_FILES = 256  # a vault with more comes by manifest
 MAX_UPLOAD_BYTES = 32 * 2**20
 MAX_TEXT_BYTES = 64 * 2**20  # of all the notes, which the renderer holds together
 

@@ -1,9 +1,9 @@
 import httpx
 import pytest
 
-from gateway.cli import remote
 from gateway.cli.remote import Refused, Remote
 from gateway.cli.uploading import Upload
+from gateway.publishing import concurrency
 from gateway.publishing.errors import Problem, PublishError
 from gateway.publishing.folder import Folder, FolderRules
 from gateway.publishing.progress import silently
@@ -33,7 +33,7 @@ def refuse(monkeypatch, problem, when):
         await redeem(*arguments)
 
     monkeypatch.setattr(Grants, "redeem", sometimes)
-    monkeypatch.setattr(remote, "PAUSES", (0, 0))
+    monkeypatch.setattr(concurrency, "PAUSES", (0, 0))
 
 
 @pytest.mark.parametrize("problem", [Problem.GRANT_EXPIRED, Problem.BUSY])

@@ -1,14 +1,18 @@
 import asyncio
 import hashlib
+import itertools
 import json
 
 import httpx
 import pytest
 
+from gateway.proxy.incoming import Uploads
+from gateway.publishing import concurrency
 from gateway.publishing.errors import Problem, PublishError
 from gateway.publishing.operations import Receipt, Site
 from gateway.publishing.prebuilt import new_operation
 from gateway.publishing.request_digest import request_digest
+from signer import Code, Refusal
 from tests.support.sites import delete, new_site, publish
 from tests.support.stores import fail, get, nothing, put
 
@@ -179,3 +183,19 @@ def test_a_request_past_a_limit_is_refused(body):
     with pytest.raises(PublishError) as failure:
         request_digest("publish", body)
     assert failure.value.problem is Problem.BAD_REQUEST
+
+
+async def test_a_busy_proxy_is_waited_for_but_not_for_ever(site, gateway, monkeypatch):
+    admit, answers = Uploads.admit, itertools.cycle([False, True])
+
+    def every_other(*arguments):
+        if not next(answers):
+            raise Refusal(Code.BUSY)
+        return admit(*arguments)
+
+    monkeypatch.setattr(Uploads, "admit", every_other)
+    monkeypatch.setattr(concurrency, "PAUSES", (0, 0))
+    await publish(site, ONE)
+    assert (await gateway.http.get(site.address.path)).content == b"one"
+    answers = itertools.repeat(False)
+    assert await problem_of(publish(site, TWO)) is Problem.STORAGE_UNAVAILABLE
