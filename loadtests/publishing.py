@@ -1,0 +1,101 @@
+"""Times `sitegate publish` against a fresh server on the embedded store. Prints a Markdown table.
+
+Each time is the whole command's, from its start until it exits with the site live.
+"""
+
+import argparse
+import random
+import re
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+SITEGATE = Path(sys.executable).with_name("sitegate")
+MANUAL = Path("/usr/share/doc/python3.11/html")  # Debian's python3.11-doc
+
+Sample = tuple[float, str]  # seconds, and how many files were uploaded
+
+
+@contextmanager
+def server(home: Path) -> Iterator[None]:
+    command = [SITEGATE, "serve", "--port", "0"]
+    with subprocess.Popen(command, cwd=home, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stderr
+            if "Listening" not in (line := process.stderr.readline()):
+                sys.exit(line)
+            yield
+        finally:
+            process.terminate()
+
+
+def publish(folder: Path, *options: str) -> Sample:
+    start = time.perf_counter()
+    command = [SITEGATE, "publish", folder, *options]
+    done = subprocess.run(command, cwd=folder.parent, capture_output=True, text=True)
+    seconds = time.perf_counter() - start
+    if not (uploaded := re.search(r"uploaded: (.*)\)", done.stderr)):
+        sys.exit(done.stderr)
+    return seconds, uploaded[1]
+
+
+def write_files(folder: Path, count: int) -> Path:
+    draw = random.Random(count)
+    for number in range(count):
+        file = folder / str(number // 100) / f"{number}.html"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(draw.randbytes(1024).hex())
+    return folder
+
+
+def write_vault(folder: Path, count: int) -> Path:
+    draw = random.Random(count)
+    words = [draw.randbytes(3).hex() for _ in range(5000)]
+    folder.mkdir()
+    for number in range(count):
+        sections = (
+            f"## Part {part}\n\n{' '.join(draw.choices(words, k=70))} [[{draw.randrange(count)}]]\n"
+            for part in range(4)
+        )
+        front = f"---\ntitle: Note {number}\ntags: [t{number % 10}]\n---\n"
+        (folder / f"{number}.md").write_text(front + "\n".join(sections))
+    return folder
+
+
+def one_run(home: Path) -> Iterator[tuple[str, Sample]]:
+    manual = Path(shutil.copytree(MANUAL, home / "manual"))
+    yield "The Python manual, first time", publish(manual)
+    with (manual / "index.html").open("a") as page:
+        page.write("<!-- changed -->")
+    yield "The Python manual, one file changed", publish(manual)
+    for count in (1000, 10_000):
+        yield f"{count:,} files of 2 KiB", publish(write_files(home / f"files-{count}", count))
+    for count in (256, 257, 5000):  # the first is the most that goes in one request
+        vault = write_vault(home / f"notes-{count}", count)
+        yield f"A vault of {count:,} notes of 2 KiB", publish(vault, "--markdown")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=3)
+    samples: dict[str, list[Sample]] = {}
+    for _ in range(parser.parse_args().runs):
+        with tempfile.TemporaryDirectory() as home, server(Path(home)):
+            for case, sample in one_run(Path(home)):
+                print(f"{case}: {sample[0]:.2f} s", file=sys.stderr)
+                samples.setdefault(case, []).append(sample)
+    print("| Publication | Files uploaded | Median | Range |\n|---|---|---|---|")
+    for case, runs in samples.items():
+        times = [seconds for seconds, _ in runs]
+        spread = f"{min(times):.2f} to {max(times):.2f} s"
+        print(f"| {case} | {runs[-1][1]} | {statistics.median(times):.2f} s | {spread} |")
+
+
+if __name__ == "__main__":
+    main()
