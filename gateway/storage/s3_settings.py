@@ -10,7 +10,7 @@ from gateway.storage.errors import StoreError
 from signer.keys import is_key
 
 _URL = re.compile(r"s3://([a-z0-9][a-z0-9.-]{1,61}[a-z0-9])(?:/(.+?)?/?)?")
-_ENDPOINT = re.compile(r"https?://([\w.-]+|\[[0-9a-f:]+\])(:\d{1,5})?(/[\w./-]*)?", re.ASCII)
+_ENDPOINT = re.compile(r"https?://([\w.-]+|\[[0-9a-f:]+\])(?::(\d+))?(/[\w./-]*)?", re.ASCII)
 _ENDPOINTS = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT")
 _WORDS = ("AWS_ACCESS_KEY_ID", "AWS_SESSION_TOKEN", "AWS_REGION", "AWS_DEFAULT_REGION")
 # With none of these, obstore would ask the cloud's metadata address unbidden.
@@ -41,7 +41,12 @@ def check_environment(variables: Mapping[str, str]) -> None:
     for name, value in variables.items():
         if name in _WORDS and not re.fullmatch("[!-~]+", value):
             raise StoreError(f"{name} must be one word of ASCII")
-        if name in _ENDPOINTS and not _ENDPOINT.fullmatch(value):
+        if name in _ENDPOINTS and not _is_endpoint(value):
             raise StoreError(f"{name} must be a URL, such as https://storage.example.com")
         if name in _ENDPOINTS and value.startswith("http:") and not allows_http(variables):
             raise StoreError(f"{name} is not encrypted: use https, or set AWS_ALLOW_HTTP=true")
+
+
+def _is_endpoint(url: str) -> bool:
+    match = _ENDPOINT.fullmatch(url)
+    return match is not None and int(match[2] or 0) <= 65_535

@@ -95,6 +95,7 @@ def test_serve_says_in_one_line_why_it_cannot_start(
         ({"AWS_ACCESS_KEY_ID": ""}, "needs credentials"),
         ({"AWS_ACCESS_KEY_ID": "a\n"}, "one word"),
         ({"AWS_ENDPOINT_URL": "127.0.0.1:9000"}, "must be a URL"),
+        ({"AWS_ENDPOINT_URL": "https://127.0.0.1:99999"}, "must be a URL"),
         ({"AWS_ENDPOINT_URL": "https://key:secret@127.0.0.1"}, "must be a URL"),
         ({"AWS_ENDPOINT_URL": "http://127.0.0.1", "AWS_ALLOW_HTTP": "false"}, "not encrypted"),
     ],
