@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from gateway.maintenance.check import count_objects
 from gateway.storage.embedded import EmbeddedStore
 from gateway.storage.locations import open_store
 from tests.support.gateways import running_gateway
@@ -24,7 +25,7 @@ async def real_store(tmp_path):
 
 
 async def test_a_store_copied_to_minio_and_back_serves_the_same(
-    gateway, tmp_path, clock, monkeypatch
+    gateway, real_store, tmp_path, clock, monkeypatch
 ):
     site, url = new_site(gateway.storage), use_minio(monkeypatch)
     receipts = [await publish(site, files) for files in ({"index.html": b"old"}, FILES)]
@@ -33,11 +34,12 @@ async def test_a_store_copied_to_minio_and_back_serves_the_same(
         replies = [await by.http.get(site.address.path + p.replace("%", "%25")) for p in FILES]
         return [(reply.content, reply.headers["content-type"]) for reply in replies]
 
-    wanted = await served(gateway)
+    wanted, objects = await served(gateway), sum((await count_objects(real_store)).values())
     assert [body for body, _ in wanted] == list(FILES.values())
     for source, target in ((tmp_path / "first", url), (url, tmp_path / "second")):
         copied, checked = sitegate("copy", source, target), sitegate("check", target)
-        assert (copied.returncode, copied.stdout) == (0, "Copied 11, already there 0, removed 0\n")
+        assert copied.stdout == f"Copied {objects}, already there 0, removed 0\n"
+        assert copied.returncode == 0
         assert "4/4" in copied.stderr
         assert (checked.returncode, checked.stdout.splitlines()[-1]) == (0, "Sites: 1 whole")
         async with (

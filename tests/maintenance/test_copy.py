@@ -64,7 +64,8 @@ async def assert_sound(store, finished):
         return [json.loads(everything[key][0]) for key in keys]
 
     for prepared in records("prepared.json"):
-        assert sum(prepared["site"]["digest"] in key for key in everything) == 2
+        artifact = "s/{key8}/{digest}/".format(**prepared["site"])
+        assert everything.keys() >= {artifact + "index.html", artifact + "a/b.txt"}
     receipts = {receipt["revision"] for receipt in records("receipt.json")}
     for head in records("", "sites/"):
         assert receipts >= set(range(1, head["revision"]))

@@ -125,7 +125,7 @@ async def test_the_caddyfile_outlives_a_gateway_and_logs_no_signature(start, tmp
     assert "confidential" not in (tmp_path / "caddy.log").read_text()
 
 
-def test_the_lifecycle_rules_expire_just_what_the_key_policy_lets_expire():
+def test_the_lifecycle_rules_expire_only_uploads_and_counters_and_as_the_key_policy_says():
     rules = json.loads((DEPLOY / "lifecycle.json").read_text())["Rules"]
     lifetimes = {rule["Filter"]["Prefix"]: rule["Expiration"]["Days"] * 86_400 for rule in rules}
-    assert lifetimes == {f"{name}/": area.lifetime for name, area in AREAS.items() if area.lifetime}
+    assert lifetimes == {f"{name}/": AREAS[name].lifetime for name in ("up", "q")}
