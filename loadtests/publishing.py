@@ -1,6 +1,7 @@
-"""Times `sitegate publish` against a fresh server on the embedded store. Prints a Markdown table.
+"""Times publishing to a fresh server on the embedded store, and prints a Markdown table.
 
-Each time is the whole command's, from its start until it exits with the site live.
+A time is that of the whole `sitegate publish` command, Python's start included, unless its row
+names a request.
 """
 
 import argparse
@@ -15,6 +16,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+import httpx
+
+from gateway.publishing.prebuilt import new_operation
 
 SITEGATE = Path(sys.executable).with_name("sitegate")
 MANUAL = Path("/usr/share/doc/python3.11/html")  # Debian's python3.11-doc
@@ -43,6 +48,20 @@ def publish(folder: Path, *options: str) -> Sample:
     if not (uploaded := re.search(r"uploaded: (.*)\)", done.stderr)):
         sys.exit(done.stderr)
     return seconds, uploaded[1]
+
+
+def put_files(vault: Path) -> Sample:
+    url, token = (
+        (vault.parent / ".sitegate" / name).read_text().strip() for name in ("url", "token")
+    )
+    files = {note.name: note.read_text() for note in vault.iterdir()}
+    reply = httpx.put(
+        f"{url}/api/v1/sites/{vault.name}",
+        json={"operation": new_operation(0).model_dump(), "files": files},
+        headers={"authorization": f"Bearer {token}"},
+        timeout=60,
+    )
+    return reply.raise_for_status().elapsed.total_seconds(), f"{len(files)} of {len(files)}"
 
 
 def write_files(folder: Path, count: int) -> Path:
@@ -76,6 +95,7 @@ def one_run(home: Path) -> Iterator[tuple[str, Sample]]:
     yield "The Python manual, one file changed", publish(manual)
     for count in (1000, 10_000):
         yield f"{count:,} files of 2 KiB", publish(write_files(home / f"files-{count}", count))
+    yield "A vault of 256 notes of 2 KiB, one PUT", put_files(write_vault(home / "inline", 256))
     for count in (256, 257, 5000):  # the first is the most that goes in one request
         vault = write_vault(home / f"notes-{count}", count)
         yield f"A vault of {count:,} notes of 2 KiB", publish(vault, "--markdown")
