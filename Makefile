@@ -8,7 +8,7 @@ run: .venv/.run
 	$(BIN)/sitegate serve "$(SITE)" $(ARGS)
 
 test: .venv/.dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
 
 check: .venv/.dev
 	$(BIN)/ruff check .
