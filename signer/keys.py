@@ -44,7 +44,7 @@ AREAS = {
     "revoked": Area(Writes.ONCE),
     "delegate": Area(Writes.ONCE),
     "manifest": Area(Writes.ONCE),
-    "vault": Area(Writes.ONCE, deletable=True, lifetime=30 * _DAY),
+    "vault": Area(Writes.ONCE, deletable=True),
 }
 
 
