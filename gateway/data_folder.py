@@ -22,8 +22,8 @@ class DataFolder:
         self.stamps = path / "stamps"
 
     def create(self) -> None:
-        if not self.path.is_dir():
-            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not any(self.path.iterdir()):
             self.keep(".gitignore", "*")  # it often sits in a checkout, and holds secrets
 
     def read(self, name: str) -> str | None:

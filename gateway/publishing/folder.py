@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,17 +44,25 @@ class Folder:
         self._data = rules.data_folder and Path(os.path.realpath(rules.data_folder))
         self._tally = Tally()
         self._folders = 0
+        self._looks_like_data = lru_cache(_looks_like_data)
         self._spellings: dict[str, str] = {}
         if not self._root.is_dir():
             raise _bad(str(root), "is not a folder" if self._root.exists() else "does not exist")
         if self._is_data(self._root):
-            raise _bad(str(root), "is in the gateway's data folder, which is never published")
+            raise _bad(str(root), "is in a gateway's data folder, which is never published")
         self._walk(self._root, "", {self._root})
         if not self.files:
             raise _bad(str(root), "has no files to publish")
 
     def hash(self, progress: Progress = silently) -> Artifact:
         return Artifact(self._hashed(progress))
+
+    def start_of(self, path: str, size: int) -> bytes:
+        """The first bytes of a file, and none if it is absent."""
+        if path not in self.files:
+            return b""
+        with self.files[path].source.open("rb") as file:
+            return file.read(size)
 
     def _hashed(self, progress: Progress) -> Iterator[ArtifactFile]:
         advance = progress("Hashing", self._tally.size)
@@ -84,8 +93,12 @@ class Folder:
                 raise unreadable(path, error) from error
 
     def _visit(self, entry: Path, path: str, ancestors: set[Path]) -> None:
-        if self._is_hidden(entry.name, path) or self._is_data(real := self._follow(entry, path)):
+        if entry == self._data:
+            return
+        if self._is_hidden(entry.name, path):
             self.left_out.append(path)
+            return
+        if self._is_data(real := self._follow(entry, path)):
             return
         status, stored_as = real.stat(), unicodedata.normalize("NFC", path)
         if stat.S_ISDIR(status.st_mode):
@@ -123,7 +136,14 @@ class Folder:
         return not any(fnmatchcase(name, glob) or fnmatchcase(path, glob) for glob in globs)
 
     def _is_data(self, real: Path) -> bool:
-        return self._data is not None and real.is_relative_to(self._data)
+        """Another server's data folder holds secrets just as this one's does."""
+        if self._data is not None and real.is_relative_to(self._data):
+            return True
+        return any(map(self._looks_like_data, (real.parent, real)))
+
+
+def _looks_like_data(folder: Path) -> bool:
+    return (folder / "stamps").is_file() and (folder / "store/spool").is_dir()
 
 
 def changed(path: str) -> PublishError:

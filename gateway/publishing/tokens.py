@@ -90,6 +90,8 @@ class Tokens:
         """Idempotent. False if the token is a delegate, or its `key8` belongs to another."""
         owner = digest_of(token)
         key8 = owner[:8]
+        if trusted and await self._is("trust", owner):
+            return True  # done before, so a `tok/` record that has been deleted stays so
         if await self._others_share(owner) or await self._delegate(owner):
             return False
         if (await self._records.ensure(f"ns/{key8}", Ownership(v=1, digest=owner))).digest != owner:

@@ -120,3 +120,9 @@ async def test_a_file_that_changes_after_hashing_stops_the_publication(root, gat
         await publish_artifact(site, new_operation(0), artifact)
     assert (await site.state()).head is None
     assert [key async for key in gateway.storage.keys("s/")] == []
+
+
+def test_another_servers_data_folder_is_left_out_too(root):
+    write_folder(root, {"old/secret": b"", "old/stamps": b"", "old/store/spool/a": b""})
+    (root / "alias").symlink_to("old/secret")
+    assert paths(root) == ["index.html"]

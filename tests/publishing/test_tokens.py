@@ -49,3 +49,10 @@ async def test_a_failing_store_is_not_a_bad_token(tokens, store):
     store.before = fail
     assert await problem_of(tokens) is Problem.STORAGE_UNAVAILABLE
     assert await problem_of(tokens, "junk") is Problem.UNAUTHORIZED
+
+
+async def test_registering_again_does_not_revive_a_deleted_token(tokens, gateway):
+    await tokens.register(TOKEN, trusted=True)
+    await gateway.storage.delete(f"tok/{OWNER}")
+    await tokens.register(TOKEN, trusted=True)
+    assert await problem_of(tokens) is Problem.UNAUTHORIZED
