@@ -2,6 +2,7 @@
 
 OCTETS = "application/octet-stream"
 HTML = "text/html; charset=utf-8"
+SVG = "image/svg+xml"
 
 _EXTENSIONS = {
     HTML: "html htm",
@@ -31,7 +32,7 @@ _EXTENSIONS = {
     "application/x-tar": "tar",
     "application/vnd.ms-fontobject": "eot",
     "application/vnd.apple.mpegurl": "m3u8",
-    "image/svg+xml": "svg",
+    SVG: "svg",
     "image/png": "png",
     "image/apng": "apng",
     "image/jpeg": "jpg jpeg",
@@ -60,6 +61,7 @@ _EXTENSIONS = {
     "model/gltf-binary": "glb",
 }
 _TYPES = {name: kind for kind, names in _EXTENSIONS.items() for name in names.split()}
+_PAGE_PARTS = ("/javascript", "/wasm", "/css", "fontobject")
 _COMPRESSIBLE = ("/json", "+json", "/xml", "+xml", "/javascript", "/yaml", "/wasm", "/ttf", "/otf")
 
 
@@ -76,3 +78,13 @@ def media_type(content_type: str) -> str:
 def is_compressible(content_type: str) -> bool:
     media = media_type(content_type)
     return media.startswith("text/") or media.endswith(_COMPRESSIBLE)
+
+
+def is_page(content_type: str) -> bool:
+    return media_type(content_type) in ("text/html", "application/xhtml+xml")
+
+
+def is_page_part(content_type: str) -> bool:
+    """Whether it is a script, a style, an image or a font."""
+    media = media_type(content_type)
+    return media.startswith(("image/", "font/")) or media.endswith(_PAGE_PARTS)

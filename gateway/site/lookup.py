@@ -3,6 +3,8 @@
 import unicodedata
 from typing import NamedTuple
 
+from gateway.site.rules import RULE_FILES
+
 NOT_FOUND_PAGE = "404.html"
 
 
@@ -14,7 +16,8 @@ class Candidate(NamedTuple):
 def candidates(path: str) -> list[Candidate]:
     """`path` is decoded, and relative to the site's root."""
     spellings = dict.fromkeys((path, unicodedata.normalize("NFC", path)))
-    return [candidate for spelling in spellings for candidate in _for_spelling(spelling)]
+    tried = (candidate for spelling in spellings for candidate in _for_spelling(spelling))
+    return [candidate for candidate in tried if candidate.file not in RULE_FILES]
 
 
 def _for_spelling(path: str) -> list[Candidate]:

@@ -1,0 +1,102 @@
+"""The path patterns of `_redirects` and `_headers`, and an index that matches many at once."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from gateway.site.rule_files import BadLine
+
+MAX_SEGMENTS = 32
+
+Captures = dict[str, str]
+
+PLACEHOLDER = re.compile(r":([A-Za-z][A-Za-z0-9_]*)")
+
+
+class Pattern(NamedTuple):
+    """Whole segments, then perhaps a `*` for all the rest. A final slash means nothing."""
+
+    segments: tuple[str | None, ...]  # None stands for a `:name`
+    names: tuple[str, ...]
+    around_splat: tuple[str, str] | None
+
+    @classmethod
+    def parse(cls, text: str) -> "Pattern":
+        if not text.startswith("/"):
+            raise BadLine(f"{text!r} must be a path that starts with /, without a host name")
+        parts = text[1:].removesuffix("/").split("/") if text != "/" else []
+        if "?" in text or len(parts) > MAX_SEGMENTS or {"", ".", ".."} & set(parts):
+            raise BadLine(
+                f"{text!r} must have no query, no empty, . or .. part, "
+                f"and at most {MAX_SEGMENTS} parts"
+            )
+        around_splat = None
+        if parts and "*" in parts[-1]:
+            before, _, after = parts.pop().partition("*")
+            around_splat = _decoded(before), _decoded(after)
+        names = [part[1:] for part in parts if part.startswith(":")]
+        if text.count("*") > bool(around_splat):
+            raise BadLine(f"{text!r} may have one *, in its last part")
+        if len({*names, "splat"}) <= len(names) or not all(
+            PLACEHOLDER.fullmatch(f":{n}") for n in names
+        ):
+            raise BadLine(f"each :name in {text!r} must be a whole part, with a name of its own")
+        segments = tuple(None if part.startswith(":") else _decoded(part) for part in parts)
+        return cls(segments, tuple(names), around_splat)
+
+    def match(self, path: str) -> Captures | None:
+        """`path` is decoded, canonical and relative to the site's root."""
+        parts, count = _segments_of(path), len(self.segments)
+        pairs = list(zip(self.segments, parts, strict=False))
+        if len(pairs) < count or any(wanted not in (None, part) for wanted, part in pairs):
+            return None
+        values = (part for wanted, part in pairs if wanted is None)
+        captures = dict(zip(self.names, values, strict=True))
+        if self.around_splat is None:
+            return captures if len(parts) == count else None
+        (before, after), rest = self.around_splat, "/".join(path.split("/")[count:])
+        if rest.startswith(before) and rest[len(before) :].removesuffix("/").endswith(after):
+            return captures | {"splat": rest[len(before) :]}
+        return None
+
+
+class PatternIndex:
+    """A trie whose branches are all followed together, so a path is read once."""
+
+    def __init__(self, patterns: Iterable[Pattern]) -> None:
+        self._patterns = list(patterns)
+        self._edges: dict[tuple[int, str | None], int] = {}
+        self._ending_at: dict[int, list[int]] = {}
+        for number, pattern in enumerate(self._patterns):
+            node = 0
+            for segment in pattern.segments:
+                node = self._edges.setdefault((node, segment), len(self._edges) + 1)
+            self._ending_at.setdefault(node, []).append(number)
+
+    def __len__(self) -> int:
+        return len(self._patterns) + len(self._edges)
+
+    def matches(self, path: str) -> Iterator[tuple[int, Captures]]:
+        """The number of each pattern that matches, in order, with what it captured."""
+        nodes, reached = [0], [0]
+        for segment in _segments_of(path)[:MAX_SEGMENTS]:
+            edges = ((node, label) for node in nodes for label in (segment, None))
+            nodes = [self._edges[edge] for edge in edges if edge in self._edges]
+            reached += nodes
+        for number in sorted(each for node in reached for each in self._ending_at.get(node, ())):
+            if (captures := self._patterns[number].match(path)) is not None:
+                yield number, captures
+
+
+def is_canonical(path: str) -> bool:
+    return {"", ".", ".."}.isdisjoint(_segments_of(path))
+
+
+def _segments_of(path: str) -> list[str]:
+    return path.removesuffix("/").split("/") if path else []
+
+
+def _decoded(text: str) -> str:
+    return unicodedata.normalize("NFC", unquote(text))
