@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
@@ -21,7 +21,9 @@ from gateway.proxy.app import Proxy
 from gateway.public.app import Public
 from gateway.public.files import Files
 from gateway.public.heads import Heads
+from gateway.public.rule_cache import RuleCache
 from gateway.public.stamps import Stamps
+from gateway.public.stats import CacheStats
 from gateway.settings import Settings
 from gateway.storage.errors import StoreError
 from gateway.storage.locations import open_store
@@ -39,11 +41,15 @@ class Gateway:
     app: Starlette
     storage: StorageClient  # if `app` has a proxy, this reaches it without a socket
     replay_budget: int  # the bytes of the cache budget that are left for a server to use
+    caches: Mapping[str, CacheStats]
 
 
 @asynccontextmanager
 async def open_gateway(
-    settings: Settings, store: Store | None = None, clock: Callable[[], float] = time.monotonic
+    settings: Settings,
+    store: Store | None = None,
+    clock: Callable[[], float] = time.monotonic,
+    wrap: Callable[[Store], Store] | None = None,
 ) -> AsyncIterator[Gateway]:
     data = DataFolder(settings.data)
     data.create()
@@ -51,7 +57,7 @@ async def open_gateway(
     async with AsyncExitStack() as resources:
         store = store or await resources.enter_async_context(open_store(settings.store, data.store))
         stamps = resources.enter_context(Stamps.open(data.stamps))
-        yield _wire(settings, signer, store, stamps, clock)
+        yield _wire(settings, signer, wrap(store) if wrap else store, stamps, clock)
 
 
 @asynccontextmanager
@@ -60,7 +66,7 @@ async def open_api(settings: Settings, gateway_url: str) -> AsyncIterator[Gatewa
     async with StorageClient(gateway_url, settings.signer()) as storage:
         api = _api_route(settings, storage, settings.public_url or gateway_url)
         routes = [api, Route("/healthz", _healthz), RawRoute(b"", _no_such_route)]
-        yield Gateway(Starlette(routes=routes), storage, replay_budget=0)
+        yield Gateway(Starlette(routes=routes), storage, replay_budget=0, caches={})
 
 
 def create_app() -> Starlette:
@@ -79,7 +85,8 @@ def _wire(
     settings: Settings, signer: Signer, store: Store, stamps: Stamps, clock: Callable[[], float]
 ) -> Gateway:
     share = settings.cache_mib * 2**20 // 16
-    public = Public(Heads(store, stamps, share, clock), Files(store, 9 * share, clock))
+    heads, files = Heads(store, stamps, share, clock), Files(store, 7 * share, clock)
+    public = Public(heads, RuleCache(store, 2 * share), files, settings.hosts())
     proxy = Proxy(store, signer, site_changed=stamps.renew)
 
     async def readyz(_: Request) -> JSONResponse:
@@ -92,17 +99,18 @@ def _wire(
 
     app = Starlette(
         routes=[
-            RawRoute(rb"/p(/|$)", public),
+            public,
             RawRoute(rb"/o/|/o-list$|/o-copy$", proxy),
             Route("/healthz", _healthz),
             Route("/readyz", readyz),
         ]
     )
-    storage = StorageClient("http://gateway", signer, transport=_InProcess(app))
+    # With an underscore, the name cannot be a site's custom host.
+    storage = StorageClient("http://in_process", signer, transport=_InProcess(app))
     if not settings.no_api:
         app.routes.append(_api_route(settings, storage, settings.public_url))
     app.routes.append(RawRoute(b"", _no_such_route))
-    return Gateway(app, storage, replay_budget=6 * share)
+    return Gateway(app, storage, 6 * share, {"heads": heads.stats, "files": files.stats})
 
 
 def _api_route(settings: Settings, storage: StorageClient, public_url: str | None) -> RawRoute:
@@ -110,6 +118,7 @@ def _api_route(settings: Settings, storage: StorageClient, public_url: str | Non
         storage,
         settings.secrets(),
         public_url=public_url,
+        hosts=settings.hosts(),
         open_registration=settings.open_registration,
         trusted_proxies=settings.trusted_proxy,
     )
@@ -131,6 +140,7 @@ async def _no_such_route(scope: Scope, receive: Receive, send: Send) -> None:
 class _InProcess(httpx.ASGITransport):
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         try:
-            return await super().handle_async_request(request)
+            # As over a socket, a caller that gives up does not stop the proxy in mid-write.
+            return await asyncio.shield(super().handle_async_request(request))
         except StoreError as error:  # in mid-body, where a socket would have been cut
             raise httpx.ReadError(str(error)) from error

@@ -1,14 +1,17 @@
 """What an operator can set. Each field is also a `SITEGATE_*` environment variable."""
 
+import re
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from gateway.data_folder import DataFolder
+from gateway.site.address import KEY8, SLUG, Address
+from gateway.site.hosts import HOST_NAME, Hosts
 from signer import Signer
 from signer.signing import MIN_SECRET_LENGTH
 
@@ -16,17 +19,40 @@ from signer.signing import MIN_SECRET_LENGTH
 def _origin(url: str) -> str:
     parts = urlsplit(url)
     bare = f"{parts.scheme}://{parts.netloc}"
-    if parts.scheme not in ("http", "https") or not parts.hostname or url.rstrip("/") != bare:
+    well_formed = parts.hostname and parts.port != 0 and url.rstrip("/") == bare
+    if parts.scheme not in ("http", "https") or not well_formed:
         raise ValueError("must be an origin, such as https://sites.example.com")
     return bare
 
 
-def _networks(value: str | list[str]) -> list[IPv4Network | IPv6Network]:
+def _words(value: str | list[str]) -> list[str]:
+    """A repeated option, or one variable with commas or spaces."""
     text = value if isinstance(value, str) else " ".join(map(str, value))
-    return [ip_network(each) for each in text.replace(",", " ").split()]
+    return text.replace(",", " ").split()
 
 
-Networks = Annotated[list[IPv4Network | IPv6Network], NoDecode, BeforeValidator(_networks)]
+def _host_name(text: str) -> str:
+    if not HOST_NAME.fullmatch(name := text.lower().removesuffix(".")):
+        raise ValueError(f"{text!r} is not a host name in ASCII, such as sites.example.com")
+    return name
+
+
+def _custom_hosts(mappings: list[str]) -> dict[str, Address]:
+    hosts: dict[str, Address] = {}
+    for mapping in mappings:
+        if not (match := re.fullmatch(f"(.*)=({KEY8})/({SLUG})", mapping)):
+            raise ValueError(f"{mapping!r} is not HOST=KEY8/SLUG")
+        address = Address(match[2], match[3])
+        if hosts.setdefault(_host_name(match[1]), address) != address:
+            raise ValueError(f"{match[1]} is given to two sites")
+    return hosts
+
+
+Networks = Annotated[
+    list[IPv4Network | IPv6Network],
+    NoDecode,
+    BeforeValidator(lambda value: list(map(ip_network, _words(value)))),
+]
 Origin = Annotated[str, AfterValidator(_origin)]
 Secret = Annotated[str, Field(min_length=MIN_SECRET_LENGTH)]
 
@@ -55,6 +81,21 @@ class Settings(Environment):
     no_api: bool = False
     open_registration: bool = False
     trusted_proxy: Networks = []
+    site_domain: Annotated[str, AfterValidator(_host_name)] = "localhost"
+    custom_host: Annotated[list[str], NoDecode, BeforeValidator(_words)] = []
+    metrics_host: str = "127.0.0.1"
+    metrics_port: int | None = Field(None, ge=1, le=65_535)
+    access_log: str | None = None
+
+    @field_validator("custom_host")
+    @classmethod
+    def _leaves_the_gateway_its_name(cls, mappings: list[str], info: ValidationInfo) -> list[str]:
+        if urlsplit(info.data.get("public_url") or "").hostname in _custom_hosts(mappings):
+            raise ValueError("the host of --public-url is the gateway's, and cannot be a site's")
+        return mappings
+
+    def hosts(self) -> Hosts:
+        return Hosts(self.site_domain, _custom_hosts(self.custom_host))
 
     def secrets(self) -> list[str]:
         """The first signs."""

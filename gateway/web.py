@@ -20,6 +20,7 @@ NO_STORE = (b"cache-control", b"no-store")
 
 # An ASGI extension. A server that has it is told which responses it may repeat without the app.
 REPLAY_EXTENSION = "sitegate.replay"
+REFUSAL = "sitegate.refusal"  # where a request's scope holds the error code that it was given
 
 
 class Lease(Protocol):
@@ -39,8 +40,10 @@ class Reply:
     headers: Headers  # with `content-length`, also for a stream, so that a cut body shows
     content: bytes | AsyncIterator[bytes] = b""
     lease: Lease | None = None
+    refusal: str | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope[REFUSAL] = self.refusal
         content = b"" if scope["method"] == "HEAD" else self.content
         if isinstance(content, bytes):
             start = {"type": "http.response.start", "status": self.status, "headers": self.headers}
@@ -67,7 +70,14 @@ def reply_with(
 
 def refusal(code: Code, caching: tuple[bytes, bytes] = NO_STORE) -> Reply:
     body = b'{"error":"%s"}' % code.text.encode()
-    return reply_with(code.status, b"application/json", body, caching)
+    reply = reply_with(code.status, b"application/json", body, caching)
+    reply.refusal = code.text
+    return reply
+
+
+def declared_length(scope: Scope) -> int | None:
+    length = dict(scope["headers"]).get(b"content-length")
+    return None if length is None else int(length.lstrip(b"0") or 0)  # int() caps its digits
 
 
 def decode_path(raw: bytes) -> str:

@@ -1,9 +1,12 @@
+import asyncio
+import fcntl
+
 import httpx
 import pytest
 
 from gateway.app import create_app, open_gateway
 from signer import Unavailable
-from tests.support.gateways import settings_for
+from tests.support.gateways import eventually, settings_for
 from tests.support.stores import fail
 
 pytestmark = pytest.mark.anyio
@@ -39,3 +42,20 @@ async def test_a_body_cut_in_process_is_a_storage_error(tmp_path):
         file.write_bytes(bytes(500_000))
         with pytest.raises(Unavailable):
             await gateway.storage.get("q/a")
+
+
+async def test_a_cancelled_write_still_completes_and_fails_no_other(tmp_path):
+    async with open_gateway(settings_for(tmp_path)) as gateway:
+        with (tmp_path / "store/lock").open("ab") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            writes = [asyncio.create_task(gateway.storage.put("q/first", b""))]
+            await asyncio.sleep(0.05)  # so that the next two share a commit
+            writes += [
+                asyncio.create_task(gateway.storage.put(key, bytes(900_000)))
+                for key in ("q/innocent", "q/cancelled")
+            ]
+            await asyncio.sleep(0.3)
+            writes.pop().cancel()
+            await asyncio.sleep(0.05)
+        assert all(written.identity for written in await asyncio.gather(*writes))
+        await eventually(lambda: gateway.storage.get("q/cancelled"))

@@ -13,6 +13,7 @@ from gateway.publishing.records import Records
 from gateway.publishing.rendering import RenderQueue
 from gateway.publishing.tokens import Tokens
 from gateway.publishing.transfer import Grants
+from gateway.site.hosts import Hosts
 from signer import Signer, StorageClient
 
 Network = IPv4Network | IPv6Network
@@ -30,10 +31,12 @@ class Service:
         secrets: Sequence[str],
         *,
         public_url: str | None,
+        hosts: Hosts,
         open_registration: bool,
         trusted_proxies: Sequence[Network],
     ) -> None:
         self.public_url = public_url
+        self.hosts = hosts
         self.open_registration = open_registration
         self.trusted_proxies = trusted_proxies
         self.signer = Signer(*secrets)

@@ -11,6 +11,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.routing import compile_path
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from gateway import web
 from gateway.api.call import Caller, Service
 from gateway.api.endpoint import ROOT, Endpoint
 from gateway.api.openapi import document
@@ -20,7 +21,6 @@ from gateway.api.uploads import GRANT_PATH
 from gateway.api.validation import parse
 from gateway.publishing.concurrency import off_loop
 from gateway.publishing.errors import Problem, PublishError
-from gateway.web import NO_STORE, reply_with
 
 _Handler = Callable[[Request], Awaitable[ASGIApp]]
 
@@ -79,7 +79,9 @@ class Api:
 
     async def _redeem(self, request: Request) -> ASGIApp:
         grant = request.path_params["grant"]
-        await self._service.grants.redeem(grant, _declared_size(request), request.stream())
+        await self._service.grants.redeem(
+            grant, web.declared_length(request.scope), request.stream()
+        )
         return _success(Stored())
 
     async def _describe(self, _: Request) -> ASGIApp:
@@ -91,14 +93,9 @@ class Api:
         return partial(tools.serve, Caller.of(request, self._service))
 
 
-def _declared_size(request: Request) -> int | None:
-    length = request.headers.get("content-length")
-    return None if length is None else int(length)
-
-
 async def _read(request: Request, max_bytes: int) -> bytes:
     too_large = PublishError(Problem.TOO_LARGE, f"The body is over {max_bytes:,} bytes")
-    if (_declared_size(request) or 0) > max_bytes:
+    if (web.declared_length(request.scope) or 0) > max_bytes:
         raise too_large
     body = bytearray()
     async for chunk in request.stream():
@@ -115,8 +112,10 @@ def _success(reply: Reply) -> ASGIApp:
 def _failure(error: PublishError, *headers: tuple[bytes, bytes]) -> ASGIApp:
     if error.problem.status == 502:
         log.error("%s: %s", error.code, error)
-    return _json(error.problem.status, Failure.of(error).encode(), *headers)
+    reply = _json(error.problem.status, Failure.of(error).encode(), *headers)
+    reply.refusal = error.code
+    return reply
 
 
-def _json(status: int, body: bytes, *headers: tuple[bytes, bytes]) -> ASGIApp:
-    return reply_with(status, b"application/json", body, NO_STORE, *headers)
+def _json(status: int, body: bytes, *headers: tuple[bytes, bytes]) -> web.Reply:
+    return web.reply_with(status, b"application/json", body, web.NO_STORE, *headers)

@@ -1,6 +1,6 @@
 """Every action of the API. A row is a REST route, its description in OpenAPI, and an MCP tool."""
 
-from gateway.api import access, replies, requests, sites, uploads
+from gateway.api import access, addresses, replies, requests, sites, uploads
 from gateway.api.endpoint import MAX_BODY_BYTES, Endpoint
 
 ENDPOINTS = (
@@ -58,6 +58,15 @@ ENDPOINTS = (
         body=requests.Delete,
         replies=[replies.Deleted],
         tool="delete_site",
+    ),
+    Endpoint(
+        "GET",
+        "/sites/{slug}/addresses",
+        addresses.get_addresses,
+        scope="sites:read",
+        params=requests.InSite,
+        replies=[addresses.Addresses],
+        tool="get_addresses",
     ),
     Endpoint(
         "POST",

@@ -6,11 +6,15 @@ import unicodedata
 from pathlib import Path
 
 from gateway.cli.mistakes import Mistake
-from gateway.cli.output import note
+from gateway.cli.output import note, printable
+from gateway.publishing.artifact import check_rules
 from gateway.publishing.folder import Folder, FolderRules
 from gateway.publishing.namespace import check_slug
+from gateway.site.rule_files import MAX_FILE_BYTES
+from gateway.site.rules import RULE_FILES
 
 _NAMES_SHOWN = 5
+_ROOT_LINK = re.compile(rb"""\s(?:src|href)=["']?/(?!/)""", re.IGNORECASE)
 
 
 def slug_for(folder: Path, chosen: str | None) -> str:
@@ -33,5 +37,16 @@ def open_folder(path: Path, rules: FolderRules, *, markdown: bool = False) -> Fo
         names += f" and {more} more" if more > 0 else ""
         note(f"Left out: {names} (see --include-hidden)")
     if not markdown and "index.html" not in folder.files:
-        note("The folder has no index.html, so the site's own address will be a 404.")
+        note("The folder has no index.html, so the site's root will be a 404.")
+    if not markdown:  # as the server will, but before anything is uploaded
+        check_rules({name: folder.start_of(name, MAX_FILE_BYTES + 1) for name in RULE_FILES})
     return folder
+
+
+def note_own_address(folder: Folder, url: str | None) -> None:
+    needs_root = _ROOT_LINK.search(folder.start_of("index.html", 2**20))
+    if url:
+        why = "Its links start with /, so use its own origin" if needs_root else "Its own origin"
+        note(f"{why}: {printable(url)}")
+    elif needs_root:
+        note("Its links start with /, which needs an origin of its own: see serve --site-domain")

@@ -8,6 +8,7 @@ from typing import Literal
 from pydantic import ValidationError
 
 from gateway.cli.credentials import ClientSettings
+from gateway.cli.folders import note_own_address
 from gateway.cli.mistakes import Mistake
 from gateway.cli.output import note, printable, progress_bars
 from gateway.cli.pending import Change
@@ -31,7 +32,7 @@ def publish_folder(
     expect: int | None,
 ) -> Json:
     # First, so that a bad token is known at once, and a publication made meanwhile is a conflict.
-    present = with_remote(settings, lambda remote: remote.revision(slug))
+    present, addresses = with_remote(settings, lambda remote: _look_first(remote, slug))
     with progress_bars() as progress:
         artifact = folder.hash(progress)  # outside an event loop, where Ctrl-C stops it at once
 
@@ -59,7 +60,12 @@ def publish_folder(
         note(f"Revision {present} has replaced it since.")
     if skipped := site.get("skippedAssets"):
         note(f"Attachments that are missing or too large: {skipped:,}")
+    note_own_address(folder, addresses["ownUrl"])
     return receipt
+
+
+async def _look_first(remote: Remote, slug: str) -> tuple[int, Json]:
+    return await remote.revision(slug), await remote.call("GET", f"/sites/{slug}/addresses")
 
 
 def _fits_one_request(vault: Artifact) -> bool:

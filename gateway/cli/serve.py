@@ -18,6 +18,13 @@ TrustedProxy = Annotated[
     list[str] | None,
     setting("--trusted-proxy", "Believe its X-Forwarded-For. Can be repeated.", metavar="NETWORK"),
 ]
+SiteDomain = Annotated[
+    str | None, setting("--site-domain", "Sites are also at SLUG--KEY8 under it.", "localhost")
+]
+CustomHost = Annotated[
+    list[str] | None,
+    setting("--custom-host", "A site's own name. Can be repeated.", metavar="HOST=KEY8/SLUG"),
+]
 
 _API_PORT = 8788
 
@@ -37,12 +44,23 @@ def serve(
         str | None, setting("--store", "s3://bucket/prefix.", "in the data folder")
     ] = None,
     public_url: PublicUrl = None,
+    site_domain: SiteDomain = None,
+    custom_host: CustomHost = None,
     cache_mib: Annotated[
         int | None, setting("--cache-mib", "Each worker's cache budget.", 256)
     ] = None,
     no_api: Annotated[bool, setting("--no-api", "Leave out the publication API.")] = False,
     open_registration: OpenRegistration = False,
     trusted_proxy: TrustedProxy = None,
+    metrics_port: Annotated[
+        int | None, setting("--metrics-port", "Serve Prometheus metrics on it.")
+    ] = None,
+    metrics_host: Annotated[
+        str | None, setting("--metrics-host", "Where metrics are served.", "127.0.0.1")
+    ] = None,
+    access_log: Annotated[
+        str | None, setting("--access-log", "Log requests as JSON; - is stderr.", metavar="FILE")
+    ] = None,
 ) -> None:
     """Run the gateway. With a folder, publish it too, and print its address once it is live."""
     from gateway.cli.serving import serve_folder, serve_only
@@ -57,7 +75,12 @@ def serve(
             workers=workers,
             store=store,
             public_url=public_url,
+            site_domain=site_domain,
+            custom_host=custom_host,
             cache_mib=cache_mib,
+            metrics_port=metrics_port,
+            metrics_host=metrics_host,
+            access_log=access_log,
             no_api=no_api,
             open_registration=open_registration,
             trusted_proxy=trusted_proxy,
@@ -76,6 +99,8 @@ def api(
     port: Annotated[int, setting("--port", "0 picks a free one.", _API_PORT)] = _API_PORT,
     data: Data = None,
     public_url: PublicUrl = None,
+    site_domain: SiteDomain = None,
+    custom_host: CustomHost = None,
     open_registration: OpenRegistration = False,
     trusted_proxy: TrustedProxy = None,
 ) -> None:
@@ -92,6 +117,8 @@ def api(
             host=host,
             port=port,
             public_url=public_url,
+            site_domain=site_domain,
+            custom_host=custom_host,
             open_registration=open_registration,
             trusted_proxy=trusted_proxy,
         )

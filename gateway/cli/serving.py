@@ -4,7 +4,7 @@ import asyncio
 from pathlib import Path
 
 from gateway.app import Gateway
-from gateway.cli.folders import open_folder, slug_for
+from gateway.cli.folders import note_own_address, open_folder, slug_for
 from gateway.cli.mistakes import Mistake
 from gateway.cli.output import note, progress_bars, result
 from gateway.data_folder import DataFolder
@@ -12,7 +12,7 @@ from gateway.publishing.errors import PublishError
 from gateway.publishing.folder import FolderRules
 from gateway.publishing.namespace import Namespace
 from gateway.publishing.operations import Site
-from gateway.publishing.prebuilt import new_operation, publish_artifact
+from gateway.publishing.prebuilt import new_operation, prebuilt, publish_artifact
 from gateway.publishing.tokens import TOKEN, Tokens
 from gateway.server.run import run
 from gateway.settings import Settings
@@ -35,23 +35,29 @@ def serve_only(settings: Settings) -> None:
 
 def serve_folder(settings: Settings, path: Path, slug: str | None, rules: FolderRules) -> None:
     folder = open_folder(path, rules)  # before listening, so that a mistake starts nothing
-    slug = slug_for(path, slug)
+    slug, live = slug_for(path, slug), False
+    with progress_bars() as progress:
+        artifact = folder.hash(progress)  # outside an event loop, where Ctrl-C stops it at once
 
     async def publish(gateway: Gateway, url: str) -> None:
+        nonlocal live
         note(f"Listening on {url}")
         site = Site(await _own_namespace(gateway, DataFolder(settings.data)), slug)
         state = await site.state()
-        with progress_bars() as progress:
-            artifact = await asyncio.to_thread(folder.hash, progress)
-            if state.live and state.live.digest == artifact.digest:
-                outcome = f"Unchanged since revision {state.revision}"
-            else:
+        if state.live and state.live.source_digest == prebuilt(artifact).digest:
+            outcome = f"Unchanged since revision {state.revision}"
+        else:
+            with progress_bars() as progress:
                 await publish_artifact(site, new_operation(state.revision), artifact, progress)
-                outcome = f"Published revision {state.revision + 1}"
+            outcome = f"Published revision {state.revision + 1}"
+        live, origin = True, settings.public_url or url
         note(f"{outcome} (files: {len(artifact.files):,}, bytes: {artifact.size:,})")
-        result((settings.public_url or url) + site.address.path)
+        note_own_address(folder, settings.hosts().url_of(site.address, origin))
+        result(origin + site.address.path)
 
     run(settings, publish)
+    if not live:
+        raise Mistake("stopped before the publication was confirmed: run this again to finish it")
 
 
 async def _own_namespace(gateway: Gateway, data: DataFolder) -> Namespace:

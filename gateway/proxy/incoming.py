@@ -7,6 +7,7 @@ from starlette.types import Receive, Scope
 
 from gateway.site.content_types import OCTETS
 from gateway.storage.store import Attributes
+from gateway.web import declared_length
 from signer import Code, Refusal
 
 MAX_LARGE_UPLOADS = 64
@@ -24,8 +25,7 @@ class Uploads:
 
     @contextmanager
     def admit(self, scope: Scope, receive: Receive, cap: int) -> Iterator[AsyncIterator[bytes]]:
-        length = dict(scope["headers"]).get(b"content-length")
-        declared = None if length is None else int(length.lstrip(b"0") or 0)  # int() caps digits
+        declared = declared_length(scope)
         if declared is not None and declared > cap:
             raise Refusal(Code.TOO_LARGE)
         large = (cap if declared is None else declared) > SMALL_BODY_BYTES

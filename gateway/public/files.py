@@ -8,6 +8,7 @@ from cachetools import LRUCache, TTLCache
 from gateway.public.compression import compress
 from gateway.public.file import File
 from gateway.public.flights import Flights
+from gateway.public.stats import CacheStats
 from gateway.site.lookup import Candidate, candidates
 from gateway.storage.errors import StoreError
 from gateway.storage.store import Store, Stored
@@ -33,6 +34,7 @@ class Files:
         self._loads = Flights[File | None](_READ_SECONDS)
         self._packings = Flights[File](_READ_SECONDS)
         self._compressors = asyncio.Semaphore(2)
+        self.stats = CacheStats(lambda: self._files.currsize)
 
     async def find(self, artifact: str, path: str) -> tuple[Candidate, File] | None:
         """The file that answers a request path."""
@@ -45,10 +47,11 @@ class Files:
         return None
 
     async def get(self, key: str) -> File | None:
-        if file := self._files.get((key, None)):
+        file = self._files.get((key, None))
+        if file or key in self._misses or not is_key(key):
+            self.stats.hits += 1
             return file
-        if key in self._misses or not is_key(key):
-            return None
+        self.stats.misses += 1
         return await self._loads.join(key, lambda: self._load(key))
 
     async def encoded(self, file: File, encoding: bytes | None) -> File:

@@ -20,6 +20,7 @@ from cachetools import LRUCache
 
 from gateway.public.flights import Flights
 from gateway.public.stamps import Stamps
+from gateway.public.stats import CacheStats
 from gateway.site.address import Address, artifact_prefix
 from gateway.site.records import MAX_RECORD_BYTES, parse_head, parse_pointer
 from gateway.storage.errors import StoreError
@@ -82,12 +83,15 @@ class Heads:
         self._live = LRUCache[Address, Reading](budget, lambda _: _READING_BYTES)
         # Kept apart, so that a scan of made-up addresses cannot push real sites out.
         self._absent = LRUCache[Address, Reading](_MAX_ABSENT_SITES)
+        self.stats = CacheStats(lambda: self._live.currsize)
 
     async def read(self, address: Address) -> Reading:
         """The caller checks its `age` as it answers, since the store may have been slow."""
         known = self._live.get(address) or self._absent.get(address)
         if known and known.renew(self.clock()):
+            self.stats.hits += 1
             return known
+        self.stats.misses += 1
         slots, slot = self._stamps.slots, self._stamps.slot(address)
         fresh = Reading(self, address, slots, slot, slots[slot])
         return await self._flights.join((address, fresh.stamp), lambda: self._ask(fresh))

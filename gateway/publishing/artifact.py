@@ -9,6 +9,7 @@ from gateway.publishing.errors import Problem, PublishError
 from gateway.site.address import artifact_prefix
 from gateway.site.content_types import content_type_of
 from gateway.site.records import MAX_SITE_BYTES, MAX_SITE_FILES
+from gateway.site.rules import Rules
 from signer.grants import MAX_OBJECT_BYTES
 from signer.keys import MAX_KEY_BYTES, MAX_KEY_UNITS, is_key
 
@@ -50,6 +51,11 @@ def check_path(path: str) -> None:
             f"{path!r} cannot be published: a path is UTF-8 of up to {units} characters and "
             f"{size} bytes, with no control character and no empty, . or .. part",
         )
+
+
+def check_rules(rule_files: Mapping[str, bytes]) -> None:
+    if faults := Rules(rule_files).faults:
+        raise PublishError(Problem.BAD_RULES, faults[0])
 
 
 class Tally:

@@ -3,12 +3,16 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal, NamedTuple
 
-from gateway.publishing.artifact import Artifact
+from gateway.publishing.artifact import Artifact, check_rules
+from gateway.publishing.concurrency import off_loop
 from gateway.publishing.manifests import Manifests
+from gateway.publishing.namespace import Namespace
 from gateway.publishing.operations import Built, Receipt, Site
 from gateway.publishing.progress import Progress, silently
-from gateway.publishing.upload import store_artifact
+from gateway.publishing.upload import fetch, store_artifact
+from gateway.site.address import artifact_prefix
 from gateway.site.records import Operation, SiteRecord
+from gateway.site.rules import RULE_FILES
 
 
 class Source(NamedTuple):
@@ -39,6 +43,7 @@ async def publish(
         await store_artifact(
             namespace.storage, namespace.key8, artifact, previous=previous, progress=progress
         )
+        await _check_stored_rules(namespace, artifact)
         if not await manifests.has(artifact.digest):
             await manifests.save(artifact)
         totals = (len(artifact.files), artifact.size, source.notes, source.skipped_assets)
@@ -54,3 +59,10 @@ async def reusable(live: SiteRecord | None, manifests: Manifests) -> str | None:
     `a.html` is a page in a prebuilt site, and a download in a rendered one.
     """
     return live.digest if live and await manifests.has(live.digest) else None
+
+
+async def _check_stored_rules(namespace: Namespace, artifact: Artifact) -> None:
+    prefix, bodies = artifact_prefix(namespace.key8, artifact.digest), {}
+    for path in (file.path for file in artifact.files if file.path in RULE_FILES):
+        bodies[path] = await fetch(namespace, prefix + path, path)
+    await off_loop(check_rules, bodies)

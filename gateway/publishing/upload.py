@@ -9,6 +9,7 @@ from gateway.publishing.artifact import Artifact, ArtifactFile
 from gateway.publishing.concurrency import for_each, when_free
 from gateway.publishing.errors import Problem, PublishError, storage_failure_is
 from gateway.publishing.folder import changed, unreadable
+from gateway.publishing.namespace import Namespace
 from gateway.publishing.progress import Progress, silently
 from gateway.site.address import artifact_prefix
 from signer import Code, Copy, Refusal, StorageClient
@@ -77,6 +78,14 @@ async def chunks_of(file: ArtifactFile) -> AsyncIterator[bytes]:
 
 async def body_of(file: ArtifactFile) -> bytes:
     return b"".join([chunk async for chunk in chunks_of(file)])
+
+
+async def fetch(namespace: Namespace, key: str, path: str) -> bytes:
+    with storage_failure_is(Problem.STORAGE_UNAVAILABLE, f"{path!r} cannot be read"):
+        stored = await namespace.storage.get(key)
+    if stored is None:
+        raise not_uploaded(path)
+    return stored.body
 
 
 def not_uploaded(path: str) -> PublishError:

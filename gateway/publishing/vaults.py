@@ -7,10 +7,10 @@ from functools import partial
 
 from gateway.publishing.artifact import ArtifactFile
 from gateway.publishing.concurrency import off_loop
-from gateway.publishing.errors import Problem, PublishError, storage_failure_is
+from gateway.publishing.errors import Problem, PublishError
 from gateway.publishing.manifests import Manifests
 from gateway.publishing.namespace import Namespace
-from gateway.publishing.upload import not_uploaded
+from gateway.publishing.upload import fetch
 from gateway.render.markdown.options import MAX_NOTE_BYTES, MAX_NOTES, is_note
 from gateway.site.content_types import OCTETS
 
@@ -55,26 +55,18 @@ async def stored_vault(namespace: Namespace, digest: str) -> list[ArtifactFile]:
     """The files of a vault that came by manifest."""
     files = []
     for file in (await Manifests(namespace, "vault").load(digest)).files:
-        fetch = partial(_fetch, namespace, vault_key(namespace, file), file.path)
-        files.append(file._replace(source=fetch))
+        read = partial(fetch, namespace, vault_key(namespace, file), file.path)
+        files.append(file._replace(source=read))
     return files
 
 
 async def uploaded_file(namespace: Namespace, path: str, upload_id: str) -> ArtifactFile:
     """A file that came by presigned URL. Its bytes are not kept, since it may not be needed."""
-    fetch = partial(_fetch, namespace, upload_key(namespace, upload_id), path)
-    body = await fetch()
+    read = partial(fetch, namespace, upload_key(namespace, upload_id), path)
+    body = await read()
     sha256 = await off_loop(lambda: hashlib.sha256(body).hexdigest())
-    return ArtifactFile(path, len(body), sha256, OCTETS, fetch)
+    return ArtifactFile(path, len(body), sha256, OCTETS, read)
 
 
 def upload_key(namespace: Namespace, upload_id: str) -> str:
     return f"up/{namespace.key8}/{upload_id}"
-
-
-async def _fetch(namespace: Namespace, key: str, path: str) -> bytes:
-    with storage_failure_is(Problem.STORAGE_UNAVAILABLE, f"{path!r} cannot be read"):
-        stored = await namespace.storage.get(key)
-    if stored is None:
-        raise not_uploaded(path)
-    return stored.body

@@ -15,8 +15,9 @@ from contextlib import asynccontextmanager
 
 import uvloop
 
-from gateway.app import open_gateway
-from gateway.server.worker import accepting, configure_logging, stop_signal, until_first
+from gateway.server.observing import serving
+from gateway.server.tasks import until_first
+from gateway.server.worker import configure_logging, stop_signal
 from gateway.settings import Settings
 
 _RESTART_SECONDS = 1
@@ -31,6 +32,8 @@ async def children(
     """Keep `workers - 1` children running until `stop` is set."""
     started = [asyncio.Event() for _ in range(settings.workers - 1)]
     keepers = asyncio.gather(*(_keep_one(settings, listener, each, stop) for each in started))
+    if started:
+        keepers.add_done_callback(lambda _: stop.set())  # one that fails is raised below
     try:
         for each in started:
             await until_first(each.wait(), stop.wait())
@@ -46,10 +49,11 @@ async def _keep_one(
     # -P: a `gateway` folder in the working directory must not stand in for this package.
     command = (sys.executable, "-P", "-m", __name__, str(listener.fileno()))
     # The secrets are inherited, in the environment or the data folder.
-    orders = settings.model_dump_json(exclude={"secret", "previous_secret"})
+    orders = json.dumps(settings.model_dump(exclude={"secret", "previous_secret"}), default=str)
     while not stop.is_set():
+        # Away from the terminal, so that Ctrl-C reaches it only through its parent.
         child = await asyncio.create_subprocess_exec(
-            *command, stdin=PIPE, stdout=PIPE, pass_fds=[listener.fileno()]
+            *command, stdin=PIPE, stdout=PIPE, pass_fds=[listener.fileno()], start_new_session=True
         )
         assert child.stdin
         assert child.stdout
@@ -66,7 +70,7 @@ async def _keep_one(
 
 async def _run_child(settings: Settings, listener: socket.socket) -> None:
     stop = stop_signal()
-    async with open_gateway(settings) as gateway, accepting(gateway, listener):
+    async with serving(settings, listener, first=False):
         loop = asyncio.get_running_loop()
         loop.add_reader(sys.stdin, stop.set)
         print("serving", flush=True)

@@ -6,14 +6,15 @@ unanswered, and no client that has stopped reading.
 """
 
 from enum import Enum, auto
-from typing import Any, ClassVar
+from typing import Any
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from gateway.server.limits import MAX_HEAD_BYTES, MAX_PIPELINED, Deadlines
-from gateway.server.plain_reads import Key, key_of
+from gateway.server.plain_reads import Key, host_of, key_of
 from gateway.server.replays import Replays, last_words
+from gateway.server.watching import Served, Watch
 from gateway.web import REPLAY_EXTENSION
 
 
@@ -23,8 +24,13 @@ class _Part(Enum):
 
 
 class Connection(HttpToolsProtocol):
-    replays: ClassVar[Replays]
-    deadlines: ClassVar[Deadlines]
+    def __init__(
+        self, replays: Replays, deadlines: Deadlines, watch: Watch | None, **uvicorns: Any
+    ) -> None:
+        super().__init__(**uvicorns)
+        self.replays = replays
+        self.deadlines = deadlines
+        self.watch = watch
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
@@ -52,6 +58,10 @@ class Connection(HttpToolsProtocol):
                 self.transport.writelines((replay.wire, replay.body))
             else:
                 self.transport.write(replay.wire)
+            if self.watch:
+                self.replays.stats.hits += 1
+                outcome = (replay.status, replay.size, replay.age)
+                self.watch(Served(self.client, key[0], host_of(key), "public", *outcome))
         else:
             self.key = key
             self._parse(data)
@@ -147,6 +157,8 @@ class Connection(HttpToolsProtocol):
         if self.deaf:
             return
         self.deaf = True
+        if self.watch and self.receiving is not _Part.BODY:  # in a body, the app reports it
+            self.watch(Served(self.client, b"", b"", "other", status, seconds=0))
         if self.receiving is _Part.BODY:
             if not (self.pipeline or self.cycle.response_started):
                 self.transport.write(last_words(status))

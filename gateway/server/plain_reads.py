@@ -7,7 +7,7 @@ rest: exactly one whole HTTP/1.1 GET or HEAD, with no body, on a connection that
 import re
 from functools import lru_cache
 
-from gateway.public.app import DECIDING_HEADERS
+from gateway.public.visit import DECIDING_HEADERS
 
 MAX_BYTES = 4096
 
@@ -26,6 +26,10 @@ def key_of(data: bytes) -> Key | None:
         if deciding is not None:
             return line[1], deciding
     return None
+
+
+def host_of(key: Key) -> bytes:
+    return (b"\n" + key[1]).partition(b"\nhost:")[2].partition(b"\n")[0]
 
 
 @lru_cache(maxsize=256)  # a browser sends the same headers for one file after another

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from http import HTTPStatus
 
+from gateway.public.stats import CacheStats
 from gateway.server.plain_reads import Key
 from gateway.web import Headers, Lease, Reply
 
@@ -24,7 +25,7 @@ _STATUS_LINES = {
 class Replay:
     """To be sent as `wire`, then `body`."""
 
-    __slots__ = ("_dated", "body", "lease", "size", "status", "until", "weight", "wire")
+    __slots__ = ("_dated", "age", "body", "lease", "size", "status", "until", "weight", "wire")
 
     def __init__(self, key: Key, reply: Reply, body: bytes, lease: Lease) -> None:
         joined = len(body) <= _JOINED_BYTES
@@ -32,6 +33,7 @@ class Replay:
         self.status = reply.status
         self.size = len(body)
         self.lease = lease
+        self.age = 0
         self.until = float("-inf")
         self.wire = b"%s\r\n%s" % (lines, body if joined else b"")
         self.body = b"" if joined else body
@@ -41,7 +43,7 @@ class Replay:
     def date(self, server_lines: bytes, age: int) -> None:
         start = b"%s%sage: %d\r\n" % (_STATUS_LINES[self.status], server_lines, age)
         self.wire = start + memoryview(self.wire)[self._dated :]
-        self._dated = len(start)
+        self.age, self._dated = age, len(start)
 
 
 class Replays:
@@ -56,6 +58,7 @@ class Replays:
         self._replays = OrderedDict[Key, Replay]()
         self._server_headers: Headers = []
         self._server_lines = b""
+        self.stats = CacheStats(lambda: budget - self._free)
 
     def find(self, key: Key, server_headers: Headers) -> Replay | None:
         replay = self._replays.get(key)
@@ -80,6 +83,7 @@ class Replays:
 
     def _keep(self, key: Key, reply: Reply, body: bytes, lease: Lease) -> None:
         self._drop(key)
+        self.stats.misses += 1
         replay = Replay(key, reply, body, lease)
         if replay.weight <= self._budget // 4:
             self._replays[key] = replay

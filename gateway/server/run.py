@@ -4,13 +4,16 @@ import asyncio
 import os
 import socket
 from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 
 import uvloop
 
-from gateway.app import Gateway, open_api, open_gateway
+from gateway.app import Gateway, open_api
 from gateway.data_folder import DataFolder
 from gateway.server.children import children
-from gateway.server.worker import accepting, configure_logging, stop_signal, until_first
+from gateway.server.observing import serving
+from gateway.server.tasks import until_first
+from gateway.server.worker import accepting, configure_logging, stop_signal
 from gateway.settings import Settings
 
 WhenServing = Callable[[Gateway, str], Awaitable[None]]
@@ -50,10 +53,10 @@ async def _run(settings: Settings, listener: socket.socket, when_serving: WhenSe
         await when_serving(gateway, url)
         await asyncio.Future()
 
-    async with open_gateway(settings) as gateway:
+    async with AsyncExitStack() as family, serving(settings, listener, first=True) as gateway:
         DataFolder(settings.data).replace("url", url)
-        async with children(settings, listener, stop), accepting(gateway, listener):
-            await until_first(work(gateway), stop.wait())
+        await family.enter_async_context(children(settings, listener, stop))  # all drain at once
+        await until_first(work(gateway), stop.wait())
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -7,16 +7,19 @@ import math
 import signal
 import socket
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from typing import Protocol
+from functools import partial
+from typing import Protocol, cast
 
 import uvicorn
 from starlette.types import ASGIApp
 
+from gateway.public.stats import CacheStats
 from gateway.server.connection import Connection
 from gateway.server.limits import Deadlines
 from gateway.server.replays import Replays
+from gateway.server.watching import Watch, watched
 
 _DEADLINES = Deadlines()
 
@@ -49,31 +52,19 @@ def stop_signal() -> asyncio.Event:
     return stop
 
 
-async def until_first(*work: Coroutine[object, object, object]) -> None:
-    """Return, or raise, as the first of them does. The others are cancelled."""
-    tasks = [asyncio.create_task(each) for each in work]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
-    for task in done:
-        task.result()
-
-
 @asynccontextmanager
 async def accepting(
     gateway: Servable,
     listener: socket.socket,
     deadlines: Deadlines = _DEADLINES,
     clock: Callable[[], float] = time.monotonic,
-) -> AsyncIterator[None]:
+    watch: Watch | None = None,
+) -> AsyncIterator[CacheStats]:
     """Serve for the length of the block, then let the requests under way finish."""
-    shared = {"replays": Replays(gateway.replay_budget, clock), "deadlines": deadlines}
+    replays = Replays(gateway.replay_budget, clock)
     config = uvicorn.Config(
-        gateway.app,
-        http=type("Connection", (Connection,), shared),
+        watched(gateway.app, watch) if watch else gateway.app,
+        http=cast(type[Connection], partial(Connection, replays, deadlines, watch)),
         ws="none",
         lifespan="off",
         log_config=None,
@@ -88,7 +79,7 @@ async def accepting(
     server = _Server(config)
     serving = asyncio.create_task(server.serve([listener]))
     try:
-        yield
+        yield replays.stats
     finally:
         server.should_exit = True
         if not (await asyncio.wait([serving], timeout=1))[0]:

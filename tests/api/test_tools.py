@@ -54,6 +54,7 @@ async def test_tools_are_listed_without_a_token_and_refuse_as_rest_does(gateway,
             "publish_site",
             "list_sites",
             "get_site",
+            "get_addresses",
             "delete_site",
         }
         assert tools["publish_site"]["required"] == ["slug", "operation"]

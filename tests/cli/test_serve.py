@@ -1,4 +1,5 @@
 import shutil
+import signal
 import socket
 from pathlib import Path
 
@@ -23,7 +24,7 @@ def test_a_folder_keeps_its_address_across_restarts_and_edits(serve, folder, tmp
         body = httpx.get(url).content
         assert (server.stop(), server.stdout) == (0, f"{url}\n")
         assert "Left out: '.env'" in server.stderr
-        return url.removeprefix(server.url), body, server.stderr.splitlines()[-1].partition(" (")[0]
+        return url.removeprefix(server.url), body, server.stderr.splitlines()[-2].partition(" (")[0]
 
     path, *first = restart()
     assert path.endswith("/my-site/")
@@ -68,6 +69,8 @@ def test_every_worker_accepts_the_previous_secret(serve):
         (["site", "--slug", "Bad Slug"], {}, "'Bad Slug' is not a slug"),
         (["--workers", "0"], {}, "--workers"),
         (["--public-url", "example.com/a"], {}, "must be an origin"),
+        (["--custom-host", "www.example"], {}, "is not HOST=KEY8/SLUG"),
+        (["--site-domain", "https://a"], {}, "is not a host name"),
         (["--data", "site/index.html"], {}, "site/index.html"),
         ([], {"OBJECT_PROXY_SECRET": "hunter2"}, "OBJECT_PROXY_SECRET: String should have at"),
     ],
@@ -99,3 +102,26 @@ def test_a_failed_publication_stops_the_server(folder, tmp_path):
 )
 def test_default_slug(name, slug):
     assert slug_for(Path(name), None) == slug
+
+
+def test_an_interrupted_publication_says_so_and_fails(serve, tmp_path):
+    files = {f"{number}.html": b"%d" % number for number in range(3000)}
+    server = serve(write_folder(tmp_path / "site", files), "--workers", 2)
+    server.process.send_signal(signal.SIGINT)
+    assert (server.process.wait(60), server.stdout) == (1, "")
+    assert server.stderr.endswith("run this again to finish it\n")
+    assert "Traceback" not in server.stderr
+
+
+def test_a_build_that_needs_the_root_is_pointed_to_its_own_origin(serve, tmp_path):
+    folder = write_folder(tmp_path / "app", {"index.html": b'<script src="/a.js"></script>'})
+    server = serve(folder)
+    key8 = server.site_url().split("/")[4]
+    assert f"so use its own origin: http://app--{key8}.localhost:{server.port}/" in server.stderr
+
+
+def test_a_bad_rule_stops_the_publication_with_its_line(tmp_path):
+    write_folder(tmp_path, {"site/index.html": b"", "site/_redirects": b"/a /b\n/c /d 999"})
+    done = sitegate("serve", "site", "--port", 0, cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr.startswith("sitegate: _redirects, line 2: '999' is not one of")

@@ -61,14 +61,15 @@ async def test_a_hung_read_ends_and_does_not_hold_up_the_next():
     assert await flights.join("key", lambda: asyncio.sleep(0, "recovered")) == "recovered"
 
 
-async def test_500_concurrent_misses_make_one_read_of_the_head_and_one_of_the_file(gateway, store):
+async def test_500_concurrent_misses_read_each_object_once(gateway, store):
     url = await published(gateway.storage, {"index.html": b"page"})
     request = f"GET {url} HTTP/1.1\r\nconnection: close\r\n\r\n".encode()
     store.calls.clear()
     store.before = lambda *_: asyncio.sleep(0.3)
     replies = await asyncio.gather(*(exchange(gateway.port, request) for _ in range(500)))
     assert all(reply.endswith(b"\r\n\r\npage") for reply in replies)
-    assert (len(store.reads("sites/")), len(store.reads("s/")), len(store.calls)) == (1, 1, 2)
+    read = sorted(key.rpartition("/")[2] for _, key in store.calls)
+    assert read == ["_headers", "_redirects", "docs.json", "index.html"]
 
 
 async def test_a_stream_that_fails_is_cut_and_not_passed_off_as_whole(gateway, store, tmp_path):

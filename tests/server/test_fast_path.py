@@ -195,4 +195,4 @@ def test_a_plain_read_is_one_whole_kept_alive_request_to_the_real_parser(edits):
     with suppress(httptools.HttpParserError, httptools.HttpParserUpgrade):
         parser.feed_data(data + get("/next"))
     assert key_of(data) is None or kept_alive == [True, True]
-    assert edits or key_of(data) == (b"GET /p/a", b"")
+    assert edits or key_of(data) == (b"GET /p/a", b"host: x\n")

@@ -81,8 +81,10 @@ class ServerProcess:
         return self.process.wait(60)
 
     def kill(self):
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.process.pid, signal.SIGKILL)
+        if self.process.poll() is None:
+            for leader in (self.process.pid, *self.children()):
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(leader, signal.SIGKILL)
         self.process.wait(60)
 
     def close(self):

@@ -1,0 +1,106 @@
+import json
+import socket
+import subprocess
+
+import httpx
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from signer import Grant
+from tests.support.processes import sitegate, wait_for
+from tests.support.sites import write_folder
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return write_folder(tmp_path / "site", {"index.html": b"page"})
+
+
+@pytest.fixture
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
+def scrape(port):
+    text = httpx.get(f"http://127.0.0.1:{port}/metrics").text
+    return {
+        (sample.name.removeprefix("sitegate_"), *sample.labels.values()): sample.value
+        for family in text_string_to_metric_families(text)
+        for sample in family.samples
+    }
+
+
+def visit_each_worker(server, url, times):
+    """While one worker is stopped, the other gets every connection."""
+    for pid in (server.process.pid, *server.children()):
+        subprocess.run(["kill", "-STOP", str(pid)], check=True)
+        try:
+            with httpx.Client() as http:
+                assert {http.get(url).content for _ in range(times)} == {b"page"}
+        finally:
+            subprocess.run(["kill", "-CONT", str(pid)], check=True)
+
+
+def test_metrics_sum_the_workers_and_count_replays(serve, folder, free_port):
+    server = serve(folder, "--workers", 2, "--metrics-port", free_port)
+    url = server.site_url()
+    visit_each_worker(server, url, 20)
+    with httpx.Client(base_url=server.url) as http:
+        for number in range(5):
+            http.get(f"/o/q/{number}")
+        http.get("/api/v1/sites")
+        assert http.get("/metrics").status_code == 404
+    wait_for(lambda: scrape(free_port).get(("requests_total", "other", "404")))
+    wait_for(lambda: scrape(free_port).get(("requests_total", "public", "200")) == 40)
+    metrics = scrape(free_port)
+    assert metrics["sent_bytes_total", "public"] == 160
+    assert metrics["cache_hits_total", "replays"] == 38
+    assert metrics["cache_misses_total", "files"] == 2
+    assert metrics["cache_bytes", "files"] > 0
+    assert metrics["head_age_seconds_count",] == metrics["head_age_seconds_bucket", "60"] == 40
+    assert metrics["refusals_total", "expired"] == 5
+    assert metrics["refusals_total", "UNAUTHORIZED"] == 1
+    assert metrics["store_seconds_count", "write"] > 0 == metrics["store_errors_total", "write"]
+
+
+def test_store_errors_are_counted(serve, tmp_path, free_port):
+    folder = write_folder(tmp_path / "site", {"index.html": bytes(500_000)})
+    server = serve(folder, "--metrics-port", free_port)
+    url = server.site_url()
+    next((server.data / "store/files").iterdir()).unlink()
+    assert httpx.get(url).status_code == 502
+    assert wait_for(lambda: scrape(free_port).get(("store_errors_total", "read"))) == 1
+
+
+def test_the_access_log_has_every_request_and_no_credential(serve, folder, tmp_path):
+    server = serve(folder, "--workers", 2, "--access-log", tmp_path / "log")
+    visit_each_worker(server, server.site_url() + "?private=1", 3)
+    signer, token = server.signer(), (server.data / "token").read_text().strip()
+    signed = signer.sign(Grant("GET", "q/a", signer.expiry()))
+    bearer = {"authorization": f"Bearer {token}"}
+    with httpx.Client(base_url=server.url, headers=bearer) as http:
+        files = [{"path": "a", "size": 1, "sha256": "0" * 64}]
+        digest = http.post("/api/v1/sites/a/artifacts", json={"files": files}).json()["digest"]
+        granted = http.post(f"/api/v1/sites/a/artifacts/{digest}/grants", json={"page": 0})
+        link = granted.json()["grants"][0]["href"]
+        for path in (signed, signed.replace("?", "%3F"), link, f'/{token}/"%0a'):
+            http.get(path)
+        http.get("/", headers={"x": "a" * 40_000})
+    assert server.stop() == 0
+    text = (tmp_path / "log").read_text()
+    lines = [json.loads(line) for line in text.splitlines()]
+    assert sorted(line["status"] for line in lines) == [200] * 8 + [403, 404, 404, 405, 431]
+    assert [line["bytes"] for line in lines if line["replayed"]] == [4] * 4
+    assert {line["host"] for line in lines} == {server.url.removeprefix("http://"), None}
+    for secret in (signed[-64:], token, link[-43:], "private"):
+        assert secret not in text + server.stderr
+
+
+def test_a_log_or_a_port_that_cannot_be_used_stops_the_start(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        for option, value in (("--access-log", "absent/log"), ("--metrics-port", port)):
+            done = sitegate("serve", "--port", 0, option, value, cwd=tmp_path)
+            assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+            assert str(value) in done.stderr
