@@ -5,8 +5,9 @@ from functools import partial
 from gateway.api import replies
 from gateway.api.call import Call
 from gateway.api.requests import Closed, Delete, InSite, Lookup, Publish
+from gateway.fan_out import for_each
 from gateway.publishing.build import Source, publish
-from gateway.publishing.concurrency import for_each, off_loop
+from gateway.publishing.concurrency import off_loop
 from gateway.publishing.errors import Problem, PublishError
 from gateway.publishing.manifests import Manifests
 from gateway.publishing.namespace import MAX_SLUGS

@@ -1,23 +1,18 @@
 """What `sitegate check` and `sitegate copy` do once their options are read."""
 
 import asyncio
-import functools
 import tempfile
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 
-from rich import progress as bars
-from rich.console import Console
-
 from gateway.cli.mistakes import Mistake
-from gateway.cli.output import note, result
+from gateway.cli.output import note, progress_bars, result
 from gateway.data_folder import DataFolder
 from gateway.maintenance.check import Finding, Verdict, check_sites, count_objects
 from gateway.maintenance.copy import Report, copy_store
 from gateway.maintenance.heads import Obstacle
-from gateway.publishing.progress import Advance, Progress
 from gateway.storage.locations import open_store
 from gateway.storage.store import Store
 from signer.keys import AREAS
@@ -26,7 +21,7 @@ from signer.keys import AREAS
 def run_check(place: str) -> None:
     async def work() -> tuple[dict[str, int], list[Finding]]:
         async with _open_source(place) as store:
-            with _counters() as progress:
+            with progress_bars(of_bytes=False) as progress:
                 return await count_objects(store), await check_sites(store, progress)
 
     objects, findings = asyncio.run(work())
@@ -46,7 +41,7 @@ def run_check(place: str) -> None:
 def run_copy(source: str, target: str, *, prune: bool) -> None:
     async def work() -> Report:
         async with _open_source(source) as origin, _open(target, writing=True) as destination:
-            with _counters() as progress:
+            with progress_bars(of_bytes=False) as progress:
                 return await copy_store(origin, destination, prune=prune, progress=progress)
 
     report = asyncio.run(work())
@@ -84,15 +79,3 @@ async def _open(place: str, *, writing: bool) -> AsyncIterator[Store]:
         data.create()
         async with open_store(None, data.store) as store:
             yield store
-
-
-@contextmanager
-def _counters() -> Iterator[Progress]:
-    columns = ("{task.description:16}", bars.BarColumn(), bars.MofNCompleteColumn())
-    with bars.Progress(*columns, console=Console(stderr=True)) as display:
-
-        def start(stage: str, total: int) -> Advance:
-            task = display.add_task(stage, total=total, visible=total > 0)
-            return functools.partial(display.advance, task)
-
-        yield start

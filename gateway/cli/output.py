@@ -35,8 +35,9 @@ def table(rows: Sequence[Sequence[object]]) -> str:
 
 
 @contextmanager
-def progress_bars() -> Iterator[Progress]:
-    columns = ("{task.description:9}", bars.BarColumn(), bars.DownloadColumn())
+def progress_bars(*, of_bytes: bool = True) -> Iterator[Progress]:
+    amount = bars.DownloadColumn() if of_bytes else bars.MofNCompleteColumn()
+    columns = ("{task.description:16}", bars.BarColumn(), amount)
     console = Console(stderr=True)
     with bars.Progress(
         *columns, bars.TimeElapsedColumn(), console=console, redirect_stdout=False

@@ -3,8 +3,9 @@
 from collections.abc import AsyncIterator
 
 from gateway.cli.remote import Json, Refused, Remote, Unanswered
+from gateway.fan_out import for_each
 from gateway.publishing.artifact import Artifact, ArtifactFile
-from gateway.publishing.concurrency import for_each, patiently
+from gateway.publishing.concurrency import patiently
 from gateway.publishing.folder import changed
 from gateway.publishing.progress import Advance, Progress
 from gateway.publishing.upload import chunks_of

@@ -3,13 +3,13 @@
 from enum import Enum
 from typing import NamedTuple
 
+from gateway.fan_out import for_each
 from gateway.maintenance.collation import collated_digest
 from gateway.maintenance.inventory import keys_under
 from gateway.publishing.artifact import artifact_digest
 from gateway.publishing.progress import Progress, silently
 from gateway.site.address import Address, artifact_prefix, site_decided_by
 from gateway.site.records import SiteRecord, parse_head, parse_pointer
-from gateway.storage.bounded import map_bounded
 from gateway.storage.errors import StoreError
 from gateway.storage.store import Store, Stored
 from gateway.storage.transfer import sha256_of
@@ -72,7 +72,7 @@ async def _judge_artifact(
         return key.removeprefix(prefix), stored.info.size, await sha256_of(stored)
 
     prefix = artifact_prefix(address.key8, digest)
-    files = await map_bounded(measure, await keys_under(store, prefix))
+    files = await for_each(await keys_under(store, prefix), measure)
     hashes, size = {path: sha256 for path, _, sha256 in files}, sum(size for _, size, _ in files)
     if digest in (artifact_digest(hashes), collated_digest(hashes)):
         return Verdict.WHOLE, ""

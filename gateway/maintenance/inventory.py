@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
+from gateway.fan_out import for_each
 from gateway.publishing.progress import Progress
-from gateway.storage.bounded import map_bounded
 from gateway.storage.store import Store
 
 T = TypeVar("T")
@@ -33,4 +33,4 @@ async def run_stage(
         advance(1)
         return result
 
-    return await map_bounded(counted, items)
+    return await for_each(items, counted)

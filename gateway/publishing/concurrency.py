@@ -1,7 +1,7 @@
 """Doing much at once, without keeping visitors waiting."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar, TypeVarTuple
 
@@ -37,21 +37,3 @@ async def when_free(request: Callable[[], Awaitable[T]]) -> T:
     return await patiently(
         request, lambda error: isinstance(error, Refusal) and error.code is Code.BUSY
     )
-
-
-async def for_each(
-    items: Iterable[T], action: Callable[[T], Awaitable[None]], at_once: int = 16
-) -> None:
-    """Act on several items at once. The first failure stops the rest, and is raised."""
-    remaining = iter(items)
-
-    async def drain() -> None:
-        for item in remaining:
-            await action(item)
-
-    try:
-        async with asyncio.TaskGroup() as group:
-            for _ in range(at_once):
-                group.create_task(drain())
-    except ExceptionGroup as failures:
-        raise failures.exceptions[0] from failures.exceptions[0].__cause__

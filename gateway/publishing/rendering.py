@@ -7,9 +7,10 @@ from asyncio.subprocess import PIPE
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 
+from gateway.fan_out import for_each
 from gateway.publishing.artifact import Artifact, ArtifactFile, Tally, file_of
 from gateway.publishing.build import Source
-from gateway.publishing.concurrency import for_each, off_loop
+from gateway.publishing.concurrency import off_loop
 from gateway.publishing.errors import Problem, PublishError
 from gateway.publishing.upload import body_of
 from gateway.publishing.vaults import check_vault

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from itsdangerous import BadData, URLSafeSerializer
 
+from gateway.fan_out import for_each
 from gateway.publishing.artifact import ArtifactFile
 from gateway.publishing.build import reusable
-from gateway.publishing.concurrency import for_each
 from gateway.publishing.errors import Problem, PublishError, storage_failure_is
 from gateway.publishing.manifests import Manifests
 from gateway.publishing.namespace import Namespace

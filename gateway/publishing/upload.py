@@ -5,8 +5,9 @@ from collections.abc import AsyncIterator, Sequence
 from functools import partial
 from pathlib import Path
 
+from gateway.fan_out import for_each
 from gateway.publishing.artifact import Artifact, ArtifactFile
-from gateway.publishing.concurrency import for_each, when_free
+from gateway.publishing.concurrency import when_free
 from gateway.publishing.errors import Problem, PublishError, storage_failure_is
 from gateway.publishing.folder import changed, unreadable
 from gateway.publishing.namespace import Namespace

@@ -1,32 +1,8 @@
-"""Bounds on how much is under way at once."""
+"""A bound on how much is under way at once."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import TypeVar
-
-T = TypeVar("T")
-R = TypeVar("R")
-
-_AT_ONCE = 16
-
-
-async def map_bounded(action: Callable[[T], Awaitable[R]], items: Iterable[T]) -> list[R]:
-    """The results in the items' order. The first failure cancels what is left, and is raised."""
-    queue, results = enumerate(items), dict[int, R]()
-
-    async def work() -> None:
-        for index, item in queue:
-            results[index] = await action(item)
-
-    workers = [asyncio.create_task(work()) for _ in range(_AT_ONCE)]
-    try:
-        await asyncio.gather(*workers)
-    finally:
-        for worker in workers:
-            worker.cancel()
-        await asyncio.wait(workers)
-    return [results[index] for index in range(len(results))]
 
 
 class Allowance:

@@ -12,8 +12,9 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+from gateway.fan_out import for_each
 from gateway.site.content_types import OCTETS
-from gateway.storage.bounded import Allowance, map_bounded
+from gateway.storage.bounded import Allowance
 from gateway.storage.database import ORPHAN_SECONDS
 from gateway.storage.errors import StoreError
 from gateway.storage.s3_bucket import Bucket
@@ -82,7 +83,7 @@ class S3Store:
             return await self._bucket.put(key, body, attributes, condition)
 
     async def copy(self, copies: Sequence[Copy]) -> list[Copied]:
-        return await map_bounded(self._copy, copies)
+        return await for_each(copies, self._copy)
 
     async def delete(self, key: str) -> None:
         try:

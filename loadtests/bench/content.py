@@ -5,7 +5,7 @@ import pydoc_data.topics
 import random
 from pathlib import Path
 
-from gateway.publishing.upload import for_each
+from gateway.fan_out import for_each
 from gateway.site.address import Address, artifact_prefix
 from gateway.site.content_types import content_type_of
 from gateway.storage.embedded import EmbeddedStore

@@ -11,7 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.storage.bounded import Allowance, map_bounded
+from gateway.fan_out import for_each
+from gateway.storage.bounded import Allowance
 from gateway.storage.errors import StoreError
 from gateway.storage.locations import open_store
 from gateway.storage.s3_attributes import from_s3, to_s3
@@ -55,7 +56,7 @@ async def test_a_key_that_listings_would_alter_is_refused(tmp_path, monkeypatch)
 
 async def test_a_refused_write_does_not_fail_the_next(tmp_path, monkeypatch):
     async with open_store(use_minio(monkeypatch), tmp_path) as store:
-        identities = await map_bounded(lambda _: put(store, "q/a", b"", ABSENT), range(300))
+        identities = await for_each(range(300), lambda _: put(store, "q/a", b"", ABSENT))
     assert identities.count(None) == 299
 
 
@@ -141,5 +142,5 @@ async def test_work_and_memory_are_bounded_and_results_keep_their_order():
         started.remove(number)
         return number
 
-    assert await map_bounded(send, range(60)) == list(range(60))
+    assert await for_each(range(60), send) == list(range(60))
     assert [max(each) for each in zip(*peaks, strict=True)] == [16, 10]
