@@ -1,17 +1,15 @@
 """The HTML pages, the reader's own files, and what crawlers read."""
 
-import base64
-import hashlib
 from collections.abc import Iterator
 from importlib import resources
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from gateway.render import policy
 from gateway.render.markdown.navigation import Navigation
 from gateway.render.markdown.options import VaultOptions
 from gateway.render.markdown.site import Page
 
-_POLICY = "default-src 'self'; base-uri 'none'; object-src 'none'"
 _READER = resources.files("gateway.render.markdown") / "reader"
 _READER_FILES = ("reader.css", "reader.js", "common.js", "search.js", "graph.js", "icon.svg")
 _TEMPLATES = Environment(
@@ -33,7 +31,7 @@ def page_files(
         "options": options,
         "navigation": Navigation(pages),
         "pages": pages,
-        "policy": _POLICY,
+        "policy": policy.STRICT,
         "page": None,
     }
 
@@ -48,9 +46,8 @@ def page_files(
 
     # Served at any depth and under any prefix, it cannot name another file.
     style = (_READER / "not-found.css").read_text("utf-8")
-    digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
-    policy = f"{_POLICY}; style-src 'self' 'sha256-{digest}'"
-    yield "404.html", render("404.html", style=style, policy=policy)
+    allowed = policy.allowing_style(policy.STRICT, style)
+    yield "404.html", render("404.html", style=style, policy=allowed)
 
     for name in _READER_FILES:
         yield f"reader/{name}", (_READER / name).read_bytes()

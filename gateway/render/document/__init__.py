@@ -1,0 +1,1 @@
+"""A document of pages and blocks as a site."""

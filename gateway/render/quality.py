@@ -1,0 +1,124 @@
+"""Checks a site's files, one page at a time, and reports what it found."""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from operator import attrgetter
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from gateway.render.issues import Finding, Issue
+from gateway.render.markup import Scanner, text_of
+from gateway.render.outline import Outline, is_utf16, proves_ownership
+from gateway.render.site_links import SiteMap, resolve
+from gateway.site import redirects
+from gateway.site.rules import Rules
+
+__all__ = ["Inspection", "Issue", "QualityReport"]
+
+MAX_LISTED = 20  # of each kind, so that a flood of one kind hides no other
+
+_LINKING = {
+    **dict.fromkeys((b"a", b"area", b"link"), b"href"),
+    **dict.fromkeys((b"img", b"script", b"iframe", b"frame", b"embed"), b"src"),
+    **dict.fromkeys((b"audio", b"video", b"source", b"track"), b"src"),
+}
+_SCANNER = Scanner(b"base", *_LINKING)
+
+
+class QualityReport(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True
+    )
+
+    generated_at: str = Field(description="When the checks ran")
+    score: int = Field(
+        ge=0, le=100, description="0 with an error; otherwise 100, less 10 for each kind of warning"
+    )
+    issues: list[Issue] = Field(description=f"Errors first, and at most {MAX_LISTED} of a kind")
+    omitted_issues: int = Field(ge=0, description="How many more were found")
+
+    @property
+    def can_publish(self) -> bool:
+        return all(issue.severity != "error" for issue in self.issues)
+
+
+class Inspection:
+    """The order in which it is fed does not change the report."""
+
+    def __init__(self, paths: Iterable[str], root: str) -> None:
+        """`root` is the path at which the site is served: `/p/<key8>/<slug>/`, or `/`."""
+        self._paths = frozenset(paths)
+        self._root = root
+        self._redirects = b""
+        self._issues: set[Issue] = set()
+        self._linking_pages: Counter[str] = Counter()
+        self._first_linking_page: dict[str, str] = {}
+
+    def page(self, path: str, body: bytes) -> None:
+        """Takes each HTML page, and the site's `_redirects` if it has one."""
+        if path == redirects.FILE:
+            self._redirects = body
+        elif not (proves_ownership(path) or is_utf16(body) or Outline(path, body).is_fragment):
+            self._read(path, body)  # a fragment's links start from the page that takes it in
+
+    def add(self, issues: Iterable[Issue]) -> None:
+        self._issues.update(issues)
+
+    def report(self, now: datetime | None = None) -> QualityReport:
+        site = SiteMap(self._paths, Rules({redirects.FILE: self._redirects}))
+        found = [*self._issues]
+        if not site.answers(""):
+            detail = "Nothing answers at the site's root: add index.html, or a page with slug /."
+            found.append(Finding.NO_HOME_PAGE.issue(detail))
+        broken = [target for target in self._linking_pages if self._is_broken(target, site)]
+        total = len(found) + len(broken)
+        found += map(self._broken_link, heapq.nsmallest(MAX_LISTED, broken))
+
+        kinds = defaultdict(list)
+        for issue in sorted(found, key=attrgetter("severity", "id", "detail")):
+            kinds[issue.id].append(issue)
+        listed = [issue for alike in kinds.values() for issue in alike[:MAX_LISTED]]
+        is_blocked = any(issue.severity == "error" for issue in listed)
+        moment = (now or datetime.now(UTC)).isoformat(timespec="milliseconds")
+        return QualityReport(
+            generated_at=moment.replace("+00:00", "Z"),
+            score=0 if is_blocked else 100 - 10 * len(kinds),
+            issues=listed,
+            omitted_issues=total - len(listed),
+        )
+
+    def _read(self, path: str, page: bytes) -> None:
+        title, bases, hrefs = b"", [], set()
+        for tag in _SCANNER.tokens(page):
+            if attribute := _LINKING.get(tag.name):
+                hrefs.add(tag.attributes().get(attribute, b""))
+            elif tag.name == b"title":
+                title = title or page[tag.raw_text].strip()
+            elif tag.name == b"base" and (href := tag.attributes().get(b"href")):
+                bases.append(href)
+        if not title:
+            self._issues.add(Finding.MISSING_TITLE.issue(f"{path} needs a <title>."))
+        base = resolve(self._root + path, text_of(bases[0]) if bases else "")
+        if base is None:
+            return
+        addresses = {text_of(href).partition("#")[0] for href in hrefs} - {""}
+        for target in filter(None, {resolve(base, address) for address in addresses}):
+            self._linking_pages[target] += 1
+            self._first_linking_page[target] = min(path, self._first_linking_page.get(target, path))
+
+    def _is_broken(self, target: str, site: SiteMap) -> bool:
+        if f"{target}/".startswith(self._root):
+            return not site.answers(target[len(self._root) :])
+        return not target.startswith("/p/")  # another site's, which cannot be checked from here
+
+    def _broken_link(self, target: str) -> Issue:
+        pages, others = self._first_linking_page[target], self._linking_pages[target] - 1
+        pages += f" and {others:,} more" if others else ""
+        if target.startswith(self._root):
+            fault = f"{target.removeprefix(self._root)[:200]!r} is not in the site"
+        else:
+            fault = f"{target[:200]!r} is outside {self._root}, so it needs a relative link"
+        return Finding.BROKEN_LINK.issue(f"{fault}. It is linked from {pages}.")
