@@ -136,6 +136,10 @@ class Page(View):
         """Empty for the home page. Otherwise it ends in a slash."""
         return f"{unicodedata.normalize('NFC', self.value.slug).strip('/')}/".lstrip("/")
 
+    @property
+    def file(self) -> str:
+        return f"{self.folder}index.html"
+
     def walk(self) -> Iterator[Node]:
         return (node for child in self.children for node in child.walk())
 

@@ -3,24 +3,15 @@
 from collections.abc import Iterator
 from importlib import resources
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from gateway.render import policy
 from gateway.render.markdown.navigation import Navigation
 from gateway.render.markdown.options import VaultOptions
 from gateway.render.markdown.site import Page
+from gateway.render.templates import templates_of
 
 _READER = resources.files("gateway.render.markdown") / "reader"
 _READER_FILES = ("reader.css", "reader.js", "common.js", "search.js", "graph.js", "icon.svg")
-_TEMPLATES = Environment(
-    loader=PackageLoader("gateway.render.markdown"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    keep_trailing_newline=True,
-    auto_reload=False,
-)
+_TEMPLATES = templates_of("gateway.render.markdown")
 
 
 def page_files(

@@ -29,8 +29,9 @@ def parse_blocks(text: str) -> list[Token]:
     return tokens
 
 
-def to_html(tokens: list[Token]) -> str:
-    html: str = _PARSER.renderer.render(tokens, _PARSER.options, {})
+def to_html(tokens: list[Token], scope: str | None = None) -> str:
+    """`scope` keeps the footnotes of several texts on one page apart."""
+    html: str = _PARSER.renderer.render(tokens, _PARSER.options, {"docId": scope})
     return html
 
 

@@ -1,0 +1,88 @@
+"""The slots, layouts and blocks of a document, as what the templates show."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from gateway.render.document.links import Links
+from gateway.render.document.model import BLOCKS, Hero, Node, Page, Text
+from gateway.render.errors import RenderError
+from gateway.render.issues import Finding, Issue
+from gateway.render.markdown import prose, syntax
+from gateway.render.markdown.bounds import MAX_BLOCK_TOKENS, TooComplex
+from gateway.render.markdown.comments import without_comments
+from gateway.render.markdown.text import UniqueNames, nfc, slugify
+
+
+class Section(NamedTuple):
+    kind: str  # `slot`, `layout`, or a kind of block
+    id: str
+    children: list["Section"]
+    block: Hero | Text | None = None
+    html: str = ""  # of a text's Markdown
+
+    def blocks(self) -> Iterator["Section"]:
+        if self.block:
+            yield self
+        for child in self.children:
+            yield from child.blocks()
+
+
+class Allowance:
+    """A text has the limits of a note. This holds all of a document's texts to one of them."""
+
+    def __init__(self) -> None:
+        self._tokens = MAX_BLOCK_TOKENS
+
+    def spend(self, tokens: int) -> None:
+        self._tokens -= tokens
+        if self._tokens < 0:
+            raise TooComplex("takes the document over its limit of paragraphs, items and cells")
+
+
+class PageBody:
+    def __init__(self, page: Page, links: Links, allowance: Allowance) -> None:
+        self.issues: list[Issue] = []
+        self._page = page
+        self._links = links
+        self._allowance = allowance
+        self._anchors = UniqueNames()
+        for node in page.walk():
+            self._anchors.claim(node.id)
+        self.sections = self._sections(page.children)
+
+    @property
+    def opening(self) -> Section | None:
+        """The first block, if it starts with what can be the page's main heading."""
+        first = next((block for each in self.sections for block in each.blocks()), None)
+        if first and first.block and (first.block.title or first.html.startswith("<h1")):
+            return first
+        return None
+
+    def _sections(self, nodes: Iterable[Node]) -> list[Section]:
+        return [section for node in nodes if (section := self._section(node))]
+
+    def _section(self, node: Node) -> Section | None:
+        if node.kind != "block":
+            return Section(node.kind, node.id, self._sections(node.children))
+        where = f"The block {node.id!r} of the page /{self._page.folder}"
+        if not (model := BLOCKS.get(node.shown_as)):
+            detail = f"{where} is a {node.shown_as!r}. The kinds are {' and '.join(BLOCKS)}."
+            self.issues.append(Finding.UNKNOWN_BLOCK_KIND.issue(detail))
+            return None
+        block = model.model_validate(node.value)
+        if block == model() and not node.children:
+            self.issues.append(Finding.EMPTY_BLOCK.issue(f"{where} has no `title` or `body`."))
+        try:
+            html = self._markdown(block.body, node.id) if isinstance(block, Text) else ""
+        except TooComplex as reason:
+            raise RenderError("BAD_CONTENT", f"{where} {reason}") from None
+        return Section(node.shown_as, node.id, self._sections(node.children), block, html)
+
+    def _markdown(self, text: str, block_id: str) -> str:
+        text = nfc(text).replace("\r\n", "\n").replace("\r", "\n")
+        tokens = syntax.parse(without_comments(text))
+        self._allowance.spend(len(tokens))
+        prose.anchor_headings(tokens, self._anchors)
+        prose.resolve(tokens, self._links.in_markdown)
+        # The footnote plugin does not escape the scope, and a slug needs no escaping.
+        return syntax.to_html(tokens, scope=self._anchors.claim(slugify(block_id)))

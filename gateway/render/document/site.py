@@ -1,0 +1,84 @@
+"""Content with a document in, the files of its site out. The same input gives the same bytes."""
+
+from importlib import resources
+from typing import NamedTuple
+from urllib.parse import quote
+
+from gateway.render import css, policy
+from gateway.render.content import Content
+from gateway.render.document.links import Links
+from gateway.render.document.model import Page, Theme
+from gateway.render.document.sections import Allowance, PageBody
+from gateway.render.errors import RenderError
+from gateway.render.issues import Issue
+from gateway.render.templates import templates_of
+from gateway.site.content_types import content_type_of
+from gateway.site.lookup import NOT_FOUND_PAGE
+
+_PACKAGE = "gateway.render.document"
+_TEMPLATES = templates_of(_PACKAGE)
+_STYLESHEET = "site.css"
+
+
+class RenderedFile(NamedTuple):
+    path: str
+    body: bytes
+    content_type: str
+
+
+class RenderedDocument(NamedTuple):
+    files: list[RenderedFile]
+    issues: list[Issue]
+
+
+def render_document(content: Content) -> RenderedDocument:
+    """Snippets and style classes are not in these files: they are added as to any other site."""
+    if content.document is None:
+        raise RenderError("BAD_CONTENT", "document: The content has no document to render")
+    pages = {page.folder: page for page in content.document.pages}
+    site_title = content.site_title or (pages[""].value.title if "" in pages else "")
+    style = _stylesheet(content.theme)
+
+    def render(template: str, **values: object) -> str:
+        shared = {"content": content, "site_title": site_title, "policy": policy.STRICT}
+        return _TEMPLATES.get_template(template).render(shared | values)
+
+    # Served at any depth and under any prefix, the 404 page cannot name another file.
+    allowed = policy.allowing_style(policy.STRICT, style)
+    texts = {_STYLESHEET: style, NOT_FOUND_PAGE: render("404.html", style=style, policy=allowed)}
+    issues, allowance = [], Allowance()
+    for page in pages.values():
+        links = Links(page.folder, pages)
+        body = PageBody(page, links, allowance)
+        issues += body.issues
+        texts[page.file] = render(
+            "page.html",
+            page=page,
+            body=body,
+            links=links,
+            stylesheet=links.root + _STYLESHEET,
+            **_for_search_engines(content, page, site_title),
+        )
+    files = [RenderedFile(path, texts[path].encode(), content_type_of(path)) for path in texts]
+    return RenderedDocument(sorted(files), issues)
+
+
+def _for_search_engines(content: Content, page: Page, site_title: str) -> dict[str, str]:
+    seo, title, description = content.seo, page.value.title, page.value.description
+    if not page.folder:
+        title = seo.meta_title or title or site_title
+        description = seo.meta_description or description
+    elif title and site_title:
+        title = f"{title} · {site_title}"
+    canonical = seo.canonical_url and f"{seo.canonical_url.rstrip('/')}/{quote(page.folder)}"
+    description = description or content.site_description
+    return {"title": title, "description": description, "canonical": canonical}
+
+
+def _stylesheet(theme: Theme) -> str:
+    chosen = {
+        f"--{name.replace('_', '-')}": value if isinstance(value, str) else f"{value:g}px"
+        for name, value in theme.model_dump(exclude_none=True).items()
+    }
+    base = (resources.files(_PACKAGE) / _STYLESHEET).read_text("utf-8")
+    return f"{base}\n{css.rule(':root', chosen)}\n"
