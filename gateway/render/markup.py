@@ -4,7 +4,6 @@ It follows the HTML standard's tokenizer (section 13.2.5), for any encoding that
 `html.parser` needs text, so it cannot say at which byte a tag is, and it is many times slower.
 """
 
-import html
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -16,12 +15,13 @@ UNCLOSED = b"#unclosed"  # a tag, a comment or an element that swallows whatever
 _RAW_TEXT = b"script|style|title|textarea|noscript|iframe|noembed|noframes|xmp|plaintext"
 _NESTING = b"template|svg|math"
 _ATTRIBUTES = rb"""(?>(?:[^>=]++|=\s*+(?:"[^"]*+"?|'[^']*+'?|[^\s>]*+))*)"""
+_COMMENT = rb"<!--(?:-?>|.*?--!?>)"
 _TOKEN = re.compile(
     rb"<(?P<name>/?[a-z][^\s/>]*+)(?P<attributes>%s)>"
     rb"|(?P<doctype><!doctype[^>]*+>)"
-    rb"|(?P<nothing>\s++|<!--(?:-?>|.*?--!?>)|<(?:!(?!--)|\?|/(?![a-z]))[^>]*+>)"
+    rb"|(?P<nothing>\s++|%s|<(?:!(?!--)|\?|/(?![a-z]))[^>]*+>)"
     rb"|(?P<unclosed><[a-z!?/].*)"
-    rb"|.[^<]*+" % _ATTRIBUTES,
+    rb"|.[^<]*+" % (_ATTRIBUTES, _COMMENT),
     re.IGNORECASE | re.DOTALL,
 )
 _ATTRIBUTE = re.compile(rb"""([^\s/=]++)(?:\s*+=\s*+(?:"([^"]*+)"|'([^']*+)'|(\S*+)))?""")
@@ -44,22 +44,20 @@ class Token(NamedTuple):
         return {name.lower(): double or single or bare for name, double, single, bare in found}
 
 
-def text_of(value: bytes) -> str:
-    return html.unescape(value.decode(errors="replace"))
-
-
 class Scanner:
     """Given names, it passes over most other tags and all text without leaving the regex engine."""
 
     def __init__(self, *names: bytes) -> None:
         stops = b"|".join((*names, _RAW_TEXT, _NESTING))
-        other = rb"[^<]++|<(?!/?(?:%s)[\s/>])/?[a-z][^\s/>]*+%s>" % (stops, _ATTRIBUTES)
+        other_tag = rb"<(?!/?(?:%s)[\s/>])/?[a-z][^\s/>]*+%s>" % (stops, _ATTRIBUTES)
         # The bound keeps the engine's stack small.
-        self._skip = re.compile(rb"(?:%s){0,500}" % other if names else b"", re.IGNORECASE)
+        run = rb"(?:[^<]++|%s|%s|<(?![a-z!?/])){0,500}" % (other_tag, _COMMENT)
+        self._skip = re.compile(run if names else b"", re.IGNORECASE | re.DOTALL)
 
     def tokens(self, page: bytes, position: int = 0) -> Iterator[Token]:
         """Leaves out comments, white space and what is inside a <template>, which is inert."""
-        templates = drawings = 0
+        templates: list[int] = []  # where each open one starts
+        drawings = 0  # in SVG and MathML, `<style/>` is closed and <title> is not the page's
         while found := _TOKEN.match(page, self._next_stop(page, position)):
             position = found.end()
             if found.lastgroup == "nothing":
@@ -69,14 +67,16 @@ class Scanner:
             if name in _END_TAGS and not (drawings and is_empty):
                 token = _with_raw_text(page, token)
                 position = token.end
-            if token.name == UNCLOSED or not (templates or (drawings and name == b"title")):
+            if not (templates or (drawings and token.name == b"title")):
                 yield token
-            if name in (b"template", b"/template"):
-                templates = max(0, templates + (1 if name == b"template" else -1))
+            if name == b"template":
+                templates.append(token.start)
+            elif name == b"/template":
+                del templates[-1:]
             elif name in (b"svg", b"math", b"/svg", b"/math") and not is_empty:
                 drawings = max(0, drawings + (-1 if name.startswith(b"/") else 1))
         if templates:
-            yield Token(UNCLOSED, len(page), len(page))
+            yield Token(UNCLOSED, templates[0], len(page))
 
     def _next_stop(self, page: bytes, position: int) -> int:
         skipped = self._skip.match(page, position)

@@ -18,7 +18,7 @@ _CHARSET = re.compile(rb"""charset\s*=\s*["']?([-\w]+)""", re.IGNORECASE)
 _PROOF_OF_OWNERSHIP = re.compile(
     r"(google[0-9a-f]+|(yandex_|naver|pinterest-)[0-9a-f]+|baidu_verify_[-\w]+)\.html"
 )
-_BODY_ENDS = Scanner(b"body", b"html")
+_ROOTS = Scanner(b"body", b"html")
 _METAS = Scanner(b"meta")
 
 
@@ -49,7 +49,9 @@ class Outline:
         """Whether it looks like a part that a script fetches and puts into another page."""
         if self._path == NOT_FOUND_PAGE or self._path.rpartition("/")[2] == "index.html":
             return False
-        return _OF_WHOLE_PAGES.isdisjoint(tag.name for tag in (*self._head, self._after_head))
+        if any(tag.name in _OF_WHOLE_PAGES for tag in (*self._head, self._after_head)):
+            return False
+        return all(tag.name not in (b"html", b"body") for tag in _ROOTS.tokens(self._page))
 
     @property
     def declares_utf8(self) -> bool:
@@ -78,9 +80,7 @@ class Outline:
             return self._head_end()
         return self._body_start() if slot == "body-start" else self._body_end()
 
-    def _head_end(self) -> int | None:
-        if self._after_head.name == UNCLOSED and self._after_head.start == len(self._page):
-            return None  # inside a <template>
+    def _head_end(self) -> int:
         end_tag = next((tag for tag in self._head if tag.name == b"/head"), self._after_head)
         return self._after_charset(end_tag.start)
 
@@ -93,7 +93,7 @@ class Outline:
     def _body_end(self) -> int | None:
         if (start := self._body_start()) is None:
             return None
-        last = {token.name: token.start for token in _BODY_ENDS.tokens(self._page, start)}
+        last = {token.name: token.start for token in _ROOTS.tokens(self._page, start)}
         end = None if UNCLOSED in last else len(self._page)
         return last.get(b"/body", last.get(b"/html", end))
 

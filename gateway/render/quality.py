@@ -1,6 +1,7 @@
 """Checks a site's files, one page at a time, and reports what it found."""
 
 import heapq
+import html
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -10,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from gateway.render.issues import Finding, Issue
-from gateway.render.markup import Scanner, text_of
+from gateway.render.markup import Scanner
 from gateway.render.outline import Outline, is_utf16, proves_ownership
 from gateway.render.site_links import SiteMap, resolve
 from gateway.site import redirects
@@ -20,6 +21,7 @@ __all__ = ["Inspection", "Issue", "QualityReport"]
 
 MAX_LISTED = 20  # of each kind, so that a flood of one kind hides no other
 
+_MAX_ADDRESS = 2048  # past any path that a site can have
 _LINKING = {
     **dict.fromkeys((b"a", b"area", b"link"), b"href"),
     **dict.fromkeys((b"img", b"script", b"iframe", b"frame", b"embed"), b"src"),
@@ -101,10 +103,10 @@ class Inspection:
                 bases.append(href)
         if not title:
             self._issues.add(Finding.MISSING_TITLE.issue(f"{path} needs a <title>."))
-        base = resolve(self._root + path, text_of(bases[0]) if bases else "")
+        base = resolve(self._root + path, _address(bases[0]) if bases else "")
         if base is None:
             return
-        addresses = {text_of(href).partition("#")[0] for href in hrefs} - {""}
+        addresses = {_address(href).partition("#")[0] for href in hrefs} - {""}
         for target in filter(None, {resolve(base, address) for address in addresses}):
             self._linking_pages[target] += 1
             self._first_linking_page[target] = min(path, self._first_linking_page.get(target, path))
@@ -122,3 +124,7 @@ class Inspection:
         else:
             fault = f"{target[:200]!r} is outside {self._root}, so it needs a relative link"
         return Finding.BROKEN_LINK.issue(f"{fault}. It is linked from {pages}.")
+
+
+def _address(attribute: bytes) -> str:
+    return html.unescape(attribute[:_MAX_ADDRESS].decode(errors="replace"))

@@ -1,6 +1,7 @@
 """The slots, layouts and blocks of a document, as what the templates show."""
 
 from collections.abc import Iterable, Iterator
+from itertools import count
 from typing import NamedTuple
 
 from gateway.render.document.links import Links
@@ -10,7 +11,7 @@ from gateway.render.issues import Finding, Issue
 from gateway.render.markdown import prose, syntax
 from gateway.render.markdown.bounds import MAX_BLOCK_TOKENS, TooComplex
 from gateway.render.markdown.comments import without_comments
-from gateway.render.markdown.text import UniqueNames, nfc, slugify
+from gateway.render.markdown.text import UniqueNames, nfc
 
 
 class Section(NamedTuple):
@@ -45,6 +46,7 @@ class PageBody:
         self._page = page
         self._links = links
         self._allowance = allowance
+        self._text_numbers = count(1)
         self._anchors = UniqueNames()
         for node in page.walk():
             self._anchors.claim(node.id)
@@ -73,16 +75,15 @@ class PageBody:
         if block == model() and not node.children:
             self.issues.append(Finding.EMPTY_BLOCK.issue(f"{where} has no `title` or `body`."))
         try:
-            html = self._markdown(block.body, node.id) if isinstance(block, Text) else ""
+            html = self._markdown(block.body) if isinstance(block, Text) else ""
         except TooComplex as reason:
             raise RenderError("BAD_CONTENT", f"{where} {reason}") from None
         return Section(node.shown_as, node.id, self._sections(node.children), block, html)
 
-    def _markdown(self, text: str, block_id: str) -> str:
+    def _markdown(self, text: str) -> str:
         text = nfc(text).replace("\r\n", "\n").replace("\r", "\n")
         tokens = syntax.parse(without_comments(text))
         self._allowance.spend(len(tokens))
         prose.anchor_headings(tokens, self._anchors)
         prose.resolve(tokens, self._links.in_markdown)
-        # The footnote plugin does not escape the scope, and a slug needs no escaping.
-        return syntax.to_html(tokens, scope=self._anchors.claim(slugify(block_id)))
+        return syntax.to_html(tokens, scope=str(next(self._text_numbers)))
