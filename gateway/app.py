@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 import httpx
 from starlette.applications import Starlette
@@ -14,17 +15,19 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from gateway.api.call import Service
+from gateway.api.call import Options, Service
 from gateway.api.rest import Api
 from gateway.data_folder import DataFolder
 from gateway.proxy.app import Proxy
 from gateway.public.app import Public
 from gateway.public.files import Files
 from gateway.public.heads import Heads
+from gateway.public.previews import Previews
 from gateway.public.rule_cache import RuleCache
 from gateway.public.stamps import Stamps
 from gateway.public.stats import CacheStats
 from gateway.settings import Settings
+from gateway.site.preview_links import PreviewLinks
 from gateway.storage.errors import StoreError
 from gateway.storage.locations import open_store
 from gateway.storage.store import Store
@@ -101,6 +104,7 @@ def _wire(
         routes=[
             public,
             RawRoute(rb"/o/|/o-list$|/o-copy$", proxy),
+            RawRoute(rb"/preview/", Previews(public, PreviewLinks(settings.secrets()))),
             Route("/healthz", _healthz),
             Route("/readyz", readyz),
         ]
@@ -108,21 +112,24 @@ def _wire(
     # With an underscore, the name cannot be a site's custom host.
     storage = StorageClient("http://in_process", signer, transport=_InProcess(app))
     if not settings.no_api:
-        app.routes.append(_api_route(settings, storage, settings.public_url))
+        app.routes.append(_api_route(settings, storage, settings.public_url, settings.data))
     app.routes.append(RawRoute(b"", _no_such_route))
     return Gateway(app, storage, 6 * share, {"heads": heads.stats, "files": files.stats})
 
 
-def _api_route(settings: Settings, storage: StorageClient, public_url: str | None) -> RawRoute:
-    service = Service(
-        storage,
-        settings.secrets(),
+def _api_route(
+    settings: Settings, storage: StorageClient, public_url: str | None, scratch: Path | None = None
+) -> RawRoute:
+    options = Options(
         public_url=public_url,
         hosts=settings.hosts(),
         open_registration=settings.open_registration,
         trusted_proxies=settings.trusted_proxy,
+        organization_id=settings.organization_id,
+        preview_seconds=settings.preview_seconds,
+        scratch=scratch,
     )
-    return RawRoute(rb"/api/", Api(service))
+    return RawRoute(rb"/api/", Api(Service(storage, settings.secrets(), options)))
 
 
 async def _healthz(_: Request) -> JSONResponse:

@@ -80,6 +80,8 @@ class Settings(Environment):
     cache_mib: int = Field(256, ge=1)
     no_api: bool = False
     open_registration: bool = False
+    organization_id: str = Field("default", min_length=1, max_length=200)
+    preview_seconds: int = Field(3600, ge=1, le=30 * 86_400)
     trusted_proxy: Networks = []
     site_domain: Annotated[str, AfterValidator(_host_name)] = "localhost"
     custom_host: Annotated[list[str], NoDecode, BeforeValidator(_words)] = []

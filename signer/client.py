@@ -7,7 +7,7 @@ one of three ways: it returns (written), raises `Refusal` (not written), or rais
 
 import hashlib
 import json
-from collections.abc import AsyncIterable, AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Self
@@ -107,7 +107,7 @@ class StorageClient:
     async def delete(self, key: str) -> None:
         await self._send("DELETE", Grant("DELETE", key, self._signer.expiry()))
 
-    async def keys(self, prefix: str) -> AsyncIterator[str]:
+    async def keys(self, prefix: str) -> AsyncGenerator[str]:
         """Every key that starts with `prefix`, in order."""
         after, truncated = "", True
         while truncated:

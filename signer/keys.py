@@ -43,7 +43,12 @@ AREAS = {
     "trust": Area(Writes.ONCE),
     "revoked": Area(Writes.ONCE),
     "delegate": Area(Writes.ONCE),
+    "members": Area(Writes.ONCE),
     "manifest": Area(Writes.ONCE),
+    "content": Area(Writes.ONCE),
+    "version": Area(Writes.ONCE),
+    "history": Area(Writes.ONCE),
+    "draft": Area(Writes.CONDITIONAL),
     "vault": Area(Writes.ONCE, deletable=True),
 }
 

@@ -29,7 +29,7 @@ async def create_token(call: Call[Closed, NewToken]) -> Minted:
 
     Send it as `Authorization: Bearer <token>` from then on. It is shown only once.
     """
-    if not call.service.open_registration:
+    if not call.service.options.open_registration:
         message = "Registration is closed: the operator makes tokens with `sitegate token create`"
         raise PublishError(Problem.REGISTRATION_CLOSED, message)
     try:

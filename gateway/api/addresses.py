@@ -17,4 +17,6 @@ class Addresses(Success):
 async def get_addresses(call: Call[InSite, None]) -> Addresses:
     """Learn a site's addresses. A build whose links start with / works only at `ownUrl`."""
     address, origin = call.actor.namespace.address(call.params.slug), call.caller.origin
-    return Addresses(url=origin + address.path, own_url=call.service.hosts.url_of(address, origin))
+    return Addresses(
+        url=origin + address.path, own_url=call.service.options.hosts.url_of(address, origin)
+    )

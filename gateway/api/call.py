@@ -3,17 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Network, IPv6Address, IPv6Network, ip_address
+from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
 from starlette.requests import Request
 
 from gateway.publishing.actor import Actor
+from gateway.publishing.patching import RunningPatches
 from gateway.publishing.quotas import Quota
 from gateway.publishing.records import Records
 from gateway.publishing.rendering import RenderQueue
 from gateway.publishing.tokens import Tokens
 from gateway.publishing.transfer import Grants
 from gateway.site.hosts import Hosts
+from gateway.site.preview_links import PreviewLinks
 from signer import Signer, StorageClient
 
 Network = IPv4Network | IPv6Network
@@ -22,28 +25,31 @@ P = TypeVar("P", covariant=True)
 B = TypeVar("B", covariant=True)
 
 
+@dataclass(frozen=True)
+class Options:
+    """The operator's settings that the API follows."""
+
+    public_url: str | None
+    hosts: Hosts
+    open_registration: bool
+    trusted_proxies: Sequence[Network]
+    organization_id: str
+    preview_seconds: int
+    scratch: Path | None
+
+
 class Service:
     """What all requests share."""
 
-    def __init__(
-        self,
-        storage: StorageClient,
-        secrets: Sequence[str],
-        *,
-        public_url: str | None,
-        hosts: Hosts,
-        open_registration: bool,
-        trusted_proxies: Sequence[Network],
-    ) -> None:
-        self.public_url = public_url
-        self.hosts = hosts
-        self.open_registration = open_registration
-        self.trusted_proxies = trusted_proxies
+    def __init__(self, storage: StorageClient, secrets: Sequence[str], options: Options) -> None:
+        self.options = options
         self.signer = Signer(*secrets)
         self.records = Records(storage)
         self.tokens = Tokens(storage)
         self.grants = Grants(storage, secrets)
-        self.renders = RenderQueue()
+        self.previews = PreviewLinks(secrets)
+        self.renders = RenderQueue(options.scratch)
+        self.patches = RunningPatches()
 
 
 @dataclass(frozen=True)
@@ -64,8 +70,8 @@ class Caller:
         return cls(
             service,
             token.strip() if scheme.lower() == "bearer" else "",
-            client_address(peer, forwarded, service.trusted_proxies),
-            service.public_url or f"http://{f'[{host}]' if ':' in host else host}:{port}",
+            client_address(peer, forwarded, service.options.trusted_proxies),
+            service.options.public_url or f"http://{f'[{host}]' if ':' in host else host}:{port}",
         )
 
 

@@ -11,9 +11,18 @@ from gateway.api.requests import Closed
 from gateway.api.validation import validate
 from gateway.publishing.actor import Scope
 from gateway.publishing.concurrency import off_loop
+from gateway.publishing.errors import Problem, PublishError
 
 ROOT = "/api/v1"
 MAX_BODY_BYTES = 4608 * 1024
+
+
+@dataclass(frozen=True)
+class Contract:
+    """How a route that follows a contract of its own differs from the others."""
+
+    problems: Mapping[Problem, Problem]  # its names for ours
+    slug_member: str  # in the body; a tool takes it in place of `slug`
 
 
 @dataclass(frozen=True)
@@ -25,11 +34,13 @@ class Endpoint:
     handler: Callable[[Call[Any, Any]], Awaitable[Reply]]
     scope: Scope | None  # None: no token is needed
     replies: Sequence[type[Reply]]
-    params: type[Closed] = Closed  # those that the path does not name are in the query
+    params: type[Closed] = Closed  # those not in the path or a header are in the query
     body: type[Closed] | None = None
     tool: str | None = None  # its name in MCP
     max_body_bytes: int = 16 * 1024
     trusted_only: bool = False
+    owners_only: bool = False
+    contract: Contract | None = None
 
     @property
     def description(self) -> str:
@@ -38,10 +49,22 @@ class Endpoint:
     async def answer(
         self, caller: Caller, params: Mapping[str, Any], read_body: Callable[[], Awaitable[Any]]
     ) -> Reply:
+        try:
+            return await self.handler(await self._check(caller, params, read_body))
+        except PublishError as error:
+            if self.contract and (problem := self.contract.problems.get(error.problem)):
+                error.problem, error.code = problem, problem.code
+            raise
+
+    async def _check(
+        self, caller: Caller, params: Mapping[str, Any], read_body: Callable[[], Awaitable[Any]]
+    ) -> Call[Any, Any]:
         """The body is read only for a caller who may send it."""
         actor = raw = body = None
         if self.scope:
             actor = await caller.service.tokens.authenticate(caller.token)
+            if self.owners_only:
+                actor.require_ownership()
             actor.require(self.scope)
             if self.trusted_only:
                 actor.require_trust()
@@ -49,4 +72,4 @@ class Endpoint:
         if self.body:
             raw = await read_body()
             body = await off_loop(validate, raw, self.body)
-        return await self.handler(Call(caller, actor, valid_params, body, raw))
+        return Call(caller, actor, valid_params, body, raw)

@@ -9,7 +9,7 @@ from pydantic.json_schema import JsonSchemaMode, models_json_schema
 
 from gateway.api.access import VERSION
 from gateway.api.endpoint import ROOT, Endpoint
-from gateway.api.replies import Failure, Reply, Stored
+from gateway.api.replies import BareFailure, Failure, Reply, Stored
 from gateway.api.table import ENDPOINTS
 from gateway.api.uploads import GRANT_PATH
 
@@ -20,7 +20,12 @@ _References = dict[_Use, _Json]
 
 @cache
 def document() -> bytes:
-    replies = [Failure, Stored, *(reply for each in ENDPOINTS for reply in each.replies)]
+    replies = [
+        Failure,
+        BareFailure,
+        Stored,
+        *(reply for each in ENDPOINTS for reply in each.replies),
+    ]
     uses: list[_Use] = [(reply, "serialization") for reply in replies]
     uses += [(each.body, "validation") for each in ENDPOINTS if each.body]
     references, schemas = models_json_schema(uses, ref_template="#/components/schemas/{model}")
@@ -41,14 +46,14 @@ def document() -> bytes:
 
 def _operation(endpoint: Endpoint, references: _References) -> _Json:
     params = endpoint.params.model_json_schema()
-    operation = {
+    operation: _Json = {
         "operationId": endpoint.handler.__name__,
         "description": endpoint.description,
         "security": [{"token": [endpoint.scope]}] if endpoint.scope else [],
         "parameters": [
             {
-                "name": name,
-                "in": "path" if f"{{{name}}}" in endpoint.path else "query",
+                "name": endpoint.params.in_headers.get(name, name),
+                "in": _place_of(name, endpoint),
                 "required": name in params.get("required", ()),
                 "description": schema.get("description", ""),
                 "schema": schema.get("anyOf", [schema])[0],  # a query has no null
@@ -57,12 +62,20 @@ def _operation(endpoint: Endpoint, references: _References) -> _Json:
         ],
         "responses": _responses(endpoint.replies, references),
     }
+    if endpoint.contract:
+        operation["responses"]["4XX"] = _response([BareFailure, Failure], references)
     if body := endpoint.body:
         operation["requestBody"] = {
             "required": any(field.is_required() for field in body.model_fields.values()),
             "content": {"application/json": {"schema": references[body, "validation"]}},
         }
     return operation
+
+
+def _place_of(name: str, endpoint: Endpoint) -> str:
+    if name in endpoint.params.in_headers:
+        return "header"
+    return "path" if f"{{{name}}}" in endpoint.path else "query"
 
 
 def _redemption(references: _References) -> _Json:
@@ -84,12 +97,14 @@ def _responses(replies: Sequence[type[Reply]], references: _References) -> _Json
         # Any refusal may share its status with a reply that has more to say.
         by_status.setdefault(str(reply.status), [Failure] if reply.status >= 400 else [])
         by_status[str(reply.status)].append(reply)
-    responses = {}
-    for status, models in (by_status | {"4XX": [Failure], "5XX": [Failure]}).items():
-        schemas = [references[model, "serialization"] for model in models]
-        schema = schemas[0] if len(schemas) == 1 else {"oneOf": schemas}
-        responses[status] = {
-            "description": " Or: ".join(model.__doc__ or "" for model in models),
-            "content": {"application/json": {"schema": schema}},
-        }
-    return responses
+    by_status |= {"4XX": [Failure], "5XX": [Failure]}
+    return {status: _response(models, references) for status, models in by_status.items()}
+
+
+def _response(models: Sequence[type[Reply]], references: _References) -> _Json:
+    schemas = [references[model, "serialization"] for model in models]
+    schema = schemas[0] if len(schemas) == 1 else {"oneOf": schemas}
+    return {
+        "description": " Or: ".join(model.__doc__ or "" for model in models),
+        "content": {"application/json": {"schema": schema}},
+    }

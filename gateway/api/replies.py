@@ -1,13 +1,15 @@
 """What replies hold. Each model knows its HTTP status."""
 
-from typing import ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import ConfigDict, Field
 
-from gateway.publishing.errors import Problem, PublishError
+from gateway.publishing.errors import Blocked, Problem, PublishError
+from gateway.render.quality import QualityReport
 from gateway.site.address import Address
 from gateway.site.records import (
     CONTRACT,
+    OMITTABLE,
     CommittedOperation,
     Digest,
     Head,
@@ -27,6 +29,9 @@ _RETRYABLE = (
     Problem.BUSY,
 )
 
+DETAIL_HEADER = "x-error-detail"
+
+_Report = Annotated[QualityReport | None, *OMITTABLE]
 _Contract = Literal["hraness.wordcell.hosted-operation.v1"]
 
 
@@ -34,6 +39,9 @@ class Reply(Record):
     model_config = ConfigDict(json_schema_serialization_defaults_required=True)
 
     status: ClassVar[int] = 200
+
+    def headers(self) -> dict[str, str]:
+        return {}
 
 
 class Success(Reply):
@@ -55,11 +63,26 @@ class Failure(Reply):
 
     ok: Literal[False] = False
     error: Error
+    quality_report: _Report = None
 
-    @classmethod
-    def of(cls, error: PublishError) -> Self:
-        retryable = error.problem in _RETRYABLE
-        return cls(error=Error(code=error.code, message=str(error), retryable=retryable))
+
+class BareFailure(Reply):
+    """A refusal in the baseline patch's terms. The header `x-error-detail` names its cause."""
+
+    error: str
+    quality_report: _Report = None
+    detail: str = Field(exclude=True)
+
+    def headers(self) -> dict[str, str]:
+        return {DETAIL_HEADER: self.detail[:500].encode("unicode_escape").decode().strip()}
+
+
+def failure_of(error: PublishError) -> Failure | BareFailure:
+    report: dict[str, Any] = {"quality_report": error.report} if isinstance(error, Blocked) else {}
+    if error.code.islower():
+        return BareFailure(error=error.code, detail=str(error), **report)
+    retryable = error.problem in _RETRYABLE
+    return Failure(error=Error(code=error.code, message=str(error), retryable=retryable), **report)
 
 
 class LiveSite(SiteRecord):

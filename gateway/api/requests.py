@@ -18,8 +18,12 @@ from pydantic.alias_generators import to_camel
 
 from gateway.publishing.artifact import Artifact, ArtifactFile, Tally, file_of
 from gateway.publishing.errors import Problem, PublishError
+from gateway.publishing.kept_assets import MAX_GLOB_LENGTH, MAX_GLOBS
+from gateway.publishing.snapshots import DECORATIONS
 from gateway.publishing.tokens import MAX_LABEL
 from gateway.publishing.vaults import MAX_REQUEST_FILES, MAX_UPLOAD_BYTES, check_vault_path
+from gateway.publishing.versions import Label
+from gateway.render.content import MAX_SNIPPETS, MAX_STYLE_CLASSES, Snippet, StyleClass
 from gateway.render.markdown.options import VaultOptions
 from gateway.site.content_types import content_type_of
 from gateway.site.records import MAX_SITE_FILES, Digest, Operation, OperationId, Slug
@@ -27,12 +31,15 @@ from gateway.site.records import MAX_SITE_FILES, Digest, Operation, OperationId,
 MAX_UPLOADS = 32
 MAX_INLINE_BYTES = 4 * 2**20
 
+_BESIDE_ARTIFACT = {"operation", "artifact", "title", "keepAssets", *DECORATIONS}
+
 
 class Closed(BaseModel):
     model_config = ConfigDict(strict=True, frozen=True, extra="forbid", alias_generator=to_camel)
 
     # What a fault in a member is called. The entry for "" covers the others.
     problems: ClassVar[Mapping[str, Problem]] = {}
+    in_headers: ClassVar[Mapping[str, str]] = {}  # parameters that REST takes from a header
 
 
 class InSite(Closed):
@@ -79,10 +86,31 @@ _File = Annotated[
 ]
 
 
-class Publish(Closed, VaultOptions):
-    """Has exactly one of `files`, `vault` and `artifact`. The last takes no option but `title`."""
+class Decorations(Closed):
+    problems = {"codeSnippets": Problem.BAD_CONTENT, "styleClasses": Problem.BAD_CONTENT}
+
+    code_snippets: Annotated[list[Snippet], Field(max_length=MAX_SNIPPETS)] | None = Field(
+        None, description="In place of the live ones, which otherwise stay"
+    )
+    style_classes: Annotated[list[StyleClass], Field(max_length=MAX_STYLE_CLASSES)] | None = Field(
+        None, description="In place of the live ones, which otherwise stay"
+    )
+
+
+class Release(Closed):
+    problems = {"operation": Problem.OPERATION_REQUIRED}
+
+    operation: Operation = Field(description="A new id, and the site's present revision or 0")
+    label: Label | None = Field(None, description="For the list of versions")
+
+
+class Publish(Decorations, VaultOptions):
+    """Has exactly one of `files`, `vault` and `artifact`. Of a vault's options, the last takes
+    only `title`.
+    """
 
     problems = {
+        **Decorations.problems,
         "files": Problem.BAD_FILES,
         "selection": Problem.BAD_SELECTION,
         "operation": Problem.OPERATION_REQUIRED,
@@ -94,6 +122,9 @@ class Publish(Closed, VaultOptions):
     )
     vault: Digest | None = Field(None, description="The digest of an uploaded vault")
     artifact: Digest | None = Field(None, description="The digest of an uploaded prebuilt site")
+    keep_assets: list[Annotated[str, Field(min_length=1, max_length=MAX_GLOB_LENGTH)]] = Field(
+        [], max_length=MAX_GLOBS, description="Globs for files of the live build to keep this once"
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -101,9 +132,7 @@ class Publish(Closed, VaultOptions):
         if isinstance(body, dict):
             if sum(body.get(name) is not None for name in ("files", "vault", "artifact")) != 1:
                 raise ValueError("needs exactly one of files, vault and artifact")
-            if body.get("artifact") and (
-                unused := body.keys() - {"operation", "artifact", "title"}
-            ):
+            if body.get("artifact") and (unused := body.keys() - _BESIDE_ARTIFACT):
                 raise ValueError(f"cannot have {min(unused)[:80]!r} beside artifact")
         return body
 

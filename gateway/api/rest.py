@@ -15,7 +15,8 @@ from gateway import web
 from gateway.api.call import Caller, Service
 from gateway.api.endpoint import ROOT, Endpoint
 from gateway.api.openapi import document
-from gateway.api.replies import Failure, Reply, Stored
+from gateway.api.replies import Reply, Stored, failure_of
+from gateway.api.requests import Closed
 from gateway.api.table import ENDPOINTS
 from gateway.api.uploads import GRANT_PATH
 from gateway.api.validation import parse
@@ -72,17 +73,16 @@ class Api:
                 parse, await _read(request, endpoint.max_body_bytes), endpoint.body
             )
 
-        known = {field.alias for field in endpoint.params.model_fields.values()}
-        query = {name: value for name, value in request.query_params.items() if name in known}
-        caller = Caller.of(request, self._service)
-        return _success(await endpoint.answer(caller, query | request.path_params, read_body))
+        caller, params = Caller.of(request, self._service), _params(request, endpoint.params)
+        reply = await endpoint.answer(caller, params, read_body)
+        return _encoded(reply.status, reply)
 
     async def _redeem(self, request: Request) -> ASGIApp:
         grant = request.path_params["grant"]
         await self._service.grants.redeem(
             grant, web.declared_length(request.scope), request.stream()
         )
-        return _success(Stored())
+        return _encoded(200, Stored())
 
     async def _describe(self, _: Request) -> ASGIApp:
         return _json(200, await off_loop(document))
@@ -91,6 +91,18 @@ class Api:
         # The SDK takes a second and tens of megabytes to import, which most workers never need.
         tools = await off_loop(import_module, "gateway.api.tools")
         return partial(tools.serve, Caller.of(request, self._service))
+
+
+def _params(request: Request, model: type[Closed]) -> dict[str, str]:
+    found = {}
+    for name in (field.alias or "" for field in model.model_fields.values()):
+        if header := model.in_headers.get(name):
+            values = request.headers.getlist(header)
+        else:
+            values = request.query_params.getlist(name)[-1:]
+        if values:
+            found[name] = ", ".join(values)
+    return found | request.path_params
 
 
 async def _read(request: Request, max_bytes: int) -> bytes:
@@ -105,14 +117,15 @@ async def _read(request: Request, max_bytes: int) -> bytes:
     return bytes(body)
 
 
-def _success(reply: Reply) -> ASGIApp:
-    return _json(reply.status, reply.encode())
+def _encoded(status: int, reply: Reply, *headers: tuple[bytes, bytes]) -> web.Reply:
+    own = ((name.encode(), value.encode()) for name, value in reply.headers().items())
+    return _json(status, reply.encode(), *own, *headers)
 
 
 def _failure(error: PublishError, *headers: tuple[bytes, bytes]) -> ASGIApp:
     if error.problem.status == 502:
         log.error("%s: %s", error.code, error)
-    reply = _json(error.problem.status, Failure.of(error).encode(), *headers)
+    reply = _encoded(error.problem.status, failure_of(error), *headers)
     reply.refusal = error.code
     return reply
 

@@ -6,7 +6,7 @@ from gateway.api import replies
 from gateway.api.call import Call
 from gateway.api.requests import Closed, Delete, InSite, Lookup, Publish
 from gateway.fan_out import for_each
-from gateway.publishing.build import Source, publish
+from gateway.publishing.build import Builder
 from gateway.publishing.concurrency import off_loop
 from gateway.publishing.errors import Problem, PublishError
 from gateway.publishing.manifests import Manifests
@@ -14,6 +14,7 @@ from gateway.publishing.namespace import MAX_SLUGS
 from gateway.publishing.operations import Site
 from gateway.publishing.prebuilt import prebuilt
 from gateway.publishing.rendering import render
+from gateway.publishing.sources import Source
 from gateway.publishing.vaults import stored_vault, uploaded_file
 
 # What one `files` request may grow into, which is also the most that the Worker serves.
@@ -23,6 +24,10 @@ MAX_EMITTED_BYTES = 256 * 2**20
 
 def site_of(call: Call[InSite, object]) -> Site:
     return Site(call.actor.namespace, call.params.slug)
+
+
+def builder_of(call: Call[InSite, object]) -> Builder:
+    return Builder(site_of(call), call.actor.trusted, call.quota, call.service.renders)
 
 
 async def list_sites(call: Call[Closed, None]) -> replies.Sites:
@@ -63,8 +68,9 @@ async def publish_site(call: Call[InSite, Publish]) -> replies.Reply:
     """
     if call.body.artifact:
         call.actor.require_trust()
-    site = site_of(call)
-    receipt = await publish(site, call.body.operation, call.raw, partial(_source, call, site))
+    builder = builder_of(call)
+    source = partial(_source, call, builder.site)
+    receipt = await builder.publish(call.body.operation, call.raw, source, call.body.keep_assets)
     return replies.receipt_of(receipt.head, call.caller.origin, receipt.idempotent, receipt.created)
 
 

@@ -15,7 +15,7 @@ from starlette.types import Message, Receive, Scope, Send
 from gateway.api.access import VERSION
 from gateway.api.call import Caller
 from gateway.api.endpoint import MAX_BODY_BYTES, Endpoint
-from gateway.api.replies import Failure, Reply
+from gateway.api.replies import BareFailure, Failure, Reply, failure_of
 from gateway.api.requests import Closed
 from gateway.api.table import ENDPOINTS
 from gateway.publishing.errors import PublishError
@@ -26,10 +26,11 @@ _ENVELOPE_BYTES = 16 * 1024
 def _tool(name: str, endpoint: Endpoint) -> types.Tool:
     params = endpoint.params.model_json_schema()
     body = (endpoint.body or Closed).model_json_schema()
+    required = [endpoint.contract.slug_member] if endpoint.contract else params.get("required", [])
     schema = body | {
         "title": name,
         "properties": params["properties"] | body["properties"],
-        "required": params.get("required", []) + body.get("required", []),
+        "required": required + body.get("required", []),
     }
     hints = types.ToolAnnotations(read_only_hint=endpoint.method == "GET")
     return types.Tool(
@@ -55,12 +56,13 @@ async def serve(caller: Caller, scope: Scope, receive: Receive, send: Send) -> N
         try:
             reply = await _answer(_BY_NAME[call.name], caller, call.arguments or {})
         except PublishError as error:
-            reply = Failure.of(error)
+            reply = failure_of(error)
         text = reply.model_dump_json()
+        texts = [text, reply.detail] if isinstance(reply, BareFailure) else [text]
         return types.CallToolResult(
-            content=[types.TextContent(text=text)],
+            content=[types.TextContent(text=each) for each in texts],
             structured_content=json.loads(text),
-            is_error=isinstance(reply, Failure),
+            is_error=isinstance(reply, Failure | BareFailure),
         )
 
     async def send_uncached(message: Message) -> None:
@@ -83,6 +85,8 @@ async def serve(caller: Caller, scope: Scope, receive: Receive, send: Send) -> N
 
 
 async def _answer(endpoint: Endpoint, caller: Caller, arguments: dict[str, Any]) -> Reply:
+    if endpoint.contract:
+        arguments = {"slug": arguments.get(endpoint.contract.slug_member)} | arguments
     names = {field.alias for field in endpoint.params.model_fields.values()}
     params = {
         name: value for name, value in arguments.items() if name in names or not endpoint.body

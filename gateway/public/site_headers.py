@@ -15,7 +15,7 @@ _WHOLE_ORIGIN = re.compile(
     rb"strict-transport-security|clear-site-data|alt-svc|nel|report-to|accept-ch"
     rb"|origin-agent-cluster"
 )
-_LIFETIME = re.compile(rb".*cache-control|surrogate-control|edge-control|expires")
+LIFETIME_HEADER = re.compile(rb".*cache-control|surrogate-control|edge-control|expires")
 _SHORTENING = re.compile(rb"no-store|no-cache|max-age=([1-5]?[0-9]|60)")
 _NEUTRAL = re.compile(
     rb"public|private|no-transform|(must|proxy)-revalidate|s-maxage=([1-5]?[0-9]|60)"
@@ -35,7 +35,7 @@ def with_changes(
     for name, value in changes.items():
         if name == b"content-type":
             allowed = own_file and bool(value)
-        elif _LIFETIME.fullmatch(name):
+        elif LIFETIME_HEADER.fullmatch(name):
             allowed = bool(value and (is_asset or _is_short(value)))
         else:
             allowed = not (shares_origin and _WHOLE_ORIGIN.fullmatch(name))

@@ -24,10 +24,18 @@ class Actor:
         if scope not in self.scopes:
             raise PublishError(Problem.FORBIDDEN, f"The token lacks the scope {scope}")
 
+    def require_ownership(self) -> None:
+        if self.role != "owner":
+            raise PublishError(Problem.FORBIDDEN, "Only the namespace's owner may do this")
+
     def require_trust(self) -> None:
         if not self.trusted:
-            raise PublishError(
-                Problem.MARKDOWN_ONLY,
-                "This token publishes Markdown only. The operator makes one that publishes "
-                "any files, with `sitegate token create`",
-            )
+            raise markdown_only()
+
+
+def markdown_only() -> PublishError:
+    return PublishError(
+        Problem.MARKDOWN_ONLY,
+        "This token publishes Markdown only, without HTML or snippets. The operator makes one "
+        "that publishes anything, with `sitegate token create`",
+    )

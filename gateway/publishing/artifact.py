@@ -1,7 +1,7 @@
 """An artifact: a set of files, named by a digest of all of them."""
 
 import hashlib
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -78,3 +78,10 @@ class Tally:
         else:
             return
         raise PublishError(Problem.SITE_TOO_LARGE, reason)
+
+
+def checked_artifact(files: Collection[ArtifactFile]) -> Artifact:
+    tally = Tally()
+    for file in files:
+        tally.add(file.path, file.size)
+    return Artifact(files)

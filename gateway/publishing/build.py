@@ -1,68 +1,188 @@
-"""The one way to publish: a source becomes a stored artifact with a manifest, and is committed."""
+"""The one way to publish: a source is stored, decorated with its content, checked and committed.
 
-from collections.abc import Awaitable, Callable
-from typing import Any, Literal, NamedTuple
+A preview takes the same steps, short of the commit.
+"""
 
-from gateway.publishing.artifact import Artifact, check_rules
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from gateway.publishing.actor import markdown_only
+from gateway.publishing.artifact import Artifact
 from gateway.publishing.concurrency import off_loop
-from gateway.publishing.manifests import Manifests
-from gateway.publishing.namespace import Namespace
-from gateway.publishing.operations import Built, Receipt, Site
+from gateway.publishing.decorating import decorated
+from gateway.publishing.errors import Blocked, Problem, PublishError
+from gateway.publishing.operations import Built, Receipt, Site, State
 from gateway.publishing.progress import Progress, silently
-from gateway.publishing.upload import fetch, store_artifact
-from gateway.site.address import artifact_prefix
-from gateway.site.records import Operation, SiteRecord
-from gateway.site.rules import RULE_FILES
+from gateway.publishing.quotas import PER_NAMESPACE, Quota
+from gateway.publishing.rendering import RenderQueue, render_content
+from gateway.publishing.snapshots import (
+    SNIPPETS,
+    Contents,
+    Json,
+    Snapshot,
+    decorations_in,
+    snapshot_of,
+)
+from gateway.publishing.sources import Base, Source, alike, base_of, store_source
+from gateway.publishing.upload import store_artifact
+from gateway.publishing.versions import Action, Makeup, SourceKind, Version, Versions
+from gateway.render.decoration import Decoration
+from gateway.render.quality import QualityReport
+from gateway.site.records import MAX_SITE_BYTES, Operation
 
 
-class Source(NamedTuple):
-    """A site's files, before they are stored."""
+class Staged(NamedTuple):
+    """An artifact that is stored, and could go live."""
 
-    kind: Literal["prebuilt", "rendered"]
-    artifact: Artifact
-    digest: str  # of what the files were made from
-    title: str | None = None
-    notes: int = 0
-    skipped_assets: int = 0
+    base: Base
+    snapshot: Snapshot
+    served: Artifact | None = None  # None if there was nothing to add to the source
+    report: QualityReport | None = None
+
+    @property
+    def digest(self) -> str:
+        return self.served.digest if self.served else self.base.digest
 
 
-async def publish(
-    site: Site,
-    operation: Operation,
-    request: Any,
-    make_source: Callable[[], Awaitable[Source]],
-    progress: Progress = silently,
-) -> Receipt:
-    """`make_source` is called only if no earlier try has prepared a result."""
-    namespace = site.namespace
+@dataclass(frozen=True)
+class Builder:
+    site: Site
+    trusted: bool
+    quota: Quota | None = None
+    renders: RenderQueue = field(default_factory=RenderQueue)
+    progress: Progress = silently
 
-    async def build(live: SiteRecord | None) -> Built:
-        source = await make_source()
-        artifact, manifests = source.artifact, Manifests(namespace, source.kind)
-        previous = await reusable(live, manifests)
-        await store_artifact(
-            namespace.storage, namespace.key8, artifact, previous=previous, progress=progress
+    @property
+    def versions(self) -> Versions:
+        return Versions(self.site)
+
+    @property
+    def contents(self) -> Contents:
+        return Contents(self.site.namespace)
+
+    async def publish(
+        self,
+        operation: Operation,
+        request: Json,
+        make_source: Callable[[], Awaitable[Source]],
+        keep_assets: Sequence[str] = (),
+    ) -> Receipt:
+        """New files, with the request's snippets and style classes or else the live ones.
+
+        `make_source` is called only if no earlier try has prepared a result.
+        """
+        own = await self.admit(decorations_in(request))
+
+        async def build(state: State) -> Built:
+            live = await self.versions.of(state.head)
+            kept = decorations_in(await self.contents.load(live and live.makeup.snapshot))
+            snapshot = await self.admit(kept | own.json)
+            source = await make_source()
+            base = await store_source(self.site.namespace, source, live, keep_assets, self.progress)
+            staged = Staged(base, snapshot)
+            if not (await off_loop(Decoration, snapshot.content)).is_empty:
+                staged = await self._stage(base, snapshot, live, preview=False)
+            return await self.record(operation, staged, "publish")
+
+        return await self.site.publish(operation, request, build)
+
+    async def redecorate(
+        self, operation: Operation, request: Any, decorations: Json, label: str | None
+    ) -> Receipt:
+        """The live files, with other snippets or style classes."""
+        absent = PublishError(Problem.NOT_FOUND, "No site is live at this slug")
+
+        async def build(state: State) -> Built:
+            if (live := await self.versions.of(state.head)) is None:
+                raise absent
+            snapshot = await self.admit(
+                await self.contents.load(live.makeup.snapshot) | decorations
+            )
+            staged = await self.stage_over(live, snapshot, preview=False)
+            return await self.record(operation, staged, "content", label)
+
+        await self.admit(decorations)
+        if (await self.site.state()).head is None:  # a mistyped slug would use up a slot
+            raise absent
+        return await self.site.publish(operation, request, build)
+
+    async def stage_over(self, live: Version, snapshot: Snapshot, *, preview: bool) -> Staged:
+        """The files of `live`, even if a newer renderer would make others of the same document."""
+        self._check_trust(live.makeup.kind, snapshot.json)
+        await self.spend("previews" if preview else "publishes")
+        async with self.renders.turn():
+            base = await base_of(self.site.namespace, live)
+        return await self._stage(base, snapshot, live, preview=preview)
+
+    async def stage_draft(self, live: Version | None, draft: Snapshot, *, preview: bool) -> Staged:
+        """The draft's document, or without one the live files."""
+        if live and not draft.content.document:
+            return await self.stage_over(live, draft, preview=preview)
+        await self.spend("previews" if preview else "publishes")
+        async with self.renders.turn():
+            source = await render_content(draft.content)
+        await self.spend("emitted_bytes", source.artifact.size)
+        base = await store_source(self.site.namespace, source, live)
+        return await self._stage(base, draft, live, preview=preview)
+
+    async def record(
+        self, operation: Operation, staged: Staged, action: Action, label: str | None = None
+    ) -> Built:
+        """Makes the version durable, ahead of the head that will name it."""
+        source, report = staged.base.source, staged.report
+        makeup = Makeup(
+            v=1,
+            action=action,
+            label=label,
+            kind=source.kind,
+            build=staged.base.build,
+            source=staged.base.digest,
+            snapshot=await self.contents.save(staged.snapshot.json),
+            report=await self.contents.save(report.model_dump() if report else {}),
         )
-        await _check_stored_rules(namespace, artifact)
-        if not await manifests.has(artifact.digest):
-            await manifests.save(artifact)
-        totals = (len(artifact.files), artifact.size, source.notes, source.skipped_assets)
-        return Built(artifact.digest, source.digest, *totals, source.title)
+        await self.versions.save(operation.id, staged.digest, makeup)
+        served = staged.served or source.artifact
+        totals = (len(served.files), served.size, source.notes, source.skipped_assets)
+        return Built(staged.digest, source.digest, *totals, source.title)
 
-    return await site.publish(operation, request, build)
+    async def admit(self, json: Json) -> Snapshot:
+        """Content that is valid, and that this publisher may have."""
+        snapshot = await snapshot_of(json)
+        if snapshot.content.has_code and not self.trusted:
+            raise markdown_only()
+        return snapshot
 
+    def may_show(self, kind: SourceKind, snapshot: Json) -> bool:
+        """What another API server wrote is let through: it holds the secret, and did the checks."""
+        return self.trusted or not (kind == "prebuilt" or snapshot.get(SNIPPETS))
 
-async def reusable(live: SiteRecord | None, manifests: Manifests) -> str | None:
-    """The artifact that unchanged files may be copied from.
+    async def check_trust_in(self, version: Version) -> None:
+        if not self.trusted:
+            snapshot = await self.contents.load(version.makeup.snapshot)
+            self._check_trust(version.makeup.kind, snapshot)
 
-    A copy keeps its content type, and only within one kind does a path always have the same one:
-    `a.html` is a page in a prebuilt site, and a download in a rendered one.
-    """
-    return live.digest if live and await manifests.has(live.digest) else None
+    async def spend(self, name: str, amount: int = 1) -> None:
+        if self.quota:
+            await self.quota.spend(name, amount)
 
+    def _check_trust(self, kind: SourceKind, snapshot: Json) -> None:
+        if not self.may_show(kind, snapshot):
+            raise markdown_only()
 
-async def _check_stored_rules(namespace: Namespace, artifact: Artifact) -> None:
-    prefix, bodies = artifact_prefix(namespace.key8, artifact.digest), {}
-    for path in (file.path for file in artifact.files if file.path in RULE_FILES):
-        bodies[path] = await fetch(namespace, prefix + path, path)
-    await off_loop(check_rules, bodies)
+    async def _stage(
+        self, base: Base, snapshot: Snapshot, live: Version | None, *, preview: bool
+    ) -> Staged:
+        self._check_trust(base.source.kind, snapshot.json)
+        namespace, before = self.site.namespace, alike(live, base.source.kind)
+        room = MAX_SITE_BYTES if self.trusted else PER_NAMESPACE["emitted_bytes"]
+        work = decorated(self.site, base, snapshot.content, self.renders, room)
+        async with work as (served, report):
+            if not (preview or report.can_publish):
+                raise Blocked(report)
+            if served.digest == base.source.artifact.digest:
+                return Staged(base, snapshot, None, report)
+            await self.spend("emitted_bytes", served.size)
+            reuse = [base.digest, *([before.site.digest] if before else [])]
+            await store_artifact(namespace.storage, namespace.key8, served, reuse=reuse)
+        return Staged(base, snapshot, served, report)

@@ -3,8 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import Enum
+from typing import TYPE_CHECKING
 
 from signer import StorageError
+
+if TYPE_CHECKING:
+    from gateway.render.quality import QualityReport
 
 
 class Problem(Enum):
@@ -15,6 +19,7 @@ class Problem(Enum):
     BAD_FILES = "BAD_FILES", 400
     BAD_SELECTION = "BAD_SELECTION", 400
     BAD_OPERATION = "BAD_OPERATION", 400
+    BAD_CONTENT = "BAD_CONTENT", 400
     UPLOAD_MISSING = "UPLOAD_MISSING", 400
     UPLOAD_MISMATCH = "UPLOAD_MISMATCH", 400
     UNAUTHORIZED = "UNAUTHORIZED", 401
@@ -29,11 +34,14 @@ class Problem(Enum):
     REVISION_CONFLICT = "REVISION_CONFLICT", 409
     SITE_LIMIT = "SITE_LIMIT", 409
     ALREADY_UPLOADED = "ALREADY_UPLOADED", 412
+    DRAFT_CHANGED = "DRAFT_CHANGED", 412
     TOO_LARGE = "TOO_LARGE", 413
     BAD_RULES = "BAD_RULES", 422
     SITE_TOO_LARGE = "SITE_TOO_LARGE", 422
     RENDER_FAILED = "RENDER_FAILED", 422
+    QUALITY_ERRORS = "QUALITY_ERRORS", 422
     OPERATION_REQUIRED = "OPERATION_REQUIRED", 428
+    CONDITION_REQUIRED = "CONDITION_REQUIRED", 428
     RATE_LIMITED = "RATE_LIMITED", 429
     STORAGE_INVALID = "STORAGE_INVALID", 502
     STORAGE_UNAVAILABLE = "STORAGE_UNAVAILABLE", 502
@@ -42,6 +50,21 @@ class Problem(Enum):
     ARTIFACT_UPLOAD_FAILED = "ARTIFACT_UPLOAD_FAILED", 502
     OPERATION_UNCERTAIN = "OPERATION_UNCERTAIN", 502
     BUSY = "BUSY", 503
+
+    # The baseline patch has a contract of its own, whose codes are in lower case.
+    INVALID_PATCH_REQUEST = "invalid_published_baseline_patch", 400
+    SITE_IDENTITY_MISMATCH = "site_identity_mismatch", 400
+    INVALID_PATCH = "invalid_patch", 400
+    PERMISSION_DENIED = "permission_denied", 403
+    SITE_NOT_FOUND = "site_not_found", 404
+    VERSION_NOT_FOUND = "version_not_found", 404
+    SITE_NOT_PUBLISHED = "site_not_published", 409
+    STALE_VERSION = "stale_version", 409
+    PREIMAGE_CHANGED = "preimage_changed", 409
+    IDEMPOTENCY_CONFLICT = "idempotency_conflict", 409
+    PATCH_IN_PROGRESS = "patch_in_progress", 409
+    CONCURRENT_PUBLISH = "concurrent_publish", 409
+    PUBLISH_BLOCKED = "publish_blocked", 422
 
     def __init__(self, code: str, status: int) -> None:
         self.code = code
@@ -53,6 +76,13 @@ class PublishError(Exception):
         super().__init__(message)
         self.problem = problem
         self.code = code or problem.code  # a renderer has finer codes of its own
+
+
+class Blocked(PublishError):
+    def __init__(self, report: "QualityReport") -> None:
+        first = report.issues[0]
+        super().__init__(Problem.QUALITY_ERRORS, f"{first.title}. {first.detail}")
+        self.report = report
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from typing import Any, Literal, NamedTuple
 
 from gateway.publishing.concurrency import off_loop
 from gateway.publishing.errors import Problem, PublishError
+from gateway.publishing.history import History
 from gateway.publishing.namespace import Namespace
 from gateway.publishing.records import invalid
 from gateway.publishing.request_digest import request_digest
@@ -63,11 +64,8 @@ class Built(NamedTuple):
     files: int
     bytes: int
     notes: int = 0
-    skipped_assets: int = 0
+    skipped_assets: int | None = 0
     title: str | None = None
-
-
-Build = Callable[[SiteRecord | None], Awaitable[Built]]  # is given the live publication
 
 
 @dataclass(frozen=True)
@@ -82,6 +80,9 @@ class State:
     @property
     def live(self) -> SiteRecord | None:
         return self.head.site if self.head else None
+
+
+Build = Callable[[State], Awaitable[Built]]  # is given the state that it is to replace
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,9 @@ class Site:
     ) -> None:
         self.namespace = namespace
         self.address = namespace.address(slug)
+        self.history = History(namespace, slug)
         self._records = namespace.records
+        self._key = self.history.journal_key
         self._clock = clock
 
     async def state(self) -> State:
@@ -153,7 +156,7 @@ class Site:
         key = self._key(operation_id, "prepared")
         prepared = earlier = await self._records.read(key, Head)
         if prepared is None:
-            built = await build(state.live) if build else None
+            built = await build(state) if build else None
             prepared = await self._records.create(key, self._next_head(intent, state, built))
         self._check_result(key, prepared, intent)
 
@@ -175,10 +178,8 @@ class Site:
         return Resolution(intent, state, result)
 
     async def _keep_receipt(self, state: State) -> None:
-        if isinstance(state.head, Head):
-            key = self._key(state.head.operation.id, "receipt")
-            if await self._records.create(key, state.head) != state.head:
-                raise invalid(key)
+        if state.head:
+            await self.history.keep(state.head)
 
     async def _recover(self, intent: Intent) -> Receipt:
         """The head write was not acknowledged, yet the head may be this operation's own."""
@@ -223,9 +224,6 @@ class Site:
         found = (head.owner_digest, head.slug, head.operation)
         if found != (intent.owner_digest, intent.slug, intent.as_committed()):
             raise invalid(key)
-
-    def _key(self, operation_id: str, record: str) -> str:
-        return f"ops/{self.namespace.owner}/{self.address.slug}/{operation_id}/{record}.json"
 
 
 def _settled(resolution: Resolution) -> Receipt | None:

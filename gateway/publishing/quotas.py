@@ -19,6 +19,9 @@ PER_NAMESPACE = {
     "uploads": 40,
     "vaults": 60,
     "vault_bytes": 1280 * 2**20,
+    "drafts": 600,
+    "previews": 120,
+    "members": 20,
 }
 PER_ADDRESS = {"publishes": 120, "token_mints": 8}
 

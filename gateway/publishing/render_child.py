@@ -5,12 +5,12 @@ It ends when its input closes, and so with its parent, even one that was killed 
 
 import os
 import pickle
+import pkgutil
 import signal
 import sys
 import threading
 
 from gateway.render.errors import RenderError
-from gateway.render.markdown.vault import render_vault
 
 
 def _end_with_input() -> None:
@@ -21,11 +21,11 @@ def _end_with_input() -> None:
 def main(max_seconds: int) -> None:
     signal.alarm(max_seconds)  # unhandled, so it kills even code that never releases the GIL
     os.nice(10)  # visitors come first
-    arguments = pickle.load(sys.stdin.buffer)
+    function, arguments = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_end_with_input, daemon=True).start()
     outcome: object
     try:
-        outcome = render_vault(*arguments)
+        outcome = pkgutil.resolve_name(function)(*arguments)
     except RenderError as error:
         outcome = error
     pickle.dump(outcome, sys.stdout.buffer)

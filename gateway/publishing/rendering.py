@@ -1,4 +1,4 @@
-"""Rendering a vault, each time in a process of its own, so that it cannot stall or crash ours."""
+"""Rendering, each time in a process of its own, so that it cannot stall or crash ours."""
 
 import asyncio
 import pickle
@@ -6,33 +6,38 @@ import sys
 from asyncio.subprocess import PIPE
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
 
 from gateway.fan_out import for_each
-from gateway.publishing.artifact import Artifact, ArtifactFile, Tally, file_of
-from gateway.publishing.build import Source
+from gateway.publishing.artifact import Artifact, ArtifactFile, checked_artifact, file_of
 from gateway.publishing.concurrency import off_loop
 from gateway.publishing.errors import Problem, PublishError
+from gateway.publishing.sources import Source
 from gateway.publishing.upload import body_of
 from gateway.publishing.vaults import check_vault
+from gateway.render.content import Content
 from gateway.render.errors import RenderError
 from gateway.render.markdown.options import Attachment, RenderedVault, VaultOptions, is_note
 
 MAX_RUNNING = 2
 MAX_WAITING = 16
 MAX_SECONDS = 180
+MAX_TITLE = 200  # in a head
 
 # -P: a `gateway` folder in the working directory must not stand in for this package.
 _COMMAND = (sys.executable, "-P", "-m", "gateway.publishing.render_child")
 
 
 class RenderQueue:
-    def __init__(self) -> None:
+    def __init__(self, scratch: Path | None = None) -> None:
+        self.scratch = scratch  # for temporary files, if not the system's folder
         self._running = asyncio.Semaphore(MAX_RUNNING)
         self._admitted = 0
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
-        """Held while a vault is read as well as rendered, which bounds the memory of both."""
+        """Held while a site is read as well as rendered, which bounds the memory of both."""
         if self._admitted >= MAX_RUNNING + MAX_WAITING:
             raise PublishError(Problem.BUSY, "Too many sites are waiting to be rendered")
         self._admitted += 1
@@ -55,17 +60,37 @@ async def render(
 
     await for_each((file for file in files if file.path in notes), read)
     attachments = {path: Attachment(file.size, file.sha256) for path, file in others.items()}
-    site = await _in_child(notes, attachments, options, base_path, origin)
+    site: RenderedVault = await in_child(
+        "gateway.render.markdown.vault:render_vault",
+        [notes, attachments, options, base_path, origin],
+    )
     artifact = await off_loop(_artifact_of, site, others)
     facts = (site.source_digest, options.title, site.notes, site.skipped_assets)
     return Source("rendered", artifact, *facts)
 
 
-async def _in_child(*arguments: object) -> RenderedVault:
-    job = await off_loop(pickle.dumps, arguments)
+async def render_content(content: Content) -> Source:
+    files, issues = [], []
+    if content.document:
+        files, issues = await in_child("gateway.render.document.site:render_document", [content])
+    artifact = await off_loop(lambda: checked_artifact([file_of(f.path, f.body) for f in files]))
+    title = content.site_title[:MAX_TITLE] or None
+    return Source("rendered", artifact, f"sha256:{artifact.digest}", title, issues=issues)
+
+
+async def in_child(
+    function: str, arguments: Sequence[object], descriptors: Sequence[int] = ()
+) -> Any:
+    """`function` is given by name, so that only the child imports it."""
+    job = await off_loop(pickle.dumps, (function, arguments))
     # A session of its own keeps Ctrl-C from it, while the server finishes what is under way.
     child = await asyncio.create_subprocess_exec(
-        *_COMMAND, str(MAX_SECONDS), stdin=PIPE, stdout=PIPE, start_new_session=True
+        *_COMMAND,
+        str(MAX_SECONDS),
+        stdin=PIPE,
+        stdout=PIPE,
+        pass_fds=descriptors,
+        start_new_session=True,
     )
     assert child.stdin
     assert child.stdout
@@ -78,7 +103,7 @@ async def _in_child(*arguments: object) -> RenderedVault:
     if status != 0:
         message = f"The renderer crashed, or needed over {MAX_SECONDS} s (status {status})"
         raise PublishError(Problem.RENDER_FAILED, message)
-    outcome: RenderedVault | RenderError = await off_loop(pickle.loads, output)
+    outcome = await off_loop(pickle.loads, output)
     if isinstance(outcome, RenderError):
         raise PublishError(Problem.RENDER_FAILED, outcome.message, outcome.code)
     return outcome
@@ -89,7 +114,4 @@ def _artifact_of(site: RenderedVault, attachments: Mapping[str, ArtifactFile]) -
     for path, asset in site.assets.items():
         attachment = attachments[asset.source_path]
         files.append(attachment._replace(path=path, content_type=asset.content_type))
-    tally = Tally()
-    for file in files:
-        tally.add(file.path, file.size)
-    return Artifact(files)
+    return checked_artifact(files)

@@ -3,7 +3,7 @@
 tok/        the token owns a namespace, whose `owner` is that digest
 trust/      the operator made that namespace
 delegate/   the token acts in another token's namespace, with at most its trust
-revoked/    the token is refused
+revoked/    the token is refused, and so are the members that it issued
 """
 
 import asyncio
@@ -15,16 +15,18 @@ from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
+from gateway.fan_out import for_each
 from gateway.publishing.actor import ALL_SCOPES, Actor, Role, Scope
 from gateway.publishing.errors import Problem, PublishError
 from gateway.publishing.namespace import Namespace
 from gateway.publishing.records import Records, invalid
 from gateway.site.address import KEY8
-from gateway.site.records import V1, Digest, Key8, Moment, Record, timestamp
+from gateway.site.records import OMITTABLE, V1, Digest, Key8, Moment, Record, timestamp
 from signer import StorageClient
 
 TOKEN = re.compile(r"wc_pub_[0-9a-f]{48}")
 MAX_LABEL = 80
+ID_DIGITS = 16  # of a token's digest
 
 _DRAWS = 5
 
@@ -43,23 +45,6 @@ class TokenRecord(Record):
     created_at: Moment
 
 
-class Delegate(Record):
-    v: V1
-    owner_digest: Digest
-    role: Role  # a replacement for the namespace's first token is an owner
-    scopes: list[Scope]
-    trusted: bool
-    label: _Label
-    created_at: Moment
-
-
-class Mark(Record):
-    """A fact that its key states."""
-
-    v: V1
-    created_at: Moment
-
-
 class Listed(NamedTuple):
     digest: str
     key8: str
@@ -67,6 +52,30 @@ class Listed(NamedTuple):
     created_at: str
     trusted: bool
     revoked: bool
+    role: Role = "owner"
+    scopes: frozenset[Scope] = ALL_SCOPES
+
+
+class Delegate(Record):
+    v: V1
+    owner_digest: Digest
+    issuer_digest: Annotated[Digest | None, *OMITTABLE] = None  # absent if the operator made it
+    role: Role  # a replacement for the namespace's first token is an owner
+    scopes: list[Scope]
+    trusted: bool
+    label: _Label
+    created_at: Moment
+
+    def listed(self, digest: str, *, owner_trusted: bool, revoked: bool) -> Listed:
+        facts = (self.owner_digest[:8], self.label, self.created_at, self.trusted and owner_trusted)
+        return Listed(digest, *facts, revoked, self.role, frozenset(self.scopes))
+
+
+class Mark(Record):
+    """A fact that its key states."""
+
+    v: V1
+    created_at: Moment
 
 
 def digest_of(token: str) -> str:
@@ -80,7 +89,7 @@ class Tokens:
 
     async def mint(self, label: str | None = None, *, trusted: bool = False) -> str:
         for _ in range(_DRAWS):
-            if await self.register(token := _draw(), label, trusted=trusted):
+            if await self.register(token := draw(), label, trusted=trusted):
                 return token
         raise PublishError(Problem.TOKEN_STORE_FAILED, "No free namespace was found")
 
@@ -96,10 +105,10 @@ class Tokens:
             return False
         if (await self._records.ensure(f"ns/{key8}", Ownership(v=1, digest=owner))).digest != owner:
             return False
-        record = TokenRecord(v=1, key8=key8, label=label, created_at=_now())
+        record = TokenRecord(v=1, key8=key8, label=label, created_at=now())
         await self._records.ensure(f"tok/{owner}", record)
         if trusted:
-            await self._records.ensure(f"trust/{owner}", Mark(v=1, created_at=_now()))
+            await self._records.ensure(f"trust/{owner}", Mark(v=1, created_at=now()))
         return True
 
     async def replace(self, key8: str, label: str | None = None) -> str:
@@ -113,14 +122,14 @@ class Tokens:
                     scopes=sorted(ALL_SCOPES),
                     trusted=await self._is("trust", digest),
                     label=label,
-                    created_at=_now(),
+                    created_at=now(),
                 )
-                await self._records.create(f"delegate/{digest_of(token := _draw())}", delegate)
+                await self._records.create(f"delegate/{digest_of(token := draw())}", delegate)
                 return token
         raise PublishError(Problem.NOT_FOUND, f"No token owns the namespace {key8!r}")
 
     async def revoke(self, digest: str) -> None:
-        await self._records.ensure(f"revoked/{digest}", Mark(v=1, created_at=_now()))
+        await self._records.ensure(f"revoked/{digest}", Mark(v=1, created_at=now()))
 
     async def authenticate(self, token: str) -> Actor:
         if not TOKEN.fullmatch(token):
@@ -131,7 +140,9 @@ class Tokens:
             raise _unauthorized("The token is not known here")
         owner = delegate.owner_digest if delegate else digest
         revoked, owns, trusted = await asyncio.gather(
-            self._is("revoked", digest), self._owns_namespace(owner), self._is("trust", owner)
+            self._is_revoked(digest, delegate),
+            self._owns_namespace(owner),
+            self._is("trust", owner),
         )
         if revoked:
             raise _unauthorized("The token has been revoked")
@@ -151,17 +162,21 @@ class Tokens:
             if record := await self._owner_record(digest):
                 facts = (record.key8, record.label, record.created_at, digest in trusted)
                 found.append(Listed(digest, *facts, digest in revoked))
-        for digest in await self._digests(f"delegate/{prefix}"):
-            if other := await self._delegate(digest):
-                owner = other.owner_digest
-                facts = (
-                    owner[:8],
-                    other.label,
-                    other.created_at,
-                    other.trusted and owner in trusted,
-                )
-                found.append(Listed(digest, *facts, digest in revoked))
+        delegates = await self._digests(f"delegate/{prefix}")
+        found += filter(None, await for_each(delegates, self.describe_delegate))
         return sorted(found, key=lambda each: (each.key8, each.created_at))
+
+    async def describe_delegate(self, digest: str) -> Listed | None:
+        if (delegate := await self._delegate(digest)) is None:
+            return None
+        trusted = await self._is("trust", delegate.owner_digest)
+        revoked = await self._is_revoked(digest, delegate)
+        return delegate.listed(digest, owner_trusted=trusted, revoked=revoked)
+
+    async def _is_revoked(self, digest: str, delegate: Delegate | None) -> bool:
+        """A member falls with its issuer, or whoever stole a token could outlast its revocation."""
+        issuer = delegate and delegate.issuer_digest
+        return any([await self._is("revoked", each) for each in (digest, issuer) if each])
 
     async def _owner_record(self, digest: str) -> TokenRecord | None:
         record = await self._records.read(f"tok/{digest}", TokenRecord)
@@ -187,11 +202,11 @@ class Tokens:
         return [key.partition("/")[2] for key in await self._records.keys(prefix)]
 
 
-def _draw() -> str:
+def draw() -> str:
     return f"wc_pub_{secrets.token_hex(24)}"
 
 
-def _now() -> str:
+def now() -> str:
     return timestamp(time.time())
 
 

@@ -13,13 +13,14 @@ from itsdangerous import BadData, URLSafeSerializer
 
 from gateway.fan_out import for_each
 from gateway.publishing.artifact import ArtifactFile
-from gateway.publishing.build import reusable
 from gateway.publishing.errors import Problem, PublishError, storage_failure_is
 from gateway.publishing.manifests import Manifests
 from gateway.publishing.namespace import Namespace
 from gateway.publishing.operations import Site
+from gateway.publishing.sources import alike
 from gateway.publishing.upload import lacking
 from gateway.publishing.vaults import vault_key
+from gateway.publishing.versions import Versions
 from gateway.site.address import artifact_prefix
 from gateway.site.content_types import OCTETS
 from signer import Code, Refusal, StorageClient
@@ -37,11 +38,11 @@ class Wanted(NamedTuple):
 
 
 async def wanted_for_artifact(site: Site, digest: str, page: int) -> list[Wanted]:
-    """Copies what it can from the live revision first."""
+    """Copies what it can from the live revision's source first."""
     storage, key8 = site.namespace.storage, site.namespace.key8
-    manifests = Manifests(site.namespace, "prebuilt")
-    listed = await manifests.page(digest, page)
-    previous = await reusable((await site.state()).live, manifests)
+    listed = await Manifests(site.namespace, "prebuilt").page(digest, page)
+    live = alike(await Versions(site).of((await site.state()).head), "prebuilt")
+    previous = live.makeup.source if live else None
     with storage_failure_is(Problem.ARTIFACT_UPLOAD_FAILED, "Unchanged files cannot be copied"):
         files = await lacking(storage, key8, digest, listed, previous)
     prefix = artifact_prefix(key8, digest)

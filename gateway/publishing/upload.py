@@ -1,7 +1,7 @@
 """Making every object of an artifact durable."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -24,10 +24,10 @@ async def store_artifact(
     key8: str,
     artifact: Artifact,
     *,
-    previous: str | None = None,
+    reuse: Sequence[str] = (),
     progress: Progress = silently,
 ) -> None:
-    """Files that the artifact `previous` has, or that an earlier try stored, are not sent."""
+    """Files that an artifact in `reuse` has, or that an earlier try stored, are not sent."""
     digest = artifact.digest
 
     async def send(file: ArtifactFile) -> None:
@@ -37,11 +37,20 @@ async def store_artifact(
         advance(file.size)
 
     with storage_failure_is(Problem.ARTIFACT_UPLOAD_FAILED, "The files could not all be stored"):
-        files = await lacking(storage, key8, digest, artifact.files, previous)
+        files = artifact.files
+        for previous in reuse or [digest]:
+            files = await lacking(storage, key8, digest, files, previous)
         advance = progress("Uploading", sum(file.size for file in files))
         await for_each((file for file in files if not callable(file.source)), send)
-        # A fetched file is in memory as a whole.
-        await for_each((file for file in files if callable(file.source)), send, at_once=2)
+        await for_each_in_memory([file for file in files if callable(file.source)], send)
+
+
+async def for_each_in_memory(
+    files: Sequence[ArtifactFile], action: Callable[[ArtifactFile], Awaitable[None]]
+) -> None:
+    """For an action that holds a file whole, so that few large ones are under way at once."""
+    await for_each((file for file in files if file.size <= _CHUNK_BYTES), action)
+    await for_each((file for file in files if file.size > _CHUNK_BYTES), action, at_once=2)
 
 
 async def lacking(

@@ -24,6 +24,7 @@ MAX_POINTER_BYTES = 1024
 MAX_SITE_FILES = 100_000
 MAX_SITE_BYTES = 4 * 2**30
 MAX_SAFE_INTEGER = 2**53 - 1
+OPERATION_ID = "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 
 
 def timestamp(seconds: float) -> str:
@@ -49,7 +50,7 @@ def _is_none(value: object) -> bool:
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Key8 = Annotated[str, Field(pattern=f"^{KEY8}$")]
 Slug = Annotated[str, Field(pattern=f"^{SLUG}$")]
-OperationId = Annotated[str, Field(pattern=r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")]
+OperationId = Annotated[str, Field(pattern=f"^{OPERATION_ID}$")]
 Revision = Annotated[int, Field(ge=1, le=MAX_SAFE_INTEGER)]
 Count = Annotated[int, Field(ge=0, le=MAX_SITE_FILES)]
 Moment = Annotated[

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from gateway.api.call import client_address
 from gateway.publishing.tokens import Tokens
 from signer import ABSENT
-from tests.support.api import Publisher, manifest_of, operation, refusal
+from tests.support.api import Publisher, manifest_of, operation, refusal, spend_quota
 from tests.support.gateways import running_gateway
-from tests.support.stores import fail, get, put
+from tests.support.stores import fail, get
 
 pytestmark = pytest.mark.anyio
 
@@ -78,16 +78,17 @@ def test_nothing_that_a_client_forwards_changes_its_address(invented, client, ho
         (LOOPBACK, "publishes", 120, "publish"),
         ("key8/{}", "emitted_bytes", 512 * 2**20, "publish"),
         ("key8/{}", "uploads", 40, "upload"),
+        ("key8/{}", "members", 20, "member"),
         ("key8/{}", "vaults", 60, "vault"),
         ("key8/{}", "vault_bytes", 1280 * 2**20, "vault"),
     ],
 )
 async def test_a_spent_quota_stops_a_stranger(stranger, real_store, scope, name, limit, action):
-    key = counter_key(scope.format(stranger.key8), name)
-    await put(real_store, key, json.dumps({"n": limit, "d": key.split("/")[3]}).encode())
+    await spend_quota(real_store, scope.format(stranger.key8), name, limit)
     request = {
         "publish": ("PUT", "/sites/docs", NOTE | {"operation": operation()}),
         "upload": ("POST", "/uploads", {"bytes": 1}),
+        "member": ("POST", "/members", {"label": "a", "scopes": ["sites:read"]}),
         "vault": ("POST", "/sites/docs/vaults", manifest_of({"a.md": b"a"})),
     }
     reply = await stranger.call(*request[action])

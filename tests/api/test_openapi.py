@@ -4,6 +4,8 @@ import httpx
 import jsonschema
 import pytest
 
+from gateway.api.table import ENDPOINTS
+from tests.support import content
 from tests.support.api import fail_head_writes, manifest_of, operation
 from tests.support.processes import SITEGATE
 from tests.support.stores import nothing
@@ -12,6 +14,16 @@ CHECKS = (
     "not_a_server_error,status_code_conformance,content_type_conformance,"
     "response_schema_conformance,negative_data_rejection,unsupported_method,ignored_auth"
 )
+# Its own list of refusals lacks 413, which a generated body of several megabytes rightly gets.
+# The routes below a site are aimed at one that exists, so that they get past their 404.
+CONFIG = """
+[checks.negative_data_rejection]
+expected-statuses = [400, 401, 403, 404, 405, 406, 409, 413, 415, 422, 428, 429]
+
+[[operations]]
+include-path-regex = "/(versions|draft|content|published-baseline)"
+parameters = { "path.slug" = "docs", "path.versionId" = "1" }
+"""
 
 
 def test_schemathesis_finds_no_server_error_and_no_mismatch(serve, tmp_path):
@@ -19,6 +31,13 @@ def test_schemathesis_finds_no_server_error_and_no_mismatch(serve, tmp_path):
     document = f"{server.url}/api/v1/openapi.json"
     assert httpx.get(document).json()["openapi"] == "3.1.0"
     token = (server.data / "token").read_text().strip()
+    httpx.put(
+        f"{server.url}/api/v1/sites/docs",
+        json={"operation": operation(), "files": {"index.md": "# Hi"}} | content.DECORATIONS,
+        headers={"authorization": f"Bearer {token}"},
+        timeout=60,
+    ).raise_for_status()
+    (tmp_path / "schemathesis.toml").write_text(CONFIG)
     options = {
         "--header": f"Authorization: Bearer {token}",
         "--checks": CHECKS,
@@ -32,6 +51,7 @@ def test_schemathesis_finds_no_server_error_and_no_mismatch(serve, tmp_path):
     command += [f"{name}={value}" for name, value in options.items()]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300, cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
+    assert f"Tested: {len(ENDPOINTS) + 1}" in done.stdout  # and the route that redeems a grant
     assert "Traceback" not in server.stderr
 
 
@@ -41,7 +61,8 @@ async def test_replies_that_generated_requests_seldom_reach_match_the_document(a
 
     def check(reply, path="/sites/{slug}"):
         described = document["paths"][f"/api/v1{path}"][reply.request.method.lower()]
-        schema = described["responses"][str(reply.status_code)]["content"]["application/json"]
+        status = str(reply.status_code) if reply.is_success else "4XX"
+        schema = described["responses"][status]["content"]["application/json"]
         jsonschema.validate(reply.json(), schema["schema"] | {"components": document["components"]})
         return reply.json()
 
@@ -60,3 +81,18 @@ async def test_replies_that_generated_requests_seldom_reach_match_the_document(a
     check(await api.put(request))
     check(await api.get(operation=request["operation"]["id"]))
     check(await api.get(operation=check(await api.delete(2))["operation"]["id"]))
+
+    site, patch = "/sites/{slug}", "/sites/{slug}/published-baseline"
+    check(await api.save_draft(content.document("Hi", kind="poll")), f"{site}/draft")
+    assert check(await api.publish_draft(3), f"{site}/draft/publish")["qualityReport"]
+    await api.save_draft(content.document("Hi") | content.DECORATIONS)
+    check(await api.preview_draft(), f"{site}/draft/preview")
+    base = check(await api.publish_draft(3), f"{site}/draft/publish")["version"]
+    request = content.patch_request(base)
+    check(await api.patch(request, "preview"), f"{patch}/preview")
+    check(await api.patch(request), f"{patch}/patch")
+    check(await api.patch(request | {"label": "Another"}), f"{patch}/patch")
+    check(await api.call("GET", "/sites/docs/versions/5"), f"{site}/versions/{{versionId}}")
+    check(await api.restore(1, 5), f"{site}/versions/{{versionId}}/restore")
+    revoked = await api.call("DELETE", f"/members/{(await api.member('sites:read')).id}")
+    check(revoked, "/members/{memberId}")

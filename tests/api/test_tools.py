@@ -8,9 +8,26 @@ import pytest
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
+from gateway.api.table import ENDPOINTS
 from tests.support.api import operation
+from tests.support.content import DECORATIONS, document, patch_request
 
 pytestmark = pytest.mark.anyio
+
+SCOPES = {"sites:read", "draft:write", "publish:write"}
+NEEDS = {
+    action: need
+    for need, actions in {
+        "sites:read": "list_sites get_site get_addresses list_versions get_version get_draft",
+        "draft:write": "save_draft preview_draft",
+        "publish:write": "publish_site delete_site restore_version set_content publish_draft "
+        "preview_baseline_patch patch_baseline create_upload declare_artifact declare_vault "
+        "grant_artifact_files grant_vault_files",
+        "owner": "list_members add_member revoke_member",
+    }.items()
+    for action in actions.split()
+}
+GUARDED = [each for each in ENDPOINTS if each.path not in ("/health", "/tokens")]
 
 
 @asynccontextmanager
@@ -56,6 +73,10 @@ async def test_tools_are_listed_without_a_token_and_refuse_as_rest_does(gateway,
             "get_site",
             "get_addresses",
             "delete_site",
+            *("list_versions", "get_version", "restore_version", "set_content"),
+            *("get_draft", "save_draft", "preview_draft", "publish_draft"),
+            *("preview_baseline_patch", "patch_baseline"),
+            *("list_members", "add_member", "revoke_member"),
         }
         assert tools["publish_site"]["required"] == ["slug", "operation"]
         assert (await use(client, "list_sites"))["error"]["code"] == "UNAUTHORIZED"
@@ -64,6 +85,41 @@ async def test_tools_are_listed_without_a_token_and_refuse_as_rest_does(gateway,
         body = {"files": {"a.md": ""}}
         assert await use(client, "publish_site", slug="a", **body) == (await api.put(body)).json()
         assert (await use(client, "get_site"))["error"]["code"] == "BAD_SLUG"
+
+
+async def test_a_draft_is_published_patched_and_restored_by_tools(gateway, api):
+    content = document("Fresh bread") | DECORATIONS
+    async with connected(gateway, api.token) as client:
+        saved = await use(client, "save_draft", slug="docs", draftContent={}, ifNoneMatch="*")
+        await use(client, "save_draft", slug="docs", draftContent=content, ifMatch=saved["etag"])
+        first = await use(client, "publish_draft", slug="docs", operation=operation())
+        request = patch_request(first["version"])
+        patched = (await client.call_tool("patch_baseline", request)).structured_content
+        assert (patched["idempotent"], b"counted" in (await api.visit()).content) == (False, False)
+        assert (await api.patch(request)).json()["idempotent"]
+
+        refused = await client.call_tool("patch_baseline", request | {"idempotencyKey": "k" * 8})
+        assert (refused.is_error, refused.structured_content) == (True, {"error": "stale_version"})
+        assert "at version 2" in refused.content[1].text
+        await use(client, "restore_version", slug="docs", versionId="1", operation=operation(2))
+        listed = await use(client, "list_versions", slug="docs", limit=2)
+        assert [each["action"] for each in listed["versions"]] == ["restore", "patch"]
+
+
+@pytest.mark.parametrize("endpoint", GUARDED, ids=lambda endpoint: endpoint.handler.__name__)
+async def test_every_route_and_tool_needs_its_scope_and_no_other(gateway, api, store, endpoint):
+    needed = NEEDS[endpoint.handler.__name__]
+    path = endpoint.path.format(slug="docs", digest="0" * 64, versionId=1, memberId="0" * 16)
+    lacking = await api.member(*sorted(SCOPES - {needed}))
+    allowed = api if needed == "owner" else await api.member(needed)
+    store.calls.clear()
+    refused = await lacking.call(endpoint.method, path, {})
+    assert (refused.status_code, store.changes()) == (403, [])
+    assert (await allowed.call(endpoint.method, path, {})).status_code not in (401, 403)
+    if endpoint.tool:
+        async with connected(gateway, lacking.token) as client:
+            result = await client.call_tool(endpoint.tool, {})
+        assert (result.is_error, result.structured_content) == (True, refused.json())
 
 
 async def test_a_page_of_another_origin_is_refused(gateway):

@@ -11,6 +11,8 @@ from gateway.maintenance.inventory import keys_under
 from gateway.storage.embedded import EmbeddedStore
 from gateway.storage.errors import StoreError
 from signer.keys import AREAS, Area, Writes
+from tests.support.api import Publisher
+from tests.support.content import DECORATIONS, document, page, patch_request
 from tests.support.gateways import running_gateway
 from tests.support.sites import new_site, publish
 from tests.support.stores import WatchedStore, fail, get, nothing, put
@@ -178,3 +180,21 @@ async def test_changes_follow_and_deletions_follow_on_request(store, target):
     assert (await copy_store(store, target)).surplus == 1
     assert (await copy_store(store, target, prune=True)).removed == 1
     assert await contents(target) == await contents(store)
+
+
+async def test_a_copy_keeps_versions_drafts_and_members(gateway, store, target, tmp_path, clock):
+    api = await Publisher.new(gateway)
+    await api.publish({"index.html": page("old")}, **DECORATIONS)
+    old = (await api.visit()).content
+    await api.publish({"index.html": page("new")}, 1)
+    await api.save_draft(document("Unfinished"))
+    member = await api.member("sites:read", "publish:write")
+    await copy_store(store, target)
+    assert [finding.verdict for finding in await check_sites(target)] == [Verdict.WHOLE]
+    async with running_gateway(tmp_path / "other", target, clock) as other:
+        member.http = other.http
+        assert await member.versions() == await api.versions()
+        assert (await member.draft()).json() == (await api.draft()).json()
+        restored = (await member.restore(1, 2)).json()["version"]
+        assert (await member.visit()).content == old
+        assert (await member.patch(patch_request(restored))).is_success

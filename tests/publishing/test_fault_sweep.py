@@ -2,9 +2,13 @@
 
 import pytest
 
+from gateway.publishing.build import Builder
 from gateway.publishing.operations import Built, Site
+from gateway.publishing.patching import Patch, Replacement, RunningPatches, commit_patch
 from gateway.publishing.prebuilt import new_operation
+from gateway.publishing.restore import restore
 from gateway.publishing.upload import store_artifact
+from tests.support.content import COUNTER, replacing
 from tests.support.sites import artifact_of, delete, publish
 from tests.support.sweep import FAULTS, Scenario, open_sweep
 
@@ -12,6 +16,7 @@ pytestmark = pytest.mark.anyio
 
 OLD = {"index.html": b"old", "same.css": b"same", "gone.js": b"gone"}
 NEW = {"index.html": b"new", "same.css": b"same", "added.js": b"added"}
+PLAIN = {"index.html": b"<!doctype html><head><title>A</title></head><p>a", "same.css": b"same"}
 
 
 def scenario(before, after, change):
@@ -27,10 +32,40 @@ async def publish_new(site, operation):
     return await publish(site, NEW, operation)
 
 
+async def set_up_restore(site):
+    await publish(site, OLD)
+    earlier, operation = await publish(site, NEW), new_operation(2)
+
+    async def change(site):
+        builder = Builder(site, trusted=True)
+        version = await builder.versions.find(await site.state(), "1")
+        return await restore(builder, version, operation, {}, None)
+
+    return earlier, change
+
+
+async def set_up_patch(site):
+    await publish(site, PLAIN)
+    content = {"codeSnippets": [COUNTER]}
+    earlier = await Builder(site, trusted=True).redecorate(new_operation(1), {}, content, None)
+    replacement = Replacement(*replacing(COUNTER, code="fixed()").values())
+    patch, running = Patch("2", {"codeSnippets": [replacement]}, None), RunningPatches()
+    return earlier, lambda site: commit_patch(
+        Builder(site, trusted=True), patch, "key", {}, running
+    )
+
+
+def with_script(code):
+    page = PLAIN["index.html"].replace(b"</head>", b"<script>%s</script></head>" % code.encode())
+    return PLAIN | {"index.html": page}
+
+
 SCENARIOS = {
     "publish": scenario({}, NEW, publish_new),
     "update": scenario(OLD, NEW, publish_new),
     "delete": scenario(OLD, {}, delete),
+    "restore": Scenario(NEW, OLD, set_up_restore),
+    "patch": Scenario(with_script(COUNTER["code"]), with_script("fixed()"), set_up_patch),
 }
 
 

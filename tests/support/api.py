@@ -1,10 +1,12 @@
 """The publication API as an outside client meets it: JSON over a real socket."""
 
 import hashlib
+import json
+import time
 import uuid
 
 from gateway.publishing.tokens import Tokens, digest_of
-from tests.support.stores import fail
+from tests.support.stores import fail, put
 
 CONTRACT = "hraness.wordcell.hosted-operation.v1"
 
@@ -33,6 +35,11 @@ def refusal(reply):
 async def fail_head_writes(method, key):
     if method == "write" and key.startswith("sites/"):
         await fail()
+
+
+async def spend_quota(store, scope, name, amount):
+    day = time.strftime("%Y%m%d", time.gmtime())
+    await put(store, f"q/{scope}/{day}/{name}", json.dumps({"n": amount, "d": day}).encode())
 
 
 class Publisher:
@@ -79,8 +86,48 @@ class Publisher:
             (await self.http.put(href, content=files[path])).raise_for_status()
         return {"operation": operation(expected), kind: digest}
 
-    async def publish(self, files, expected=0, kind="artifact", slug="docs"):
-        return await self.put(await self.staged(files, expected, kind, slug), slug)
+    async def publish(self, files, expected=0, kind="artifact", slug="docs", **members):
+        return await self.put(await self.staged(files, expected, kind, slug) | members, slug)
+
+    async def versions(self, **query):
+        reply = await self.call("GET", "/sites/docs/versions", params=query)
+        return reply.raise_for_status().json()["versions"]
+
+    async def version(self, name):
+        return (await self.call("GET", f"/sites/docs/versions/{name}")).json()
+
+    async def restore(self, name, expected):
+        request = {"operation": operation(expected)}
+        return await self.call("POST", f"/sites/docs/versions/{name}/restore", request)
+
+    async def set_content(self, expected, **lists):
+        request = {"operation": operation(expected)} | lists
+        return await self.call("PUT", "/sites/docs/content", request)
+
+    async def draft(self):
+        return await self.call("GET", "/sites/docs/draft")
+
+    async def save_draft(self, content, condition=None):
+        if condition is None:
+            etag = (await self.draft()).headers.get("x-object-etag")
+            condition = {"if-match": etag} if etag else {"if-none-match": "*"}
+        return await self.call("PUT", "/sites/docs/draft", {"draftContent": content}, condition)
+
+    async def preview_draft(self):
+        return await self.call("POST", "/sites/docs/draft/preview")
+
+    async def publish_draft(self, expected=0, request=None):
+        request = request or {"operation": operation(expected)}
+        return await self.call("POST", "/sites/docs/draft/publish", request)
+
+    async def patch(self, request, action="patch", slug="docs"):
+        return await self.call("POST", f"/sites/{slug}/published-baseline/{action}", request)
+
+    async def member(self, *scopes):
+        added = await self.call("POST", "/members", {"label": "colleague", "scopes": scopes})
+        member = Publisher(self.http, added.json()["token"])
+        member.id, member.key8 = added.json()["member"]["id"], self.key8
+        return member
 
     async def upload(self, body):
         granted = (await self.call("POST", "/uploads", {"bytes": len(body)})).json()

@@ -72,6 +72,8 @@ async def open_sweep(folder, real_store):
             assert retry.head == again.head == (first or retry).head == (await site.state()).head
             assert retry.head.revision == revision
             assert await visible(site, scenario) == scenario.after
+            history = site.history.back_from(retry.head, revision, batch=5)
+            assert [head.revision async for head in history] == [*range(revision, 0, -1)]
             return len(store.calls) > nth
 
         async def sweep(scenario, fault):

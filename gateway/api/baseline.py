@@ -1,0 +1,193 @@
+"""The baseline patch. Its contract calls a namespace a workspace, and a slug a site's id."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from gateway.api.call import Call
+from gateway.api.endpoint import Contract
+from gateway.api.replies import Reply
+from gateway.api.requests import Closed, InSite
+from gateway.api.sites import builder_of
+from gateway.api.views import Urls, WholeVersion, action_on, open_version, preview_of, urls_of
+from gateway.publishing.build import Builder
+from gateway.publishing.drafts import Drafts
+from gateway.publishing.errors import Problem, PublishError
+from gateway.publishing.operations import State
+from gateway.publishing.patching import Patch, Replacement, commit_patch, preview_patch
+from gateway.publishing.snapshots import SNIPPETS, STYLE_CLASSES, Json
+from gateway.publishing.versions import Label, Version
+from gateway.render.content import Snippet, StyleClass
+from gateway.render.members import Id
+from gateway.render.quality import QualityReport
+from gateway.site.records import Digest, Key8, Record, Slug
+
+MAX_PATCHES = 20
+
+CONTRACT = Contract(
+    problems={
+        Problem.BAD_REQUEST: Problem.INVALID_PATCH_REQUEST,
+        Problem.BAD_CONTENT: Problem.INVALID_PATCH,
+        Problem.BAD_SLUG: Problem.SITE_NOT_FOUND,
+        Problem.FORBIDDEN: Problem.PERMISSION_DENIED,
+        Problem.MARKDOWN_ONLY: Problem.PERMISSION_DENIED,
+        Problem.OPERATION_ID_REUSED: Problem.IDEMPOTENCY_CONFLICT,
+        Problem.REVISION_CONFLICT: Problem.CONCURRENT_PUBLISH,
+        Problem.QUALITY_ERRORS: Problem.PUBLISH_BLOCKED,
+    },
+    slug_member="siteId",
+)
+
+_ARRAYS = {"snippetPatches": SNIPPETS, "styleClassPatches": STYLE_CLASSES}
+_Key = Annotated[str, Field(min_length=8, max_length=200)]
+
+
+class NewSnippet(Snippet, extra="forbid"):
+    pass
+
+
+class NewStyleClass(StyleClass, extra="forbid"):
+    pass
+
+
+class _ObjectPatch(Closed):
+    id: Id
+    expected_sha256: Digest = Field(description="The object's preimage hash in the live version")
+
+
+class SnippetPatch(_ObjectPatch):
+    replacement: NewSnippet
+
+
+class StyleClassPatch(_ObjectPatch):
+    replacement: NewStyleClass
+
+
+class ProposedPatch(Closed):
+    """Has at least one patch."""
+
+    site_id: Id | None = Field(None, description="The slug")
+    organization_id: Id = Field(description="As any version gives it")
+    workspace_id: Id = Field(description="The namespace's `key8`, as any version gives it")
+    expected_version_id: Id = Field(description="The live version")
+    idempotency_key: _Key | None = None
+    label: Label | None = Field(None, description="For the list of versions")
+    snippet_patches: list[SnippetPatch] = Field([], max_length=MAX_PATCHES)
+    style_class_patches: list[StyleClassPatch] = Field([], max_length=MAX_PATCHES)
+
+    @model_validator(mode="after")
+    def _changes_something(self) -> Self:
+        if not (self.snippet_patches or self.style_class_patches):
+            raise ValueError("needs at least one of snippetPatches and styleClassPatches")
+        return self
+
+
+class KeyedPatch(ProposedPatch):
+    """Has at least one patch."""
+
+    idempotency_key: _Key = Field(description="New for each change, and the same for its retries")
+
+
+class PatchPreview(Reply):
+    """What the patch would give. With an error in the report, it would be refused."""
+
+    base_version_id: str
+    quality_report: QualityReport
+    preview: Json
+    urls: Urls
+
+
+class PatchedSite(Record):
+    id: Slug
+    organization_id: str
+    workspace_id: Key8
+    slug: Slug
+    name: str
+    status: Literal["published", "deleted"]
+    draft_content: Json | None
+    current_version_id: str | None
+    created_at: str
+    updated_at: str
+
+
+class Patched(Reply):
+    """The version that the patch made, and the site as it is now."""
+
+    site: PatchedSite
+    version: WholeVersion
+    quality_report: QualityReport
+    urls: Urls
+    preview: Json
+    idempotent: bool = Field(description="The commit was an earlier request's")
+
+
+async def preview_baseline_patch(call: Call[InSite, ProposedPatch]) -> PatchPreview:
+    """Check a patch, and get a link that shows its result. The live site and the draft stay."""
+    base, staged = await preview_patch(builder_of(call), _patch_in(call))
+    assert staged.report
+    urls = urls_of(call, staged.digest)
+    preview = preview_of(staged.snapshot.json, urls)
+    return PatchPreview(
+        base_version_id=base.id, quality_report=staged.report, preview=preview, urls=urls
+    )
+
+
+async def patch_baseline(call: Call[InSite, KeyedPatch]) -> Patched:
+    """Publish the live version with some snippets or style classes replaced. The draft stays.
+
+    This changes the live site: read the version for its preimage hashes, preview the patch, and
+    have it confirmed first. If the outcome is unclear, repeat the exact request.
+    """
+    builder, patch = builder_of(call), _patch_in(call)
+    request = action_on("patch", call.raw | {"siteId": call.params.slug}, actor=call.actor.digest)
+    key, running = call.body.idempotency_key, call.service.patches
+    receipt = await commit_patch(builder, patch, key, request, running)
+    state, made = await builder.site.state(), await builder.versions.of(receipt.head)
+    assert made
+    version, report, urls = await open_version(call, builder, made, state)
+    assert report
+    return Patched(
+        site=await _site_now(call, builder, state, made),
+        version=version,
+        quality_report=report,
+        urls=urls,
+        preview=preview_of(version.snapshot, urls),
+        idempotent=receipt.idempotent,
+    )
+
+
+def _patch_in(call: Call[InSite, ProposedPatch]) -> Patch:
+    body = call.body
+    if body.site_id not in (None, call.params.slug):
+        raise PublishError(Problem.SITE_IDENTITY_MISMATCH, "siteId is not the slug in the path")
+    scope = (call.service.options.organization_id, call.actor.namespace.key8)
+    if (body.organization_id, body.workspace_id) != scope:
+        message = "The token is of the organization {!r} and the workspace {!r}".format(*scope)
+        raise PublishError(Problem.SITE_NOT_FOUND, message)
+    replacements = {
+        member: [
+            Replacement(each["id"], each["expectedSha256"], each["replacement"])
+            for each in call.raw.get(array, [])
+        ]
+        for array, member in _ARRAYS.items()
+    }
+    return Patch(body.expected_version_id, replacements, body.label)
+
+
+async def _site_now(
+    call: Call[InSite, object], builder: Builder, state: State, made: Version
+) -> PatchedSite:
+    live, draft = await builder.versions.of(state.head), await Drafts(builder).find()
+    site = (live or made).site
+    return PatchedSite(
+        id=site.slug,
+        organization_id=call.service.options.organization_id,
+        workspace_id=site.key8,
+        slug=site.slug,
+        name=site.title or site.slug,
+        status="published" if live else "deleted",
+        draft_content=draft.record.content if draft else None,
+        current_version_id=live.id if live else None,
+        created_at=site.created_at,
+        updated_at=site.updated_at,
+    )

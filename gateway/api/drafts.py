@@ -1,0 +1,93 @@
+"""Reading, saving, previewing and publishing a site's draft."""
+
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import Field
+
+from gateway.api.call import Call
+from gateway.api.replies import Success
+from gateway.api.requests import Closed, InSite, Release
+from gateway.api.sites import builder_of
+from gateway.api.views import Released, Urls, action_on, preview_of, released, urls_of
+from gateway.publishing.drafts import Draft, Drafts
+from gateway.publishing.errors import Problem, PublishError
+from gateway.publishing.snapshots import Json
+from gateway.render.content import Content
+from gateway.render.quality import QualityReport
+from signer import Condition
+from signer.grants import IDENTITY
+
+
+class OverDraft(InSite):
+    in_headers: ClassVar = {"ifMatch": "If-Match", "ifNoneMatch": "If-None-Match"}
+
+    if_match: Annotated[str, Field(pattern=f"^{IDENTITY.pattern}$")] | None = Field(
+        None, description="The `etag` of the draft to replace, with its quotes"
+    )
+    if_none_match: Literal["*"] | None = Field(None, description="If there is no draft yet")
+
+    def condition(self) -> Condition:
+        if bool(self.if_match) == bool(self.if_none_match):
+            message = "Send either If-Match with the draft's etag, or If-None-Match: *"
+            raise PublishError(Problem.CONDITION_REQUIRED, message)
+        return Condition(self.if_match)
+
+
+class NewDraft(Closed):
+    problems: ClassVar = {"draftContent": Problem.BAD_CONTENT}
+
+    draft_content: Content
+
+
+class DraftFound(Success):
+    """The draft, as it was given."""
+
+    draft_content: Json
+    updated_at: str
+    etag: str = Field(description="Also in the header `x-object-etag`")
+
+    @classmethod
+    def of(cls, draft: Draft) -> Self:
+        record = draft.record
+        return cls(draft_content=record.content, updated_at=record.updated_at, etag=draft.identity)
+
+    def headers(self) -> dict[str, str]:
+        return {"x-object-etag": self.etag}
+
+
+class DraftPreview(Success):
+    """What publishing the draft now would give."""
+
+    quality_report: QualityReport
+    preview: Json
+    urls: Urls
+
+
+async def get_draft(call: Call[InSite, None]) -> DraftFound:
+    """Read a site's draft, and the `etag` that saving another must name."""
+    return DraftFound.of(await Drafts(builder_of(call)).read())
+
+
+async def save_draft(call: Call[OverDraft, NewDraft]) -> DraftFound:
+    """Replace a site's draft, if it is still the one that was read. Visitors see no change."""
+    drafts = Drafts(builder_of(call))
+    return DraftFound.of(await drafts.replace(call.raw["draftContent"], call.params.condition()))
+
+
+async def preview_draft(call: Call[InSite, None]) -> DraftPreview:
+    """Check the draft's quality, and get a link that shows it. Nothing goes live."""
+    staged = await Drafts(builder_of(call)).preview()
+    assert staged.report
+    urls = urls_of(call, staged.digest)
+    preview = preview_of(staged.snapshot.json, urls)
+    return DraftPreview(quality_report=staged.report, preview=preview, urls=urls)
+
+
+async def publish_draft(call: Call[InSite, Release]) -> Released:
+    """Publish the draft: its document, or without one the live files with its snippets and styles.
+
+    A repeat of the request publishes the draft as the first try found it.
+    """
+    builder, request = builder_of(call), action_on("draft", call.raw)
+    receipt = await Drafts(builder).publish(call.body.operation, request, call.body.label)
+    return await released(call, builder, receipt)

@@ -1,0 +1,243 @@
+"""The list of versions, restoring one, and what a publication keeps of the one before."""
+
+import hashlib
+import json
+
+import pytest
+
+from gateway.maintenance.inventory import keys_under
+from gateway.publishing.operations import Built, Site
+from gateway.publishing.prebuilt import new_operation
+from gateway.publishing.tokens import Tokens
+from gateway.publishing.upload import store_artifact
+from signer import Copy
+from tests.support.api import fail_head_writes, operation, refusal
+from tests.support.content import COUNTER, DECORATIONS, ROUND, page
+from tests.support.sites import artifact_of
+from tests.support.stores import fail, get, nothing, put
+
+pytestmark = pytest.mark.anyio
+
+EMPTY = hashlib.sha256().hexdigest()
+
+
+def numbers(versions):
+    return [version["versionNumber"] for version in versions]
+
+
+async def publish_as_another_server(gateway, api, real_store, text):
+    """The shared protocol and nothing else: no manifest, version record or note of history."""
+    site = Site((await Tokens(gateway.storage).authenticate(api.token)).namespace, "docs")
+    artifact, state = artifact_of({"index.html": page(text)}), await site.state()
+
+    async def build(_):
+        await store_artifact(gateway.storage, api.key8, artifact)
+        return Built(artifact.digest, f"sha256:{'0' * 64}", 1, artifact.size)
+
+    await site.publish(new_operation(state.revision), {}, build)
+    await real_store.delete(f"history/{api.owner}/docs/{state.revision}.json")
+
+
+async def test_only_commits_are_listed_newest_first_and_in_pages(api, store):
+    ids = [(await api.publish({"a": b"%d" % n}, n)).json()["operation"]["id"] for n in range(3)]
+    loser, store.before = await api.staged({"a": b"lost"}, 3), fail_head_writes
+    await api.put(loser)
+    store.before = nothing
+    await api.delete(3)
+    assert not any(version["active"] for version in await api.versions())
+    await api.publish({"a": b"again"}, 4)
+
+    listed = await api.versions()
+    assert (numbers(listed), [each["id"] for each in listed[1:]]) == ([5, 3, 2, 1], ids[::-1])
+    assert [each["active"] for each in listed] == [True, False, False, False]
+    pages = [await api.call("GET", f"/sites/docs/versions?limit=2{q}") for q in ("", "&before=3")]
+    assert [(numbers(p.json()["versions"]), p.json()["nextBefore"]) for p in pages] == [
+        ([5, 3], 3),
+        ([2, 1], None),
+    ]
+    for name in (loser["operation"]["id"], 4, 6, "nothing"):
+        assert (await api.version(name))["error"]["code"] == "NOT_FOUND"
+    assert (await api.version(ids[1]))["version"] == (await api.version(2))["version"]
+
+
+async def test_a_page_costs_the_same_however_long_the_history(api, store):
+    async def calls_after(revisions):
+        for revision in revisions:
+            await api.restore(1, revision)
+        store.calls.clear()
+        assert len(await api.versions(limit=3)) == 3
+        return len(store.calls)
+
+    await api.publish({"a": b""})
+    assert await calls_after(range(1, 6)) == await calls_after(range(6, 40))
+
+
+async def test_a_failing_store_is_not_an_empty_history(api, store):
+    await api.publish({"a": b"1"})
+    await api.publish({"a": b"2"}, 1)
+    for area in ("history/", "ops/", "version/"):
+        store.before = lambda _, key, area=area: fail() if key.startswith(area) else nothing()
+        for path in ("/sites/docs/versions", "/sites/docs/versions/1"):
+            assert refusal(await api.call("GET", path)) == (502, "STORAGE_UNAVAILABLE")
+
+
+async def test_a_restore_brings_back_the_bytes_and_the_content_also_after_a_delete(api):
+    first = (await api.publish({"index.html": page("one")}, title="One", **DECORATIONS)).json()
+    served = (await api.visit()).content
+    await api.publish({"index.html": page("two")}, 1, codeSnippets=[])
+    await api.delete(2)
+    assert refusal(await api.restore(1, 2)) == (409, "REVISION_CONFLICT")
+    restored = (await api.restore(first["operation"]["id"], 3)).json()
+    assert (restored["site"]["revision"], restored["site"]["title"]) == (4, "One")
+    assert restored["version"]["label"] == "Restore of version 1"
+    assert (await api.visit()).content == served
+    assert (await api.version(4))["version"]["snapshot"] == DECORATIONS
+
+
+async def test_one_operation_id_cannot_stand_for_two_actions(api):
+    await api.publish({"index.html": page("one")})
+    await api.publish({"index.html": page("two")}, 1)
+    await api.save_draft({})
+    request = {"operation": operation(2)}
+    for idempotent in (False, True):
+        reply = await api.call("POST", "/sites/docs/versions/1/restore", request)
+        assert reply.json()["idempotent"] is idempotent
+    for route in ("versions/2/restore", "draft/publish"):
+        reply = await api.call("POST", f"/sites/docs/{route}", request)
+        assert refusal(reply) == (409, "OPERATION_ID_REUSED")
+
+
+async def test_a_restore_writes_no_file_and_costs_the_same_for_any_size(api, real_store, store):
+    async def calls_to_restore(count, slug):
+        files = {f"{number}.txt": b"" for number in range(count)}
+        prefix = f"s/{api.key8}/{artifact_of(files).digest}/"
+        await put(real_store, prefix + "0.txt", b"")
+        await real_store.copy([Copy(prefix + "0.txt", prefix + path, EMPTY) for path in files])
+        await api.publish(files, slug=slug)
+        await api.delete(1, slug)
+        store.calls.clear()
+        reply = await api.call(
+            "POST", f"/sites/{slug}/versions/1/restore", {"operation": operation(2)}
+        )
+        assert reply.json()["site"]["files"] == count
+        assert {key.partition("/")[0] for _, key in store.changes()}.isdisjoint({"s", "manifest"})
+        return len(store.calls)
+
+    assert await calls_to_restore(10, "small") == await calls_to_restore(10_000, "large")
+
+
+async def test_a_version_whose_files_are_gone_is_not_made_live(api, real_store):
+    digest = (await api.publish({"index.html": b"one"})).json()["site"]["digest"]
+    await api.publish({"index.html": b"two"}, 1)
+    await real_store.delete(f"s/{api.key8}/{digest}/index.html")
+    assert refusal(await api.restore(1, 2)) == (502, "STORAGE_INVALID")
+    assert (await api.visit()).content == b"two"
+
+
+async def test_another_servers_publications_are_versions_too(gateway, api, real_store):
+    await api.publish({"index.html": page("ours")}, **DECORATIONS)
+    for text in ("theirs", "theirs again"):
+        await publish_as_another_server(gateway, api, real_store, text)
+    assert numbers(await api.versions()) == [3, 2, 1]
+    assert (await api.version(3))["version"]["snapshot"] == {}
+    await api.restore(2, 3)
+    assert (await api.visit()).content == page("theirs")
+    await api.set_content(4, codeSnippets=[COUNTER])
+    assert b"counted" in (await api.visit()).content
+    await api.set_content(5, codeSnippets=[])
+    assert (await api.visit()).content == page("theirs")
+    assert numbers(await api.versions()) == [6, 5, 4, 3, 2, 1]
+
+
+async def test_a_v1_record_stays_restorable_once_it_is_replaced(gateway, api, real_store):
+    await api.publish({"index.html": b"legacy"})
+    key = f"sites/{api.key8}/docs.json"
+    record = json.loads(await get(real_store, key))["site"] | {"revision": 7}
+    await put(real_store, key, json.dumps(record).encode())
+    assert [(each["id"], each["active"]) for each in await api.versions()] == [("7", True)]
+    await api.publish({"index.html": b"new"}, 7)
+    assert numbers(await api.versions()) == [8, 7]
+    await publish_as_another_server(gateway, api, real_store, "theirs")
+    assert numbers(await api.versions()) == [9, 8, 7]
+    await api.restore(7, 9)
+    assert (await api.visit()).content == b"legacy"
+
+
+async def test_new_files_keep_the_live_content_unless_the_request_has_its_own(api):
+    odd = COUNTER | {"owner": {"team": "web"}}
+    await api.publish({"index.html": page("one")}, codeSnippets=[odd], styleClasses=[ROUND])
+    await api.put({"operation": operation(1), "files": {"index.md": "# Two"}})
+    await api.publish({"index.html": page("three")}, 2, styleClasses=[])
+    assert (await api.version(2))["version"]["snapshot"] == DECORATIONS | {"codeSnippets": [odd]}
+    text = (await api.visit()).text
+    assert (text.count("counted"), "border-radius" in text) == (1, False)
+
+
+async def test_only_changed_files_are_uploaded_beside_snippets(api):
+    files = {"index.html": page("home"), "about.html": page("about")}
+    await api.publish(files, **DECORATIONS)
+    assert (await api.grants(files | {"about.html": page("us")}))[1].keys() == {"about.html"}
+
+
+async def test_a_publication_with_nothing_to_add_reads_no_page(api, store):
+    await api.publish({"index.html": page("one")}, codeSnippets=[COUNTER | {"enabled": False}])
+    version = await api.version(1)
+    assert (store.reads("s/"), version["qualityReport"]) == ([], None)
+    assert version["version"]["servedArtifact"] == version["version"]["sourceArtifact"]
+
+
+async def test_a_large_site_is_decorated_whole_and_leaves_no_file_behind(api, tmp_path):
+    files = {f"{n}.html": page("x" * 50_000) for n in range(30)} | {"index.html": page("x" * 2**21)}
+    before = set((tmp_path / "data").iterdir())
+    await api.publish(files | {"a.css": b"p{}"}, codeSnippets=[COUNTER])
+    for path, body in files.items():
+        served = (await api.visit(path)).content
+        assert served.replace(b"<script>window.counted = 1;</script>", b"") == body != served
+    assert (await api.visit("a.css")).content == b"p{}"
+    assert set((tmp_path / "data").iterdir()) == before
+
+
+@pytest.mark.parametrize(
+    ("lists", "status", "code", "cause"),
+    [
+        ({}, 400, "BAD_REQUEST", "codeSnippets"),
+        ({"codeSnippets": [COUNTER, COUNTER]}, 400, "BAD_CONTENT", "'counter' is used 2 times"),
+        ({"styleClasses": [ROUND | {"style": {"color": "red}"}}]}, 400, "BAD_CONTENT", "color"),
+        ({"codeSnippets": [COUNTER | {"code": "<script>"}]}, 422, "QUALITY_ERRORS", "counter"),
+    ],
+)
+async def test_bad_content_is_named_and_the_site_stays(api, lists, status, code, cause):
+    await api.publish({"index.html": page("one")})
+    reply = await api.set_content(1, **lists)
+    assert (refusal(reply), cause in reply.json()["error"]["message"]) == ((status, code), True)
+    assert (await api.visit()).content == page("one")
+
+
+async def test_content_for_a_mistyped_slug_uses_no_slot(api, real_store):
+    assert refusal(await api.set_content(0, **DECORATIONS)) == (404, "NOT_FOUND")
+    assert await keys_under(real_store, "cap/") == []
+
+
+async def test_assets_are_kept_for_one_build_and_never_over_new_files(api):
+    def build(number):
+        return {"index.html": page(number), f"js/{number}.js": b"", "js/main.js": b"%d" % number}
+
+    async def answered(*paths):
+        return [(await api.visit(path)).status_code for path in paths]
+
+    await api.publish(build(1) | {"_redirects": b"/old /", "gone.txt": b""}, **DECORATIONS)
+    await api.publish(build(2), 1, keepAssets=["js", "_*"])
+    assert await answered("js/1.js", "js/2.js", "gone.txt", "old") == [200, 200, 404, 404]
+    assert (await api.visit("js/main.js")).content == b"2"
+    await api.set_content(2, styleClasses=[])
+    assert await answered("js/1.js") == [200]
+    await api.publish(build(3), 3, keepAssets=["*.js"])
+    assert await answered("js/1.js", "js/2.js", "js/3.js") == [404, 200, 200]
+    await api.publish(build(4), 4)
+    assert await answered("js/2.js", "js/3.js") == [404, 404]
+
+
+async def test_a_kept_page_is_decorated_once(api):
+    await api.publish({"index.html": page(1), "old.html": page(1)}, **DECORATIONS)
+    await api.publish({"index.html": page(2)}, 1, keepAssets=["*"])
+    assert (await api.visit("old.html")).text.count("counted") == 1
