@@ -50,18 +50,34 @@ def publish(folder: Path, *options: str) -> Sample:
     return seconds, uploaded[1]
 
 
-def put_files(vault: Path) -> Sample:
-    url, token = (
-        (vault.parent / ".sitegate" / name).read_text().strip() for name in ("url", "token")
-    )
-    files = {note.name: note.read_text() for note in vault.iterdir()}
-    reply = httpx.put(
-        f"{url}/api/v1/sites/{vault.name}",
-        json={"operation": new_operation(0).model_dump(), "files": files},
+def timed_request(home: Path, method: str, route: str, revision: int, **members: object) -> float:
+    url, token = ((home / ".sitegate" / name).read_text().strip() for name in ("url", "token"))
+    reply = httpx.request(
+        method,
+        f"{url}/api/v1/sites/{route}",
+        json={"operation": new_operation(revision).model_dump(), **members},
         headers={"authorization": f"Bearer {token}"},
-        timeout=60,
+        timeout=180,
     )
-    return reply.raise_for_status().elapsed.total_seconds(), f"{len(files)} of {len(files)}"
+    return reply.raise_for_status().elapsed.total_seconds()
+
+
+def put_files(vault: Path) -> Sample:
+    files = {note.name: note.read_text() for note in vault.iterdir()}
+    seconds = timed_request(vault.parent, "PUT", vault.name, 0, files=files)
+    return seconds, f"{len(files)} of {len(files)}"
+
+
+def roll_back(folder: Path) -> Sample:
+    """From a second version, so that the head has other files to leave."""
+    timed_request(folder.parent, "PUT", folder.name, 1, files={"index.md": "# Oops"})
+    return timed_request(folder.parent, "POST", f"{folder.name}/versions/1/restore", 2), "none"
+
+
+def add_snippet(folder: Path, revision: int) -> Sample:
+    snippets = [{"id": "a", "slot": "head", "code": "window.seen = true;", "enabled": True}]
+    route = f"{folder.name}/content"
+    return timed_request(folder.parent, "PUT", route, revision, codeSnippets=snippets), "none"
 
 
 def write_files(folder: Path, count: int) -> Path:
@@ -93,8 +109,11 @@ def one_run(home: Path) -> Iterator[tuple[str, Sample]]:
     with (manual / "index.html").open("a") as page:
         page.write("<!-- changed -->")
     yield "The Python manual, one file changed", publish(manual)
-    for count in (1000, 10_000):
-        yield f"{count:,} files of 2 KiB", publish(write_files(home / f"files-{count}", count))
+    yield "The Python manual, a snippet added, one PUT", add_snippet(manual, 2)
+    for count in (10, 1000, 10_000):
+        folder = write_files(home / f"files-{count}", count)
+        yield f"{count:,} files of 2 KiB", publish(folder)
+        yield f"Rollback to {count:,} files, one POST", roll_back(folder)
     yield "A vault of 256 notes of 2 KiB, one PUT", put_files(write_vault(home / "inline", 256))
     for count in (256, 257, 5000):  # the first is the most that goes in one request
         vault = write_vault(home / f"notes-{count}", count)
@@ -113,8 +132,8 @@ def main() -> None:
     print("| Publication | Files uploaded | Median | Range |\n|---|---|---|---|")
     for case, runs in samples.items():
         times = [seconds for seconds, _ in runs]
-        spread = f"{min(times):.2f} to {max(times):.2f} s"
-        print(f"| {case} | {runs[-1][1]} | {statistics.median(times):.2f} s | {spread} |")
+        spread = f"{min(times):.3f} to {max(times):.3f} s"
+        print(f"| {case} | {runs[-1][1]} | {statistics.median(times):.3f} s | {spread} |")
 
 
 if __name__ == "__main__":

@@ -13,6 +13,10 @@ def setting(name: str, description: str, default: object = None, **more: Any) ->
     return typer.Option(name, help=description, envvar=variable, show_default=shown, **more)
 
 
+def repeated(metavar: str, description: str) -> Any:
+    return typer.Option(metavar=metavar, help=f"{description} Can be repeated.")
+
+
 def given(**options: object) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
@@ -32,12 +36,22 @@ Expect = Annotated[
         show_default="the present one",
     ),
 ]
+Label = Annotated[str | None, typer.Option(help="A note for the list of versions.")]
+Slug = Annotated[str, typer.Argument(help="The site's name in its address.")]
 SlugOption = Annotated[
     str | None, setting("--slug", "The site's name in its address.", "from the folder's name")
 ]
 IncludeHidden = Annotated[
     list[str] | None,
     setting("--include-hidden", "Publish dot files that match. Can be repeated.", metavar="GLOB"),
+]
+KeepAssets = Annotated[
+    list[str] | None,
+    setting(
+        "--keep-assets",
+        "Keep the live build's matching files, for tabs left open. Can be repeated.",
+        metavar="GLOB",
+    ),
 ]
 FollowLinks = Annotated[
     bool, setting("--follow-links", "Publish the targets of links that leave the folder.")

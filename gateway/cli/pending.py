@@ -11,6 +11,7 @@ If a run finds one there:
 import hashlib
 import json
 from collections.abc import Awaitable, Callable
+from typing import NamedTuple
 
 from gateway.cli.credentials import ClientSettings
 from gateway.cli.mistakes import Mistake
@@ -22,6 +23,11 @@ from gateway.site.records import Operation
 
 # These come after the server has looked for a commit. A 401, say, tells nothing of an earlier try.
 _FINAL = (400, 409, 413, 422)
+
+
+class Request(NamedTuple):
+    route: str  # below the site's own
+    body: Json
 
 
 class Change:
@@ -38,20 +44,22 @@ class Change:
         method: str,
         wanted: Json,
         *,
+        route: str = "",
         present: int,
         expect: int | None,
         upload: Callable[[], Awaitable[None]] | None = None,
     ) -> Json:
         """The receipt. `wanted` is the body less `operation`; `present` is the revision read."""
-        request = await self._request(wanted, present, expect)
+        request = await self._request(route, wanted, present, expect)
         if upload and request["operation"]["expectedRevision"] == present:
             await upload()  # otherwise the answer is a receipt or a conflict, and needs no files
         self._data.create()
-        self._data.replace(self._file, text := json.dumps(request))
+        self._data.replace(self._file, json.dumps(Request(route, request)))
         try:
-            receipt = await self._remote.call(method, f"/sites/{self._slug}", content=text)
+            path = f"/sites/{self._slug}{route}"
+            receipt = await self._remote.call(method, path, content=json.dumps(request))
         except (Refused, Unanswered) as error:
-            if isinstance(error, Refused) and error.status in _FINAL:
+            if isinstance(error, Refused) and self._settles(error.status):
                 self._data.remove(self._file)
                 raise
             operation = request["operation"]["id"]
@@ -59,13 +67,16 @@ class Change:
         self._data.remove(self._file)
         return receipt
 
-    async def _request(self, wanted: Json, present: int, expect: int | None) -> Json:
+    def _settles(self, status: int) -> bool:
+        return status in _FINAL or (status < 500 and not self.earlier)
+
+    async def _request(self, route: str, wanted: Json, present: int, expect: int | None) -> Json:
         if earlier := self.earlier:
-            operation = earlier["operation"]
+            operation = earlier.body["operation"]
             expected = operation["expectedRevision"]
-            if earlier == wanted | {"operation": operation} and expect in (None, expected):
+            if earlier == (route, wanted | {"operation": operation}) and expect in (None, expected):
                 note(f"Resuming operation {operation['id']}")
-                return earlier
+                return earlier.body
             found = (await self._remote.site(self._slug, operation=operation["id"]))["operation"]
             if found["status"] == "committed":
                 note(f"The interrupted operation {operation['id']} made revision {expected + 1}")
@@ -74,12 +85,12 @@ class Change:
         operation = new_operation(present if expect is None else expect)
         return {"operation": operation.model_dump()} | wanted
 
-    def _load(self) -> Json | None:
+    def _load(self) -> Request | None:
         if (text := self._data.read(self._file)) is None:
             return None
         try:
-            request: Json = json.loads(text)
-            Operation.from_wire(request["operation"])
+            request = Request(*json.loads(text))
+            Operation.from_wire(request.body["operation"])
         except (ValueError, LookupError, TypeError):
             raise Mistake(f"{self._data.path / self._file} is damaged: remove it") from None
         return request

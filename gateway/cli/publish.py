@@ -11,6 +11,7 @@ from gateway.cli.options import (
     Expect,
     FollowLinks,
     IncludeHidden,
+    KeepAssets,
     SlugOption,
     Url,
     given,
@@ -31,6 +32,7 @@ def publish(
     ] = None,
     include_hidden: IncludeHidden = None,
     follow_links: FollowLinks = False,
+    keep_assets: KeepAssets = None,
     as_json: AsJson = False,
     url: Url = None,
     data: Data = None,
@@ -46,7 +48,9 @@ def publish(
     if options and not markdown:
         raise Mistake("--options goes with --markdown")
     settings = ClientSettings(**given(url=url, data=data))
-    members = (read_options(options) if options else {}) | given(title=title)
+    members = (read_options(options) if options else {}) | given(
+        title=title, keepAssets=keep_assets
+    )
     rules = FolderRules(include_hidden or (), follow_links, settings.data)
     slug, files = slug_for(folder, slug), open_folder(folder, rules, markdown=markdown)
     receipt = publish_folder(

@@ -1,15 +1,18 @@
 """The publication API, as the commands use it."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 import httpx
 
+from gateway.api.replies import DETAIL_HEADER
 from gateway.cli.credentials import ClientSettings
 from gateway.cli.mistakes import Mistake
 from gateway.cli.output import printable
 from gateway.publishing.concurrency import patiently
+from gateway.publishing.namespace import check_slug
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -35,6 +38,7 @@ class Remote:
 
     async def site(self, slug: str, **query: str) -> Json:
         """The reply to a GET, also for a site that is not live."""
+        check_slug(slug)
         try:
             return await self.call("GET", f"/sites/{slug}", params=query)
         except Refused as refusal:
@@ -45,6 +49,21 @@ class Remote:
     async def revision(self, slug: str) -> int:
         reply = await self.site(slug)
         return int(reply.get("site", reply)["revision"])
+
+    async def versions(self, slug: str, **query: int) -> Json:
+        check_slug(slug)
+        return await self.call("GET", f"/sites/{slug}/versions", params=query)
+
+    async def version(self, slug: str, name: str) -> Json:
+        check_slug(slug)
+        if not re.fullmatch("[0-9a-f-]+", name):
+            raise Mistake(f"{name!r} is not a version's number or id: see `sitegate versions`")
+        return await self.call("GET", f"/sites/{slug}/versions/{name}")
+
+    async def live_version(self, slug: str) -> Json:
+        if "site" not in (found := await self.site(slug)):
+            raise Mistake(f"no site is live at {slug!r}")
+        return await self.version(slug, str(found["site"]["revision"]))
 
     async def call(self, method: str, path: str, **options: Any) -> Json:
         """Waits for a busy server, which has done nothing yet."""
@@ -66,10 +85,12 @@ class Remote:
         except ValueError:
             body = None
         match body:
-            case {"ok": True}:
+            case {"ok": True} | {"urls": _, "preview": _}:  # a baseline patch has no `ok`
                 return dict(body)
             case {"error": {"code": str(code), "message": str(message)}}:
                 raise Refused(reply.status_code, code, message, body)
+            case {"error": str(code)} if detail := reply.headers.get(DETAIL_HEADER):
+                raise Refused(reply.status_code, code, detail, body)
         raise Unanswered(f"{origin} answered {reply.status_code}, but not as the API does")
 
 

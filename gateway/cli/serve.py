@@ -5,7 +5,16 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.options import Data, FollowLinks, IncludeHidden, SlugOption, Url, given, setting
+from gateway.cli.options import (
+    Data,
+    FollowLinks,
+    IncludeHidden,
+    KeepAssets,
+    SlugOption,
+    Url,
+    given,
+    setting,
+)
 
 Host = Annotated[str | None, setting("--host", "Where to listen.", "127.0.0.1")]
 PublicUrl = Annotated[
@@ -25,6 +34,12 @@ CustomHost = Annotated[
     list[str] | None,
     setting("--custom-host", "A site's own name. Can be repeated.", metavar="HOST=KEY8/SLUG"),
 ]
+OrganizationId = Annotated[
+    str | None, setting("--organization-id", "What a baseline patch must name.", "default")
+]
+PreviewSeconds = Annotated[
+    int | None, setting("--preview-seconds", "How long a preview link works.", 3600)
+]
 
 _API_PORT = 8788
 
@@ -36,6 +51,7 @@ def serve(
     slug: SlugOption = None,
     include_hidden: IncludeHidden = None,
     follow_links: FollowLinks = False,
+    keep_assets: KeepAssets = None,
     host: Host = None,
     port: Annotated[int | None, setting("--port", "0 picks a free one.", 8787)] = None,
     data: Data = None,
@@ -51,6 +67,8 @@ def serve(
     ] = None,
     no_api: Annotated[bool, setting("--no-api", "Leave out the publication API.")] = False,
     open_registration: OpenRegistration = False,
+    organization_id: OrganizationId = None,
+    preview_seconds: PreviewSeconds = None,
     trusted_proxy: TrustedProxy = None,
     metrics_port: Annotated[
         int | None, setting("--metrics-port", "Serve Prometheus metrics on it.")
@@ -83,6 +101,8 @@ def serve(
             access_log=access_log,
             no_api=no_api,
             open_registration=open_registration,
+            organization_id=organization_id,
+            preview_seconds=preview_seconds,
             trusted_proxy=trusted_proxy,
         )
     )
@@ -90,7 +110,7 @@ def serve(
         serve_only(settings)
     else:
         rules = FolderRules(include_hidden or (), follow_links, settings.data)
-        serve_folder(settings, folder, slug, rules)
+        serve_folder(settings, folder, slug, rules, keep_assets or ())
 
 
 def api(
@@ -102,6 +122,8 @@ def api(
     site_domain: SiteDomain = None,
     custom_host: CustomHost = None,
     open_registration: OpenRegistration = False,
+    organization_id: OrganizationId = None,
+    preview_seconds: PreviewSeconds = None,
     trusted_proxy: TrustedProxy = None,
 ) -> None:
     """Run the publication API alone, against a gateway."""
@@ -120,6 +142,8 @@ def api(
             site_domain=site_domain,
             custom_host=custom_host,
             open_registration=open_registration,
+            organization_id=organization_id,
+            preview_seconds=preview_seconds,
             trusted_proxy=trusted_proxy,
         )
     )

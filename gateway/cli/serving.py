@@ -1,6 +1,7 @@
 """What `sitegate serve` does once its options are read."""
 
 import asyncio
+from collections.abc import Sequence
 from pathlib import Path
 
 from gateway.app import Gateway
@@ -33,7 +34,9 @@ def serve_only(settings: Settings) -> None:
     run(settings, announce)
 
 
-def serve_folder(settings: Settings, path: Path, slug: str | None, rules: FolderRules) -> None:
+def serve_folder(
+    settings: Settings, path: Path, slug: str | None, rules: FolderRules, keep_assets: Sequence[str]
+) -> None:
     folder = open_folder(path, rules)  # before listening, so that a mistake starts nothing
     slug, live = slug_for(path, slug), False
     with progress_bars() as progress:
@@ -48,7 +51,14 @@ def serve_folder(settings: Settings, path: Path, slug: str | None, rules: Folder
             outcome = f"Unchanged since revision {state.revision}"
         else:
             with progress_bars() as progress:
-                await publish_artifact(site, new_operation(state.revision), artifact, progress)
+                await publish_artifact(
+                    site,
+                    new_operation(state.revision),
+                    artifact,
+                    progress,
+                    keep_assets=keep_assets,
+                    scratch=settings.data,
+                )
             outcome = f"Published revision {state.revision + 1}"
         live, origin = True, settings.public_url or url
         note(f"{outcome} (files: {len(artifact.files):,}, bytes: {artifact.size:,})")

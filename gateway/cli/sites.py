@@ -4,9 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from gateway.cli.options import AsJson, Data, Expect, Url, given
-
-Slug = Annotated[str, typer.Argument(help="The site's name in its address.")]
+from gateway.cli.options import AsJson, Data, Expect, Slug, Url, given
 
 
 def sites(as_json: AsJson = False, url: Url = None, data: Data = None) -> None:
@@ -35,9 +33,7 @@ def status(
     from gateway.cli.credentials import ClientSettings
     from gateway.cli.output import report, table
     from gateway.cli.remote import with_remote
-    from gateway.publishing.namespace import check_slug
 
-    check_slug(slug)
     settings = ClientSettings(**given(url=url, data=data))
     reply = with_remote(settings, lambda remote: remote.site(slug, **given(operation=operation)))
     report(reply, as_json, table(list(_facts(reply).items())))

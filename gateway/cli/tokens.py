@@ -9,13 +9,11 @@ from gateway.cli.options import AsJson, Data, Url, given
 
 if TYPE_CHECKING:
     from gateway.cli.credentials import ClientSettings
-    from gateway.publishing.tokens import Tokens
+    from gateway.publishing.tokens import Listed, Tokens
 
 T = TypeVar("T")
 
 commands = typer.Typer(help="Create, list and revoke publishing tokens.", no_args_is_help=True)
-
-_ID_DIGITS = 16
 
 
 @commands.command()
@@ -33,7 +31,7 @@ def create(
     from gateway.cli.credentials import ClientSettings
     from gateway.cli.mistakes import Mistake
     from gateway.cli.output import note, report
-    from gateway.publishing.tokens import MAX_LABEL, digest_of
+    from gateway.publishing.tokens import ID_DIGITS, MAX_LABEL, digest_of
 
     if label is not None and not (1 <= len(label) <= MAX_LABEL and label.isprintable()):
         raise Mistake(f"--label takes 1 to {MAX_LABEL} printable characters")
@@ -46,7 +44,7 @@ def create(
     minted = Minted.of(
         token, namespace or digest[:8], settings.public_url or settings.gateway_url()
     )
-    note(f"Token {digest[:_ID_DIGITS]} publishes under {minted.url_base} and is shown only once.")
+    note(f"Token {digest[:ID_DIGITS]} publishes under {minted.url_base} and is shown only once.")
     report(minted.model_dump(), as_json, token)
 
 
@@ -55,23 +53,28 @@ def list_tokens(as_json: AsJson = False, url: Url = None, data: Data = None) -> 
     """List every token, by an id that is not secret."""
     from gateway.cli.credentials import ClientSettings
     from gateway.cli.output import report, table
+    from gateway.publishing.tokens import ID_DIGITS
 
     found = _run(ClientSettings(**given(url=url, data=data)), lambda tokens: tokens.listing())
     rows = [
         {
-            "id": each.digest[:_ID_DIGITS],
+            "id": each.digest[:ID_DIGITS],
             "key8": each.key8,
-            "publishes": "nothing" if each.revoked else "anything" if each.trusted else "markdown",
+            "publishes": _publishes(each),
+            "role": each.role,
+            "scopes": sorted(each.scopes),
             "revoked": each.revoked,
             "createdAt": each.created_at,
             "label": each.label,
         }
         for each in found
     ]
-    members = ("id", "key8", "publishes", "createdAt", "label")
+    members = ("id", "key8", "publishes", "role", "createdAt", "label")
     lines = [[row[name] or "" for name in members] for row in rows]
     report(
-        {"tokens": rows}, as_json, table([["ID", "KEY8", "PUBLISHES", "CREATED", "LABEL"], *lines])
+        {"tokens": rows},
+        as_json,
+        table([["ID", "KEY8", "PUBLISHES", "ROLE", "CREATED", "LABEL"], *lines]),
     )
 
 
@@ -88,7 +91,7 @@ def revoke(
     from gateway.cli.credentials import ClientSettings
     from gateway.cli.mistakes import Mistake
     from gateway.cli.output import report
-    from gateway.publishing.tokens import TOKEN, digest_of
+    from gateway.publishing.tokens import ID_DIGITS, TOKEN, digest_of
 
     prefix = digest_of(which) if TOKEN.fullmatch(which) else which
     if not re.fullmatch("[0-9a-f]{8,64}", prefix):
@@ -96,10 +99,16 @@ def revoke(
     settings = ClientSettings(**given(url=url, data=data))
     found = _run(settings, lambda tokens: tokens.listing(prefix))
     if len(found) != 1:
-        raise Mistake(f"{len(found) or 'no'} tokens have the id {prefix[:_ID_DIGITS]}")
+        raise Mistake(f"{len(found) or 'no'} tokens have the id {prefix[:ID_DIGITS]}")
     _run(settings, lambda tokens: tokens.revoke(found[0].digest))
-    token_id = found[0].digest[:_ID_DIGITS]
+    token_id = found[0].digest[:ID_DIGITS]
     report({"revoked": token_id, "key8": found[0].key8}, as_json, f"Revoked {token_id}")
+
+
+def _publishes(token: "Listed") -> str:
+    if token.revoked or "publish:write" not in token.scopes:
+        return "nothing"
+    return "anything" if token.trusted else "markdown"
 
 
 def _run(settings: "ClientSettings", work: Callable[["Tokens"], Awaitable[T]]) -> T:

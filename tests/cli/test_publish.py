@@ -38,7 +38,8 @@ class Terminal:
         (self.folder / "index.html").write_bytes(body)
 
     def pending(self):
-        return [json.loads(file.read_text()) for file in self.folder.glob(".sitegate/pending-*")]
+        files = self.folder.glob(".sitegate/pending-*")
+        return [body for _, body in (json.loads(file.read_text()) for file in files)]
 
 
 @pytest.fixture
@@ -54,9 +55,8 @@ def terminal(tmp_path, gateway, api):
     return Terminal(folder, gateway.url, api.token)
 
 
-@pytest.fixture
-async def committed_unseen(terminal, store):
-    """Ctrl-C came between the commit and its reply."""
+def interrupt_at_commit(terminal, store):
+    """Ctrl-C comes between the commit and its reply."""
 
     async def interrupt(method, key):
         if method == "write" and key.startswith("sites/"):
@@ -65,6 +65,11 @@ async def committed_unseen(terminal, store):
             await terminal.process.wait()
 
     store.after = interrupt
+
+
+@pytest.fixture
+async def committed_unseen(terminal, store):
+    interrupt_at_commit(terminal, store)
     done = await terminal.publish()
     assert (done.returncode, done.stdout, "Traceback" in done.stderr) == (130, "", False)
     (request,) = terminal.pending()
@@ -153,3 +158,12 @@ async def test_a_vault_of_any_size_is_rendered(gateway, real_store, tmp_path, co
     assert len(await real_store.keys("vault/", 500)) == stored
     assert "Note 8" in (await stranger.visit("n/n8/")).text
     assert "MARKDOWN_ONLY" in (await terminal.publish()).stderr
+
+
+async def test_an_interrupted_rollback_is_not_undone_by_its_rerun(terminal, api, store):
+    await api.publish({"index.html": b"good"})
+    await api.publish({"index.html": b"bad"}, 1)
+    interrupt_at_commit(terminal, store)
+    assert (await terminal.run("rollback", "docs")).returncode == 130
+    assert "Restored version 1 as version 3" in (await terminal.run("rollback", "docs")).stderr
+    assert ((await api.visit()).content, len(await api.versions())) == (b"good", 3)
