@@ -18,7 +18,7 @@ def list_versions(settings: ClientSettings, slug: str, query: Json, as_json: boo
         ["live" if each["active"] else "", *(each[name] or "" for name in members)]
         for each in reply["versions"]
     ]
-    report(reply, as_json, table([["", "VERSION", "PUBLISHED", "BY", "FILES", "LABEL"], *rows]))
+    report(reply, as_json, table([["", "VERSION", "PUBLISHED", "ACTION", "FILES", "LABEL"], *rows]))
     if older := reply["nextBefore"]:
         note(f"There are more: add --before {older:d}")
 

@@ -3,9 +3,8 @@
 import difflib
 import hashlib
 import json
+import sys
 from collections.abc import Iterator, Sequence
-
-import typer
 
 from gateway.cli.credentials import ClientSettings
 from gateway.cli.edits import NOUNS, Edit, object_in
@@ -97,7 +96,6 @@ def _request(version: Json, members: Json, token: str) -> str:
 
 
 def _confirm(question: str) -> None:
-    try:
-        typer.confirm(question, abort=True, err=True)
-    except typer.Abort:
-        raise Mistake("nothing was published (in a script, use --yes)") from None
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise Mistake("nothing was published (in a script, use --yes)")

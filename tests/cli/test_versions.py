@@ -123,7 +123,7 @@ def test_a_patch_shows_the_change_and_a_link_and_waits_for_a_yes(run, attempt):
     assert "- code: window.counted = 1;\n+ code: window.counted = 2; // \\x1b" in declined.stderr
     link = declined.stderr.partition("Preview: ")[2].split()[0]
     assert "counted = 2" in httpx.get(link).text
-    assert (patch(stdin="y\n").returncode, "counted = 2" in httpx.get(url).text) == (0, True)
+    assert (patch(stdin="y\n").stdout, "counted = 2" in httpx.get(url).text) == (f"{url}\n", True)
     assert "Nothing to publish" in patch().stderr
     run("snippet", "remove", "site", "counter")
     assert httpx.get(url).content == FILES["site/index.html"]
