@@ -15,7 +15,7 @@ CHECKS = (
     "response_schema_conformance,negative_data_rejection,unsupported_method,ignored_auth"
 )
 # Its own list of refusals lacks 413, which a generated body of several megabytes rightly gets.
-# The routes below a site are aimed at one that exists, so that they get past their 404.
+# The routes below a site are aimed at one that has a version and a draft.
 CONFIG = """
 [checks.negative_data_rejection]
 expected-statuses = [400, 401, 403, 404, 405, 406, 409, 413, 415, 422, 428, 429]
@@ -31,12 +31,10 @@ def test_schemathesis_finds_no_server_error_and_no_mismatch(serve, tmp_path):
     document = f"{server.url}/api/v1/openapi.json"
     assert httpx.get(document).json()["openapi"] == "3.1.0"
     token = (server.data / "token").read_text().strip()
-    httpx.put(
-        f"{server.url}/api/v1/sites/docs",
-        json={"operation": operation(), "files": {"index.md": "# Hi"}} | content.DECORATIONS,
-        headers={"authorization": f"Bearer {token}"},
-        timeout=60,
-    ).raise_for_status()
+    headers = {"authorization": f"Bearer {token}", "if-none-match": "*"}
+    with httpx.Client(base_url=f"{server.url}/api/v1/sites/docs", headers=headers) as http:
+        http.put("/draft", json={"draftContent": content.document("Hi") | content.DECORATIONS})
+        http.post("/draft/publish", json={"operation": operation()}, timeout=60).raise_for_status()
     (tmp_path / "schemathesis.toml").write_text(CONFIG)
     options = {
         "--header": f"Authorization: Bearer {token}",
