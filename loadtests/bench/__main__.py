@@ -33,7 +33,7 @@ def main() -> None:
 
         print("| Work | Requests a second | Ratio (range) | Target |\n|---|---|---|---|")
         with servers.sitegate(data) as gateway:
-            chosen = [row for row in rows(gateway, peers) if wanted(row.work)]
+            chosen = [row for row in rows(gateway, peers, running, scratch) if wanted(row.work)]
             rates = {row.work: measure(row, options.rounds, options.seconds) for row in chosen}
         if options.chart:
             options.chart.write_text(chart({k: v for k, v in rates.items() if "nginx" in v}))

@@ -1,5 +1,6 @@
 """The files that every server serves, and a store that holds them."""
 
+import asyncio
 import hashlib
 import pydoc_data.topics
 import random
@@ -10,6 +11,8 @@ from gateway.site.address import Address, artifact_prefix
 from gateway.site.content_types import content_type_of
 from gateway.storage.embedded import EmbeddedStore
 from loadtests.heads import head_record
+from tests.support.processes import ServerProcess
+from tests.support.sites import published
 from tests.support.stores import put
 
 PROSE = "".join(pydoc_data.topics.topics.values()).encode()
@@ -17,6 +20,10 @@ FILES = {
     "page.html": PROSE[:4096],
     "long.html": PROSE[: 40 * 1024],
     "asset.bin": random.Random(0).randbytes(2**20),
+}
+RULES = {
+    "_redirects": b"".join(b"/old/%d/* /new/%d/:splat\n" % (n, n) for n in range(10_000)),
+    "_headers": b"".join(b"/new/%d/*\n  X-Section: %d\n" % (n, n) for n in range(200)),
 }
 SITE = Address("be0c0000", "site")
 MANY_SITES = 10_000
@@ -51,3 +58,13 @@ async def fill_store(folder: Path) -> None:
             map(numbered_site, range(MANY_SITES)),
             lambda address: add_site(address, {"page.html": distinct_page(address.key8)}),
         )
+
+
+def publish(gateway: ServerProcess, files: dict[str, bytes]) -> str:
+    """The root path of a new site with these files."""
+
+    async def run() -> str:
+        async with gateway.storage() as storage:
+            return await published(storage, files)
+
+    return asyncio.run(run())

@@ -10,11 +10,10 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from gateway.public.files import MAX_BODY_BYTES
-from loadtests.bench.content import COLD_PAGES, SITE
+from loadtests.bench.content import COLD_PAGES, SITE, publish
 from loadtests.bench.rates import cold_pages
 from loadtests.bench.wrk import Load
 from tests.support.processes import ServerProcess
-from tests.support.sites import published
 
 IDLE_MIB = 100
 LOADED_MIB = IDLE_MIB + 256 + 100
@@ -43,12 +42,7 @@ def _never_read(gateway: ServerProcess) -> None:
     """60 readers that never read"""
     sizes = [MAX_BODY_BYTES] * 50 + [16 * 2**20] * 10  # the largest held, and streamed ones
     files = {f"{n}.bin": random.Random(n).randbytes(size) for n, size in enumerate(sizes)}
-
-    async def publish() -> str:
-        async with gateway.storage() as storage:
-            return await published(storage, files)
-
-    root = asyncio.run(publish())
+    root = publish(gateway, files)
     with ExitStack() as readers:
         for name in files:
             reader = readers.enter_context(socket.create_connection(("127.0.0.1", gateway.port)))

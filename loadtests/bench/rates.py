@@ -1,7 +1,9 @@
 """What is compared with what. A row's first load is measured against its second."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 
 import httpx
 
@@ -9,12 +11,16 @@ from loadtests.bench.content import (
     COLD_PAGES,
     FILES,
     MANY_SITES,
+    RULES,
     SITE,
     distinct_page,
     numbered_site,
+    publish,
 )
+from loadtests.bench.servers import sitegate, sitegate_on_minio
 from loadtests.bench.wrk import Load
 from signer import Grant
+from tests.support.minio import free_port
 from tests.support.processes import ServerProcess
 
 BROWSER = {
@@ -44,7 +50,10 @@ class Row:
     warm_up: int = 1  # seconds
 
 
-def rows(gateway: ServerProcess, peers: Mapping[str, str]) -> list[Row]:
+def rows(
+    gateway: ServerProcess, peers: Mapping[str, str], running: ExitStack, scratch: Path
+) -> list[Row]:
+    """A row that needs another gateway starts it under `running`."""
     signer = gateway.signer()
 
     def file(url: str, name: str, headers: Mapping[str, str] = {}) -> Load:
@@ -78,6 +87,19 @@ def rows(gateway: ServerProcess, peers: Mapping[str, str]) -> list[Row]:
         load = Load(gateway.url, [address.path + "page.html" for address in addresses])
         return load.expect(200, distinct_page(addresses[-1].key8))
 
+    def new_site(server: ServerProcess, rules: Mapping[str, bytes]) -> Load:
+        root = publish(server, {**FILES, **rules})
+        return Load(server.url, [root + "page.html"]).expect(200, FILES["page.html"])
+
+    def beside_plain(
+        name: str, server: AbstractContextManager[ServerProcess], rules: Mapping[str, bytes] = {}
+    ) -> Callable[[], dict[str, Load]]:
+        return lambda: {
+            "Sitegate": new_site(running.enter_context(server), rules),
+            name: new_site(gateway, {}),
+        }
+
+    watching = ("--metrics-port", free_port())
     return [
         Row("Cached 4 KiB page", 0.85, everyone(lambda url: file(url, "page.html"))),
         Row(
@@ -102,6 +124,21 @@ def rows(gateway: ServerProcess, peers: Mapping[str, str]) -> list[Row]:
             0.8,
             lambda: {"Sitegate": sites(MANY_SITES), "1,000 sites": sites(MANY_SITES // 10)},
             warm_up=10,
+        ),
+        Row(
+            "Cached page of a site with 10,000 rules",
+            0.95,
+            beside_plain("no rules", nullcontext(gateway), RULES),
+        ),
+        Row(
+            "Cached page on MinIO",
+            0.95,
+            beside_plain("embedded", sitegate_on_minio(scratch / "minio")),
+        ),
+        Row(
+            "Cached page with metrics on",
+            None,
+            beside_plain("off", sitegate(scratch / "watched", *watching)),
         ),
         Row("Uncached 4 KiB page", 3, beside_static_files(lambda: cold_pages(gateway))),
         Row("Signed GET of 4 KiB", 3, beside_static_files(signed_get)),

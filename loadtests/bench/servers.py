@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from tests.support.minio import BUCKET, free_port, minio_settings
 from tests.support.processes import ServerProcess, wait_for
 
 SERVER_CORE, LOAD_CORE = sorted(os.sched_getaffinity(0))[:2]
@@ -63,18 +64,25 @@ def on_core(core: int) -> Iterator[None]:
 
 
 @contextmanager
-def sitegate(data: Path, *arguments: object) -> Iterator[ServerProcess]:
+def sitegate(data: Path, *arguments: object, **options: object) -> Iterator[ServerProcess]:
     with on_core(SERVER_CORE):
-        server = ServerProcess(data, *arguments)
+        server = ServerProcess(data, *arguments, **options)
     with closing(server):
         yield server.wait_until_listening()
 
 
 @contextmanager
+def sitegate_on_minio(data: Path) -> Iterator[ServerProcess]:
+    with on_core(LOAD_CORE):
+        settings = minio_settings()
+    with sitegate(data, "--store", f"s3://{BUCKET}", env=settings) as server:
+        yield server
+
+
+@contextmanager
 def peer(name: str, root: Path, scratch: Path) -> Iterator[str]:
     """Yields the peer's URL."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     config = scratch / f"{name}.conf"
     template, command = {
         "nginx": (_NGINX, ["nginx", "-e", "stderr", "-c", config]),
