@@ -5,6 +5,10 @@ is bounded. The fast path steps aside unless the connection is at rest: no reque
 unanswered, and no client that has stopped reading.
 """
 
+import array
+import fcntl
+import termios
+from contextlib import suppress
 from enum import Enum, auto
 from typing import Any
 
@@ -12,7 +16,7 @@ import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from gateway.server.limits import MAX_HEAD_BYTES, MAX_PIPELINED, Deadlines
-from gateway.server.plain_reads import Key, host_of, key_of
+from gateway.server.plain_reads import Key, key_of
 from gateway.server.replays import Replays, last_words
 from gateway.server.watching import Served, Watch
 from gateway.web import REPLAY_EXTENSION
@@ -60,8 +64,7 @@ class Connection(HttpToolsProtocol):
                 self.transport.write(replay.wire)
             if self.watch:
                 self.replays.stats.hits += 1
-                outcome = (replay.status, replay.size, replay.age)
-                self.watch(Served(self.client, key[0], host_of(key), "public", *outcome))
+                self.watch(replay.served, self.client, data)
         else:
             self.key = key
             self._parse(data)
@@ -136,7 +139,7 @@ class Connection(HttpToolsProtocol):
         self.loop.call_later(self.deadlines.drain, self.transport.abort)
 
     def _tick(self) -> None:
-        deadlines, unsent = self.deadlines, self.transport.get_write_buffer_size()
+        deadlines, unsent = self.deadlines, self._count_unsent()
         self.timer = self.loop.call_later(deadlines.tick, self._tick)
         waited, self.waited = self.waited, self.waited + deadlines.tick
         if unsent != self.unsent:
@@ -152,13 +155,21 @@ class Connection(HttpToolsProtocol):
         elif waited >= (deadlines.idle if self.used and not self.deaf else deadlines.head):
             self.transport.close()
 
+    def _count_unsent(self) -> int:
+        """With Linux's own queue: it holds megabytes, and only there does a slow reader show."""
+        waiting, queued = self.transport.get_write_buffer_size(), array.array("i", [0])
+        if waiting:
+            with suppress(OSError):
+                fcntl.ioctl(self.transport.get_extra_info("socket"), termios.TIOCOUTQ, queued)
+        return waiting + queued[0]
+
     def _give_up(self, status: int) -> None:
         """Parse no more. If earlier requests are unanswered, their answers are the last."""
         if self.deaf:
             return
         self.deaf = True
         if self.watch and self.receiving is not _Part.BODY:  # in a body, the app reports it
-            self.watch(Served(self.client, b"", b"", "other", status, seconds=0))
+            self.watch(Served(b"", b"", "other", status, seconds=0), self.client, b"")
         if self.receiving is _Part.BODY:
             if not (self.pipeline or self.cycle.response_started):
                 self.transport.write(last_words(status))

@@ -20,16 +20,16 @@ async def serving(
     """The first worker also exports everyone's metrics."""
     watches: list[Watch] = []
 
-    def watch(served: Served) -> None:
+    def watch_all(served: Served, peer: tuple[str, int] | None, lines: bytes) -> None:
         for each in watches:
-            each(served)
+            each(served, peer, lines)
 
     async with AsyncExitStack() as running:
         enter, tallies = running.enter_async_context, Tallies()
         port = settings.metrics_port
         gateway = await enter(open_gateway(settings, wrap=tallies.timed if port else None))
         if settings.access_log:
-            watches.append(await enter(access_log(settings.access_log)))
+            watches.append(await enter(access_log(settings.access_log, settings.trusted_proxy)))
         if port:
             from gateway.server import metrics  # so that only its users load prometheus_client
 
@@ -38,6 +38,7 @@ async def serving(
                 await enter(metrics.exporting(settings.metrics_host, port, folder))
             await enter(metrics.sharing(tallies, folder))
             watches.append(tallies.watch)
-        replays = await enter(accepting(gateway, listener, watch=watch if watches else None))
+        watch = watch_all if len(watches) > 1 else next(iter(watches), None)
+        replays = await enter(accepting(gateway, listener, watch=watch))
         tallies.caches = {**gateway.caches, "replays": replays}
         yield gateway

@@ -10,13 +10,14 @@ from functools import partial
 from http import HTTPStatus
 
 from gateway.public.stats import CacheStats
-from gateway.server.plain_reads import Key
+from gateway.server.plain_reads import Key, host_of
+from gateway.server.watching import Served
 from gateway.web import Headers, Lease, Reply
 
 # A body up to this size is joined to its head: one buffer is quicker to send than two. A larger
 # one is shared with the app's own cache.
 _JOINED_BYTES = 16 * 1024
-_OVERHEAD_BYTES = 700
+_OVERHEAD_BYTES = 800
 _STATUS_LINES = {
     status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n".encode() for status in HTTPStatus
 }
@@ -25,15 +26,13 @@ _STATUS_LINES = {
 class Replay:
     """To be sent as `wire`, then `body`."""
 
-    __slots__ = ("_dated", "age", "body", "lease", "size", "status", "until", "weight", "wire")
+    __slots__ = ("_dated", "body", "lease", "served", "until", "weight", "wire")
 
     def __init__(self, key: Key, reply: Reply, body: bytes, lease: Lease) -> None:
         joined = len(body) <= _JOINED_BYTES
         lines = _lines([header for header in reply.headers if header[0] != b"age"])
-        self.status = reply.status
-        self.size = len(body)
+        self.served = Served(key[0], host_of(key), "public", reply.status, len(body))
         self.lease = lease
-        self.age = 0
         self.until = float("-inf")
         self.wire = b"%s\r\n%s" % (lines, body if joined else b"")
         self.body = b"" if joined else body
@@ -41,9 +40,9 @@ class Replay:
         self._dated = 0  # how much of `wire` is written anew each second
 
     def date(self, server_lines: bytes, age: int) -> None:
-        start = b"%s%sage: %d\r\n" % (_STATUS_LINES[self.status], server_lines, age)
+        start = b"%s%sage: %d\r\n" % (_STATUS_LINES[self.served.status], server_lines, age)
         self.wire = start + memoryview(self.wire)[self._dated :]
-        self.age, self._dated = age, len(start)
+        self.served.age, self._dated = age, len(start)
 
 
 class Replays:

@@ -2,13 +2,14 @@
 
 import time
 from bisect import bisect_left
-from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Mapping
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any, cast
 
 from gateway.public.stats import CacheStats
 from gateway.server.watching import Served
-from gateway.storage.store import Store
+from gateway.storage.errors import StoreError
+from gateway.storage.store import Store, Stored
 
 BUCKETS = {
     "head_age_seconds": (1, 5, 10, 20, 30, 45, 60),
@@ -22,10 +23,10 @@ class Tallies:
     def __init__(self) -> None:
         self.caches: Mapping[str, CacheStats] = {}
         self._counts: dict[Sample, float] = defaultdict(float)
-        self._requests = Counter[tuple[str, int, int | None, str | None]]()
-        self._bytes = Counter[str]()
+        self._requests = defaultdict[tuple[str, int, int | None, str | None], int](int)
+        self._bytes = defaultdict[str, int](int)
 
-    def watch(self, served: Served) -> None:
+    def watch(self, served: Served, _peer: object, _lines: bytes) -> None:
         self._requests[served.face, served.status, served.age, served.refusal] += 1
         self._bytes[served.face] += served.size
 
@@ -54,10 +55,20 @@ class Tallies:
         try:
             result = await call
             failed = False
+            if isinstance(result, Stored) and not isinstance(result.content, bytes):
+                return result._replace(content=self._counting_errors(result.content))
             return result
         finally:
             self._counts["store_errors", operation] += failed
             self._observe(("store_seconds", operation), time.monotonic() - started)
+
+    async def _counting_errors(self, body: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        try:
+            async for chunk in body:
+                yield chunk
+        except StoreError:
+            self._counts["store_errors", "read"] += 1
+            raise
 
     def _observe(self, series: Sample, value: float, times: int = 1) -> None:
         self._counts[*series, str(bisect_left(BUCKETS[series[0]], value))] += times

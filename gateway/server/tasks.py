@@ -2,8 +2,12 @@
 
 import asyncio
 import logging
+import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import asynccontextmanager
+from concurrent.futures import Future
+from contextlib import asynccontextmanager, suppress
+
+_LAST_WRITE_SECONDS = 3
 
 log = logging.getLogger(__name__)
 
@@ -19,6 +23,22 @@ async def until_first(*work: Coroutine[object, object, object]) -> None:
         await asyncio.wait(tasks)
     for task in done:
         task.result()
+
+
+async def on_daemon_thread(work: Callable[[], None]) -> None:
+    """Unlike `asyncio.to_thread`, it lets the process end while `work` is blocked."""
+    outcome = Future[None]()
+    outcome.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            work()
+            outcome.set_result(None)
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    await asyncio.wrap_future(outcome)
 
 
 @asynccontextmanager
@@ -44,4 +64,5 @@ async def repeating(write: Callable[[], Awaitable[None]], seconds: float) -> Asy
         yield
     finally:
         ended.set()
-        await task
+        with suppress(TimeoutError):
+            await asyncio.wait_for(task, _LAST_WRITE_SECONDS)

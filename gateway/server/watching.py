@@ -2,18 +2,22 @@
 
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gateway.public.app import Public
+from gateway.storage.errors import StoreError
 from gateway.web import REFUSAL
+from signer import Code
+
+_CLIENT_LEFT = 499  # as nginx has it
 
 
-class Served(NamedTuple):
+@dataclass(slots=True)
+class Served:
     """It has no query and no header but `Host`, since those are where credentials travel."""
 
-    client: tuple[str, int] | None
     request: bytes  # the method and the raw path; empty if the request never got that far
     host: bytes
     face: str  # public, proxy, api or other
@@ -24,30 +28,34 @@ class Served(NamedTuple):
     refusal: str | None = None
 
 
-Watch = Callable[[Served], None]
+# Also takes the peer's address, and header lines among which is any `X-Forwarded-For`.
+Watch = Callable[[Served, tuple[str, int] | None, bytes], None]
 
 
 def watched(app: ASGIApp, watch: Watch) -> ASGIApp:
     async def watching(scope: Scope, receive: Receive, send: Send) -> None:
-        started, status, size, age = time.monotonic(), 500, 0, None
+        started, headers = time.monotonic(), scope["headers"]
+        request = b"%s %s" % (scope["method"].encode(), scope["raw_path"])
+        served = Served(request, dict(headers).get(b"host", b""), "other", _CLIENT_LEFT)
 
         async def noting(message: Message) -> None:
-            nonlocal status, size, age
             if message["type"] == "http.response.start":
-                status, age = message["status"], dict(message.get("headers", ())).get(b"age")
+                age = dict(message.get("headers", ())).get(b"age")
+                served.status, served.age = message["status"], age and int(age)
             elif scope["method"] != "HEAD":
-                size += len(message.get("body", b""))
+                served.size += len(message.get("body", b""))
             await send(message)
 
         try:
             await app(scope, receive, noting)
+        except StoreError:  # in mid-body, when the status has gone out
+            scope[REFUSAL] = Code.STORE_FAILED.text
+            raise
         finally:
-            request = b"%s %s" % (scope["method"].encode(), scope["raw_path"])
-            host = dict(scope["headers"]).get(b"host", b"")
-            outcome = (status, size, age and int(age), time.monotonic() - started)
-            watch(
-                Served(scope["client"], request, host, _face(scope), *outcome, scope.get(REFUSAL))
-            )
+            served.face, served.refusal = _face(scope), scope.get(REFUSAL)
+            served.seconds = time.monotonic() - started
+            hops = (b"\n%s:%s" % each for each in headers if each[0] == b"x-forwarded-for")
+            watch(served, scope["client"], b"".join(hops))
 
     return watching
 

@@ -20,6 +20,7 @@ from gateway.server.connection import Connection
 from gateway.server.limits import Deadlines
 from gateway.server.replays import Replays
 from gateway.server.watching import Watch, watched
+from gateway.storage.errors import StoreError
 
 _DEADLINES = Deadlines()
 
@@ -36,6 +37,14 @@ class Servable(Protocol):
 
 def configure_logging() -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    logging.getLogger("uvicorn.error").addFilter(_shorten_store_errors)
+
+
+def _shorten_store_errors(record: logging.LogRecord) -> bool:
+    """The app raises one to have a connection cut in mid-body. That is no bug to trace."""
+    if record.exc_info and isinstance(error := record.exc_info[1], StoreError):
+        record.msg, record.args, record.exc_info = "a response was cut short: %s", (error,), None
+    return True
 
 
 def stop_signal() -> asyncio.Event:

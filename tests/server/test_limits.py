@@ -1,6 +1,7 @@
 import asyncio
 import logging
 import socket
+import sys
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
@@ -157,3 +158,20 @@ async def test_draining_has_a_deadline(impatient, store):
         await reader.readuntil(b"\r\n\r\n")
     assert (await reader.read(), store.changes()) == (b"", [])
     writer.close()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux's send queue is watched")
+async def test_a_reader_far_slower_than_the_kernels_queue_is_not_cut(tmp_path, store, clock):
+    deadlines = Deadlines(stall=1, tick=0.05)
+    async with running_gateway(tmp_path / "data", store, clock, deadlines) as gateway:
+        root = await published(gateway.storage, {"a": bytes(2**24)})
+        loop, received = asyncio.get_running_loop(), 0
+        with socket.socket() as reader:
+            reader.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+            reader.connect(("127.0.0.1", gateway.port))
+            reader.setblocking(False)
+            reader.send(f"GET {root}a HTTP/1.1\r\nhost: x\r\nconnection: close\r\n\r\n".encode())
+            while chunk := await asyncio.wait_for(loop.sock_recv(reader, 2**20), 20):
+                received += len(chunk)
+                await asyncio.sleep(0.1 if received < 80_000 else 0)
+        assert received > 2**24

@@ -1,4 +1,5 @@
 import json
+import os
 import socket
 import subprocess
 
@@ -6,7 +7,8 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from signer import Grant
+from signer import Code, Grant
+from tests.support import minio
 from tests.support.processes import sitegate, wait_for
 from tests.support.sites import write_folder
 
@@ -18,8 +20,7 @@ def folder(tmp_path):
 
 @pytest.fixture
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return free.getsockname()[1]
+    return minio.free_port()
 
 
 def scrape(port):
@@ -104,3 +105,52 @@ def test_a_log_or_a_port_that_cannot_be_used_stops_the_start(tmp_path):
             done = sitegate("serve", "--port", 0, option, value, cwd=tmp_path)
             assert (done.returncode, done.stderr.count("\n")) == (1, 1)
             assert str(value) in done.stderr
+
+
+def logged(server, file):
+    assert server.stop() == 0
+    return [json.loads(line) for line in file.read_text().splitlines()]
+
+
+def test_a_body_that_the_store_cuts_short_is_reported_in_one_line(serve, tmp_path, free_port):
+    folder, log = write_folder(tmp_path / "site", {"a": bytes(2**25)}), tmp_path / "log"
+    server = serve(folder, "--metrics-port", free_port, "--access-log", log)
+    url = server.site_url()
+    with httpx.stream("GET", f"{url}a") as reply:
+        os.truncate(next((server.data / "store/files").iterdir()), 0)
+        with pytest.raises(httpx.RemoteProtocolError):
+            reply.read()
+    assert wait_for(lambda: scrape(free_port).get(("store_errors_total", "read"))) == 1
+    assert [line["error"] for line in logged(server, log)] == [Code.STORE_FAILED.text]
+    assert "cut short" in server.stderr
+    assert "Traceback" not in server.stderr
+
+
+def test_a_client_that_leaves_is_no_server_error(serve, folder, tmp_path):
+    server = serve(folder, "--access-log", tmp_path / "log")
+    server.site_url()
+    token = (server.data / "token").read_text().strip()
+    head = f"PUT /api/v1/sites/a HTTP/1.1\r\nauthorization: Bearer {token}\r\n"
+    head += "content-type: application/json\r\ncontent-length: 9\r\nexpect: 100-continue\r\n\r\n"
+    with socket.create_connection(("127.0.0.1", server.port)) as client:
+        client.sendall(head.encode())
+        assert client.recv(12) == b"HTTP/1.1 100"
+    assert [line["status"] for line in logged(server, tmp_path / "log")] == [499]
+
+
+@pytest.mark.parametrize(("proxy", "client"), [("127.0.0.1", "192.0.2.7"), ("::1", "127.0.0.1")])
+def test_the_client_is_whoever_a_trusted_proxy_names(serve, folder, tmp_path, proxy, client):
+    server = serve(folder, "--access-log", tmp_path / "log", "--trusted-proxy", proxy)
+    for _ in range(2):
+        httpx.get(server.site_url(), headers={"X-Forwarded-For": "192.0.2.1, 192.0.2.7"})
+    lines = logged(server, tmp_path / "log")
+    assert [(line["replayed"], line["client"]) for line in lines] == [(0, client), (1, client)]
+
+
+def test_a_log_that_nobody_reads_stops_neither_visits_nor_the_shutdown(serve, folder, tmp_path):
+    os.mkfifo(pipe := tmp_path / "log")
+    with pipe.open("r+b", buffering=0), httpx.Client() as http:
+        server = serve(folder, "--access-log", pipe)
+        url = server.site_url()
+        assert {http.get(url + "a" * 900).status_code for _ in range(200)} == {404}
+        assert server.stop() == 0
