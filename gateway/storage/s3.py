@@ -17,19 +17,16 @@ from gateway.site.content_types import OCTETS
 from gateway.storage.bounded import Allowance
 from gateway.storage.database import ORPHAN_SECONDS
 from gateway.storage.errors import StoreError
-from gateway.storage.s3_bucket import Bucket
+from gateway.storage.s3_bucket import MAX_SENDING_BYTES, Bucket
 from gateway.storage.s3_failures import S3Failure
 from gateway.storage.spool import Spool
 from gateway.storage.store import Attributes, Copied, Info, Stored
 from gateway.storage.transfer import fill, sha256_of
 from signer import ABSENT, Condition, Copy
-from signer.grants import MAX_OBJECT_BYTES
 
 DEADLINE_SECONDS = 10
 
 _MIB = 2**20
-# obstore holds a conditional write's whole body in memory, so spooled bodies take turns.
-_SENDING_MIB = MAX_OBJECT_BYTES // _MIB + 8
 _NOT_IN_XML = re.compile("[\ufffe\uffff]")
 _NOBODYS = Condition(f'"{"0" * 32}"')
 
@@ -38,7 +35,7 @@ class S3Store:
     def __init__(self, bucket: Bucket, spool_folder: Path) -> None:
         self._bucket = bucket
         self._spool_folder = spool_folder
-        self._sending = Allowance(_SENDING_MIB)
+        self._sending = Allowance(MAX_SENDING_BYTES // _MIB)
 
     @classmethod
     @asynccontextmanager

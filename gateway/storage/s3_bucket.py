@@ -22,14 +22,18 @@ from gateway.storage.s3_settings import allows_http, check_environment, parse_ur
 from gateway.storage.spool import MEMORY_BYTES, Spool
 from gateway.storage.store import Attributes, Info, Stored
 from signer import Condition
-from signer.grants import IDENTITY
+from signer.grants import IDENTITY, MAX_OBJECT_BYTES
 
 if TYPE_CHECKING:
     from obstore import GetOptions, GetResult, PutMode
 
 T = TypeVar("T")
 
+# obstore holds a conditional write's whole body in memory, so spooled bodies take turns.
+MAX_SENDING_BYTES = MAX_OBJECT_BYTES + 8 * 2**20
+
 _SLOWEST_BYTES_A_SECOND = 256 * 1024
+_SHARING_THE_LINK = 16
 _TRY_AGAIN = (409, 429)  # S3's answer in a race, and R2's to a key's second write in a second
 _PAUSES = (0.05, 0.5, 1, 2)
 _NO_LIMIT = timedelta(days=1)  # obstore's own limits would count the time that a visitor takes
@@ -94,10 +98,22 @@ class Bucket:
         async with self._request("list", prefix):
             async for page in self._reader.list(parent, offset=start, chunk_size=limit):
                 # obstore drops a final slash from the offset, so a page can begin too early.
-                keys += (each["path"] for each in page if each["path"] > start)
+                for entry in (each for each in page if each["path"] > start):
+                    if entry["size"] or not await self._marks_a_folder(entry["path"]):
+                        keys.append(entry["path"])
                 if len(keys) >= limit or (keys and not keys[-1].startswith(prefix)):
                     break
         return [key for key in keys[:limit] if key.startswith(prefix)]
+
+    async def _marks_a_folder(self, key: str) -> bool:
+        """A console's "create folder" stores an empty `name/`, which obstore lists as `name`."""
+        try:
+            await self.get(key, None)
+        except S3Failure as failure:
+            if failure.key_is_absent:
+                return True
+            raise
+        return False
 
     async def _stream(self, key: str, reply: "GetResult") -> AsyncIterator[bytes]:
         chunks = reply.stream(MEMORY_BYTES)
@@ -111,7 +127,8 @@ class Bucket:
     @asynccontextmanager
     async def _request(self, verb: str, key: str, sent_bytes: int = 0) -> AsyncIterator[None]:
         attempt = f"cannot {verb} {self.url}/{key}"
-        seconds = self._deadline + sent_bytes / _SLOWEST_BYTES_A_SECOND
+        on_the_link = min(_SHARING_THE_LINK * sent_bytes, MAX_SENDING_BYTES)
+        seconds = self._deadline + on_the_link / _SLOWEST_BYTES_A_SECOND
         try:
             async with asyncio.timeout(seconds):
                 yield

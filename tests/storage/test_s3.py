@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import subprocess
 import sys
 import traceback
@@ -20,6 +21,7 @@ from gateway.storage.s3_settings import check_environment, parse_url
 from gateway.storage.store import Attributes
 from signer import ABSENT
 from tests.support.minio import ACCESS_KEY, BUCKET, SECRET_KEY, free_port, use_minio
+from tests.support.needs import need
 from tests.support.processes import sitegate
 from tests.support.stores import put
 
@@ -144,3 +146,17 @@ async def test_work_and_memory_are_bounded_and_results_keep_their_order():
 
     assert await for_each(range(60), send) == list(range(60))
     assert [max(each) for each in zip(*peaks, strict=True)] == [16, 10]
+
+
+async def test_a_consoles_folder_marker_is_no_key_and_an_empty_file_is(tmp_path, monkeypatch):
+    need(shutil.which("curl"), "curl, since obstore cannot write such a key")
+    url = use_minio(monkeypatch)
+    marker = f"{os.environ['AWS_ENDPOINT_URL']}/{url.removeprefix('s3://')}/q/folder/"
+    signing = ["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", f"{ACCESS_KEY}:{SECRET_KEY}"]
+    signing += ["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]
+    await asyncio.to_thread(
+        subprocess.run, ["curl", "-fsS", "-X", "PUT", "-d", "", *signing, marker], check=True
+    )
+    async with open_store(url, tmp_path) as store:
+        await put(store, "q/later", b"")
+        assert await store.keys("q/", 1) == ["q/later"]

@@ -186,3 +186,15 @@ async def test_probes_pass_together_at_one_write_a_second(tmp_path, monkeypatch,
     network.inject(like_r2, "PUT|DELETE")
     store, *_ = await asyncio.gather(*(start() for _ in range(4)))
     assert (len(written), await store.keys("q/", 9)) == (4, [])
+
+
+async def test_writes_that_share_a_slow_link_all_finish(real_store, network):
+    link, size = asyncio.Lock(), 32 * 1024
+
+    async def one_at_a_time(request, forward):
+        async with link:
+            await asyncio.sleep(size / 400_000)
+        return await forward(request)
+
+    network.inject(one_at_a_time, "^PUT")
+    assert all(await asyncio.gather(*(put(real_store, f"q/{n}", bytes(size)) for n in range(16))))
