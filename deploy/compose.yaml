@@ -8,6 +8,8 @@ x-gateway: &gateway
   environment:
     SITEGATE_STORE: s3://sitegate
     SITEGATE_PUBLIC_URL: ${PUBLIC_URL:?the origin that visitors use}
+    SITEGATE_CUSTOM_HOST: ${CUSTOM_HOSTS:-}
+    SITEGATE_TRUSTED_PROXY: 10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 # only Caddy can connect
     OBJECT_PROXY_SECRET: ${OBJECT_PROXY_SECRET:?32 characters or more}
     OBJECT_PROXY_SECRET_PREVIOUS: ${OBJECT_PROXY_SECRET_PREVIOUS:-}
     AWS_ENDPOINT_URL: http://minio:9000
@@ -54,6 +56,7 @@ services:
     image: caddy:2
     environment:
       PUBLIC_URL: ${PUBLIC_URL}
+      SITE_HOSTS: ${SITE_HOSTS:-}
       GATEWAYS: gateway-1:8787 gateway-2:8787
     ports: ["80:80", "443:443", "443:443/udp"]
     volumes: ["./Caddyfile:/etc/caddy/Caddyfile:ro", "caddy:/data"]

@@ -15,7 +15,7 @@ from gateway.publishing.prebuilt import new_operation
 from signer import ABSENT, Code, Condition, Grant, Refusal, Signer, StorageClient
 from signer.grants import MAX_OBJECT_BYTES
 from signer.keys import AREAS
-from tests.support.gateways import SECRET, eventually, running_gateway
+from tests.support.gateways import SECRET, eventually, exchange, running_gateway
 from tests.support.minio import use_minio
 from tests.support.needs import need
 from tests.support.processes import wait_for
@@ -26,6 +26,7 @@ pytestmark = pytest.mark.anyio
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 PAGE = b"<p>A paragraph that compresses well.</p>" * 100
+BAD_CHUNK = b"POST /api/v1/tokens HTTP/1.1\r\nhost: %s\r\ntransfer-encoding: chunked\r\n\r\nzz\r\n"
 
 
 @pytest.fixture
@@ -116,6 +117,11 @@ async def test_the_caddyfile_outlives_a_gateway_and_logs_no_signature(start, tmp
     with caddy(tmp_path, (DEPLOY / "Caddyfile").read_text(), [s.url for s in servers]) as url:
         async with StorageClient(url, signer) as storage, httpx.AsyncClient(base_url=url) as http:
             path = await published(storage, {"index.html": PAGE})
+            own = "{3}--{2}.localhost".format(*path.split("/"))
+            assert (await http.get("/", headers={"host": own})).content == PAGE
+            for _ in servers:  # a client's mistake is not held against a gateway
+                await exchange(http.base_url.port, BAD_CHUNK % http.base_url.netloc)
+            assert (await http.get(path, timeout=3)).content == PAGE  # not held for 5 s
             servers[0].kill()
             assert (await http.get(path[:-1], follow_redirects=True, timeout=30)).content == PAGE
             servers[1].kill()

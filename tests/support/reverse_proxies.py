@@ -34,6 +34,7 @@ def caddy(folder, caddyfile, upstreams):
     port, config = free_port(), folder / "Caddyfile"
     config.write_text(caddyfile.replace("admin off", "admin off\ndefault_bind 127.0.0.1"))
     variables = {"PUBLIC_URL": f"http://127.0.0.1:{port}", "GATEWAYS": " ".join(upstreams)}
+    variables["SITE_HOSTS"] = f"http://*.localhost:{port}"
     with _running(folder, port, "caddy", "run", "--config", config, **variables) as url:
         yield url
 
