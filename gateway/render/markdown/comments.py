@@ -11,7 +11,12 @@ from itertools import accumulate
 from gateway.render.markdown.syntax import parse_blocks
 
 _CLOSERS = {"<!--": "-->", "%%": "%%"}
-_ESCAPE_CODE_OR_OPENER = re.compile(r"\\.|(?<!`)(`{1,8})(?!`).*?(?<!`)\1(?!`)|<!--|%%")
+_ESCAPE_CODE_OR_OPENER = re.compile(r"\\.|(?<!`)(`{1,8})(?!`).*?(?<!`)\1(?!`)|`+|<!--|%%")
+_MARKERS = re.compile(r"[-*+>.)0-9 \t]*")  # of lists and quotes
+
+
+class UnclearComment(ValueError):
+    pass
 
 
 def without_comments(text: str) -> str:
@@ -27,16 +32,25 @@ def without_comments(text: str) -> str:
 def _comments(text: str) -> Iterator[tuple[int, int]]:
     code_blocks = _code_blocks(text)[::-1]
     last_closer = {opener: text.rfind(closer) for opener, closer in _CLOSERS.items()}
-    position = 0
+    position = unsure_until = 0
+    has_pair = False
     while found := _ESCAPE_CODE_OR_OPENER.search(text, position):
         opener, (start, position) = found[0], found.span()
         while code_blocks and code_blocks[-1].stop <= start:
             code_blocks.pop()
-        if opener not in _CLOSERS or (code_blocks and start in code_blocks[-1]):
+        if code_blocks and start in code_blocks[-1]:
+            continue
+        if found[1] and start < unsure_until:
+            position = found.end(1)
+        elif opener[0] == "`" and not found[1] and start >= unsure_until:
+            # It may close on a later line, and then what looks like code is between two spans.
+            unsure_until = text.find("\n\n", start) % (len(text) + 1)
+        if opener not in _CLOSERS:
             continue
         if position <= last_closer[opener]:
             position = text.index(_CLOSERS[opener], position) + len(_CLOSERS[opener])
-        elif start == 0 or text[start - 1] == "\n":
+            has_pair |= opener == "%%"
+        elif _hides_the_rest(text, start, has_pair):
             position = len(text)
         else:
             continue
@@ -44,6 +58,18 @@ def _comments(text: str) -> Iterator[tuple[int, int]]:
         while code_blocks and code_blocks[-1].start < position:
             if code_blocks.pop().stop > position:
                 code_blocks.clear()  # a fence opened in the comment misled the parser from here on
+
+
+def _hides_the_rest(text: str, start: int, has_pair: bool) -> bool:
+    """For an opener that is never closed. After pairs of `%%`, any of them may be the stray one."""
+    before = text[max(0, start - 40) : start].rpartition("\n")[2]
+    starts_line = bool(_MARKERS.fullmatch(before)) and not before[-1:].strip(" \t>")
+    if text[start] == "%" and (has_pair or (before[-1:].isspace() and not starts_line)):
+        raise UnclearComment(
+            f"has an odd number of %%, the last after {before!r}: "
+            "close the comment, or write a plain one as \\%\\%"
+        )
+    return starts_line
 
 
 def _code_blocks(text: str) -> list[range]:

@@ -13,7 +13,7 @@ from markdown_it.token import Token
 from gateway.render.errors import RenderError
 from gateway.render.markdown import front_matter, syntax
 from gateway.render.markdown.bounds import TooComplex
-from gateway.render.markdown.comments import without_comments
+from gateway.render.markdown.comments import UnclearComment, without_comments
 from gateway.render.markdown.front_matter import BadFrontMatter, Value
 from gateway.render.markdown.options import MAX_NOTE_BYTES
 from gateway.render.markdown.text import abridge, id_of, nfc, one_line
@@ -135,7 +135,7 @@ class Note:
         except BadFrontMatter as reason:
             message = f"The front matter of {self.path!r} {reason}"
             raise RenderError("BAD_FRONT_MATTER", message) from None
-        except TooComplex as reason:
+        except (TooComplex, UnclearComment) as reason:
             raise self._bad(str(reason)) from None
 
     def _bad(self, reason: str) -> RenderError:

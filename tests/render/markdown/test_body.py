@@ -2,6 +2,7 @@ import hashlib
 
 import pytest
 
+from gateway.render.errors import RenderError
 from gateway.render.markdown.options import Asset
 from tests.render.markdown.vaults import prose, record, render
 
@@ -70,6 +71,9 @@ def test_a_remote_image_is_a_link_and_links_never_nest():
         ("a<!-- x\n\n# x\n-->b%% x\n\nx %%c", "<p>abc</p>"),
         ("a\n\n<!-- never closed\n\nx", "<p>a</p>"),
         ("<!--\n```\n-->\na<!-- x -->", "<p>a</p>"),
+        ("- a\n  %% never closed\n\nx", "<ul>\n<li>a</li>\n</ul>"),
+        ("`a\nb` <!-- x --> `c`", "<p><code>a b</code>  <code>c</code></p>"),
+        ("a \\%\\% b %% x %%", "<p>a %% b</p>"),
         ("100%% sure", "<p>100%% sure</p>"),
         ("`<!-- a -->` `[[top]]`", "<p><code>&lt;!-- a --&gt;</code> <code>[[top]]</code></p>"),
         ("```\n%% a %%\n```\n%% x %%", "<pre><code>%% a %%\n</code></pre>"),
@@ -79,6 +83,12 @@ def test_a_remote_image_is_a_link_and_links_never_nest():
 )
 def test_markup_is_text_and_comments_are_dropped(text, expected):
     assert html(text) == expected
+
+
+@pytest.mark.parametrize("text", ["5%% more\n\n%% x %%", "5%% more\n\n%%\nx\n%%", "a %% x"])
+def test_a_comment_that_could_end_up_published_is_refused(text):
+    with pytest.raises(RenderError, match="odd number of %%"):
+        html(text)
 
 
 def test_tables_tasks_and_footnotes_need_no_inline_style():

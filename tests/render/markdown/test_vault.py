@@ -174,3 +174,11 @@ def test_crawlers_get_a_sitemap_or_are_turned_away():
     assert b"Disallow: /\n" in hidden.files["robots.txt"]
     assert all('name="robots"' in page for page in pages(hidden).values())
     assert not any('name="robots"' in page for page in pages(site).values())
+
+
+def test_long_names_give_paths_that_any_store_can_hold():
+    names = ["語" * 84, "語" * 83, "/".join(["a" * 99] * 5)]
+    site = render({f"{name}.md": "text" for name in names})
+    assert len(set(slugs(site))) >= 3
+    assert max(len(part.encode()) for path in site.files for part in path.split("/")) <= 255
+    assert max(map(len, site.files)) <= 436
