@@ -52,9 +52,8 @@ class Answer:
         if rule.status != 200:
             return await self._miss(rule.status, found[1] if found else None)
         # A page in place of a missing script would only turn a 404 into a syntax error.
-        misleads = (
-            rule.is_catch_all and not file_exists and is_page_part(content_type_of(self._path))
-        )
+        is_fallback = rule.pattern.captured and not file_exists
+        misleads = is_fallback and is_page_part(content_type_of(self._path))
         if found is None or (misleads and is_page(found[1].info.attributes.content_type)):
             return await self._miss(404)
         return await self._send(found[1], own_file=False)

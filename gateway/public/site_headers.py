@@ -10,15 +10,19 @@ from gateway.web import Headers
 
 CACHED = (b"cache-control", b"public, max-age=%d" % LIFETIME_SECONDS)
 
-SVG_POLICY = (b"content-security-policy", b"script-src 'none'")  # a picture must not act
+# A picture must not act: no script, and with the sandbox no form and no refresh. Links still work.
+SVG_POLICY = (
+    b"content-security-policy",
+    b"script-src 'none'; sandbox allow-same-origin allow-top-navigation-by-user-activation "
+    b"allow-popups allow-popups-to-escape-sandbox",
+)
 _WHOLE_ORIGIN = re.compile(
     rb"strict-transport-security|clear-site-data|alt-svc|nel|report-to|accept-ch"
     rb"|origin-agent-cluster"
 )
 LIFETIME_HEADER = re.compile(rb".*cache-control|surrogate-control|edge-control|expires")
-_SHORTENING = re.compile(rb"no-store|no-cache|max-age=([1-5]?[0-9]|60)")
-_NEUTRAL = re.compile(
-    rb"public|private|no-transform|(must|proxy)-revalidate|s-maxage=([1-5]?[0-9]|60)"
+_SHORT = re.compile(
+    rb"public|private|no-transform|(must|proxy)-revalidate|(max-age|s-maxage)=([1-5]?[0-9]|60)"
 )
 
 
@@ -36,7 +40,8 @@ def with_changes(
         if name == b"content-type":
             allowed = own_file and bool(value)
         elif LIFETIME_HEADER.fullmatch(name):
-            allowed = bool(value and (is_asset or _is_short(value)))
+            value = value if is_asset or not value else _shortened(value)
+            allowed = bool(value)
         else:
             allowed = not (shares_origin and _WHOLE_ORIGIN.fullmatch(name))
         if allowed:
@@ -54,7 +59,12 @@ def validator(etag: bytes, changes: Changes) -> bytes:
     return b'%s-%s"' % (etag[:-1], hashlib.sha256(repr(changes).encode()).hexdigest()[:12].encode())
 
 
-def _is_short(cache_control: bytes) -> bool:
+def _shortened(cache_control: bytes) -> bytes:
+    """What is left of it within a head's lifetime, which may be nothing."""
     directives = [each.strip() for each in cache_control.lower().split(b",")]
-    limits = [each for each in directives if not _NEUTRAL.fullmatch(each)]
-    return bool(limits) and all(map(_SHORTENING.fullmatch, limits))
+    if b"no-store" in directives or b"no-cache" in directives:
+        return cache_control
+    kept = list(filter(_SHORT.fullmatch, directives))
+    if kept and not any(each.startswith(b"max-age") for each in kept):
+        kept.append(b"max-age=%d" % LIFETIME_SECONDS)
+    return b", ".join(kept)

@@ -2,7 +2,7 @@
 
 import re
 
-from gateway.site.patterns import Pattern, PatternIndex
+from gateway.site.patterns import PLACEHOLDER, Pattern, PatternIndex
 from gateway.site.rule_files import BadLine, read_lines
 
 FILE = "_headers"
@@ -39,7 +39,8 @@ class HeaderRules:
 
     def _add(self, line: str) -> None:
         text = line.strip()
-        if text.startswith("/") or not line[0].isspace():
+        is_header = _REMOVE.fullmatch(text) or _SET.fullmatch(text)
+        if text.startswith(("/", "http://", "https://")) or not (is_header or line[0].isspace()):
             self._open_block(text)
         elif self._open is None:
             raise BadLine("a header needs a path on a line above it")
@@ -50,7 +51,7 @@ class HeaderRules:
         self._open, self._open_bytes = None, 0  # or a bad path's headers would join the last block
         pattern, *rest = text.split()
         if not text.startswith("/") and "://" not in pattern:
-            raise BadLine("a path starts with /, and a header is indented")
+            raise BadLine("a path starts with /, and a header is `Name: value`")
         if rest and not rest[0].startswith("#"):
             raise BadLine("a path stands alone on its line; write a space in it as %20")
         if len(self._blocks) == MAX_BLOCKS:
@@ -67,6 +68,8 @@ class HeaderRules:
             raise BadLine("Basic-Auth is not supported: every published site is public")
         if _THE_GATEWAYS_OWN.fullmatch(name):
             raise BadLine(f"a site cannot change {header[1]}")
+        if {*PLACEHOLDER.findall(text[header.end(1) + 1 :])} & self._blocks[-1][0].captured:
+            raise BadLine("a header's value cannot take a :name from the path")
         self._open_bytes += len(text)
         if self._open_bytes > MAX_BLOCK_BYTES:
             raise BadLine(f"one path's headers may have {MAX_BLOCK_BYTES // 1024} KiB")

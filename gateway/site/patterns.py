@@ -46,9 +46,13 @@ class Pattern(NamedTuple):
         segments = tuple(None if part.startswith(":") else _decoded(part) for part in parts)
         return cls(segments, tuple(names), around_splat)
 
+    @property
+    def captured(self) -> set[str]:
+        return {*self.names, *(["splat"] if self.around_splat else [])}
+
     def match(self, path: str) -> Captures | None:
         """`path` is decoded, canonical and relative to the site's root."""
-        parts, count = _segments_of(path), len(self.segments)
+        parts, count = segments_of(path), len(self.segments)
         pairs = list(zip(self.segments, parts, strict=False))
         if len(pairs) < count or any(wanted not in (None, part) for wanted, part in pairs):
             return None
@@ -68,33 +72,41 @@ class PatternIndex:
     def __init__(self, patterns: Iterable[Pattern]) -> None:
         self._patterns = list(patterns)
         self._edges: dict[tuple[int, str | None], int] = {}
-        self._ending_at: dict[int, list[int]] = {}
+        # By node, then by what the next segment must start with; None if there must be none.
+        self._ending_at: dict[int, dict[str | None, list[int]]] = {}
+        self._longest_start = 0
         for number, pattern in enumerate(self._patterns):
             node = 0
             for segment in pattern.segments:
                 node = self._edges.setdefault((node, segment), len(self._edges) + 1)
-            self._ending_at.setdefault(node, []).append(number)
+            start = pattern.around_splat[0].partition("/")[0] if pattern.around_splat else None
+            self._longest_start = max(self._longest_start, len(start or ""))
+            self._ending_at.setdefault(node, {}).setdefault(start, []).append(number)
 
     def __len__(self) -> int:
         return len(self._patterns) + len(self._edges)
 
     def matches(self, path: str) -> Iterator[tuple[int, Captures]]:
         """The number of each pattern that matches, in order, with what it captured."""
-        nodes, reached = [0], [0]
-        for segment in _segments_of(path)[:MAX_SEGMENTS]:
+        nodes, numbers = [0], list[int]()
+        for segment in [*segments_of(path)[: MAX_SEGMENTS + 1], None]:
+            head = (segment or "")[: self._longest_start]
+            starts: list[str | None] = [head[:length] for length in range(len(head) + 1)]
+            starts += [None] if segment is None else []
+            for endings in filter(None, map(self._ending_at.get, nodes)):
+                numbers += (number for start in starts for number in endings.get(start, ()))
             edges = ((node, label) for node in nodes for label in (segment, None))
             nodes = [self._edges[edge] for edge in edges if edge in self._edges]
-            reached += nodes
-        for number in sorted(each for node in reached for each in self._ending_at.get(node, ())):
+        for number in sorted(numbers):
             if (captures := self._patterns[number].match(path)) is not None:
                 yield number, captures
 
 
 def is_canonical(path: str) -> bool:
-    return {"", ".", ".."}.isdisjoint(_segments_of(path))
+    return {"", ".", ".."}.isdisjoint(segments_of(path))
 
 
-def _segments_of(path: str) -> list[str]:
+def segments_of(path: str) -> list[str]:
     return path.removesuffix("/").split("/") if path else []
 
 

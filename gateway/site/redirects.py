@@ -3,11 +3,18 @@
 import re
 import unicodedata
 from collections.abc import Iterator
-from itertools import takewhile
+from itertools import takewhile, zip_longest
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
-from gateway.site.patterns import PLACEHOLDER, Captures, Pattern, PatternIndex, is_canonical
+from gateway.site.patterns import (
+    PLACEHOLDER,
+    Captures,
+    Pattern,
+    PatternIndex,
+    is_canonical,
+    segments_of,
+)
 from gateway.site.rule_files import BadLine, read_lines
 
 FILE = "_redirects"
@@ -61,10 +68,6 @@ class Rule(NamedTuple):
     status: int
     forced: bool  # applies even where there is a file
 
-    @property
-    def is_catch_all(self) -> bool:
-        return bool(self.pattern.names or self.pattern.around_splat)
-
 
 class Redirects:
     def __init__(self, body: bytes) -> None:
@@ -86,18 +89,19 @@ class Redirects:
             raise BadLine(f"a site may have {MAX_REDIRECTS:,} redirects")
         if len(words) not in (2, 3) or re.match(r"\w+=", words[1]):
             raise BadLine("a rule is `from to [status]`; conditions and queries are not supported")
-        pattern, target = Pattern.parse(words[0]), _parse_target(words[1])
         status = _STATUS.fullmatch(words[2] if len(words) == 3 else "301")
         if status is None:
             raise BadLine(f"{words[2]!r} is not one of 200, 301, 302, 303, 307, 308, 404 and 410")
+        if int(status[1]) not in MOVES and ":" not in words[1].partition("/")[0]:
+            words[1] = re.sub(r"^(\./|(?!/))", "/", words[1])  # it can only mean a file of the site
+        pattern, target = Pattern.parse(words[0]), _parse_target(words[1])
         rule = Rule(pattern, target, int(status[1]), bool(status[2]))
         if pattern.around_splat and pattern.around_splat[1]:
             raise BadLine("a * must come last")
         if target.origin and rule.status not in MOVES:
             raise BadLine(f"status {rule.status} needs a path in this site: nothing is proxied")
-        known = {*pattern.names, *(["splat"] if pattern.around_splat else [])}
         for name in re.findall(rf"[/=]{PLACEHOLDER.pattern}", words[1]):
-            if name not in known:
+            if name not in pattern.captured:
                 raise BadLine(f"{words[0]!r} captures no :{name}")
         self._rules.append(rule)
 
@@ -115,8 +119,14 @@ def _loops(rule: Rule, path: str, target: Target) -> bool:
     destination = target.file_path
     if rule.status not in MOVES or rule.pattern.match(destination) is None:
         return False
-    if destination == f"{path}/":  # only adds the slash, which happens once
-        return False
-    fixed, *variable = PLACEHOLDER.split(rule.target.file_path)
-    here = f"{path.removesuffix('/')}/"
-    return here.startswith(fixed) if variable else here == f"{fixed.removesuffix('/')}/"
+    if destination == f"{path}/" or len(segments_of(destination)) < len(segments_of(path)):
+        return False  # adding the slash happens once, and a path cannot shorten for ever
+    for template, part in zip_longest(
+        rule.target.file_path.split("/"), path.split("/"), fillvalue=""
+    ):
+        start, *rest = PLACEHOLDER.split(template)  # then names and text in turn
+        if "splat" in rest[::2]:
+            return part.startswith(start)
+        if not (part.startswith(start) and part.endswith(rest[-1]) if rest else part == start):
+            return False
+    return True

@@ -123,7 +123,7 @@ async def test_an_unchanged_file_keeps_its_validator_across_revisions(gateway):
 async def test_svg_cannot_run_scripts(gateway):
     root = await published(gateway.storage, {"a.svg": b"<svg/>"})
     reply = await gateway.http.get(root + "a.svg")
-    assert reply.headers["content-security-policy"] == "script-src 'none'"
+    assert reply.headers["content-security-policy"].startswith("script-src 'none'; sandbox ")
 
 
 async def test_only_reads_are_allowed(gateway):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from gateway.public.site_headers import SVG_POLICY
 from gateway.publishing.errors import PublishError
 from tests.support.sites import new_site, publish
 from tests.support.stores import fail, nothing, put
@@ -80,18 +81,19 @@ async def test_only_a_sites_own_assets_may_live_longer(visitor):
 
 
 @pytest.mark.parametrize(
-    ("value", "kept"),
+    ("value", "sent"),
     [
-        ("no-store", True),
-        ("public, max-age=0, must-revalidate", True),
-        ("public", False),
-        ("max-age=61", False),
-        ("max-age=1, stale-while-revalidate=999", False),
+        ("no-store, no-cache, post-check=0", "no-store, no-cache, post-check=0"),
+        ("public, max-age=0, must-revalidate", "public, max-age=0, must-revalidate"),
+        ("private", "private, max-age=60"),
+        ("Private, max-age=999, immutable", "private, max-age=60"),
+        ("max-age=61", "public, max-age=60"),
+        ("max-age=1, s-maxage=61, stale-while-revalidate=999", "max-age=1"),
     ],
 )
-async def test_a_page_may_live_shorter(visitor, value, kept):
+async def test_a_page_may_live_shorter(visitor, value, sent):
     await visitor.publish(headers=f"/*\n Cache-Control: {value}")
-    assert ((await visitor.get("")).headers["cache-control"] == value) == kept
+    assert (await visitor.get("")).headers["cache-control"] == sent
 
 
 async def test_the_shared_origin_is_not_a_sites_to_change(visitor):
@@ -103,7 +105,7 @@ async def test_the_shared_origin_is_not_a_sites_to_change(visitor):
         headers = (await visitor.get(path)).headers
         assert ("strict-transport-security" in headers) == visitor.own_origin
         policies = headers.get_list("content-security-policy")
-        assert ("script-src 'none'" in policies) != visitor.own_origin
+        assert (SVG_POLICY[1].decode() in policies) != visitor.own_origin
 
 
 async def test_a_removed_header_does_not_live_on_through_revalidation(visitor):

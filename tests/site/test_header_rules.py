@@ -6,7 +6,7 @@ TEXT = b"""
 /*
   X-Frame-Options: DENY
   Link: </a.css>
-  link: </b.css>
+link: </b.css>
 /assets/*
   X-Frame-Options: SAMEORIGIN
   ! Link
@@ -35,7 +35,8 @@ def test_every_matching_block_applies_and_the_later_wins(path, more):
 @pytest.mark.parametrize(
     ("line", "reason"),
     [
-        ("X-A: 1", "indented"),
+        ("assets/*", "starts with /"),
+        ("  X-Page: :splat", "cannot take a :name"),
         ("  no colon", "Name: value"),
         ("  A B: 1", "Name: value"),
         ("/a b", "%20"),

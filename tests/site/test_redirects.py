@@ -1,7 +1,7 @@
 from urllib.parse import unquote, urljoin, urlsplit
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gateway.site.patterns import Pattern, PatternIndex
@@ -43,6 +43,13 @@ def outcome(rules, path, *, root="/", query="", file_exists=False):
             "301 https://x.example:8/Special:Page/@a",
         ),
         ("/* /index.html 200", "/a/b", "200 /index.html"),
+        ("/* index.html 200", "/a", "200 /index.html"),
+        ("/* ./index.html 200", "/a", "200 /index.html"),
+        ("/blog/:year/* /blog/:splat", "/blog/2020/hello/", "301 /blog/hello/"),
+        ("/:lang/* /:splat", "/en/about", "301 /about"),
+        ("/a/:id/* /a/:id/v2/:splat", "/a/7/b", "301 /a/7/v2/b"),
+        ("/a/:id/* /a/:id/v2/:splat", "/a/7/v2/b", None),
+        ("/a/:id /a/:id-post", "/a/7", "301 /a/7-post"),
         ("/a /gone.html 410", "/a", "410 /gone.html"),
     ],
 )
@@ -121,6 +128,14 @@ def test_limits():
     assert "not UTF-8" in Rules({"_redirects": "/a /b".encode("utf-16")}).faults[0]
 
 
+def test_only_patterns_that_can_match_are_tried(monkeypatch):
+    rules = rules_of("\n".join(f"/post-{number}x* /b" for number in range(10_000)))
+    tried = []
+    monkeypatch.setattr(Pattern, "match", lambda pattern, _: tried.append(pattern))
+    outcome(rules, "/post-77x/a")
+    assert tried == [Pattern.parse("/post-77x*")]
+
+
 words = st.lists(st.sampled_from(["a", "b"]), max_size=3)
 paths = st.builds(lambda parts, end: "/".join([*parts, *end]), words, st.sampled_from([[], [""]]))
 
@@ -141,11 +156,14 @@ def test_the_index_agrees_with_trying_every_pattern(texts, path):
     ]
 
 
-@given(patterns(), paths, st.booleans(), paths)
-def test_a_rule_never_loops_on_itself(pattern, target, splat, path):
-    ending = ":splat" if splat and "*" in pattern else ""
-    rules = rules_of(f"{pattern} /{target}{ending} 301!")
-    for _ in range(9):
+@settings(max_examples=1000)
+@given(patterns(), paths, st.data())
+def test_a_rule_never_loops_on_itself(pattern, path, data):
+    names = [f":{name}" for name in sorted(Pattern.parse(pattern).captured)]
+    parts = st.sampled_from(["a", "b", *names, *(f"a{name}-b" for name in names)])
+    target = "/".join(data.draw(st.lists(parts, max_size=3))) + data.draw(st.sampled_from("/ "))
+    rules = rules_of(f"{pattern} /{target.lstrip('/')} 301!")
+    for _ in range(20):
         if (rule := rules.redirect(path, file_exists=False)) is None:
             return
         path = rule.target.file_path
