@@ -1,0 +1,1 @@
+export const heading = "Spring tides";

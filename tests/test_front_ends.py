@@ -1,0 +1,148 @@
+"""Real builds, made with their tools' default settings, in a real browser."""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.browser import chromium
+from tests.support.needs import need
+from tests.support.processes import sitegate
+from tests.support.sites import write_folder
+
+SPA = Path(__file__).parents[1] / "examples/spa"
+VITE = SPA / "node_modules/.bin/vite"
+OWN = re.compile(r"http://[^/]+\.localhost:\d+/")
+
+
+@pytest.fixture
+def publish(serve):
+    """Publishes a folder, and returns the address of the site's own origin."""
+    data = serve().data
+
+    def run(folder, slug, *arguments):
+        done = sitegate("publish", folder, "--slug", slug, "--data", data, *arguments)
+        assert done.returncode == 0, done.stderr
+        return OWN.search(done.stderr)[0]
+
+    return run
+
+
+@pytest.fixture
+def build_spa(tmp_path):
+    need(VITE.exists(), "Vite: run `npm install` in examples/spa")
+    project = tmp_path / "spa"
+    shutil.copytree(SPA, project, ignore=shutil.ignore_patterns("node_modules", "dist"))
+
+    def build(heading="Spring tides"):
+        (project / "src/chart.js").write_text(f'export const heading = "{heading}";')
+        subprocess.run([VITE, "build"], cwd=project, check=True, capture_output=True)
+        return project / "dist"
+
+    return build
+
+
+@pytest.fixture
+def failures():
+    return []
+
+
+@pytest.fixture
+def page(failures):
+    with chromium() as browser:
+        page = browser.new_context().new_page()
+        page.route(lambda url: not OWN.match(url), lambda route: route.abort())  # a theme's CDN
+        page.on("response", lambda reply: reply.status >= 400 and failures.append(reply.url))
+        page.on("requestfailed", lambda request: _broke(request) and failures.append(request.url))
+        yield page
+
+
+def _broke(request):
+    return OWN.match(request.url) and request.failure != "net::ERR_ABORTED"  # by moving on
+
+
+def shows(page, heading):
+    page.get_by_role("heading", name=heading, exact=True).first.wait_for()
+
+
+def test_a_vite_app_works_with_deep_links_and_reloads(publish, build_spa, page, failures):
+    url = publish(build_spa(), "tides")
+    page.on("pageerror", failures.append)
+    page.goto(f"{url}harbours/dover?day=1")
+    assert page.url == f"{url}ports/dover?day=1"
+    shows(page, "Tides at dover")
+    page.get_by_role("link", name="Chart").click()
+    shows(page, "Spring tides")
+    page.reload()
+    shows(page, "Spring tides")
+    assert page.evaluate("getComputedStyle(document.body).maxWidth") == "640px"
+    assert failures == []
+
+
+def test_an_open_tab_still_loads_its_chunk_if_assets_are_kept(publish, build_spa, page, failures):
+    page.goto(publish(build_spa(), "tides"))
+    publish(build_spa("Neap tides"), "tides", "--keep-assets", "assets/*")
+    page.get_by_role("link", name="Chart").click()
+    shows(page, "Spring tides")
+    page.reload()
+    shows(page, "Neap tides")
+    assert failures == []
+
+
+def test_otherwise_its_chunk_is_a_404_and_not_the_shell(publish, build_spa, page):
+    page.goto(publish(build_spa(), "tides"))
+    publish(build_spa("Neap tides"), "tides")
+    with page.expect_response("**/assets/chart-*.js") as chunk:
+        page.get_by_role("link", name="Chart").click()
+    assert chunk.value.status == 404
+    assert chunk.value.headers["cache-control"] == "public, max-age=60"
+
+
+def test_a_mkdocs_site_works_with_deep_links_and_search(publish, tmp_path, page, failures):
+    project = {
+        "mkdocs.yml": b"site_name: Tides",
+        "docs/index.md": b"# Welcome\n\nRead about [the moon](causes/moon.md).",
+        "docs/causes/moon.md": b"# The moon\n\nA syzygy makes a spring tide. [Back](../index.md)",
+    }
+    folder = write_folder(tmp_path / "manual", project)
+    subprocess.run([sys.executable, "-m", "mkdocs", "build", "-q"], cwd=folder, check=True)
+    url = publish(folder / "site", "manual")
+    page.goto(f"{url}causes/moon")
+    page.reload()
+    assert page.url == f"{url}causes/moon/"
+    page.get_by_role("link", name="Back").click()
+    shows(page, "Welcome")
+    page.goto(f"{url}?q=syzygy")  # the theme opens its search for this
+    page.locator("#mkdocs-search-results").get_by_role("link", name="The moon").first.click()
+    page.wait_for_url(f"{url}causes/moon/*")
+    assert failures == []
+
+    assert page.goto(f"{url}no/such/page").status == 404
+    shows(page, "404")  # the site's own page, whose links start at the root
+    assert failures == [f"{url}no/such/page"]
+
+
+def test_two_sites_cannot_read_each_others_storage(publish, tmp_path, page):
+    folder = write_folder(tmp_path / "site", {"index.html": b"<h1>Hello</h1>"})
+    first, second = publish(folder, "first"), publish(folder, "second")
+    page.goto(first)
+    page.evaluate("localStorage.secret = 'mine'")
+    page.goto(second)
+    assert page.evaluate("localStorage.length") == 0
+    page.goto(first)
+    assert page.evaluate("localStorage.secret") == "mine"
+
+
+def test_a_picture_cannot_send_its_visitor_elsewhere_but_its_links_work(publish, tmp_path, page):
+    picture = b"""<svg xmlns="http://www.w3.org/2000/svg"><foreignObject>
+    <meta xmlns="http://www.w3.org/1999/xhtml" http-equiv="refresh" content="0; url=sent.html"/>
+    </foreignObject><a href="index.html"><rect width="99" height="99"/></a></svg>"""
+    files = {"a.svg": picture, "index.html": b"<h1>Linked</h1>", "sent.html": b"<h1>Sent</h1>"}
+    url = publish(write_folder(tmp_path / "site", files), "picture")
+    page.goto(f"{url}a.svg", wait_until="networkidle")
+    assert page.url == f"{url}a.svg"
+    page.mouse.click(50, 50)
+    shows(page, "Linked")
