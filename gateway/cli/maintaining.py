@@ -52,8 +52,8 @@ def run_copy(source: str, target: str, *, prune: bool) -> None:
     )
     if report.surplus:
         advice = "it has publications of its own" if prune else "see --prune"
-        note(f"Only in the target, perhaps revoked tokens: {report.surplus:,} ({advice})")
-    if {Obstacle.DIVERGED, Obstacle.INCOMPLETE}.intersection(report.held_back.values()):
+        note(f"Only in the target, perhaps deleted tokens: {report.surplus:,} ({advice})")
+    if set(report.held_back.values()) - {Obstacle.NEWER, Obstacle.IN_USE}:
         raise Mistake("some sites could not be copied")
 
 

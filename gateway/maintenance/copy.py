@@ -6,7 +6,7 @@
 3. A receipt says that a revision was committed, so none is copied that is ahead of its head.
 4. Every write is conditional, and a write-once key that the target has is not read again.
 5. Only heads say which of two is newer. Once the target has a head of its own, its other records
-   may be newer too, and none is replaced or removed.
+   may be newer too, and none is replaced, removed or brought back.
 """
 
 from collections import Counter
@@ -17,7 +17,7 @@ from typing import NamedTuple
 from gateway.maintenance.heads import Obstacle, head_in, lacks_files, obstacle_to_replacing
 from gateway.maintenance.inventory import keys_under, run_stage
 from gateway.publishing.progress import Progress, silently
-from gateway.site.address import Address
+from gateway.site.address import Address, site_decided_by
 from gateway.storage.errors import StoreError
 from gateway.storage.spool import Spool
 from gateway.storage.store import Attributes, Store
@@ -87,8 +87,8 @@ class _Copy:
             await run_stage(self._progress, f"Copy {area}/", self._create, wanted)
         for area in changing:
             if in_use and area != _HEADS:
-                replacing = (each.key for each in changes[area] if each.condition != ABSENT)
-                report.held_back |= dict.fromkeys(replacing, Obstacle.IN_USE)
+                undoing = (each.key for each in changes[area] if _may_undo(each, theirs["ns"]))
+                report.held_back |= dict.fromkeys(undoing, Obstacle.IN_USE)
             allowed = [each for each in changes[area] if each.key not in report.held_back]
             await run_stage(self._progress, f"Copy {area}/", self._apply, allowed)
 
@@ -122,7 +122,9 @@ class _Copy:
         files = Counter("/".join(key.split("/")[:3]) + "/" for key in ours[_ARTIFACTS])
         for key, body, *_ in changes:
             new, obstacle = head_in(key, bytes(body.held)), None
-            if old := await self._target.read(key):
+            if new is None and site_decided_by(key):
+                obstacle = Obstacle.INVALID
+            elif old := await self._target.read(key):
                 obstacle = obstacle_to_replacing(head_in(key, await old.body()), new, journals)
             if obstacle or lacks_files(new, files):
                 self._report.held_back[key] = obstacle or Obstacle.INCOMPLETE
@@ -154,6 +156,12 @@ class _Copy:
         if not await self._target.write(*change):
             raise StoreError(f"{change.key} changed in the target during the copy: run it again")
         self._report.copied += 1
+
+
+def _may_undo(change: _Change, namespaces: set[str]) -> bool:
+    """A token or pointer that is absent from a namespace which the target knows may be deleted."""
+    is_known = f"ns/{change.key.split('/')[1][:8]}" in namespaces
+    return change.condition != ABSENT or (is_known and area_of(change.key).deletable)
 
 
 def _areas_in_writing_order() -> tuple[list[str], list[str]]:

@@ -12,7 +12,8 @@ class Obstacle(Enum):
     NEWER = "the target's head is newer"
     DIVERGED = "the target's head is not in the source's history"
     INCOMPLETE = "the source lacks files of its artifact"
-    IN_USE = "it differs, and the target has publications of its own"
+    INVALID = "it is invalid in the source, so its receipts stay behind too"
+    IN_USE = "the target has publications of its own, and may have changed or removed it"
 
 
 def head_in(key: str, body: bytes) -> Head | SiteRecord | None:

@@ -171,6 +171,23 @@ async def test_a_head_whose_files_are_missing_is_not_copied(site, store, target)
     assert await get(target, site.address.head_key) is None
 
 
+async def test_an_invalid_head_is_named_and_not_copied(site, store, target):
+    await put(store, site.address.head_key, b"{")
+    report = await copy_store(store, target)
+    assert report.held_back == {site.address.head_key: Obstacle.INVALID}
+    assert await get(target, site.address.head_key) is None
+
+
+async def test_a_token_that_a_target_in_use_deleted_stays_so(gateway, site, twin, store, target):
+    old = await Publisher.new(gateway)
+    await copy_store(store, target)
+    await revise(twin)
+    await target.delete(f"tok/{old.owner}")
+    new = await Publisher.new(gateway)
+    assert (await copy_store(store, target)).held_back[f"tok/{old.owner}"] is Obstacle.IN_USE
+    assert await keys_under(target, "tok/") == [f"tok/{new.owner}"]
+
+
 async def test_changes_follow_and_deletions_follow_on_request(store, target):
     for key in ("tok/revoked", "dev/note"):
         await put(store, key, b"1")
