@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from itsdangerous import BadData, URLSafeSerializer
 
-from gateway.fan_out import for_each
 from gateway.publishing.artifact import ArtifactFile
 from gateway.publishing.errors import Problem, PublishError, storage_failure_is
 from gateway.publishing.manifests import Manifests
@@ -19,7 +18,7 @@ from gateway.publishing.namespace import Namespace
 from gateway.publishing.operations import Site
 from gateway.publishing.sources import alike
 from gateway.publishing.upload import lacking
-from gateway.publishing.vaults import vault_key
+from gateway.publishing.vaults import vault_key, vault_prefix
 from gateway.publishing.versions import Versions
 from gateway.site.address import artifact_prefix
 from gateway.site.content_types import OCTETS
@@ -51,12 +50,8 @@ async def wanted_for_artifact(site: Site, digest: str, page: int) -> list[Wanted
 
 async def wanted_for_vault(namespace: Namespace, digest: str, page: int) -> list[Wanted]:
     listed = await Manifests(namespace, "vault").page(digest, page)
-    files, stored = {vault_key(namespace, file): file for file in listed}, set[str]()
-
-    async def look(key: str) -> None:
-        stored.update(await namespace.records.keys(key))  # which reads no body
-
-    await for_each(files, look)
+    files = {vault_key(namespace, file): file for file in listed}
+    stored = set(await namespace.records.keys(vault_prefix(namespace)))
     return [_wanted(file, key, OCTETS) for key, file in files.items() if key not in stored]
 
 

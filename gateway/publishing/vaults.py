@@ -11,7 +11,7 @@ from gateway.publishing.errors import Problem, PublishError
 from gateway.publishing.manifests import Manifests
 from gateway.publishing.namespace import Namespace
 from gateway.publishing.upload import fetch
-from gateway.render.markdown.options import MAX_NOTE_BYTES, MAX_NOTES, is_note
+from gateway.render.markdown.options import MAX_NOTES, is_note
 from gateway.site.content_types import OCTETS
 
 MAX_PATH = 512
@@ -35,9 +35,7 @@ def check_vault(files: Sequence[ArtifactFile]) -> None:
     for file in files:
         check_vault_path(file.path)
     notes = [file for file in files if is_note(file.path)]
-    if large := next((note.path for note in notes if note.size > MAX_NOTE_BYTES), None):
-        reason = f"{large!r} is over the {MAX_NOTE_BYTES // 1024} KiB that a note may have"
-    elif len(notes) > MAX_NOTES:
+    if len(notes) > MAX_NOTES:
         reason = f"The vault has over {MAX_NOTES:,} notes"
     elif sum(note.size for note in notes) > MAX_TEXT_BYTES:
         reason = f"The vault's notes are over {MAX_TEXT_BYTES // 2**20} MiB together"
@@ -46,9 +44,13 @@ def check_vault(files: Sequence[ArtifactFile]) -> None:
     raise PublishError(Problem.SITE_TOO_LARGE, reason)
 
 
+def vault_prefix(namespace: Namespace) -> str:
+    return f"vault/{namespace.key8}/"
+
+
 def vault_key(namespace: Namespace, file: ArtifactFile) -> str:
     """With the size, so that a manifest cannot understate that of a file that is stored already."""
-    return f"vault/{namespace.key8}/{file.sha256}-{file.size}"
+    return f"{vault_prefix(namespace)}{file.sha256}-{file.size}"
 
 
 async def stored_vault(namespace: Namespace, digest: str) -> list[ArtifactFile]:

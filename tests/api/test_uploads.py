@@ -115,3 +115,15 @@ async def test_an_attachment_does_not_inherit_the_type_of_an_earlier_page(api):
     assert "text/html" in (await api.visit(PAGE)).headers["content-type"]
     await api.publish(VAULT, 1, "vault")
     assert (await api.visit(PAGE)).headers["content-type"] == "application/octet-stream"
+
+
+async def test_a_page_of_a_vault_costs_one_listing(api, store):
+    await api.grants({f"{number}.md": b"%d" % number for number in range(50)}, "vault")
+    assert [key for method, key in store.calls if method == "keys" and "vault" in key] == [
+        f"vault/{api.key8}/"
+    ]
+
+
+async def test_an_excluded_note_may_be_of_any_size(api):
+    request = await api.staged({"a.md": b"a", "drawing.md": b"b" * 300_000}, kind="vault")
+    assert (await api.put(request | {"selection": {"excludes": ["drawing"]}})).is_success
