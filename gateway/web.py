@@ -17,6 +17,7 @@ Headers = list[tuple[bytes, bytes]]
 NO_SNIFF = (b"x-content-type-options", b"nosniff")
 NO_STORE = (b"cache-control", b"no-store")
 
+SMALL_BODY_BYTES = 64 * 1024  # what the server buffers for any connection anyway
 
 # An ASGI extension. A server that has it is told which responses it may repeat without the app.
 REPLAY_EXTENSION = "sitegate.replay"

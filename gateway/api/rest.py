@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -12,6 +12,7 @@ from starlette.routing import compile_path
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gateway import web
+from gateway.api.bodies import Bodies
 from gateway.api.call import Caller, Service
 from gateway.api.endpoint import ROOT, Endpoint
 from gateway.api.openapi import document
@@ -25,6 +26,7 @@ from gateway.publishing.errors import Problem, PublishError
 
 _Handler = Callable[[Request], Awaitable[ASGIApp]]
 
+_UNTIL_ANSWERED = "sitegate.until_answered"
 _HINTS = {
     Problem.UNAUTHORIZED: [(b"www-authenticate", b"Bearer")],
     Problem.BUSY: [(b"retry-after", b"1")],
@@ -36,6 +38,7 @@ log = logging.getLogger(__name__)
 class Api:
     def __init__(self, service: Service) -> None:
         self._service = service
+        self._bodies = Bodies()
         paths: dict[str, dict[str, _Handler]] = {
             "/openapi.json": {"GET": self._describe},
             "/mcp": {"POST": self._mcp},
@@ -46,7 +49,7 @@ class Api:
         self._routes = [(compile_path(ROOT + path)[0], methods) for path, methods in paths.items()]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with suppress(ClientDisconnect):
+        with suppress(ClientDisconnect), ExitStack() as scope[_UNTIL_ANSWERED]:
             try:
                 response = await self._route(Request(scope, receive))
             except PublishError as error:
@@ -69,9 +72,8 @@ class Api:
     async def _call(self, endpoint: Endpoint, request: Request) -> ASGIApp:
         async def read_body() -> Any:
             assert endpoint.body
-            return await off_loop(
-                parse, await _read(request, endpoint.max_body_bytes), endpoint.body
-            )
+            body = await self._read(request, endpoint.max_body_bytes)
+            return await off_loop(parse, body, endpoint.body)
 
         caller, params = Caller.of(request, self._service), _params(request, endpoint.params)
         reply = await endpoint.answer(caller, params, read_body)
@@ -90,7 +92,15 @@ class Api:
     async def _mcp(self, request: Request) -> ASGIApp:
         # The SDK takes a second and tens of megabytes to import, which most workers never need.
         tools = await off_loop(import_module, "gateway.api.tools")
-        return partial(tools.serve, Caller.of(request, self._service))
+        caller, size = Caller.of(request, self._service), web.declared_length(request.scope)
+        if size is None or size > web.SMALL_BODY_BYTES:
+            await self._service.tokens.authenticate(caller.token)  # a stranger gets no room
+        body = await self._read(request, tools.MAX_MESSAGE_BYTES)
+        await off_loop(parse, body, Closed)  # the SDK would let a repeated member pass
+        return partial(tools.serve, caller, body)
+
+    async def _read(self, request: Request, max_bytes: int) -> bytes:
+        return await self._bodies.read(request, max_bytes, request.scope[_UNTIL_ANSWERED])
 
 
 def _params(request: Request, model: type[Closed]) -> dict[str, str]:
@@ -103,18 +113,6 @@ def _params(request: Request, model: type[Closed]) -> dict[str, str]:
         if values:
             found[name] = ", ".join(values)
     return found | request.path_params
-
-
-async def _read(request: Request, max_bytes: int) -> bytes:
-    too_large = PublishError(Problem.TOO_LARGE, f"The body is over {max_bytes:,} bytes")
-    if (web.declared_length(request.scope) or 0) > max_bytes:
-        raise too_large
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > max_bytes:
-            raise too_large
-    return bytes(body)
 
 
 def _encoded(status: int, reply: Reply, *headers: tuple[bytes, bytes]) -> web.Reply:

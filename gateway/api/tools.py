@@ -20,7 +20,7 @@ from gateway.api.requests import Closed
 from gateway.api.table import ENDPOINTS
 from gateway.publishing.errors import PublishError
 
-_ENVELOPE_BYTES = 16 * 1024
+MAX_MESSAGE_BYTES = MAX_BODY_BYTES + 16 * 1024
 
 
 def _tool(name: str, endpoint: Endpoint) -> types.Tool:
@@ -42,7 +42,7 @@ _BY_NAME = {endpoint.tool: endpoint for endpoint in ENDPOINTS if endpoint.tool}
 _TOOLS = [_tool(name, endpoint) for name, endpoint in _BY_NAME.items()]
 
 
-async def serve(caller: Caller, scope: Scope, receive: Receive, send: Send) -> None:
+async def serve(caller: Caller, body: bytes, scope: Scope, receive: Receive, send: Send) -> None:
     """Nothing outlives a request, so each has a server of its own, which knows its caller."""
 
     async def list_tools(*_: object) -> types.ListToolsResult:
@@ -65,6 +65,11 @@ async def serve(caller: Caller, scope: Scope, receive: Receive, send: Send) -> N
             is_error=isinstance(reply, Failure | BareFailure),
         )
 
+    unread: list[Message] = [{"type": "http.request", "body": body}]
+
+    async def receive_again() -> Message:
+        return unread.pop() if unread else await receive()
+
     async def send_uncached(message: Message) -> None:
         if message["type"] == "http.response.start":
             MutableHeaders(scope=message)["cache-control"] = "no-store"
@@ -78,10 +83,10 @@ async def serve(caller: Caller, scope: Scope, receive: Receive, send: Send) -> N
         security_settings=TransportSecuritySettings(
             validate_host=False, allowed_origins=[caller.origin]
         ),
-        max_request_body_size=MAX_BODY_BYTES + _ENVELOPE_BYTES,
+        max_request_body_size=MAX_MESSAGE_BYTES,
     )
     async with manager.run():
-        await manager.handle_request(scope, receive, send_uncached)
+        await manager.handle_request(scope, receive_again, send_uncached)
 
 
 async def _answer(endpoint: Endpoint, caller: Caller, arguments: dict[str, Any]) -> Reply:

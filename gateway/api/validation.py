@@ -16,7 +16,7 @@ M = TypeVar("M", bound=Closed)
 def parse(body: bytes, model: type[Closed]) -> Any:
     try:
         # The hook is Python, so a thread that parses much gives way to the event loop.
-        return json.loads(body.decode("utf-8-sig") or "{}", object_pairs_hook=_object)
+        return json.loads(body.decode("utf-8-sig") or "{}", object_pairs_hook=unique_members)
     except (ValueError, RecursionError) as error:
         reason = "is nested too deeply" if isinstance(error, RecursionError) else error
         raise PublishError(_problem(model, ""), f"The body is not usable JSON: {reason}") from None
@@ -30,7 +30,7 @@ def validate(value: object, model: type[M]) -> M:
         raise min(errors, key=lambda error: error.problem.status) from None
 
 
-def _object(members: list[tuple[str, Any]]) -> dict[str, Any]:
+def unique_members(members: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(members) > MAX_VALUES:
         raise ValueError(f"an object has over {MAX_VALUES} members")
     unique: dict[str, Any] = {}

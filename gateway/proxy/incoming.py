@@ -7,11 +7,10 @@ from starlette.types import Receive, Scope
 
 from gateway.site.content_types import OCTETS
 from gateway.storage.store import Attributes
-from gateway.web import declared_length
+from gateway.web import SMALL_BODY_BYTES, declared_length
 from signer import Code, Refusal
 
 MAX_LARGE_UPLOADS = 64
-SMALL_BODY_BYTES = 64 * 1024  # what the server buffers for any connection anyway
 MAX_CONTENT_TYPE = 128
 MAX_METADATA_ENTRIES = 8
 MAX_METADATA_VALUE = 256

@@ -1,7 +1,8 @@
 """MCP, through the official client."""
 
+import asyncio
 import json
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
 import httpx2
 import pytest
@@ -11,6 +12,7 @@ from mcp.client.streamable_http import streamable_http_client
 from gateway.api.table import ENDPOINTS
 from tests.support.api import operation
 from tests.support.content import DECORATIONS, document, patch_request
+from tests.support.gateways import eventually
 
 pytestmark = pytest.mark.anyio
 
@@ -125,3 +127,34 @@ async def test_every_route_and_tool_needs_its_scope_and_no_other(gateway, api, s
 async def test_a_page_of_another_origin_is_refused(gateway):
     reply = await gateway.http.post("/api/v1/mcp", json={}, headers={"origin": "http://a.example"})
     assert (reply.status_code, reply.headers["cache-control"]) == (403, "no-store")
+
+
+async def test_a_repeated_member_is_refused(gateway, api):
+    arguments = {"slug": "docs", "operation": operation(), "files": {"a.md": "private"}}
+    arguments["selection"] = {"excludes": ["a"], "again": []}
+    call = {"name": "publish_site", "arguments": arguments}
+    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call})
+    reply = await api.call("POST", "/mcp", content=body.replace("again", "excludes"))
+    assert (reply.status_code, "'excludes' is given twice" in reply.text) == (400, True)
+
+
+@pytest.mark.parametrize("route", ["POST /api/v1/mcp", "PUT /api/v1/sites/docs"])
+async def test_large_bodies_are_bounded_together_and_need_a_token(gateway, api, route):
+    async with AsyncExitStack() as senders:
+
+        async def status_of_start(token):
+            reader, writer = await asyncio.open_connection("127.0.0.1", gateway.port)
+            senders.callback(writer.close)
+            head = f"{route} HTTP/1.1\r\nauthorization: Bearer {token}\r\n"
+            writer.write(f"{head}content-length: {2**22}\r\nexpect: 100-continue\r\n\r\n".encode())
+            return int((await reader.readline()).split()[1])
+
+        assert await status_of_start("none") == 401
+        assert [await status_of_start(api.token) for _ in range(17)] == [100] * 16 + [503]
+        assert (await api.put({"operation": operation(), "files": {"a.md": "a"}})).is_success
+        await senders.aclose()
+
+        async def has_room_again():
+            return await status_of_start(api.token) == 100
+
+        await eventually(has_room_again)
