@@ -10,6 +10,8 @@ from gateway.cli.output import note, printable
 from gateway.publishing.artifact import check_rules
 from gateway.publishing.folder import Folder, FolderRules
 from gateway.publishing.namespace import check_slug
+from gateway.render.markdown.options import is_note
+from gateway.site.content_types import content_type_of, is_page
 from gateway.site.rule_files import MAX_FILE_BYTES
 from gateway.site.rules import RULE_FILES
 
@@ -29,8 +31,14 @@ def slug_for(folder: Path, chosen: str | None) -> str:
     return slug
 
 
-def open_folder(path: Path, rules: FolderRules, *, markdown: bool = False) -> Folder:
+def open_folder(path: Path, rules: FolderRules, *, markdown: bool | None = None) -> Folder:
+    """`markdown` is None if the user has not said."""
     folder = Folder(path, rules)
+    if markdown is None and _looks_like_a_vault(folder):
+        raise Mistake(
+            f"{path} has Markdown notes and no index.html. `sitegate publish --markdown` renders "
+            "them; --no-markdown in its place publishes every file as it is, private notes too"
+        )
     if folder.left_out:
         names = ", ".join(map(repr, folder.left_out[:_NAMES_SHOWN]))
         more = len(folder.left_out) - _NAMES_SHOWN
@@ -41,6 +49,12 @@ def open_folder(path: Path, rules: FolderRules, *, markdown: bool = False) -> Fo
     if not markdown:  # as the server will, but before anything is uploaded
         check_rules({name: folder.start_of(name, MAX_FILE_BYTES + 1) for name in RULE_FILES})
     return folder
+
+
+def _looks_like_a_vault(folder: Folder) -> bool:
+    notes = sum(is_note(path) and path != "README.md" for path in folder.files)
+    pages = sum(is_page(content_type_of(path)) for path in folder.files)
+    return "index.html" not in folder.files and notes > pages
 
 
 def note_own_address(folder: Folder, url: str | None) -> None:

@@ -1,6 +1,6 @@
 """A change to a site that commits at most once, however often its command is run.
 
-The exact request is kept in the data folder from before it is sent until its outcome is known.
+The exact request is kept in the data folder from before any upload until its outcome is known.
 If a run finds one there:
 
     it wants the same change        it repeats that request, which resumes it or gets its receipt
@@ -51,11 +51,11 @@ class Change:
     ) -> Json:
         """The receipt. `wanted` is the body less `operation`; `present` is the revision read."""
         request = await self._request(route, wanted, present, expect)
-        if upload and request["operation"]["expectedRevision"] == present:
-            await upload()  # otherwise the answer is a receipt or a conflict, and needs no files
         self._data.create()
         self._data.replace(self._file, json.dumps(Request(route, request)))
         try:
+            if upload and request["operation"]["expectedRevision"] == present:
+                await upload()  # otherwise the answer is a receipt or a conflict
             path = f"/sites/{self._slug}{route}"
             receipt = await self._remote.call(method, path, content=json.dumps(request))
         except (Refused, Unanswered) as error:

@@ -23,8 +23,8 @@ def publish(
     slug: SlugOption = None,
     expect: Expect = None,
     markdown: Annotated[
-        bool, typer.Option("--markdown", help="Have the server render the folder's notes.")
-    ] = False,
+        bool | None, typer.Option(help="Have the server render the folder's notes.")
+    ] = None,
     title: Annotated[str | None, typer.Option(help="The site's title.")] = None,
     options: Annotated[
         Path | None,

@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import ValidationError
 
+from gateway.api.validation import unique_members
 from gateway.cli.credentials import ClientSettings
 from gateway.cli.folders import note_own_address
 from gateway.cli.mistakes import Mistake
@@ -79,12 +80,12 @@ async def _inline(file: ArtifactFile) -> Json:
 def read_options(path: Path) -> Json:
     """Checked here too, so that a mistake in a selection is found before any note is sent."""
     try:
-        options: Json = json.loads(path.read_bytes())
+        options: Json = json.loads(path.read_bytes(), object_pairs_hook=unique_members)
         VaultOptions.model_validate(options)
     except ValidationError as error:
         fault = error.errors()[0]
         place = ".".join(map(str, fault["loc"])) or "its content"
         raise Mistake(printable(f"{path}: {place}: {fault['msg']}")) from None
     except ValueError as error:
-        raise Mistake(f"{path} is not JSON: {error}") from None
+        raise Mistake(f"{path} is not usable JSON: {error}") from None
     return options

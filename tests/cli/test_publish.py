@@ -55,11 +55,11 @@ def terminal(tmp_path, gateway, api):
     return Terminal(folder, gateway.url, api.token)
 
 
-def interrupt_at_commit(terminal, store):
-    """Ctrl-C comes between the commit and its reply."""
+def interrupt_after_writing(prefix, terminal, store):
+    """Ctrl-C comes between the write and its reply."""
 
     async def interrupt(method, key):
-        if method == "write" and key.startswith("sites/"):
+        if method == "write" and key.startswith(prefix):
             store.after = nothing
             terminal.process.send_signal(signal.SIGINT)
             await terminal.process.wait()
@@ -69,7 +69,7 @@ def interrupt_at_commit(terminal, store):
 
 @pytest.fixture
 async def committed_unseen(terminal, store):
-    interrupt_at_commit(terminal, store)
+    interrupt_after_writing("sites/", terminal, store)
     done = await terminal.publish()
     assert (done.returncode, done.stdout, "Traceback" in done.stderr) == (130, "", False)
     (request,) = terminal.pending()
@@ -157,13 +157,29 @@ async def test_a_vault_of_any_size_is_rendered(gateway, real_store, tmp_path, co
     assert json.loads(done.stdout)["site"]["notes"] == count - 1
     assert len(await real_store.keys("vault/", 500)) == stored
     assert "Note 8" in (await stranger.visit("n/n8/")).text
-    assert "MARKDOWN_ONLY" in (await terminal.publish()).stderr
+    assert "MARKDOWN_ONLY" in (await terminal.publish("--no-markdown")).stderr
+
+
+async def test_a_vault_is_not_published_raw_or_with_half_its_exclusions(terminal, api, tmp_path):
+    (terminal.folder / "index.html").rename(terminal.folder / "diary.md")
+    (tmp_path / "options.json").write_text('{"selection": {"excludes": ["diary"], "excludes": []}}')
+    assert "--markdown` renders" in (await terminal.publish()).stderr
+    assert "twice" in (await terminal.publish("--markdown", "--options", "../options.json")).stderr
+    assert (await api.get()).status_code == 404
+
+
+async def test_a_rerun_of_an_interrupted_upload_overwrites_nobody(terminal, api, store):
+    interrupt_after_writing("s/", terminal, store)
+    assert (await terminal.publish()).returncode == 130
+    await api.publish({"index.html": b"a colleague's"})
+    assert "REVISION_CONFLICT" in (await terminal.publish()).stderr
+    assert ((await api.visit()).content, terminal.pending()) == (b"a colleague's", [])
 
 
 async def test_an_interrupted_rollback_is_not_undone_by_its_rerun(terminal, api, store):
     await api.publish({"index.html": b"good"})
     await api.publish({"index.html": b"bad"}, 1)
-    interrupt_at_commit(terminal, store)
+    interrupt_after_writing("sites/", terminal, store)
     assert (await terminal.run("rollback", "docs")).returncode == 130
     assert "Restored version 1 as version 3" in (await terminal.run("rollback", "docs")).stderr
     assert ((await api.visit()).content, len(await api.versions())) == (b"good", 3)
