@@ -177,7 +177,8 @@ def _patch_in(call: Call[InSite, ProposedPatch]) -> Patch:
 async def _site_now(
     call: Call[InSite, object], builder: Builder, state: State, made: Version
 ) -> PatchedSite:
-    live, draft = await builder.versions.of(state.head), await Drafts(builder).find()
+    live = await builder.versions.of(state.head)
+    draft = await Drafts(builder).find() if "sites:read" in call.actor.scopes else None
     site = (live or made).site
     return PatchedSite(
         id=site.slug,

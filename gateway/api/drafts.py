@@ -18,12 +18,15 @@ from signer import Condition
 from signer.grants import IDENTITY
 
 
-class OverDraft(InSite):
+class OfDraft(InSite):
     in_headers: ClassVar = {"ifMatch": "If-Match", "ifNoneMatch": "If-None-Match"}
 
     if_match: Annotated[str, Field(pattern=f"^{IDENTITY.pattern}$")] | None = Field(
-        None, description="The `etag` of the draft to replace, with its quotes"
+        None, description="The `etag` that the draft must have, with its quotes"
     )
+
+
+class OverDraft(OfDraft):
     if_none_match: Literal["*"] | None = Field(None, description="If there is no draft yet")
 
     def condition(self) -> Condition:
@@ -83,11 +86,12 @@ async def preview_draft(call: Call[InSite, None]) -> DraftPreview:
     return DraftPreview(quality_report=staged.report, preview=preview, urls=urls)
 
 
-async def publish_draft(call: Call[InSite, Release]) -> Released:
+async def publish_draft(call: Call[OfDraft, Release]) -> Released:
     """Publish the draft: its document, or without one the live files with its snippets and styles.
 
     A repeat of the request publishes the draft as the first try found it.
     """
     builder, request = builder_of(call), action_on("draft", call.raw)
-    receipt = await Drafts(builder).publish(call.body.operation, request, call.body.label)
+    operation, label = call.body.operation, call.body.label
+    receipt = await Drafts(builder).publish(operation, request, label, call.params.if_match)
     return await released(call, builder, receipt)

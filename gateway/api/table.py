@@ -153,7 +153,7 @@ ENDPOINTS = (
         "/sites/{slug}/draft/publish",
         drafts.publish_draft,
         scope="publish:write",
-        params=requests.InSite,
+        params=drafts.OfDraft,
         body=requests.Release,
         replies=[views.Released],
         tool="publish_draft",

@@ -9,6 +9,7 @@ from pydantic_core import ErrorDetails
 from gateway.api.requests import Closed
 from gateway.publishing.errors import Problem, PublishError
 from gateway.publishing.request_digest import MAX_VALUES
+from gateway.render.errors import explain
 
 M = TypeVar("M", bound=Closed)
 
@@ -42,13 +43,8 @@ def unique_members(members: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _explain(model: type[Closed], fault: ErrorDetails) -> PublishError:
-    member, *inner = fault["loc"] or ("",)
-    place = repr(str(member)[:80]) + "".join(f"[{part!r:.520}]" for part in inner)
-    reason = fault["msg"].removeprefix("Value error, ")
-    if fault["type"] == "model_type":
-        reason = "Input should be an object"
-    message = f"{place}: {reason}" if member else f"The request: {reason}"
-    return PublishError(_problem(model, str(member)), message)
+    member = str(fault["loc"][0]) if fault["loc"] else ""
+    return PublishError(_problem(model, member), explain(fault, "The request"))
 
 
 def _problem(model: type[Closed], member: str) -> Problem:

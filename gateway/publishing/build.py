@@ -79,7 +79,9 @@ class Builder:
             kept = decorations_in(await self.contents.load(live and live.makeup.snapshot))
             snapshot = await self.admit(kept | own.json)
             source = await make_source()
-            base = await store_source(self.site.namespace, source, live, keep_assets, self.progress)
+            base = await store_source(
+                self.site.namespace, source, live, keep_assets, self.progress, self.quota
+            )
             staged = Staged(base, snapshot)
             if not (await off_loop(Decoration, snapshot.content)).is_empty:
                 staged = await self._stage(base, snapshot, live, preview=False)
@@ -116,8 +118,14 @@ class Builder:
         return await self._stage(base, snapshot, live, preview=preview)
 
     async def stage_draft(self, live: Version | None, draft: Snapshot, *, preview: bool) -> Staged:
-        """The draft's document, or without one the live files."""
-        if live and not draft.content.document:
+        """The draft's document, or without one the live files. A list that it omits stays live."""
+        kept = await self.contents.load(live and live.makeup.snapshot)
+        has_document = bool(draft.content.document)
+        if kept.get("document") and not has_document:
+            draft = await self.admit(kept | decorations_in(draft.json))
+        elif decorations_in(kept).keys() - draft.json.keys():
+            draft = await self.admit(decorations_in(kept) | draft.json)
+        if live and not has_document:
             return await self.stage_over(live, draft, preview=preview)
         await self.spend("previews" if preview else "publishes")
         async with self.renders.turn():

@@ -18,6 +18,7 @@ from gateway.publishing.concurrency import off_loop
 from gateway.publishing.errors import Problem, PublishError
 from gateway.publishing.operations import Site
 from gateway.publishing.page_work import Job, Outcome, Span
+from gateway.publishing.records import invalid
 from gateway.publishing.rendering import RenderQueue, in_child
 from gateway.publishing.sources import Base
 from gateway.publishing.upload import fetch, for_each_in_memory
@@ -66,7 +67,8 @@ async def _download(
     prefix, spans, writing = artifact_prefix(site.address.key8, base.digest), {}, asyncio.Lock()
 
     async def download(page: ArtifactFile) -> None:
-        body = await fetch(site.namespace, prefix + page.path, page.path)
+        key = prefix + page.path
+        body = await fetch(site.namespace, key, page.path, if_absent=invalid(key))
         async with writing:
             spans[page.path] = Span(target.tell(), len(body))
             await off_loop(target.write, body)

@@ -65,11 +65,17 @@ class Drafts:
     async def preview(self) -> Staged:
         return await self._stage(await self._site.state(), (await self.read()).record.content, True)
 
-    async def publish(self, operation: Operation, request: Any, label: str | None) -> Receipt:
+    async def publish(
+        self, operation: Operation, request: Any, label: str | None, reviewed: str | None
+    ) -> Receipt:
+        """`reviewed` is the identity that the draft must have, if any."""
         builder = self._builder
         key = builder.versions.key(operation.id, "draft")
         if (pin := await self._records.read(key, Pin)) is None:
-            digest = await builder.contents.save((await self.read()).record.content)
+            draft = await self.read()
+            if reviewed not in (None, draft.identity):
+                raise _changed()
+            digest = await builder.contents.save(draft.record.content)
             pin = await self._records.create(key, Pin(v=1, snapshot=digest))
 
         async def build(state: State) -> Built:

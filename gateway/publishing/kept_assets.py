@@ -11,7 +11,7 @@ MAX_GLOB_LENGTH = 200
 
 
 def with_kept_assets(build: Artifact, before: Artifact, globs: Sequence[str]) -> Artifact:
-    """`before` must be a build's own files, or what was kept once would be kept for ever."""
+    """`before` must hold nothing older than the last build, or it would be kept for ever."""
     matches = matcher(pattern for glob in globs for pattern in _as_in_gitignore(glob))
     taken = {*RULE_FILES, *(file.path for file in build.files)}
     kept = (file for file in before.files if file.path not in taken and matches(file.path))

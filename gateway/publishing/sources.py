@@ -12,6 +12,7 @@ from gateway.publishing.kept_assets import with_kept_assets
 from gateway.publishing.manifests import Manifests
 from gateway.publishing.namespace import Namespace
 from gateway.publishing.progress import Progress, silently
+from gateway.publishing.quotas import Quota
 from gateway.publishing.records import invalid
 from gateway.publishing.upload import fetch, store_artifact
 from gateway.publishing.versions import SourceKind, Version
@@ -53,6 +54,7 @@ async def store_source(
     live: Version | None,
     keep_assets: Sequence[str] = (),
     progress: Progress = silently,
+    quota: Quota | None = None,
 ) -> Base:
     assert source.kind != "foreign"
     manifests, before = Manifests(namespace, source.kind), alike(live, source.kind)
@@ -68,9 +70,14 @@ async def store_source(
     await store(build := source.artifact)
     await _check_stored_rules(namespace, build)
     if before and keep_assets:
-        old = await manifests.load(before.makeup.build)
+        # The same build again, as a repeated CI job sends, still has tabs of the one before it.
+        is_repeat = build.digest == before.makeup.build
+        old = await manifests.load(before.makeup.source if is_repeat else before.makeup.build)
         source = source._replace(artifact=await off_loop(with_kept_assets, build, old, keep_assets))
-        await store(source.artifact, build.digest)
+        if source.artifact.digest != build.digest:
+            if quota:
+                await quota.spend("emitted_bytes", source.artifact.size)
+            await store(source.artifact, build.digest)
     return Base(source, source.artifact.digest, build.digest)
 
 

@@ -90,11 +90,13 @@ async def body_of(file: ArtifactFile) -> bytes:
     return b"".join([chunk async for chunk in chunks_of(file)])
 
 
-async def fetch(namespace: Namespace, key: str, path: str) -> bytes:
+async def fetch(
+    namespace: Namespace, key: str, path: str, if_absent: PublishError | None = None
+) -> bytes:
     with storage_failure_is(Problem.STORAGE_UNAVAILABLE, f"{path!r} cannot be read"):
         stored = await namespace.storage.get(key)
     if stored is None:
-        raise not_uploaded(path)
+        raise if_absent or not_uploaded(path)
     return stored.body
 
 

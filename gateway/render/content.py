@@ -8,7 +8,7 @@ import rfc8785
 from pydantic import Field, ValidationError, field_validator, model_validator
 
 from gateway.render.document.model import MAX_LINKS, Document, Link, Seo, Theme
-from gateway.render.errors import RenderError
+from gateway.render.errors import RenderError, explain
 from gateway.render.members import CssProperty, CssValue, Id, Line, Paragraph, View, check_unique
 
 MAX_CONTENT_BYTES = 2**20
@@ -89,12 +89,7 @@ def parse_content(json: object) -> Content:
         return Content.model_validate(json)
     except ValidationError as invalid:
         fault = invalid.errors(include_input=False)[0]
-    steps = (step for step in fault["loc"] if step != "[key]")
-    member = "".join(f"[{step}]" if isinstance(step, int) else f".{step[:80]}" for step in steps)
-    reason = fault["msg"].removeprefix("Value error, ")
-    if fault["type"] == "model_type":
-        reason = "Input should be an object"
-    raise RenderError("BAD_CONTENT", f"{member.removeprefix('.') or 'The content'}: {reason}")
+    raise RenderError("BAD_CONTENT", explain(fault, "The content"))
 
 
 def preimage(obj: Any) -> str:

@@ -1,5 +1,8 @@
 """Why content cannot be rendered."""
 
+from collections.abc import Mapping
+from typing import Any
+
 
 class RenderError(Exception):
     """The author's to fix. The message names the file, if one is to blame."""
@@ -11,3 +14,16 @@ class RenderError(Exception):
 
     def __str__(self) -> str:
         return self.message
+
+
+def explain(fault: Mapping[str, Any], whole: str) -> str:
+    """One of pydantic's errors, as `styleClasses[0].style: why`. `whole` names the top level."""
+    steps = (
+        f".{step[:80]}" if str(step).isidentifier() else f"[{step!r:.520}]"
+        for step in fault["loc"]
+        if step != "[key]"
+    )
+    reason = fault["msg"].removeprefix("Value error, ")
+    if fault["type"] == "model_type":
+        reason = "Input should be an object"
+    return f"{''.join(steps).removeprefix('.') or whole}: {reason}"

@@ -13,10 +13,11 @@ _ESCAPED_BACKSLASH_OR_NON_ASCII = re.compile(r"\\\\|\\?([^\x00-\x7f])")
 
 def markup_of(snippet: Snippet) -> bytes:
     """In UTF-8."""
-    if snippet.code.lstrip().startswith("<"):
-        return snippet.code.encode()
+    code = snippet.code.removeprefix("\ufeff")
+    if code.lstrip().startswith("<"):
+        return code.encode()
     # `\u0073` is an `s` in a string, a pattern and a name alike, and no tag to the HTML parser.
-    code = _SCRIPT_TAG.sub(lambda tag: f"{tag[1]}\\u{ord(tag[2]):04x}", snippet.code)
+    code = _SCRIPT_TAG.sub(lambda tag: f"{tag[1]}\\u{ord(tag[2]):04x}", code)
     return f"<script>{code}</script>".encode()
 
 

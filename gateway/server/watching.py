@@ -61,7 +61,7 @@ def watched(app: ASGIApp, watch: Watch) -> ASGIApp:
 
 
 def _face(scope: Scope) -> str:
-    if isinstance(scope.get("route"), Public):
+    if isinstance(scope.get("route"), Public) or scope["raw_path"].startswith(b"/preview/"):
         return "public"
     if scope["raw_path"].startswith((b"/o/", b"/o-")):
         return "proxy"

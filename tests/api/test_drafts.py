@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from tests.support.api import operation, refusal
-from tests.support.content import COUNTER, DECORATIONS, document, page
+from tests.support.content import COUNTER, DECORATIONS, document, page, patch_request
 from tests.support.stores import fail, nothing
 
 pytestmark = pytest.mark.anyio
@@ -104,3 +104,34 @@ async def test_an_error_shows_in_the_preview_and_blocks_publication(api, content
     for reply in (previewed, refused):
         assert reply.json()["qualityReport"]["issues"][0]["id"] == issue
     assert await api.versions() == []
+
+
+async def test_a_draft_replaces_only_the_lists_and_the_document_that_it_has(api):
+    await api.save_draft(document("First") | {"codeSnippets": [COUNTER]})
+    await api.publish_draft()
+    steps = [
+        (document("Second"), True),
+        ({"styleClasses": []}, True),
+        ({"codeSnippets": []}, False),
+    ]
+    for revision, (draft, counts) in enumerate(steps, 1):
+        await api.save_draft(draft)
+        await api.publish_draft(revision)
+        snapshot = (await api.version(revision + 1))["version"]["snapshot"]
+        assert snapshot["document"] == document("Second")["document"]
+        assert (b"counted" in (await api.visit()).content) == counts
+
+
+async def test_a_publisher_can_insist_on_the_draft_that_was_reviewed(api):
+    etags = [(await api.save_draft(document(text))).json()["etag"] for text in ("Seen", "Unseen")]
+    for etag, status in zip(etags, (412, 201), strict=True):
+        body, condition = {"operation": operation()}, {"if-match": etag}
+        reply = await api.call("POST", "/sites/docs/draft/publish", body, condition)
+        assert reply.status_code // 100 == status // 100
+
+
+async def test_a_patchs_reply_shows_the_draft_only_to_a_reader(api):
+    await api.publish({"index.html": page("Live")}, **DECORATIONS)
+    await api.save_draft(document("Unfinished"))
+    member, request = await api.member("publish:write"), patch_request((await api.versions())[0])
+    assert (await member.patch(request)).json()["site"]["draftContent"] is None

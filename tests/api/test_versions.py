@@ -11,7 +11,7 @@ from gateway.publishing.prebuilt import new_operation
 from gateway.publishing.tokens import Tokens
 from gateway.publishing.upload import store_artifact
 from signer import Copy
-from tests.support.api import fail_head_writes, operation, refusal
+from tests.support.api import Publisher, fail_head_writes, operation, refusal
 from tests.support.content import COUNTER, DECORATIONS, ROUND, page
 from tests.support.sites import artifact_of
 from tests.support.stores import fail, get, nothing, put
@@ -241,3 +241,31 @@ async def test_a_kept_page_is_decorated_once(api):
     await api.publish({"index.html": page(1), "old.html": page(1)}, **DECORATIONS)
     await api.publish({"index.html": page(2)}, 1, keepAssets=["*"])
     assert (await api.visit("old.html")).text.count("counted") == 1
+
+
+async def test_the_same_build_again_keeps_what_it_had_kept(api):
+    await api.publish({"index.html": page(1), "1.js": b""})
+    for revision in (1, 2):
+        await api.publish({"index.html": page(2)}, revision, keepAssets=["*.js"])
+        assert (await api.visit("1.js")).status_code == 200
+
+
+async def test_kept_assets_count_against_the_quota(gateway, real_store):
+    api = await Publisher.new(gateway, trusted=False)
+    await api.publish({"index.md": b"![](a.png)", "a.png": bytes(10**6)}, kind="vault")
+    await api.publish({"index.md": b"new"}, 1, "vault", keepAssets=["assets"])
+    (key,) = [key for key in await real_store.keys("q/", 99) if "emitted_bytes" in key]
+    assert json.loads(await get(real_store, key))["n"] > 2 * 10**6
+
+
+async def test_a_live_page_that_the_store_has_lost_is_not_the_publishers_fault(api, real_store):
+    site = (await api.publish({"index.html": page(1)})).json()["site"]
+    await real_store.delete(f"s/{api.key8}/{site['digest']}/index.html")
+    assert refusal(await api.set_content(1, **DECORATIONS)) == (502, "STORAGE_INVALID")
+
+
+async def test_a_snippet_with_a_byte_order_mark_is_still_markup(api):
+    snippet = COUNTER | {"code": "\ufeff<script>1</script>"}
+    await api.publish({"index.html": page(1)}, codeSnippets=[snippet])
+    assert (await api.visit()).text.count("<script>") == 1
+    assert "\\ufeff" not in (await api.visit()).text
