@@ -61,6 +61,7 @@ def add_style(
     """Publish the live site with one more style class."""
     from gateway.cli.edits import restyled
 
+    name = name.removeprefix(".")
     style = restyled({"id": name, "name": name, "targetKind": name, "style": {}}, declarations)
     _publish(slug, "styleClasses", name, style, as_json, given(url=url, data=data))
 
@@ -94,15 +95,21 @@ def _publish(
     async def replace_list(remote: Remote) -> Json:
         live = (await remote.live_version(slug))["version"]
         objects, number = live["snapshot"].get(member, []), live["versionNumber"]
-        if new is None:
+        change = Change(settings, remote, slug)
+        label = f"{'Add' if new else 'Remove'} {noun} {name[:100]}"
+        earlier = change.earlier.body if change.earlier else {}
+        if earlier.get("label") == label and (new is None or new in earlier[member]):
+            objects = earlier[member]  # the live site may have the change already
+        elif new is None:
             objects.remove(object_in(live["snapshot"], member, name))
         elif any(each["id"] == name for each in objects):
             raise Mistake(f"the live site has a {noun} {name!r}: change it with `sitegate patch`")
         else:
             objects.append(new)
-        wanted = {member: objects, "label": f"{'Add' if new else 'Remove'} {noun} {name[:100]}"}
-        change = Change(settings, remote, slug)
-        receipt = await change.make("PUT", wanted, route="/content", present=number, expect=number)
+        # A resumed request keeps its own revision. A new list fits only the one that was read.
+        expect = None if objects is earlier.get(member) else number
+        wanted = {member: objects, "label": label}
+        receipt = await change.make("PUT", wanted, route="/content", present=number, expect=expect)
         note(f"Published version {receipt['version']['versionNumber']:d}")
         note_issues(receipt.get("qualityReport"))
         return receipt

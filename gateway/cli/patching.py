@@ -18,7 +18,10 @@ from gateway.render.content import Snippet, StyleClass, preimage
 
 _ARRAYS = {SNIPPETS: "snippetPatches", STYLE_CLASSES: "styleClassPatches"}
 # A stored object may have other members, but a replacement may not.
-_KNOWN = {field.alias for model in (Snippet, StyleClass) for field in model.model_fields.values()}
+_KNOWN = {
+    member: {field.alias for field in model.model_fields.values()}
+    for member, model in ((SNIPPETS, Snippet), (STYLE_CLASSES, StyleClass))
+}
 
 
 def patch_site(
@@ -68,7 +71,7 @@ def _patches(snapshot: Json, edits: Sequence[Edit]) -> dict[str, list[Json]]:
     for (member, object_id), new in edited.items():
         if new == (old := object_in(snapshot, member, object_id)):
             continue
-        new = {name: value for name, value in new.items() if name in _KNOWN}
+        new = {name: value for name, value in new.items() if name in _KNOWN[member]}
         note(printable(f"{NOUNS[member]} {object_id}"))
         for line in [*difflib.unified_diff([*_lines(old)], [*_lines(new)], n=1)][2:]:
             if not line.startswith("@@"):

@@ -48,6 +48,7 @@ class Change:
         present: int,
         expect: int | None,
         upload: Callable[[], Awaitable[None]] | None = None,
+        may_be_replaced: bool = False,
     ) -> Json:
         """The receipt. `wanted` is the body less `operation`; `present` is the revision read."""
         request = await self._request(route, wanted, present, expect)
@@ -65,6 +66,12 @@ class Change:
             operation = request["operation"]["id"]
             raise Mistake(f"{error}; run this again to settle operation {operation}") from None
         self._data.remove(self._file)
+        made = request["operation"]["expectedRevision"] + 1
+        if present > made and not may_be_replaced:
+            raise Mistake(
+                f"the interrupted run made revision {made}, and revision {present} has replaced "
+                "it since: nothing was changed now. Run this again to change that one"
+            )
         return receipt
 
     def _settles(self, status: int) -> bool:

@@ -2,6 +2,8 @@
 
 import base64
 import json
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -10,6 +12,7 @@ from pydantic import ValidationError
 from gateway.api.validation import unique_members
 from gateway.cli.credentials import ClientSettings
 from gateway.cli.folders import note_own_address
+from gateway.cli.history import note_issues
 from gateway.cli.mistakes import Mistake
 from gateway.cli.output import note, printable, progress_bars
 from gateway.cli.pending import Change
@@ -19,6 +22,7 @@ from gateway.publishing.artifact import Artifact, ArtifactFile
 from gateway.publishing.folder import Folder
 from gateway.publishing.upload import body_of
 from gateway.publishing.vaults import MAX_REQUEST_FILES
+from gateway.render.errors import explain
 from gateway.render.markdown.options import VaultOptions
 
 _INLINE_BYTES = 2 * 2**20  # leaves room in a request for base64 and for long paths
@@ -38,20 +42,19 @@ def publish_folder(
         artifact = folder.hash(progress)  # outside an event loop, where Ctrl-C stops it at once
 
         async def commit(remote: Remote) -> tuple[Json, int]:
-            change = Change(settings, remote, slug)
-            if kind == "vault" and _fits_one_request(artifact):
-                files = {file.path: await _inline(file) for file in artifact.files}
-                body = members | {"files": files}
-                return await change.make("PUT", body, present=present, expect=expect), len(files)
-            upload = Upload(remote, f"/sites/{slug}/{kind}s", artifact)
-            receipt = await change.make(
+            make = partial(
+                Change(settings, remote, slug).make,
                 "PUT",
-                members | {kind: artifact.digest},
                 present=present,
                 expect=expect,
-                upload=lambda: upload.run(progress),
+                may_be_replaced=True,  # a newer build is what a retry of an older one should leave
             )
-            return receipt, upload.files_sent
+            if kind == "vault" and _fits_one_request(artifact):
+                files = {file.path: await _inline(file) for file in artifact.files}
+                return await make(members | {"files": files}), len(files)
+            upload = Upload(remote, f"/sites/{slug}/{kind}s", artifact)
+            body = members | {kind: artifact.digest}
+            return await make(body, upload=lambda: upload.run(progress)), upload.files_sent
 
         receipt, sent = with_remote(settings, commit)
     site = receipt["site"]
@@ -61,6 +64,11 @@ def publish_folder(
         note(f"Revision {present} has replaced it since.")
     if skipped := site.get("skippedAssets"):
         note(f"Attachments that are missing or too large: {skipped:,}")
+    if kind == "artifact" and "keepAssets" in members:
+        note(f"Files kept from the build before: {site['files'] - len(artifact.files):,d}")
+    with suppress(Mistake):  # it is published, whether or not its warnings can be read
+        version = with_remote(settings, lambda remote: remote.version(slug, str(site["revision"])))
+        note_issues(version["qualityReport"])
     note_own_address(folder, addresses["ownUrl"])
     return receipt
 
@@ -83,9 +91,7 @@ def read_options(path: Path) -> Json:
         options: Json = json.loads(path.read_bytes(), object_pairs_hook=unique_members)
         VaultOptions.model_validate(options)
     except ValidationError as error:
-        fault = error.errors()[0]
-        place = ".".join(map(str, fault["loc"])) or "its content"
-        raise Mistake(printable(f"{path}: {place}: {fault['msg']}")) from None
+        raise Mistake(printable(f"{path}: {explain(error.errors()[0], 'its content')}")) from None
     except ValueError as error:
         raise Mistake(f"{path} is not usable JSON: {error}") from None
     return options

@@ -10,6 +10,7 @@ from subprocess import CompletedProcess
 import pytest
 
 from tests.support.api import Publisher, fail_head_writes
+from tests.support.content import COUNTER, DECORATIONS, page
 from tests.support.processes import SITEGATE
 from tests.support.sites import write_folder
 from tests.support.stores import fail, nothing
@@ -183,3 +184,33 @@ async def test_an_interrupted_rollback_is_not_undone_by_its_rerun(terminal, api,
     assert (await terminal.run("rollback", "docs")).returncode == 130
     assert "Restored version 1 as version 3" in (await terminal.run("rollback", "docs")).stderr
     assert ((await api.visit()).content, len(await api.versions())) == (b"good", 3)
+
+
+@pytest.mark.parametrize("command", ["style add docs .hero color=red", "style remove docs round"])
+async def test_a_rerun_settles_an_interrupted_change_of_content(terminal, api, store, command):
+    await api.publish({"index.html": page("Hi")}, **DECORATIONS)
+    interrupt_after_writing("sites/", terminal, store)
+    assert (await terminal.run(*command.split())).returncode == 130
+    assert "Published version 2" in (await terminal.run(*command.split())).stderr
+    assert (len(await api.versions()), terminal.pending()) == (2, [])
+
+
+@pytest.mark.parametrize("command", ["rollback", "delete"])
+async def test_a_rerun_that_was_overtaken_does_not_pass_for_done(terminal, api, store, command):
+    for revision in (0, 1):
+        await api.publish({"index.html": page(revision)}, revision)
+    interrupt_after_writing("sites/", terminal, store)
+    await terminal.run(command, "docs")
+    await api.publish({"index.html": b"broken"}, 3)
+    done = await terminal.run(command, "docs")
+    assert (done.returncode, "revision 4 has replaced it" in done.stderr) == (1, True)
+    assert (await api.visit()).content == b"broken"
+    assert (await terminal.run(command, "docs")).returncode == 0
+    assert (await api.visit()).content != b"broken"
+
+
+async def test_publish_shows_warnings_and_patch_takes_any_stored_snippet(terminal, api):
+    await api.publish({"index.html": page("Hi")}, codeSnippets=[COUNTER | {"name": "Counter"}])
+    terminal.edit(page('<a href="absent">Lost</a>'))
+    assert "warning: " in (await terminal.publish()).stderr
+    assert (await terminal.run("patch", "docs", "--disable", "counter", "--yes")).returncode == 0
