@@ -19,7 +19,7 @@ PROSE = "".join(pydoc_data.topics.topics.values()).encode()
 FILES = {
     "page.html": PROSE[:4096],
     "long.html": PROSE[: 40 * 1024],
-    "asset.bin": random.Random(0).randbytes(2**20),
+    **dict.fromkeys(["asset.bin", "sent.bin"], random.Random(0).randbytes(2**20)),
 }
 RULES = {
     "_redirects": b"".join(b"/old/%d/* /new/%d/:splat\n" % (n, n) for n in range(10_000)),

@@ -14,7 +14,7 @@ from tests.support.processes import ServerProcess, wait_for
 SERVER_CORE, LOAD_CORE = sorted(os.sched_getaffinity(0))[:2]
 
 # Tuned for this work: no log, cached descriptors, and no limit on a connection's requests.
-# Small files are quicker without sendfile, and large ones with it.
+# Small files are quicker without sendfile. For large ones it depends on the kernel: both are tried.
 _NGINX = """
 daemon off; master_process off; pid {scratch}/nginx.pid; error_log stderr crit;
 events {{ worker_connections 4096; }}
@@ -28,7 +28,8 @@ http {{
         listen 127.0.0.1:{port}; root {root};
         add_header Cache-Control "public, max-age=60";
         location ~ long.html$ {{ gzip on; }}
-        location ~ asset.bin$ {{ sendfile on; tcp_nopush on; }}
+        location ~ asset.bin$ {{ output_buffers 1 1m; }}
+        location ~ sent.bin$ {{ sendfile on; tcp_nopush on; }}
     }}
 }}
 """
