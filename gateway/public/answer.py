@@ -124,6 +124,12 @@ def not_found(scope: Scope, status: int = 404) -> Reply:
     return reply
 
 
+def reads_only() -> Reply:
+    reply = refusal(Code.METHOD_NOT_ALLOWED)
+    reply.headers.append((b"allow", b"GET, HEAD"))
+    return reply
+
+
 def _redirect(status: int, location: bytes) -> Reply:
     return Reply(status, [(b"location", location), content_length(0), CACHED])
 

@@ -6,7 +6,7 @@ import re
 from starlette.routing import BaseRoute, Match
 from starlette.types import Receive, Scope, Send
 
-from gateway.public.answer import Answer, add_slash, not_found
+from gateway.public.answer import Answer, add_slash, not_found, reads_only
 from gateway.public.files import Files
 from gateway.public.heads import Heads
 from gateway.public.rule_cache import RuleCache
@@ -51,8 +51,7 @@ class Public(BaseRoute):
     async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         visit = scope.pop(_VISIT)
         if scope["method"] not in ("GET", "HEAD"):
-            reply = refusal(Code.METHOD_NOT_ALLOWED)
-            reply.headers.append((b"allow", b"GET, HEAD"))
+            reply = reads_only()
         elif visit is None:
             reply = not_found(scope)
         else:

@@ -4,7 +4,7 @@ import logging
 
 from starlette.types import Receive, Scope, Send
 
-from gateway.public.answer import not_found
+from gateway.public.answer import not_found, reads_only
 from gateway.public.app import Public
 from gateway.public.site_headers import LIFETIME_HEADER
 from gateway.public.visit import Visit, deciding_headers
@@ -40,9 +40,7 @@ class Previews:
 
     async def _answer(self, scope: Scope) -> Reply:
         if scope["method"] not in ("GET", "HEAD"):
-            reply = refusal(Code.METHOD_NOT_ALLOWED)
-            reply.headers.append((b"allow", b"GET, HEAD"))
-            return reply
+            return reads_only()
         if (link := self._links.open(scope["raw_path"].decode("latin-1"))) is None:
             return not_found(scope)
         address, digest, root = link
