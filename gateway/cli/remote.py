@@ -91,7 +91,8 @@ class Remote:
                 raise Refused(reply.status_code, code, message, body)
             case {"error": str(code)} if detail := reply.headers.get(DETAIL_HEADER):
                 raise Refused(reply.status_code, code, detail, body)
-        raise Unanswered(f"{origin} answered {reply.status_code}, but not as the API does")
+        hint = ": is SITEGATE_URL a gateway with --no-api?" if reply.status_code == 404 else ""
+        raise Unanswered(f"{origin} answered {reply.status_code}, but not as the API does{hint}")
 
 
 def with_remote(settings: ClientSettings, work: Callable[[Remote], Awaitable[T]]) -> T:

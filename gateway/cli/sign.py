@@ -15,7 +15,7 @@ _ADVICE = {
     "invalid_condition": "a condition goes with a PUT, needs --file or --sha256 outside up/, "
     "and --if-match takes an x-object-etag with its quotes",
     "conditional_write_required": "this key is never deleted, and is written only with "
-    "--if-absent or --if-match",
+    "--if-absent, or --if-match if it is a record that changes, such as a head",
     "immutable_write_required": "this key is written once, with --if-absent",
     "shared_artifact_retained": "artifacts are never deleted",
     "prefix_delete_refused": "keys are deleted one at a time",

@@ -30,7 +30,7 @@ def copy(
     source: Annotated[str, typer.Argument(metavar="FROM", help=_PLACE)],
     target: Annotated[str, typer.Argument(metavar="TO", help=_PLACE)],
     prune: Annotated[
-        bool, typer.Option("--prune", help="Remove what FROM has deleted, such as revoked tokens.")
+        bool, typer.Option("--prune", help="Remove what FROM has deleted, such as used uploads.")
     ] = False,
 ) -> None:
     """Back up or move a store, even one in use. Run it again to resume, or to catch up."""

@@ -106,7 +106,9 @@ def revoke(
 
 
 def _publishes(token: "Listed") -> str:
-    if token.revoked or "publish:write" not in token.scopes:
+    if token.revoked:
+        return "revoked"
+    if "publish:write" not in token.scopes:
         return "nothing"
     return "anything" if token.trusted else "markdown"
 

@@ -3,6 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+_PLAINER = {
+    "model_type": "Input should be an object",
+    "extra_forbidden": "There is no such member at this level",
+}
+
 
 class RenderError(Exception):
     """The author's to fix. The message names the file, if one is to blame."""
@@ -24,6 +29,5 @@ def explain(fault: Mapping[str, Any], whole: str) -> str:
         if step != "[key]"
     )
     reason = fault["msg"].removeprefix("Value error, ")
-    if fault["type"] == "model_type":
-        reason = "Input should be an object"
+    reason = _PLAINER.get(fault["type"], reason)
     return f"{''.join(steps).removeprefix('.') or whole}: {reason}"

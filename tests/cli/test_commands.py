@@ -51,7 +51,7 @@ def test_an_operator_creates_revokes_and_replaces_tokens_of_a_separate_api(serve
     replacement = operator("create", "--namespace", minted["key8"]).stdout.strip()
     assert publish(replacement).stdout.strip() == url
     rows = [line.split()[1:3] for line in operator("list").stdout.splitlines()[1:]]
-    assert rows == [[minted["key8"], "nothing"], [minted["key8"], "anything"]]
+    assert rows == [[minted["key8"], "revoked"], [minted["key8"], "anything"]]
     assert (api.stop(), api.stderr) == (0, f"Listening on {api.url}\n")
 
 

@@ -32,7 +32,10 @@ def test_a_folders_secret_is_not_used_for_another_url(serve):
     [
         (["GET", "nowhere/a"], "invalid_key"),
         (["PUT", "q/a"], "--file or --max"),
-        (["PUT", "sites/a", "--max", "1"], "--if-absent or --if-match"),
+        (
+            ["PUT", "sites/a", "--max", "1"],
+            "--if-absent, or --if-match if it is a record that changes",
+        ),
         (["PUT", "q/a", "--file", "absent"], "absent: No such file"),
         (["DELETE", "q/a/"], "one at a time"),
     ],
