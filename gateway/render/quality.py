@@ -2,9 +2,9 @@
 
 import heapq
 import html
+import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from datetime import UTC, datetime
+from collections.abc import Callable, Iterable
 from operator import attrgetter
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -15,6 +15,7 @@ from gateway.render.markup import Scanner
 from gateway.render.outline import Outline, is_utf16, proves_ownership
 from gateway.render.site_links import SiteMap, resolve
 from gateway.site import redirects
+from gateway.site.records import timestamp
 from gateway.site.rules import Rules
 
 __all__ = ["Inspection", "Issue", "QualityReport"]
@@ -69,7 +70,7 @@ class Inspection:
     def add(self, issues: Iterable[Issue]) -> None:
         self._issues.update(issues)
 
-    def report(self, now: datetime | None = None) -> QualityReport:
+    def report(self, clock: Callable[[], float] = time.time) -> QualityReport:
         site = SiteMap(self._paths, Rules({redirects.FILE: self._redirects}))
         found = [*self._issues]
         if not site.answers(""):
@@ -84,9 +85,8 @@ class Inspection:
             kinds[issue.id].append(issue)
         listed = [issue for alike in kinds.values() for issue in alike[:MAX_LISTED]]
         is_blocked = any(issue.severity == "error" for issue in listed)
-        moment = (now or datetime.now(UTC)).isoformat(timespec="milliseconds")
         return QualityReport(
-            generated_at=moment.replace("+00:00", "Z"),
+            generated_at=timestamp(clock()),
             score=0 if is_blocked else 100 - 10 * len(kinds),
             issues=listed,
             omitted_issues=total - len(listed),

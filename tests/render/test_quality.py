@@ -22,7 +22,7 @@ def report_on(files, root=ROOT):
     for path, body in files.items():
         if path.endswith(".html") or path == "_redirects":
             inspection.page(path, body)
-    return inspection.report(NOW)
+    return inspection.report(NOW.timestamp)
 
 
 def found_in(markup, root=ROOT):
