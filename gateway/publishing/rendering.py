@@ -70,10 +70,10 @@ async def render(
 
 
 async def render_content(content: Content) -> Source:
-    files, issues = [], []
+    files, issues = {}, []
     if content.document:
         files, issues = await in_child("gateway.render.document.site:render_document", [content])
-    artifact = await off_loop(lambda: checked_artifact([file_of(f.path, f.body) for f in files]))
+    artifact = await off_loop(lambda: checked_artifact([file_of(*each) for each in files.items()]))
     title = content.site_title[:MAX_TITLE] or None
     return Source("rendered", artifact, f"sha256:{artifact.digest}", title, issues=issues)
 

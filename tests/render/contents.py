@@ -40,4 +40,4 @@ def document(*pages, **members):
 
 
 def files_of(content):
-    return {file.path: file.body for file in render_document(parse_content(content)).files}
+    return render_document(parse_content(content)).files

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gateway.publishing.artifact import file_of
 from gateway.render.content import parse_content
 from gateway.render.decoration import Decoration
 from gateway.render.document.site import render_document
@@ -18,7 +19,8 @@ def home(*children, **members):
 
 def test_each_page_is_a_folders_index():
     rendered = render_document(parse_content(example()))
-    assert [(file.path, file.content_type.partition(";")[0]) for file in rendered.files] == [
+    files = [file_of(path, body) for path, body in rendered.files.items()]
+    assert [(file.path, file.content_type.partition(";")[0]) for file in files] == [
         ("404.html", "text/html"),
         ("index.html", "text/html"),
         ("prices/index.html", "text/html"),
@@ -144,7 +146,7 @@ def test_no_content_without_snippets_yields_script(text):
             content = parse_content(place(text))
         except RenderError:
             continue
-        for path, body, _ in render_document(content).files:
+        for path, body in render_document(content).files.items():
             if path.endswith(".html"):
                 html = Decoration(content).apply(path, body, own=True)[0].decode()
                 assert "default-src 'self';" in html

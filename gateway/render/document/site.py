@@ -12,7 +12,6 @@ from gateway.render.document.sections import Allowance, PageBody
 from gateway.render.errors import RenderError
 from gateway.render.issues import Issue
 from gateway.render.templates import templates_of
-from gateway.site.content_types import content_type_of
 from gateway.site.lookup import NOT_FOUND_PAGE
 
 _PACKAGE = "gateway.render.document"
@@ -20,14 +19,8 @@ _TEMPLATES = templates_of(_PACKAGE)
 _STYLESHEET = "site.css"
 
 
-class RenderedFile(NamedTuple):
-    path: str
-    body: bytes
-    content_type: str
-
-
 class RenderedDocument(NamedTuple):
-    files: list[RenderedFile]
+    files: dict[str, bytes]
     issues: list[Issue]
 
 
@@ -59,8 +52,7 @@ def render_document(content: Content) -> RenderedDocument:
             stylesheet=links.root + _STYLESHEET,
             **_for_search_engines(content, page, site_title),
         )
-    files = [RenderedFile(path, texts[path].encode(), content_type_of(path)) for path in texts]
-    return RenderedDocument(sorted(files), issues)
+    return RenderedDocument({path: texts[path].encode() for path in sorted(texts)}, issues)
 
 
 def _for_search_engines(content: Content, page: Page, site_title: str) -> dict[str, str]:
