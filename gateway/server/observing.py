@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from gateway.app import Gateway, open_gateway
-from gateway.data_folder import DataFolder
 from gateway.server.access_log import access_log
 from gateway.server.tallies import Tallies
 from gateway.server.watching import Served, Watch
@@ -33,7 +32,7 @@ async def serving(
         if port:
             from gateway.server import metrics  # so that only its users load prometheus_client
 
-            folder = DataFolder(settings.data).path / f"metrics-{port}"
+            folder = settings.data / f"metrics-{port}"
             if first:
                 await enter(metrics.exporting(settings.metrics_host, port, folder))
             await enter(metrics.sharing(tallies, folder))

@@ -39,13 +39,15 @@ class HeaderRules:
 
     def _add(self, line: str) -> None:
         text = line.strip()
-        is_header = _REMOVE.fullmatch(text) or _SET.fullmatch(text)
-        if text.startswith(("/", "http://", "https://")) or not (is_header or line[0].isspace()):
+        header = _REMOVE.fullmatch(text) or _SET.fullmatch(text)
+        if text.startswith(("/", "http://", "https://")) or not (header or line[0].isspace()):
             self._open_block(text)
         elif self._open is None:
             raise BadLine("a header needs a path on a line above it")
+        elif header is None:
+            raise BadLine("a header is `Name: value`, or `! Name` to remove one")
         else:
-            self._add_header(self._open, text)
+            self._add_header(self._open, header)
 
     def _open_block(self, text: str) -> None:
         self._open, self._open_bytes = None, 0  # or a bad path's headers would join the last block
@@ -59,11 +61,8 @@ class HeaderRules:
         self._blocks.append((Pattern.parse(pattern), {}))
         self._open = self._blocks[-1][1]
 
-    def _add_header(self, block: Changes, text: str) -> None:
-        header = _REMOVE.fullmatch(text) or _SET.fullmatch(text)
-        if header is None:
-            raise BadLine("a header is `Name: value`, or `! Name` to remove one")
-        name = header[1].lower()
+    def _add_header(self, block: Changes, header: re.Match[str]) -> None:
+        text, name = header[0], header[1].lower()
         if name == "basic-auth":
             raise BadLine("Basic-Auth is not supported: every published site is public")
         if _THE_GATEWAYS_OWN.fullmatch(name):
