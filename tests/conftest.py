@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from gateway.storage.embedded import EmbeddedStore
+from tests.support.browser import chromium
 from tests.support.gateways import Clock, running_gateway
 from tests.support.processes import ServerProcess
 from tests.support.stores import WatchedStore
@@ -45,6 +46,12 @@ def store(real_store):
 async def gateway(tmp_path, store, clock):
     async with running_gateway(tmp_path / "data", store, clock) as gateway:
         yield gateway
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
 
 
 @pytest.fixture

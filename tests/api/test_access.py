@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import time
 from ipaddress import ip_address, ip_network
 
 import pytest
@@ -12,7 +11,7 @@ from hypothesis import strategies as st
 from gateway.api.call import client_address
 from gateway.publishing.tokens import Tokens
 from signer import ABSENT
-from tests.support.api import Publisher, manifest_of, operation, refusal, spend_quota
+from tests.support.api import Publisher, counter_key, manifest_of, operation, refusal, spend_quota
 from tests.support.gateways import running_gateway
 from tests.support.stores import fail, get
 
@@ -25,10 +24,6 @@ LOOPBACK = "ip/" + hashlib.sha256(b"127.0.0.1").hexdigest()[:16]
 @pytest.fixture
 def start(tmp_path, store, clock):
     return lambda **options: running_gateway(tmp_path / "other", store, clock, **options)
-
-
-def counter_key(scope, name):
-    return f"q/{scope}/{time.strftime('%Y%m%d', time.gmtime())}/{name}"
 
 
 async def mint(gateway, **options):

@@ -30,7 +30,7 @@ def test_schemathesis_finds_no_server_error_and_no_mismatch(serve, tmp_path):
     server = serve("--open-registration")
     document = f"{server.url}/api/v1/openapi.json"
     assert httpx.get(document).json()["openapi"] == "3.1.0"
-    token = (server.data / "token").read_text().strip()
+    token = server.token()
     headers = {"authorization": f"Bearer {token}", "if-none-match": "*"}
     with httpx.Client(base_url=f"{server.url}/api/v1/sites/docs", headers=headers) as http:
         http.put("/draft", json={"draftContent": content.document("Hi") | content.DECORATIONS})

@@ -7,7 +7,6 @@ import httpx
 import pytest
 
 from tests.support.api import operation
-from tests.support.browser import chromium
 from tests.support.content import document, page
 from tests.support.processes import sitegate
 from tests.support.sites import write_folder
@@ -45,15 +44,9 @@ def run(attempt):
 
 @pytest.fixture
 def http(server):
-    bearer = {"authorization": f"Bearer {(server.data / 'token').read_text().strip()}"}
+    bearer = {"authorization": f"Bearer {server.token()}"}
     with httpx.Client(base_url=f"{server.url}/api/v1/sites/docs", headers=bearer, timeout=60) as it:
         yield it
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
 
 
 def save_draft(http, content):

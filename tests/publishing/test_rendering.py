@@ -20,7 +20,7 @@ SLOW = {f"{number}.md": "- *a* [[0]]\n" * 10_000 for number in range(30)}
 
 
 def put(server, files):
-    token = (server.data / "token").read_text().strip()
+    token = server.token()
     return httpx.put(
         f"{server.url}/api/v1/sites/docs",
         json={"operation": operation(), "files": files},

@@ -7,7 +7,6 @@ import pytest
 from gateway.site.content_types import content_type_of, media_type
 from tests.render.contents import SLOTS, decoration, example, files_of, snippet, style_class
 from tests.render.markdown import vaults
-from tests.support.browser import chromium
 
 SITE = "http://localhost:8001/p/0123abcd/site/"
 VENDOR = "http://localhost:8002/"
@@ -28,14 +27,8 @@ RAN = [["head", False, TEXT], ["body", False, TEXT], ["body", True, TEXT]]
 CARD = b"<div class=card>a</div>"
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
 @pytest.fixture
-def visit(browser):
+def visit(page):
     def answer(route, files):
         path = unquote(route.request.url.removeprefix(SITE).removeprefix(VENDOR))
         path += "index.html" if path.endswith("/") or not path else ""
@@ -53,12 +46,7 @@ def visit(browser):
         page.goto(SITE + path)
         return page
 
-    with browser.new_page() as page:
-        problems = []
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("console", lambda line: "Security Policy" in line.text and problems.append(line))
-        yield visit
-    assert problems == []
+    return visit
 
 
 def computed(page, selector, name):

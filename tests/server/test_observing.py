@@ -77,7 +77,7 @@ def test_store_errors_are_counted(serve, tmp_path, free_port):
 def test_the_access_log_has_every_request_and_no_credential(serve, folder, tmp_path):
     server = serve(folder, "--workers", 2, "--access-log", tmp_path / "log")
     visit_each_worker(server, server.site_url() + "?private=1", 3)
-    signer, token = server.signer(), (server.data / "token").read_text().strip()
+    signer, token = server.signer(), server.token()
     signed = signer.sign(Grant("GET", "q/a", signer.expiry()))
     bearer = {"authorization": f"Bearer {token}"}
     with httpx.Client(base_url=server.url, headers=bearer) as http:
@@ -129,7 +129,7 @@ def test_a_body_that_the_store_cuts_short_is_reported_in_one_line(serve, tmp_pat
 def test_a_client_that_leaves_is_no_server_error(serve, folder, tmp_path):
     server = serve(folder, "--access-log", tmp_path / "log")
     server.site_url()
-    token = (server.data / "token").read_text().strip()
+    token = server.token()
     head = f"PUT /api/v1/sites/a HTTP/1.1\r\nauthorization: Bearer {token}\r\n"
     head += "content-type: application/json\r\ncontent-length: 9\r\nexpect: 100-continue\r\n\r\n"
     with socket.create_connection(("127.0.0.1", server.port)) as client:

@@ -37,9 +37,13 @@ async def fail_head_writes(method, key):
         await fail()
 
 
+def counter_key(scope, name):
+    return f"q/{scope}/{time.strftime('%Y%m%d', time.gmtime())}/{name}"
+
+
 async def spend_quota(store, scope, name, amount):
-    day = time.strftime("%Y%m%d", time.gmtime())
-    await put(store, f"q/{scope}/{day}/{name}", json.dumps({"n": amount, "d": day}).encode())
+    key = counter_key(scope, name)
+    await put(store, key, json.dumps({"n": amount, "d": key.split("/")[3]}).encode())
 
 
 class Publisher:

@@ -69,6 +69,9 @@ class ServerProcess:
     def signer(self):
         return Signer((self.data / "secret").read_text().strip())
 
+    def token(self):
+        return (self.data / "token").read_text().strip()
+
     def storage(self):
         return StorageClient(self.url, self.signer())
 

@@ -7,7 +7,6 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.render.markdown.vaults import example, write_site
-from tests.support.browser import chromium
 from tests.support.processes import ServerProcess
 
 ODD = {"Ünï 𠮷.md": "# <img src=x> odd\n\nFirst.\n\nThen constructor and 𠮷野家."}
@@ -28,22 +27,6 @@ def url(tmp_path_factory):
         yield server.wait_until_listening().site_url()
     finally:
         server.close()
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(browser):
-    with browser.new_page() as page:
-        problems = []
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("console", lambda line: "Security Policy" in line.text and problems.append(line))
-        yield page
-    assert problems == []
 
 
 @pytest.mark.parametrize("mode", ["none", "inline", "shards"])
