@@ -24,10 +24,10 @@ from gateway.public.files import Files
 from gateway.public.heads import Heads
 from gateway.public.previews import Previews
 from gateway.public.rule_cache import RuleCache
-from gateway.public.stamps import Stamps
 from gateway.public.stats import CacheStats
 from gateway.settings import Settings
 from gateway.site.preview_links import PreviewLinks
+from gateway.stamps import Stamps
 from gateway.storage.errors import StoreError
 from gateway.storage.locations import open_store
 from gateway.storage.store import Store
@@ -90,7 +90,7 @@ def _wire(
     share = settings.cache_mib * 2**20 // 16
     heads, files = Heads(store, stamps, share, clock), Files(store, 7 * share, clock)
     public = Public(heads, RuleCache(store, 2 * share), files, settings.hosts())
-    proxy = Proxy(store, signer, site_changed=stamps.renew)
+    proxy = Proxy(store, signer, stamps)
 
     async def readyz(_: Request) -> JSONResponse:
         try:

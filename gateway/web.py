@@ -1,18 +1,19 @@
 """The few ASGI pieces that the gateway's two faces share."""
 
+import asyncio
 import re
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Protocol
 from urllib.parse import unquote_to_bytes
 
-from starlette.responses import StreamingResponse
 from starlette.routing import BaseRoute, Match
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from signer import Code
 
 Headers = list[tuple[bytes, bytes]]
+Content = bytes | memoryview | AsyncIterator[bytes]
 
 NO_SNIFF = (b"x-content-type-options", b"nosniff")
 NO_STORE = (b"cache-control", b"no-store")
@@ -21,6 +22,7 @@ SMALL_BODY_BYTES = 64 * 1024  # what the server buffers for any connection anywa
 
 # An ASGI extension. A server that has it is told which responses it may repeat without the app.
 REPLAY_EXTENSION = "sitegate.replay"
+CACHE_ENTRY = "sitegate.cache_entry"  # where a body's message holds the entry that it came from
 REFUSAL = "sitegate.refusal"  # where a request's scope holds the error code that it was given
 
 
@@ -39,23 +41,40 @@ class Lease(Protocol):
 class Reply:
     status: int
     headers: Headers  # with `content-length`, also for a stream, so that a cut body shows
-    content: bytes | AsyncIterator[bytes] = b""
+    content: Content = b""
+    cache_entry: object = None  # while a cache keeps this, sending `content` costs no memory
     lease: Lease | None = None
     refusal: str | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope[REFUSAL] = self.refusal
         content = b"" if scope["method"] == "HEAD" else self.content
-        if isinstance(content, bytes):
-            start = {"type": "http.response.start", "status": self.status, "headers": self.headers}
-            await send(start)
-            await send({"type": "http.response.body", "body": content})
-            if self.lease and (replay := scope.get("extensions", {}).get(REPLAY_EXTENSION)):
-                replay["offer"](self, content, self.lease)
-        else:
-            stream = StreamingResponse(content, self.status)
-            stream.raw_headers = self.headers
-            await stream(scope, receive, send)
+        await send({"type": "http.response.start", "status": self.status, "headers": self.headers})
+        if not isinstance(content, bytes | memoryview):
+            await _stream(content, receive, send)
+            return
+        await send({"type": "http.response.body", "body": content, CACHE_ENTRY: self.cache_entry})
+        if self.lease and (replay := scope.get("extensions", {}).get(REPLAY_EXTENSION)):
+            replay["offer"](self, content, self.lease)
+
+
+async def _stream(chunks: AsyncIterator[bytes], receive: Receive, send: Send) -> None:
+    """Starlette's own cancels its stream, and the cancellation keeps the last chunk in a cycle."""
+
+    async def until_the_client_leaves() -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+
+    left = asyncio.create_task(until_the_client_leaves())
+    try:
+        async for chunk in chunks:
+            await send({"type": "http.response.body", "body": chunk, "more_body": True})
+            await asyncio.sleep(0)  # The other task must run, even if the chunks never wait.
+            if left.done():
+                return
+        await send({"type": "http.response.body"})
+    finally:
+        left.cancel()
 
 
 def content_length(size: int) -> tuple[bytes, bytes]:

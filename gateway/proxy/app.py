@@ -3,19 +3,21 @@
 import hashlib
 import json
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from urllib.parse import parse_qsl
 
 from starlette.types import Receive, Scope, Send
 
 from gateway.proxy.incoming import Uploads, attributes_of
-from gateway.site.address import Address, site_decided_by
+from gateway.site.address import site_decided_by
+from gateway.stamps import Stamps
 from gateway.storage.errors import StoreError
 from gateway.storage.spool import Spool
 from gateway.storage.store import Attributes, Copied, Info, Store
 from gateway.web import (
     NO_SNIFF,
     NO_STORE,
+    Content,
     Headers,
     Reply,
     content_length,
@@ -48,12 +50,10 @@ log = logging.getLogger(__name__)
 
 
 class Proxy:
-    def __init__(
-        self, store: Store, signer: Signer, site_changed: Callable[[Address], Awaitable[None]]
-    ) -> None:
+    def __init__(self, store: Store, signer: Signer, stamps: Stamps) -> None:
         self._store = store
         self._signer = signer
-        self._site_changed = site_changed
+        self._stamps = stamps
         self._uploads = Uploads()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -76,7 +76,7 @@ class Proxy:
         await reply(scope, receive, send)
 
     async def _answer(self, key: str, scope: Scope, receive: Receive) -> Reply:
-        method, query = scope["method"], _query_of(scope)
+        method, query = scope["method"], parse_query(scope["query_string"])
         if scope["raw_path"] == b"/o-list":
             return await self._list(*self._signer.verify_list(method, query))
         if scope["raw_path"] == b"/o-copy":
@@ -88,13 +88,19 @@ class Proxy:
             await self._announced(key, self._store.delete(key))
             return Reply(200, [content_length(0), NO_STORE])
         if method == "HEAD" and (info := await self._store.stat(key)):
-            return Reply(200, _describe(info))
+            return await self._found(key, info)
         if method == "GET" and (stored := await self._store.read(key)):
-            return Reply(200, _describe(stored.info), stored.content)
+            return await self._found(key, stored.info, stored.content)
         raise Refusal(Code.NOT_FOUND)
 
+    async def _found(self, key: str, info: Info, content: Content = b"") -> Reply:
+        """An API server that reads a head may acknowledge it, so visitors must get it too."""
+        if address := site_decided_by(key):
+            await self._stamps.catch_up(address, info.identity)
+        return Reply(200, _describe(info), content)
+
     async def _put(self, grant: Grant, scope: Scope, receive: Receive) -> Reply:
-        with self._uploads.admit(scope, receive, grant.max_bytes or 0) as chunks:
+        with self._uploads.admit(grant.target, scope, receive, grant.max_bytes or 0) as chunks:
             async with self._store.spool() as body:
                 async for chunk in chunks:
                     await body.add(chunk)
@@ -129,18 +135,20 @@ class Proxy:
 
     async def _announced(self, key: str, change: Awaitable[str | None]) -> str | None:
         """Tell `public` of a head write before it is answered, whatever its outcome."""
+        identity = None
         try:
-            return await change
+            identity = await change
+            return identity
         finally:
             if address := site_decided_by(key):
-                await self._site_changed(address)
+                await self._stamps.renew(address, identity)
 
     async def _list(self, grant: Grant, limit: int, after: str) -> Reply:
         keys = await self._store.keys(grant.target, limit + 1, after)
         return _json({"keys": keys[:limit], "truncated": len(keys) > limit})
 
     async def _copy(self, grant: Grant, scope: Scope, receive: Receive) -> Reply:
-        with self._uploads.admit(scope, receive, MAX_COPY_BODY_BYTES) as chunks:
+        with self._uploads.admit(grant.target, scope, receive, MAX_COPY_BODY_BYTES) as chunks:
             body = b"".join([chunk async for chunk in chunks])
         if hashlib.sha256(body).hexdigest() != grant.sha256:
             raise Refusal(Code.DIGEST_MISMATCH)
@@ -152,8 +160,8 @@ class Proxy:
         return _json({"missing": [copy.target for copy, end in pairs if end is Copied.MISSING]})
 
 
-def _query_of(scope: Scope) -> Query:
-    text = scope["query_string"].decode(errors="surrogateescape")
+def parse_query(raw: bytes) -> Query:
+    text = raw.decode(errors="surrogateescape")
     pairs = parse_qsl(text, keep_blank_values=True, errors="surrogateescape")
     return dict(reversed(pairs))  # the first of a repeated name counts, as in the Worker
 

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from starlette.types import Receive, Scope
 
+from gateway.fair_share import FairShare
 from gateway.site.content_types import OCTETS
 from gateway.storage.store import Attributes
 from gateway.web import SMALL_BODY_BYTES, declared_length
@@ -17,24 +18,31 @@ MAX_METADATA_VALUE = 256
 
 
 class Uploads:
-    """Admits a bounded number of large bodies at a time."""
+    """Admits a bounded number of large bodies at a time, and shares that number out by namespace.
+
+    Anyone with a self-registered token can hold an upload or a vault's file open, so those are
+    counted apart from all other writes.
+    """
 
     def __init__(self) -> None:
-        self._large = 0
+        self._from_anyone = FairShare(MAX_LARGE_UPLOADS)
+        self._from_the_trusted = FairShare(MAX_LARGE_UPLOADS)
 
     @contextmanager
-    def admit(self, scope: Scope, receive: Receive, cap: int) -> Iterator[AsyncIterator[bytes]]:
+    def admit(
+        self, key: str, scope: Scope, receive: Receive, cap: int
+    ) -> Iterator[AsyncIterator[bytes]]:
         declared = declared_length(scope)
         if declared is not None and declared > cap:
             raise Refusal(Code.TOO_LARGE)
-        large = (cap if declared is None else declared) > SMALL_BODY_BYTES
-        if large and self._large >= MAX_LARGE_UPLOADS:
-            raise Refusal(Code.BUSY)
-        self._large += large
-        try:
-            yield _whole_body(receive, declared or 0, cap)
-        finally:
-            self._large -= large
+        body = _whole_body(receive, declared or 0, cap)
+        if (cap if declared is None else declared) <= SMALL_BODY_BYTES:
+            yield body
+            return
+        area, namespace, *_ = key.split("/")
+        slots = self._from_anyone if area in ("up", "vault") else self._from_the_trusted
+        with slots.hold(namespace, 1, Refusal(Code.BUSY)):
+            yield body
 
 
 async def _whole_body(receive: Receive, at_least: int, cap: int) -> AsyncIterator[bytes]:

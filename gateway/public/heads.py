@@ -19,10 +19,10 @@ from dataclasses import dataclass
 from cachetools import LRUCache
 
 from gateway.public.flights import Flights
-from gateway.public.stamps import Stamps
 from gateway.public.stats import CacheStats
 from gateway.site.address import Address, artifact_prefix
 from gateway.site.records import MAX_RECORD_BYTES, parse_head, parse_pointer
+from gateway.stamps import Stamps
 from gateway.storage.errors import StoreError
 from gateway.storage.store import Store
 from signer import Code, Refusal

@@ -172,14 +172,32 @@ async def test_odd_but_legal_headers_do_no_harm(gateway):
     assert (stored.body, stored.metadata) == (b"ok", {})
 
 
-async def test_large_uploads_are_bounded_and_small_writes_pass_them(gateway):
-    head = f"PUT {signed(gateway, 'PUT', 'q/a', 10**6)} HTTP/1.1\r\ncontent-length: 999999\r\n"
+async def stall_uploads(gateway, key, stalled):
+    """Start 64 large uploads that never finish. Returns how many are admitted."""
+    grant = Grant("PUT", key, gateway.signer.expiry(), 10**6, *[ABSENT] * key.startswith("up/"))
+    head = f"PUT {gateway.signer.sign(grant)} HTTP/1.1\r\ncontent-length: 999999\r\n"
+    admitted = 0
+    for _ in range(MAX_LARGE_UPLOADS):
+        reader, writer = await asyncio.open_connection("127.0.0.1", gateway.port)
+        stalled.callback(writer.close)
+        writer.write(f"{head}expect: 100-continue\r\n\r\n".encode())
+        admitted += b"100" in await reader.readline()
+    return admitted
+
+
+async def test_stalled_uploads_leave_room_for_other_namespaces_and_for_the_trusted(gateway):
     with ExitStack() as stalled:
-        for _ in range(MAX_LARGE_UPLOADS):
-            reader, writer = await asyncio.open_connection("127.0.0.1", gateway.port)
-            stalled.callback(writer.close)
-            writer.write(f"{head}expect: 100-continue\r\n\r\n".encode())
-            assert b"100" in await reader.readline()
+        assert await stall_uploads(gateway, "up/aaaaaaaa/1", stalled) == MAX_LARGE_UPLOADS // 2
+        await gateway.storage.put("up/bbbbbbbb/1", bytes(10**5), condition=ABSENT)
+        for number in range(6):
+            await stall_uploads(gateway, f"up/{number:08}/1", stalled)
+        await gateway.storage.put("s/bbbbbbbb/1/a", bytes(10**5))
+
+
+async def test_large_uploads_are_bounded_and_small_writes_pass_them(gateway):
+    with ExitStack() as stalled:
+        admitted = [await stall_uploads(gateway, f"q/{number}", stalled) for number in range(8)]
+        assert sum(admitted) == MAX_LARGE_UPLOADS
         reply = await gateway.http.put(signed(gateway, "PUT", "q/b", 10**6), content=bytes(10**5))
         assert (refusal(reply), reply.headers["retry-after"]) == ((503, "busy"), "1")
         await gateway.storage.put("sites/a", b"{}", condition=ABSENT)

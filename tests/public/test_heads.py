@@ -5,6 +5,8 @@ import random
 
 import pytest
 
+from gateway.publishing.prebuilt import new_operation
+from gateway.stamps import Stamps
 from tests.support.gateways import Clock, eventually, running_gateway
 from tests.support.sites import new_site, publish
 from tests.support.stores import fail, nothing
@@ -144,3 +146,23 @@ async def test_a_write_to_one_site_leaves_the_others_cached(gateway, store):
     await publish(busy, {"index.html": b"busy"})
     store.calls.clear()
     assert (await visit(gateway, quiet), store.calls) == (b"quiet", [])
+
+
+async def test_a_retry_after_a_kill_between_head_and_stamp_is_served_at_once(gateway, monkeypatch):
+    site, operation = new_site(gateway.storage), new_operation(1)
+    await publish(site, {"index.html": b"old"})
+    assert await visit(gateway, site) == b"old"
+    with monkeypatch.context() as killed:
+        killed.setattr(Stamps, "renew", nothing)
+        await publish(site, {"index.html": b"new"}, operation)
+    assert await visit(gateway, site) == b"old"
+    assert (await publish(site, {"index.html": b"new"}, operation)).idempotent
+    assert await visit(gateway, site) == b"new"
+
+
+async def test_reading_an_unchanged_head_leaves_the_site_cached(gateway, store):
+    await publish(site := new_site(gateway.storage), {"index.html": b"page"})
+    await visit(gateway, site)
+    await site.state()
+    store.calls.clear()
+    assert (await visit(gateway, site), store.calls) == (b"page", [])

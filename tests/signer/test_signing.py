@@ -1,4 +1,5 @@
 import re
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -6,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gateway.proxy.app import parse_query
 from signer import ABSENT, Code, Condition, Grant, Refusal, Signer
 
 NOW = 1_800_000_000
@@ -50,6 +52,18 @@ def test_a_signature_fits_no_other_grant(grant, other):
     query["sig"] = request_for(grant)[2]["sig"]
     if grant != other:
         assert refusal_of(SIGNER.verify, method, key, query) is Code.FORBIDDEN
+
+
+@given(
+    writes | reads,
+    st.lists(st.tuples(st.integers(0, 400), st.integers(0, 3), st.binary(max_size=3)), max_size=3),
+)
+def test_an_edited_query_is_refused_or_gives_the_same_grant(grant, edits):
+    query = SIGNER.sign(grant).partition("?")[2].encode()
+    for position, length, inserted in edits:
+        query = query[:position] + inserted + query[position + length :]
+    with suppress(Refusal):
+        assert SIGNER.verify(grant.action, grant.target, parse_query(query)) == grant
 
 
 def test_the_documented_vector():

@@ -3,11 +3,16 @@
 Every site hashes to a slot in a file that all workers map. A writer puts a new random stamp there.
 Random rather than counted, since two processes that increment at once could write the same number.
 Sites that share a slot cost each other one extra head read, and nothing else.
+
+A writer can be killed between its head and its stamp. So half of a stamp is a checksum of the head
+that it was made after, and whoever reads another head through the proxy renews the stamp.
 """
 
 import asyncio
 import mmap
 import os
+import secrets
+import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -43,9 +48,23 @@ class Stamps:
     def slot(address: Address) -> int:
         return zlib.crc32(address.path.encode()) % _SLOTS
 
-    async def renew(self, address: Address) -> None:
-        stamp, offset = os.urandom(_STAMP_BYTES), self.slot(address) * _STAMP_BYTES
+    async def renew(self, address: Address, identity: str | None = None) -> None:
+        """`identity` is that of the head which is now stored, if that is known."""
+        value = _checksum(identity or "") << 32 | secrets.randbits(32)
+        stamp, offset = (
+            value.to_bytes(_STAMP_BYTES, sys.byteorder),
+            self.slot(address) * _STAMP_BYTES,
+        )
         try:
             await asyncio.to_thread(os.pwrite, self._descriptor, stamp, offset)
         except OSError as error:
             raise StoreError(f"cannot tell the workers of a head write: {error}") from error
+
+    async def catch_up(self, address: Address, identity: str) -> None:
+        """Renew the stamp, unless it was made after the head with this identity was stored."""
+        if self.slots[self.slot(address)] >> 32 != _checksum(identity):
+            await self.renew(address, identity)
+
+
+def _checksum(identity: str) -> int:
+    return zlib.crc32(identity.encode())
