@@ -64,7 +64,7 @@ class Answer:
             return self._amended(not_found(self._visit.scope, status))
         page = await self._encoded(page)
         headers = [*page.headers, content_length(page.size)]
-        return self._amended(Reply(status, headers, await self._files.content(page)))
+        return self._amended(Reply(status, headers, await self._files.content(page), page))
 
     async def _send(self, file: File, *, own_file: bool) -> Reply:
         """Conditions are weighed in the order of RFC 9110, section 13.2.2."""
@@ -84,11 +84,11 @@ class Answer:
         headers.append(_ACCEPT_RANGES)
         if span is None:
             headers.append(content_length(file.size))
-            return Reply(200, headers, await self._files.content(file))
+            return Reply(200, headers, await self._files.content(file), file)
         if not span:
             return Reply(416, [_content_range(b"*", file), content_length(0), NO_STORE])
         headers += [_content_range(b"%d-%d" % (span[0], span[-1]), file), content_length(len(span))]
-        return Reply(206, headers, await self._files.content(file, span))
+        return Reply(206, headers, await self._files.content(file, span), file)
 
     async def _encoded(self, file: File) -> File:
         accepted = self._visit.headers.get(b"accept-encoding")

@@ -10,7 +10,7 @@ _OVERHEAD_BYTES = 1600  # this object, its headers and its place in a cache
 
 
 class File:
-    __slots__ = ("body", "compressible", "etag", "headers", "info", "key")
+    __slots__ = ("__weakref__", "body", "compressible", "etag", "headers", "info", "key")
 
     def __init__(
         self, key: str, info: Info, body: bytes | None, encoding: bytes | None = None

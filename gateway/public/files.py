@@ -12,6 +12,7 @@ from gateway.public.stats import CacheStats
 from gateway.site.lookup import Candidate, candidates
 from gateway.storage.errors import StoreError
 from gateway.storage.store import Store, Stored
+from gateway.web import Content
 from signer.keys import is_key
 
 # Also what a visitor who stops reading can keep in memory after the cache has let it go.
@@ -21,6 +22,10 @@ _READ_SECONDS = 45
 _MAX_MISSES = 10_000
 _MISS_SECONDS = 60
 _MAX_DETOURS = 10_000
+# Bytes on their way from the store are in no budget, so only this many reads run at once.
+_MAX_READS = 64
+_MAX_LARGE_LOADS = 4
+_QUICK_TO_COMPRESS_BYTES = 2**20
 
 
 class Files:
@@ -33,7 +38,10 @@ class Files:
         self._detours = LRUCache[str, Candidate](_MAX_DETOURS)
         self._loads = Flights[File | None](_READ_SECONDS)
         self._packings = Flights[File](_READ_SECONDS)
-        self._compressors = asyncio.Semaphore(2)
+        self._reads = asyncio.Semaphore(_MAX_READS)
+        self._large_loads = asyncio.Semaphore(_MAX_LARGE_LOADS)
+        self._quick_compressions = asyncio.Semaphore(2)
+        self._slow_compressions = asyncio.Semaphore(1)
         self.stats = CacheStats(lambda: self._files.currsize)
 
     async def find(self, artifact: str, path: str) -> tuple[Candidate, File] | None:
@@ -63,28 +71,53 @@ class Files:
             name, lambda: self._pack(file, encoding)
         )
 
-    async def content(self, file: File, span: range | None = None) -> bytes | AsyncIterator[bytes]:
+    async def content(self, file: File, span: range | None = None) -> Content:
         if file.body is not None:
-            return file.body[span.start : span.stop] if span else file.body
-        stored = await self._store.read(file.key, span)
+            return memoryview(file.body)[span.start : span.stop] if span else file.body
+        content = (await self._read_again(file, span)).content
+        return content if isinstance(content, bytes) else self._in_turn(content)
+
+    async def _in_turn(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        while True:
+            async with self._reads:
+                chunk = await anext(chunks, None)
+            if chunk is None:
+                return
+            yield chunk
+
+    async def _read_again(self, file: File, span: range | None = None) -> Stored:
+        async with self._reads:
+            stored = await self._store.read(file.key, span)
         if stored is None or stored.info.identity != file.info.identity:
             self._files.pop((file.key, None), None)
             raise StoreError(f"{file.key} was changed behind the gateway")
-        return stored.content
+        return stored
 
     async def _load(self, key: str) -> File | None:
-        stored = await self._store.read(key)
+        async with self._reads:
+            stored = await self._store.read(key)
         if stored is None:
             self._misses[key] = True
             return None
-        body = await stored.body() if stored.info.size <= self._max_body_bytes else None
+        if stored.info.size > self._max_body_bytes:
+            body = None
+        elif isinstance(stored.content, bytes):
+            body = stored.content
+        else:
+            async with self._large_loads:
+                body = await stored.body()
         file = self._files[key, None] = File(key, stored.info, body)
         return file
 
     async def _pack(self, file: File, encoding: bytes) -> File:
-        async with self._compressors:
-            chunks = Stored(file.info, await self.content(file)).chunks()
-            body = await compress(chunks, encoding, min(file.size - 1, self._max_body_bytes))
+        """No visitor waits for another's large file: while one is compressed, others go plain."""
+        is_quick = file.size <= _QUICK_TO_COMPRESS_BYTES
+        if not is_quick and self._slow_compressions.locked():
+            return file
+        async with self._quick_compressions if is_quick else self._slow_compressions:
+            stored = Stored(file.info, file.body) if file.body else await self._read_again(file)
+            max_bytes = min(file.size - 1, self._max_body_bytes)
+            body = await compress(stored.chunks(), encoding, max_bytes)
         packed = File(file.key, file.info, body, encoding) if body else file
         self._files[file.key, encoding] = packed
         return packed

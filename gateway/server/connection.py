@@ -8,18 +8,31 @@ unanswered, and no client that has stopped reading.
 import array
 import fcntl
 import termios
+import weakref
 from contextlib import suppress
 from enum import Enum, auto
+from functools import partial
 from typing import Any
 
 import httptools
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
-from gateway.server.limits import MAX_HEAD_BYTES, MAX_PIPELINED, Deadlines
+from gateway.server.connection_pool import ConnectionPool, Waiting
+from gateway.server.limits import MAX_HEAD_BYTES, MAX_HEADERS, MAX_PIPELINED
 from gateway.server.plain_reads import Key, key_of
-from gateway.server.replays import Replays, last_words
+from gateway.server.replays import Replays, bare_response
 from gateway.server.watching import Served, Watch
-from gateway.web import REPLAY_EXTENSION
+from gateway.web import CACHE_ENTRY, REPLAY_EXTENSION, SMALL_BODY_BYTES
+
+# What Python spends on these beside their bytes, as measured.
+_HEADER_BYTES = 160
+_REQUEST_BYTES = 4 * 1024
+_TASK_BYTES = 12 * 1024
+_LARGEST_REQUEST_BYTES = 2 * MAX_HEAD_BYTES + MAX_HEADERS * _HEADER_BYTES + _REQUEST_BYTES
+# Beyond this, a request's body is on disk or in an allowance of the app's.
+_BUFFERED_BODY_BYTES = 320 * 1024
+_TRACKED_BODY_BYTES = 16 * 1024
 
 
 class _Part(Enum):
@@ -29,11 +42,11 @@ class _Part(Enum):
 
 class Connection(HttpToolsProtocol):
     def __init__(
-        self, replays: Replays, deadlines: Deadlines, watch: Watch | None, **uvicorns: Any
+        self, replays: Replays, pool: ConnectionPool, watch: Watch | None, **uvicorns: Any
     ) -> None:
         super().__init__(**uvicorns)
         self.replays = replays
-        self.deadlines = deadlines
+        self.pool = pool
         self.watch = watch
 
     def connection_made(self, transport: Any) -> None:
@@ -42,37 +55,69 @@ class Connection(HttpToolsProtocol):
         self.running: RequestResponseCycle | None = None
         self.key: Key | None = None  # of the request being parsed, if its answer may be kept
         self.room = MAX_HEAD_BYTES  # what may still arrive before a head ends or a body goes on
-        self.deaf = False
-        self.waited = 0.0  # seconds since the client made progress
-        self.used = False  # until then, the time for a head runs from the connection's start
-        self.unsent = 0
-        self.timer = self.loop.call_later(self.deadlines.tick, self._tick)
+        self.given_up = False  # Nothing more is parsed once this is set.
+        self.used = False  # Until it is, the time for a head runs from the connection's start.
+        self.progress_at = self.loop.time()
+        self.unsent = 0  # as of the last check
+        self.unsent_bodies: list[tuple[int, int, weakref.ref[object] | None]] = []
+        self._start_afresh()
+        self.pool.add(self)
+
+    def _start_afresh(self) -> None:
+        """These count from the last moment at which the connection was at rest."""
+        self.head_bytes = self.body_bytes = 0
+        self.seconds_left = self.pool.limits.request
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self.timer.cancel()
+        self.pool.discard(self)
         self._abandon_request()
         super().connection_lost(exc)
+        # Requests refer back to their connection, and would stay until a garbage collection.
+        self.pipeline.clear()
+        self.running = self.receiving = None
+        self._forget_finished_request()
+
+    def _forget_finished_request(self) -> None:
+        """An idle connection is counted as holding nothing, so it must not keep its request."""
+        if not (self.running or self.pipeline or self.receiving):
+            self.head_bytes = self.body_bytes = 0
+            self.cycle = self.scope = self.headers = None  # type: ignore[assignment]
+            self.url = b""
+
+    # Receiving
 
     def data_received(self, data: bytes) -> None:
-        busy = self.receiving or self.running or self.deaf or self.flow.write_paused
+        busy = self.receiving or self.running or self.given_up or self.flow.write_paused
         key = None if busy else key_of(data)
-        if key and (replay := self.replays.find(key, self.server_state.default_headers)):
-            self.waited, self.used = 0, True
+        if key and (found := self.replays.find(key, self.server_state.default_headers)):
+            replay, served = found
+            self.progress_at, self.used = self.loop.time(), True
             if replay.body:
+                self._start_afresh()
                 self.transport.writelines((replay.wire, replay.body))
+                self._note_sent(replay.body, replay.cache_entry)
             else:
                 self.transport.write(replay.wire)
             if self.watch:
                 self.replays.stats.hits += 1
-                self.watch(replay.served, self.client, data)
+                served.age = replay.age
+                self.watch(served, self.client, data)
         else:
-            self.key = key
+            if not busy:
+                self._start_afresh()
+            self.key, before = key, self._received_bytes()
             self._parse(data)
+            self.pool.note_growth(self._received_bytes() - before)
+
+    def _received_bytes(self) -> int:
+        """The memory of the unanswered requests. A pipeline may never come to rest."""
+        heads = min(self.head_bytes, (len(self.pipeline) + 2) * _LARGEST_REQUEST_BYTES)
+        return heads + min(self.body_bytes, _BUFFERED_BODY_BYTES)
 
     def _parse(self, data: bytes) -> None:
         start = 0
-        while start < len(data) and not self.deaf:
-            piece = data[start : start + self.room]
+        while start < len(data) and not self.given_up:
+            piece, body_bytes = data[start : start + self.room], self.body_bytes
             self.room -= len(piece)
             try:
                 self.parser.feed_data(piece)
@@ -82,6 +127,8 @@ class Connection(HttpToolsProtocol):
                 self._decline_upgrade()
             except httptools.HttpParserError:
                 self._give_up(400)
+            if self.body_bytes == body_bytes:
+                self.head_bytes += 2 * len(piece)  # A path is held both encoded and decoded.
             if not self.room:
                 self._give_up(431)
 
@@ -97,63 +144,140 @@ class Connection(HttpToolsProtocol):
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
-        self.receiving, self.waited, self.used = _Part.HEAD, 0 if self.used else self.waited, True
+        if self.used:
+            self.progress_at = self.loop.time()
+        self.receiving, self.used = _Part.HEAD, True
         if self.key:
             self.scope["extensions"] = {REPLAY_EXTENSION: {"offer": self.replays.taker(self.key)}}
 
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if len(self.headers) < MAX_HEADERS:
+            self.head_bytes += _HEADER_BYTES
+            super().on_header(name, value)
+        else:
+            self._give_up(431)
+
     def on_headers_complete(self) -> None:
-        self.room, self.waited = MAX_HEAD_BYTES, 0
-        if not (self.deaf or self.parser.should_upgrade()):
+        self.room, self.progress_at = MAX_HEAD_BYTES, self.loop.time()
+        if not (self.given_up or self.parser.should_upgrade()):
+            self.head_bytes += _REQUEST_BYTES
             super().on_headers_complete()
             self.receiving = _Part.BODY
 
     def on_body(self, body: bytes) -> None:
-        self.room, self.waited = MAX_HEAD_BYTES, 0
+        self.room = MAX_HEAD_BYTES
+        self.body_bytes += len(body)
+        self._note_progress(len(body))
         if self.receiving is _Part.BODY:
             super().on_body(body)
 
     def on_message_complete(self) -> None:
-        if self.receiving is _Part.BODY:
-            super().on_message_complete()
+        was_accepted = self.receiving is _Part.BODY
         self.receiving, self.room = None, MAX_HEAD_BYTES
+        if was_accepted:
+            super().on_message_complete()
+            self._forget_finished_request()
         if len(self.pipeline) >= MAX_PIPELINED:
             self._give_up(429)
 
+    # Answering
+
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self.running = cycle
-        super()._start_asgi_task(cycle, app)
+        super()._start_asgi_task(cycle, partial(self._run, app))
+
+    async def _run(self, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+        """The app is held back while the client is behind, so that it holds no body in waiting."""
+
+        async def send_and_note(message: Message) -> None:
+            await send(message)
+            self._note_sent(message.get("body", b""), message.pop(CACHE_ENTRY, None))
+            if message.get("more_body"):
+                await self.flow.drain()
+
+        if self.flow.write_paused:
+            await self.flow.drain()
+            if self.transport.is_closing():
+                return
+        await app(scope, receive, send_and_note)
+
+    def _note_sent(self, body: bytes | memoryview, cache_entry: object) -> None:
+        """The transport keeps a whole body alive until the last of it has been sent."""
+        self.seconds_left += len(body) / self.pool.limits.bytes_a_second
+        whole: Any = body.obj if isinstance(body, memoryview) else body
+        if len(whole) > _TRACKED_BODY_BYTES:
+            if not self.transport.get_write_buffer_size():
+                self.unsent_bodies.clear()
+                return
+            # At most four tracked bodies fit in the buffer before the connection is paused.
+            del self.unsent_bodies[: -SMALL_BODY_BYTES // _TRACKED_BODY_BYTES]
+            entry = None if cache_entry is None else weakref.ref(cache_entry)
+            self.unsent_bodies.append((id(whole), len(whole), entry))
+            self.pool.note_growth(len(whole))
 
     def on_response_complete(self) -> None:
-        self.running, self.waited = None, 0
+        self.running, self.progress_at = None, self.loop.time()
+        self._forget_finished_request()
         super().on_response_complete()
+        self._unset_keepalive_if_required()  # A replay would not reset uvicorn's idle timer.
 
     def resume_writing(self) -> None:
-        self.waited = 0
+        self._note_progress(0)
+        del self.unsent_bodies[:-1]
         super().resume_writing()
-
-    def timeout_keep_alive_handler(self) -> None:
-        """`_tick` closes idle connections, since a replay does not reset uvicorn's timer."""
 
     def shutdown(self) -> None:
         super().shutdown()
-        self.loop.call_later(self.deadlines.drain, self.transport.abort)
+        self.loop.call_later(self.pool.limits.drain, self.transport.abort)
 
-    def _tick(self) -> None:
-        deadlines, unsent = self.deadlines, self._count_unsent()
-        self.timer = self.loop.call_later(deadlines.tick, self._tick)
-        waited, self.waited = self.waited, self.waited + deadlines.tick
-        if unsent != self.unsent:
-            self.unsent, self.waited = unsent, 0
-        elif unsent:
-            if waited >= deadlines.stall:
-                self.transport.abort()
-        elif self.flow.read_paused or (self.running and self.receiving is not _Part.BODY):
-            self.waited = 0  # the client is waiting for us
-        elif self.receiving and not self.deaf:
-            if waited >= (deadlines.head if self.receiving is _Part.HEAD else deadlines.stall):
+    # What the pool asks
+
+    def waiting_for(self) -> Waiting:
+        if self.transport.get_write_buffer_size():
+            return Waiting.CLIENT
+        if self.flow.read_paused or (self.running and self.receiving is not _Part.BODY):
+            return Waiting.SERVER
+        return (
+            Waiting.CLIENT if self.receiving or self.given_up or not self.used else Waiting.NOBODY
+        )
+
+    def held_bytes(self) -> int:
+        unsent = min(self.transport.get_write_buffer_size(), SMALL_BODY_BYTES)
+        task = _TASK_BYTES if self.running else 0
+        return self._received_bytes() + task + (0 if self.unsent_bodies else unsent)
+
+    def held_bodies(self) -> dict[int, int]:
+        if not self.transport.get_write_buffer_size():
+            self.unsent_bodies.clear()
+        return {body: size for body, size, entry in self.unsent_bodies if not (entry and entry())}
+
+    def check_deadlines(self) -> None:
+        limits, unsent, waiting = self.pool.limits, self._count_unsent(), self.waiting_for()
+        if unsent != self.unsent or waiting is Waiting.SERVER:
+            self.unsent = unsent
+            self._note_progress(0)
+        waited = self.loop.time() - self.progress_at
+        if waiting is Waiting.CLIENT:
+            self.seconds_left -= limits.tick
+        elif waiting is Waiting.NOBODY:
+            self._start_afresh()
+        is_late = self.seconds_left < 0
+        if unsent:
+            if waited >= limits.stall or is_late:
+                self.abort()
+        elif self.receiving and not self.given_up:
+            if waited >= (limits.head if self.receiving is _Part.HEAD else limits.stall) or is_late:
                 self._give_up(408)
-        elif waited >= (deadlines.idle if self.used and not self.deaf else deadlines.head):
+        elif waited >= (limits.idle if self.used and not self.given_up else limits.head):
             self.transport.close()
+
+    def abort(self) -> None:
+        self._abandon_request()
+        self.transport.abort()
+
+    def _note_progress(self, size: int) -> None:
+        self.progress_at = self.loop.time()
+        self.seconds_left += size / self.pool.limits.bytes_a_second
 
     def _count_unsent(self) -> int:
         """With Linux's own queue: it holds megabytes, and only there does a slow reader show."""
@@ -165,25 +289,25 @@ class Connection(HttpToolsProtocol):
 
     def _give_up(self, status: int) -> None:
         """Parse no more. If earlier requests are unanswered, their answers are the last."""
-        if self.deaf:
+        if self.given_up:
             return
-        self.deaf = True
-        if self.watch and self.receiving is not _Part.BODY:  # in a body, the app reports it
+        self.given_up = True
+        if self.watch and self.receiving is not _Part.BODY:  # In a body, the app reports it.
             self.watch(Served(b"", b"", "other", status, seconds=0), self.client, b"")
         if self.receiving is _Part.BODY:
             if not (self.pipeline or self.cycle.response_started):
-                self.transport.write(last_words(status))
+                self.transport.write(bare_response(status))
             self._abandon_request()
             self.transport.close()
         elif self.running:
             self.cycle.keep_alive = False
         else:
             # Only half closed for now: closing with input unread could reset the answer away.
-            self.transport.write(last_words(status))
+            self.transport.write(bare_response(status))
             self.transport.write_eof()
-            self.waited = 0
+            self.progress_at = self.loop.time()
 
     def _abandon_request(self) -> None:
-        if self.running:  # uvicorn would tell only the last of several pipelined requests
+        if self.running:  # uvicorn would tell only the last of several pipelined requests.
             self.running.disconnected = True
             self.running.message_event.set()

@@ -1,17 +1,40 @@
-"""How long, and how much, a connection may make the server wait and hold."""
+"""How long, and how much, clients may make a worker wait and hold."""
 
+import resource
+from contextlib import suppress
 from dataclasses import dataclass
 
 MAX_HEAD_BYTES = 32 * 1024
+MAX_HEADERS = 256
 MAX_PIPELINED = 128
+MAX_CONNECTIONS = 5000
+
+# macOS refuses the first, even where its hard limit is unlimited.
+_WANTED_DESCRIPTORS = (65_536, 10_240)
 
 
 @dataclass(frozen=True)
-class Deadlines:
-    """In seconds. They are checked once a `tick`, and so may be met up to one late."""
+class Limits:
+    """Times are in seconds. They are checked once a `tick`, and so may be met up to one late."""
 
     head: float = 10  # to send a whole request head
     stall: float = 30  # to send, or to read, any more of a body
+    request: float = 60  # to send a request and read its answer, and more by `bytes_a_second`
+    bytes_a_second: int = 1024
     idle: float = 75  # between requests; above the 60 s that load balancers tend to use
     drain: float = 20  # to finish, once the server is told to stop
     tick: float = 1
+    connections: int = MAX_CONNECTIONS
+    memory: int = 64 * 2**20  # bytes that all connections together may hold, beside the caches
+
+
+def raise_descriptor_limit() -> int:
+    """Returns how many connections then fit. The other half is for the store and for uploads."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in _WANTED_DESCRIPTORS:
+        allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        if soft < allowed:
+            with suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+                soft = allowed
+    return min(MAX_CONNECTIONS, soft // 2)

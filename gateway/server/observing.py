@@ -1,22 +1,21 @@
-"""A worker's gateway, with whatever the operator asked to have watching it."""
+"""A process's gateway, with whatever the operator asked to have watching it."""
 
-import socket
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from gateway.app import Gateway, open_gateway
+from gateway.data_folder import DataFolder
 from gateway.server.access_log import access_log
 from gateway.server.tallies import Tallies
 from gateway.server.watching import Served, Watch
-from gateway.server.worker import accepting
 from gateway.settings import Settings
 
 
 @asynccontextmanager
-async def serving(
-    settings: Settings, listener: socket.socket, *, first: bool
-) -> AsyncIterator[Gateway]:
-    """The first worker also exports everyone's metrics."""
+async def observed_gateway(
+    settings: Settings, tallies: Tallies
+) -> AsyncIterator[tuple[Gateway, Watch | None]]:
+    """The gateway, and what to tell of each request."""
     watches: list[Watch] = []
 
     def watch_all(served: Served, peer: tuple[str, int] | None, lines: bytes) -> None:
@@ -24,20 +23,27 @@ async def serving(
             each(served, peer, lines)
 
     async with AsyncExitStack() as running:
-        enter, tallies = running.enter_async_context, Tallies()
-        port = settings.metrics_port
+        enter, port = running.enter_async_context, settings.metrics_port
         gateway = await enter(open_gateway(settings, wrap=tallies.timed if port else None))
         if settings.access_log:
             watches.append(await enter(access_log(settings.access_log, settings.trusted_proxy)))
         if port:
             from gateway.server import metrics  # so that only its users load prometheus_client
 
-            folder = settings.data / f"metrics-{port}"
-            if first:
-                await enter(metrics.exporting(settings.metrics_host, port, folder))
-            await enter(metrics.sharing(tallies, folder))
+            await enter(metrics.sharing(tallies, settings.data / f"metrics-{port}"))
             watches.append(tallies.watch)
-        watch = watch_all if len(watches) > 1 else next(iter(watches), None)
-        replays = await enter(accepting(gateway, listener, watch=watch))
-        tallies.caches = {**gateway.caches, "replays": replays}
-        yield gateway
+        yield gateway, watch_all if len(watches) > 1 else next(iter(watches), None)
+
+
+@asynccontextmanager
+async def exporting_metrics(settings: Settings) -> AsyncIterator[None]:
+    async with AsyncExitStack() as running:
+        if port := settings.metrics_port:
+            from gateway.server import metrics
+
+            DataFolder(settings.data).create()
+            folder = settings.data / f"metrics-{port}"
+            await running.enter_async_context(
+                metrics.exporting(settings.metrics_host, port, folder)
+            )
+        yield

@@ -1,22 +1,22 @@
-"""The first worker: it binds the socket, starts the others, and serves until told to stop."""
+"""The supervisor: it binds the socket and keeps the workers running. It answers no request."""
 
-import asyncio
 import os
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack
 
 import uvloop
 
 from gateway.app import Gateway, open_api
 from gateway.data_folder import DataFolder
-from gateway.server.children import children
-from gateway.server.observing import serving
+from gateway.server.children import workers
+from gateway.server.observing import exporting_metrics, observed_gateway
+from gateway.server.tallies import Tallies
 from gateway.server.tasks import until_first
 from gateway.server.worker import accepting, configure_logging, stop_signal
 from gateway.settings import Settings
 
-WhenServing = Callable[[Gateway, str], Awaitable[None]]
+WhenServing = Callable[[Gateway, str], Coroutine[object, object, None]]
 
 _LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
@@ -26,10 +26,13 @@ class CannotListen(OSError):
 
 
 def run(settings: Settings, when_serving: WhenServing) -> None:
-    """`when_serving` gets the gateway and its local URL. If it raises, the server stops."""
+    """`when_serving` gets a gateway on the workers' store, and their local URL.
+
+    If it raises, the server stops.
+    """
     configure_logging()
     with _listen(settings.host, settings.port) as listener:
-        uvloop.run(_run(settings, listener, when_serving))
+        uvloop.run(_supervise(settings, listener, when_serving))
 
 
 def run_api(settings: Settings, gateway_url: str, when_serving: Callable[[str], None]) -> None:
@@ -46,17 +49,20 @@ def run_api(settings: Settings, gateway_url: str, when_serving: Callable[[str], 
         uvloop.run(serve(listener))
 
 
-async def _run(settings: Settings, listener: socket.socket, when_serving: WhenServing) -> None:
+async def _supervise(
+    settings: Settings, listener: socket.socket, when_serving: WhenServing
+) -> None:
     stop, url = stop_signal(), _local_url(listener)
-
-    async def work(gateway: Gateway) -> None:
-        await when_serving(gateway, url)
-        await asyncio.Future()
-
-    async with AsyncExitStack() as family, serving(settings, listener, first=True) as gateway:
+    async with AsyncExitStack() as running, AsyncExitStack() as starting:
+        await running.enter_async_context(exporting_metrics(settings))
+        # It is opened first, so that a bad setting is reported once, and not by every worker.
+        gateway, _ = await starting.enter_async_context(observed_gateway(settings, Tallies()))
         DataFolder(settings.data).replace("url", url)
-        await family.enter_async_context(children(settings, listener, stop))  # all drain at once
-        await until_first(work(gateway), stop.wait())
+        await running.enter_async_context(workers(settings, listener, stop))
+        if not stop.is_set():
+            await until_first(when_serving(gateway, url), stop.wait())
+        await starting.aclose()
+        await stop.wait()
 
 
 def _listen(host: str, port: int) -> socket.socket:

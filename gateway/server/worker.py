@@ -4,6 +4,7 @@ import asyncio
 import gc
 import logging
 import math
+import os
 import signal
 import socket
 import time
@@ -17,12 +18,11 @@ from starlette.types import ASGIApp
 
 from gateway.public.stats import CacheStats
 from gateway.server.connection import Connection
-from gateway.server.limits import Deadlines
+from gateway.server.connection_pool import ConnectionPool
+from gateway.server.limits import Limits, raise_descriptor_limit
 from gateway.server.replays import Replays
 from gateway.server.watching import Watch, watched
 from gateway.storage.errors import StoreError
-
-_DEADLINES = Deadlines()
 
 log = logging.getLogger(__name__)
 
@@ -48,14 +48,26 @@ def _shorten_store_errors(record: logging.LogRecord) -> bool:
 
 
 def stop_signal() -> asyncio.Event:
-    """An event that SIGINT and SIGTERM set. A second Ctrl-C ends the process at once."""
+    """An event that SIGINT and SIGTERM set. A second Ctrl-C ends the process at once.
+
+    SIGHUP sets it only in a terminal, where it means that the window has closed. Elsewhere it comes
+    from a tool that expects a reload, such as logrotate, and must not take the sites down.
+    """
     stop = asyncio.Event()
 
     def interrupted() -> None:
         stop.set()
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
-    loop = asyncio.get_running_loop()
+    def hung_up() -> None:
+        if in_terminal:
+            log.warning("stopping on SIGHUP")
+            stop.set()
+        else:
+            log.warning("ignoring SIGHUP, since there is nothing to reload")
+
+    in_terminal, loop = any(map(os.isatty, range(3))), asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGHUP, hung_up)
     loop.add_signal_handler(signal.SIGINT, interrupted)
     loop.add_signal_handler(signal.SIGTERM, stop.set)
     return stop
@@ -65,15 +77,16 @@ def stop_signal() -> asyncio.Event:
 async def accepting(
     gateway: Servable,
     listener: socket.socket,
-    deadlines: Deadlines = _DEADLINES,
+    limits: Limits | None = None,
     clock: Callable[[], float] = time.monotonic,
     watch: Watch | None = None,
 ) -> AsyncIterator[CacheStats]:
     """Serve for the length of the block, then let the requests under way finish."""
-    replays = Replays(gateway.replay_budget, clock)
+    limits = limits or Limits(connections=raise_descriptor_limit())
+    replays, pool = Replays(gateway.replay_budget, clock), ConnectionPool(limits)
     config = uvicorn.Config(
         watched(gateway.app, watch) if watch else gateway.app,
-        http=cast(type[Connection], partial(Connection, replays, deadlines, watch)),
+        http=cast(type[Connection], partial(Connection, replays, pool, watch)),
         ws="none",
         lifespan="off",
         log_config=None,
@@ -81,19 +94,21 @@ async def accepting(
         access_log=False,  # it would hold signatures
         server_header=False,
         proxy_headers=False,
-        timeout_graceful_shutdown=math.ceil(deadlines.drain) + 2,  # connections are cut first
+        timeout_graceful_shutdown=math.ceil(limits.drain) + 2,  # connections are cut first
     )
     # The caches are many small objects in no cycle, which the collector would keep walking.
     gc.set_threshold(20_000, 20, 20)
     server = _Server(config)
     serving = asyncio.create_task(server.serve([listener]))
+    checking = asyncio.create_task(pool.keep_checking())
     try:
         yield replays.stats
     finally:
         server.should_exit = True
         if not (await asyncio.wait([serving], timeout=1))[0]:
-            log.warning("waiting up to %d s for the requests under way", deadlines.drain)
+            log.warning("waiting up to %d s for the requests under way", limits.drain)
         await serving
+        checking.cancel()
 
 
 class _Server(uvicorn.Server):

@@ -2,17 +2,16 @@
 
 import asyncio
 import random
-import re
-import socket
-import time
 from collections.abc import Iterator
-from contextlib import ExitStack
-from pathlib import Path
 
-from gateway.public.files import MAX_BODY_BYTES
+import httpx
+
+from gateway.server.limits import raise_descriptor_limit
 from loadtests.bench.content import COLD_PAGES, SITE, publish
 from loadtests.bench.rates import cold_pages
 from loadtests.bench.wrk import Load
+from tests.support.api import operation
+from tests.support.floods import FLOODS, flood_files, flooding
 from tests.support.processes import ServerProcess
 
 IDLE_MIB = 100
@@ -21,10 +20,16 @@ LOADED_MIB = IDLE_MIB + 256 + 100
 
 def peaks(gateway: ServerProcess) -> Iterator[tuple[str, float, int]]:
     """The load, the peak so far in MiB, and its target. Each load comes on top of the last."""
-    yield "Idle", _peak(gateway), IDLE_MIB
-    for load in (_fill_the_cache, _miss_a_million_paths, _never_read, _upload):
+    yield "Idle", gateway.peak_mib(), IDLE_MIB
+    for load in (_fill_the_cache, _miss_a_million_paths, _upload, _send_unknown_members):
         load(gateway)
-        yield str(load.__doc__), _peak(gateway), LOADED_MIB
+        yield str(load.__doc__), gateway.peak_mib(), LOADED_MIB
+    raise_descriptor_limit()
+    root = publish(gateway, flood_files())
+    for name, requests in FLOODS.items():
+        with flooding(gateway, requests(root)):
+            _send(cold_pages(gateway), COLD_PAGES)  # Then only the clients still hold their files.
+        yield name, gateway.peak_mib(), LOADED_MIB
 
 
 def _fill_the_cache(gateway: ServerProcess) -> None:
@@ -38,17 +43,19 @@ def _miss_a_million_paths(gateway: ServerProcess) -> None:
     _send(Load(gateway.url, paths, misses=True), len(paths))
 
 
-def _never_read(gateway: ServerProcess) -> None:
-    """60 readers that never read"""
-    sizes = [MAX_BODY_BYTES] * 50 + [16 * 2**20] * 10  # the largest held, and streamed ones
-    files = {f"{n}.bin": random.Random(n).randbytes(size) for n, size in enumerate(sizes)}
-    root = publish(gateway, files)
-    with ExitStack() as readers:
-        for name in files:
-            reader = readers.enter_context(socket.create_connection(("127.0.0.1", gateway.port)))
-            reader.sendall(f"GET {root}{name} HTTP/1.1\r\nhost: bench\r\n\r\n".encode() * 1000)
-        time.sleep(2)
-        _send(cold_pages(gateway), COLD_PAGES)  # so that only the readers still hold their files
+def _send_unknown_members(gateway: ServerProcess) -> None:
+    """A refused PUT of 480,000 unknown members"""
+    files = {
+        f"{number}.md": dict.fromkeys(map("{:x}".format, range(8000)), 0) for number in range(60)
+    }
+    reply = httpx.put(
+        f"{gateway.url}/api/v1/sites/refused",
+        json={"operation": operation(), "files": files},
+        headers={"authorization": f"Bearer {gateway.token()}"},
+        timeout=60,
+    )
+    if reply.status_code != 400:
+        raise SystemExit(f"the PUT got {reply.status_code}")
 
 
 def _upload(gateway: ServerProcess) -> None:
@@ -68,8 +75,3 @@ def _send(load: Load, requests: int) -> None:
             load.rate(5)
     if load.sent < requests:
         raise SystemExit(f"only {load.sent:,} of {requests:,} requests were sent in time")
-
-
-def _peak(gateway: ServerProcess) -> float:
-    status = Path(f"/proc/{gateway.process.pid}/status").read_text()
-    return int(re.findall(r"VmHWM:\s+(\d+)", status)[0]) / 1024

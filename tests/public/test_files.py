@@ -93,3 +93,29 @@ async def test_publishing_again_restores_a_lost_file(gateway, tmp_path):
         assert (await gateway.http.get(site.address.path + "large")).content == body
         (file,) = (tmp_path / "store/files").iterdir()
         file.unlink()
+
+
+async def test_large_compressions_keep_no_other_file_waiting(gateway, store):
+    large = dict.fromkeys(["a.js", "b.js", "c.js"], b"let a;" * 10**6)
+    root = await published(gateway.storage, large | {"index.html": b"page" * 250})
+    for name in large:
+        await gateway.http.head(root + name)
+
+    def get(name):
+        return gateway.http.get(root + name, headers={"accept-encoding": "br"})
+
+    started, finish = asyncio.Event(), asyncio.Event()
+
+    async def hold_up_the_first(_, key):
+        if key.endswith("a.js"):
+            started.set()
+            await finish.wait()
+
+    store.before, first = hold_up_the_first, asyncio.create_task(get("a.js"))
+    await started.wait()
+    others = [await get(name) for name in ("b.js", "")]
+    assert [reply.headers.get("content-encoding") for reply in others] == [None, "br"]
+    finish.set()
+    assert {reply.headers["content-encoding"] for reply in (await first, await get("b.js"))} == {
+        "br"
+    }

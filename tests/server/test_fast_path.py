@@ -3,11 +3,10 @@
 import asyncio
 import random
 import socket
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
 import h11
-import httptools
 import pytest
 import uvicorn
 from hypothesis import given
@@ -17,6 +16,7 @@ from gateway.app import open_gateway
 from gateway.server.plain_reads import key_of
 from gateway.server.worker import accepting
 from tests.support.gateways import settings_for
+from tests.support.recogniser import assert_the_parser_agrees
 from tests.support.sites import delete, new_site, publish
 
 pytestmark = pytest.mark.anyio
@@ -171,10 +171,20 @@ async def test_queries_and_other_sites_writes_do_not_reach_the_app(tmp_path, sto
 
 async def test_replays_stay_within_their_budget(tmp_path, store, clock):
     async with both_servers(tmp_path, store, clock, budget=20_000) as servers:
-        await publish(servers.site, files(1))
-        variants = [[get(servers.site.address.path, f'If-None-Match: "{n}"')] for n in range(30)]
-        await converse(servers.fast, [*variants, variants[-1], variants[0]])
+        await publish(servers.site, {f"{n}.txt": b"%d" % n * 500 for n in range(30)})
+        pages = [[get(f"{servers.site.address.path}{n}.txt")] for n in range(30)]
+        await converse(servers.fast, [*pages, pages[-1], pages[0]])
         assert len(servers.reached) == 31
+
+
+@pytest.mark.parametrize("header", ["If-None-Match", "If-Range", "Range", "Accept-Encoding"])
+async def test_made_up_headers_displace_no_other_replay(tmp_path, store, clock, header):
+    async with both_servers(tmp_path, store, clock) as servers:
+        await publish(servers.site, {"index.html": b"page", "large.bin": bytes(200_000)})
+        root = servers.site.address.path
+        made_up = [[get(f"{root}large.bin", f'{header}: "{n}"')] for n in range(50)]
+        await converse(servers.fast, [[get(root)], *made_up, [get(root)]])
+        assert servers.reached.count(root.encode()) == 1
 
 
 PIECES = [b"\r\n", b"\r", b"\n", b" ", b"\t", b":", b"\0", b"#", b"a", b"\xff", b"\r\n\r\n"]
@@ -186,13 +196,5 @@ def test_a_plain_read_is_one_whole_kept_alive_request_to_the_real_parser(edits):
     data = get("/p/a?b", "Connection: keep-alive")
     for position, piece in edits:
         data = data[:position] + piece + data[position:]
-    kept_alive = []
-    notes = SimpleNamespace(
-        on_message_complete=lambda: kept_alive.append(parser.should_keep_alive()),
-        on_body=kept_alive.append,
-    )
-    parser = httptools.HttpRequestParser(notes)
-    with suppress(httptools.HttpParserError, httptools.HttpParserUpgrade):
-        parser.feed_data(data + get("/next"))
-    assert key_of(data) is None or kept_alive == [True, True]
+    assert_the_parser_agrees(data)
     assert edits or key_of(data) == (b"GET /p/a", b"host: x\n")

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gateway.server.limits import MAX_HEAD_BYTES, MAX_PIPELINED, Deadlines
+from gateway.server.limits import MAX_HEAD_BYTES, MAX_HEADERS, MAX_PIPELINED, Limits
 from signer import Grant
 from tests.support.gateways import exchange, running_gateway
 from tests.support.sites import published
@@ -29,7 +29,7 @@ def impatient(tmp_path, store, clock):
 
     def start(*short):
         seconds = dict.fromkeys(["head", "stall", "idle"], 999) | dict.fromkeys(short, 0.2)
-        return running_gateway(tmp_path / "data", store, clock, Deadlines(**seconds, tick=0.05))
+        return running_gateway(tmp_path / "data", store, clock, Limits(**seconds, tick=0.05))
 
     return start
 
@@ -54,6 +54,13 @@ async def test_a_head_may_have_32_kib(gateway, excess, status):
     start = HEALTH + b"connection: close\r\nx: "
     request = start.ljust(MAX_HEAD_BYTES + excess - 4, b"a") + b"\r\n\r\n"
     assert (await exchange(gateway.port, request)).split()[1] == status
+
+
+@pytest.mark.parametrize(("excess", "status"), [(0, b"200"), (1, b"431"), (7000, b"431")])
+async def test_a_head_may_have_256_headers(gateway, excess, status):
+    request = HEALTH + b"connection: close\r\n" + b"a:\r\n" * (MAX_HEADERS - 1 + excess) + b"\r\n"
+    reply = await exchange(gateway.port, request)
+    assert (reply.split()[1], reply.count(b"HTTP/1.1")) == (status, 1)
 
 
 async def test_trailers_are_held_to_the_same_size(gateway, store):
@@ -94,6 +101,21 @@ async def test_a_stalled_upload_is_cut_and_a_slow_one_is_not(impatient, store):
         assert b"200" in await reader.readline()
         assert (await exchange(gateway.port, head + b"part")).startswith(b"HTTP/1.1 408")
         assert len(store.changes()) == 1
+
+
+@pytest.mark.parametrize(("chunk", "status"), [(1, b"408"), (2000, b"200")])
+async def test_an_upload_has_a_deadline_that_grows_with_it(tmp_path, store, clock, chunk, status):
+    limits = Limits(request=0.2, tick=0.05)
+    async with (
+        running_gateway(tmp_path / "data", store, clock, limits) as gateway,
+        connection(gateway) as (reader, writer),
+    ):
+        writer.write(put_head(gateway, 50 * chunk, f"content-length: {50 * chunk}"))
+        answer = asyncio.create_task(reader.readline())
+        for _ in range(50):
+            if not (await asyncio.wait([answer], timeout=0.02))[0]:
+                writer.write(bytes(chunk))
+        assert (await answer).split()[1] == status
 
 
 async def test_a_slow_store_is_not_held_against_the_client(impatient, store):
@@ -162,7 +184,7 @@ async def test_draining_has_a_deadline(impatient, store):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux's send queue is watched")
 async def test_a_reader_far_slower_than_the_kernels_queue_is_not_cut(tmp_path, store, clock):
-    deadlines = Deadlines(stall=1, tick=0.05)
+    deadlines = Limits(stall=1, tick=0.05)
     async with running_gateway(tmp_path / "data", store, clock, deadlines) as gateway:
         root = await published(gateway.storage, {"a": bytes(2**24)})
         loop, received = asyncio.get_running_loop(), 0

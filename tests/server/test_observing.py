@@ -34,7 +34,7 @@ def scrape(port):
 
 def visit_each_worker(server, url, times):
     """While one worker is stopped, the other gets every connection."""
-    for pid in (server.process.pid, *server.children()):
+    for pid in server.workers():
         subprocess.run(["kill", "-STOP", str(pid)], check=True)
         try:
             with httpx.Client() as http:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import httpx
 
 from gateway.app import open_gateway
-from gateway.server.limits import Deadlines
+from gateway.server.limits import Limits
 from gateway.server.worker import accepting
 from gateway.settings import Settings
 from signer import Signer, StorageClient
@@ -38,14 +38,14 @@ def settings_for(data, **options):
 
 
 @asynccontextmanager
-async def running_gateway(data, store, clock, deadlines=None, **options):
+async def running_gateway(data, store, clock, limits=None, **options):
     with socket.create_server(("127.0.0.1", 0), backlog=1024) as listener:
         port = listener.getsockname()[1]
         url, signer = f"http://127.0.0.1:{port}", Signer(SECRET)
         plain = httpx.AsyncHTTPTransport(verify=False)  # loading certificates is slow
         async with (
             open_gateway(settings_for(data, **options), store, clock) as gateway,
-            accepting(gateway, listener, deadlines or Deadlines(), clock),
+            accepting(gateway, listener, limits or Limits(), clock),
             httpx.AsyncClient(
                 base_url=url, headers={"accept-encoding": "identity"}, transport=plain
             ) as http,

@@ -35,8 +35,13 @@ def wait_for(look):
     return found
 
 
+def children_of(pid):
+    found = subprocess.run(["pgrep", "-P", str(pid)], capture_output=True)
+    return [int(child) for child in found.stdout.split()]
+
+
 class ServerProcess:
-    def __init__(self, data, *arguments, env=None, cwd=None, command=SITEGATE, verb="serve"):
+    def __init__(self, data, *arguments, env=None, command=SITEGATE, verb="serve", **options):
         self.data = data
         self._logs = tempfile.TemporaryDirectory()
         self._stdout, self._stderr = (Path(self._logs.name, name) for name in ("out", "err"))
@@ -46,8 +51,8 @@ class ServerProcess:
                 stdout=stdout,
                 stderr=stderr,
                 env=os.environ | (env or {}),
-                cwd=cwd,
                 start_new_session=True,
+                **{"stdin": subprocess.DEVNULL} | options,
             )
 
     @property
@@ -75,9 +80,18 @@ class ServerProcess:
     def storage(self):
         return StorageClient(self.url, self.signer())
 
+    def workers(self):
+        return children_of(self.process.pid)
+
     def children(self):
-        found = subprocess.run(["pgrep", "-P", str(self.process.pid)], capture_output=True)
-        return [int(pid) for pid in found.stdout.split()]
+        """The processes that the workers have started."""
+        return [pid for worker in self.workers() for pid in children_of(worker)]
+
+    def peak_mib(self):
+        """The most memory that the only worker has had."""
+        (worker,) = self.workers()
+        status = Path(f"/proc/{worker}/status").read_text()
+        return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) / 1024
 
     def stop(self):
         self.process.terminate()
@@ -85,7 +99,7 @@ class ServerProcess:
 
     def kill(self):
         if self.process.poll() is None:
-            for leader in (self.process.pid, *self.children()):
+            for leader in (self.process.pid, *self.workers(), *self.children()):
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(leader, signal.SIGKILL)
         self.process.wait(60)

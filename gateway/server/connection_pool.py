@@ -1,0 +1,109 @@
+"""All of a worker's connections, held to their deadlines, their number and their memory.
+
+Past a bound, those who are least likely to mind are closed: first idle connections, then clients
+that keep the worker waiting, and last clients that are waiting for it. Within each group, whoever
+has made no progress for longest goes first.
+"""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Mapping
+from enum import IntEnum
+from typing import Protocol
+
+from gateway.server.limits import Limits
+
+_CONNECTION_BYTES = 6 * 1024  # what an idle one takes, as measured
+_RECOUNT_BYTES = 4 * 2**20
+_HEADROOM = (
+    1 / 16
+)  # Shedding goes this far below a bound, so that it does not run for every client.
+_WARNING_SECONDS = 60
+
+log = logging.getLogger(__name__)
+
+
+class Waiting(IntEnum):
+    """Whom a connection is waiting for, in the order in which connections are shed."""
+
+    NOBODY = 0
+    CLIENT = 1
+    SERVER = 2
+
+
+class Member(Protocol):
+    progress_at: float
+
+    def waiting_for(self) -> Waiting: ...
+
+    def held_bytes(self) -> int:
+        """The memory that only this connection keeps alive."""
+
+    def held_bodies(self) -> Mapping[int, int]:
+        """The sizes of unsent bodies that no cache holds, by identity, since readers share them."""
+
+    def check_deadlines(self) -> None: ...
+
+    def abort(self) -> None: ...
+
+
+class ConnectionPool:
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        self._members: set[Member] = set()
+        self._uncounted = 0
+        self._warned_at = float("-inf")
+
+    def add(self, member: Member) -> None:
+        self._members.add(member)
+        if len(self._members) > self.limits.connections:
+            keep = int(self.limits.connections * (1 - _HEADROOM))
+            for each in sorted(self._members, key=_shedding_order)[:-keep]:
+                self._shed(each, f"{self.limits.connections:,} are open")
+
+    def discard(self, member: Member) -> None:
+        self._members.discard(member)
+
+    def note_growth(self, size: int) -> None:
+        """A connection may have taken this much more. Counting all of them is worth it seldom."""
+        self._uncounted += size
+        if self._uncounted > _RECOUNT_BYTES:
+            self._bound_memory()
+
+    async def keep_checking(self) -> None:
+        while True:
+            await asyncio.sleep(self.limits.tick)
+            for member in [*self._members]:
+                member.check_deadlines()
+            self._bound_memory()
+
+    def _bound_memory(self) -> None:
+        self._uncounted = 0
+        busy = [each for each in self._members if each.waiting_for() is not Waiting.NOBODY]
+        held = {each: (each.held_bytes(), each.held_bodies()) for each in busy}
+        readers = Counter(body for _, bodies in held.values() for body in bodies)
+        sizes = {body: size for _, bodies in held.values() for body, size in bodies.items()}
+        total = sum(own for own, _ in held.values()) + sum(sizes.values())
+        total += _CONNECTION_BYTES * len(self._members)
+        if total <= self.limits.memory:
+            return
+        for member in sorted(busy, key=_shedding_order):
+            own, bodies = held[member]
+            readers.subtract(bodies.keys())
+            total -= _CONNECTION_BYTES + own + sum(sizes[b] for b in bodies if not readers[b])
+            self._shed(member, f"they hold {self.limits.memory // 2**20} MiB")
+            if total <= self.limits.memory * (1 - _HEADROOM):
+                return
+
+    def _shed(self, member: Member, reason: str) -> None:
+        self._members.remove(member)
+        member.abort()
+        now = asyncio.get_running_loop().time()
+        if now - self._warned_at >= _WARNING_SECONDS:
+            self._warned_at = now
+            log.warning("closing the idlest and slowest connections, since %s", reason)
+
+
+def _shedding_order(member: Member) -> tuple[Waiting, float]:
+    return member.waiting_for(), member.progress_at

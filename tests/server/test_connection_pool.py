@@ -1,0 +1,86 @@
+"""No number of clients can exhaust a worker's memory or its descriptors."""
+
+import asyncio
+import resource
+import socket
+import sys
+from contextlib import ExitStack, closing
+
+import httpx
+import pytest
+
+from gateway.server.limits import Limits, raise_descriptor_limit
+from tests.support.floods import FLOODS, flood_files, flooding, get
+from tests.support.gateways import running_gateway
+from tests.support.processes import ServerProcess
+from tests.support.sites import published, write_folder
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="memory is read from /proc")
+
+CACHE_MIB = 32
+
+
+@pytest.fixture(scope="module")
+def flooded(tmp_path_factory):
+    raise_descriptor_limit()
+    home = tmp_path_factory.mktemp("floods")
+    site = write_folder(home / "site", flood_files())
+    with closing(ServerProcess(home / "data", site, "--cache-mib", CACHE_MIB)) as server:
+        yield server.wait_until_listening()
+
+
+@on_linux
+def test_floods_stay_within_the_memory_bound_and_visitors_are_served(flooded):
+    url = flooded.site_url()
+    for name, requests in FLOODS.items():
+        with flooding(flooded, requests(url.removeprefix(flooded.url))):
+            assert httpx.get(url).content == b"page"
+            assert flooded.peak_mib() < 100 + CACHE_MIB + 100, name
+    assert "Traceback" not in flooded.stderr
+
+
+@pytest.mark.anyio
+async def test_slow_readers_of_a_cached_file_are_not_shed(tmp_path, store, clock):
+    limits, body = Limits(memory=2**21, tick=0.05), bytes(2**21)
+    async with running_gateway(tmp_path / "data", store, clock, limits) as gateway:
+        path = await published(gateway.storage, {"a": body}) + "a"
+        readers = [await asyncio.open_connection("127.0.0.1", gateway.port) for _ in range(20)]
+        for number, (_, writer) in enumerate(readers):
+            ranged = ["range: bytes=0-"] * (number % 2)
+            writer.write(get(path, *ranged) * 3 + get(path, "connection: close"))
+        await asyncio.sleep(0.5)
+        for reader, writer in readers:
+            assert (await reader.read()).count(body) == 4
+            writer.close()
+
+
+def limited_to(soft, hard):
+    return lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
+@on_linux
+def test_the_descriptor_limit_is_raised(serve):
+    (worker,) = serve(preexec_fn=limited_to(256, 4096)).workers()
+    assert resource.prlimit(worker, resource.RLIMIT_NOFILE) == (4096, 4096)
+
+
+def test_past_the_connection_limit_idle_ones_go_first_and_it_is_logged(serve):
+    raise_descriptor_limit()
+    server = serve(preexec_fn=limited_to(256, 256))
+    with ExitStack() as clients:
+
+        def connect():
+            address = ("127.0.0.1", server.port)
+            return clients.enter_context(socket.create_connection(address, timeout=20))
+
+        unfinished, idle = connect(), []
+        unfinished.sendall(get("/healthz")[:-2])
+        for _ in range(400):
+            idle.append(client := connect())
+            client.sendall(get("/healthz"))
+            assert client.recv(1000).startswith(b"HTTP/1.1 200")
+        unfinished.sendall(b"\r\n")
+        assert unfinished.recv(1000).startswith(b"HTTP/1.1 200")
+        while idle[0].recv(1000):  # It would time out if it were still open.
+            pass
+    assert server.stderr.count("closing the idlest") == 1
