@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 _Job = tuple[Callable[[], Any], asyncio.Future[Any]]
+_Outcome = tuple[Any, Exception | None]
 
 
 class Batcher:
-    """Each batch runs inside `around()`. If anything in it raises, all of its jobs do."""
+    """Each batch runs inside `around()`. A job fails alone, but if `around` raises, all do."""
 
     def __init__(self, name: str, around: Callable[[], AbstractContextManager[object]]) -> None:
         self._around = around
@@ -44,21 +45,27 @@ class Batcher:
 
     def _work(self) -> None:
         while batch := self._queue.get():
-            outcome: list[Any] | Exception
             try:
                 with self._around():
-                    outcome = [job() for job, _ in batch]
+                    outcomes = [_attempt(job) for job, _ in batch]
             except Exception as error:
-                outcome = error
-            self._loop.call_soon_threadsafe(self._settle, batch, outcome)
+                outcomes = [(None, error)] * len(batch)
+            self._loop.call_soon_threadsafe(self._settle, batch, outcomes)
 
-    def _settle(self, batch: list[_Job], outcome: list[Any] | Exception) -> None:
-        for index, (_, future) in enumerate(batch):
+    def _settle(self, batch: list[_Job], outcomes: list[_Outcome]) -> None:
+        for (_, future), (result, error) in zip(batch, outcomes, strict=True):
             if future.cancelled():
                 continue
-            if isinstance(outcome, Exception):
-                future.set_exception(outcome)
+            if error:
+                future.set_exception(error)
             else:
-                future.set_result(outcome[index])
+                future.set_result(result)
         self._busy = False
         self._dispatch()
+
+
+def _attempt(job: Callable[[], Any]) -> _Outcome:
+    try:
+        return job(), None
+    except Exception as error:
+        return None, error

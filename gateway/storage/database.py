@@ -10,22 +10,24 @@ and removed only under the lock, so a committed row always has its bytes.
 """
 
 import fcntl
+import hashlib
 import json
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from gateway.storage.errors import StoreError
-from gateway.storage.spool import Spool
+from pydantic import TypeAdapter, ValidationError
+
+from gateway.storage.errors import DamagedObject, StoreError
+from gateway.storage.spool import Spool, day_old_files, sha256_of_file, sweep_spool
 from gateway.storage.store import Attributes, Copied, Info
 from signer import Condition, Copy
 from signer.keys import AREAS
 
 FORMAT_VERSION = 1
-ORPHAN_SECONDS = 86_400
 
 _SCHEMA = f"""
 BEGIN;
@@ -42,6 +44,8 @@ PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
 _INFO = "sha256, size, content_type, metadata"
+_INSERT = "INSERT INTO objects VALUES (?, ?, ?, ?, ?, ?)"
+_METADATA = TypeAdapter(dict[str, str])
 
 
 class Database:
@@ -49,6 +53,7 @@ class Database:
 
     def __init__(self, folder: Path) -> None:
         self.files, self.spool = folder / "files", folder / "spool"
+        self._last_failure = ""
         for each in (folder, self.files, self.spool):
             each.mkdir(mode=0o700, parents=True, exist_ok=True)
         with ExitStack() as resources:
@@ -78,17 +83,23 @@ class Database:
 
     def stat(self, key: str) -> Info | None:
         row = self._reader.execute(f"SELECT {_INFO} FROM objects WHERE key = ?", (key,)).fetchone()
-        return _info(*row) if row else None
+        return _info(key, *row) if row else None
 
-    def read(self, key: str) -> tuple[Info, bytes | Path] | None:
+    def read(self, key: str) -> tuple[Info, bytes | Path, str] | None:
+        """The object's info, its body or the file that holds it, and its SHA-256."""
         row = self._reader.execute(
             f"SELECT {_INFO}, body FROM objects LEFT JOIN bodies USING (sha256) WHERE key = ?",
             (key,),
         ).fetchone()
         if row is None:
             return None
-        *info, body = row
-        return _info(*info), self.files / info[0] if body is None else body
+        *columns, body = row
+        info, sha256 = _info(key, *columns), columns[0]
+        if body is None:
+            return info, self.files / sha256, sha256
+        if not isinstance(body, bytes) or len(body) != info.size:
+            raise DamagedObject(f"{key} is not of the size that was written")
+        return info, body, sha256
 
     def keys(self, prefix: str, limit: int, after: str) -> list[str]:
         # No UTF-8 text holds the byte FF, so every key with the prefix sorts before prefix + FF.
@@ -99,7 +110,7 @@ class Database:
         )
         return [key for (key,) in rows]
 
-    # Writing, always inside `transaction`
+    # Writing, always inside `transaction` and `savepoint`
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -108,44 +119,66 @@ class Database:
         with _locked(self._lock), self._writer:
             self._writer.execute("BEGIN IMMEDIATE")
             yield
+            self._require_transaction()
+
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        """A failure undoes what was done inside, and leaves the rest of the transaction."""
+        self._require_transaction()
+        self._writer.execute("SAVEPOINT job")
+        try:
+            yield
+        except Exception as error:
+            self._last_failure = str(error)
+            if self._writer.in_transaction:
+                self._writer.execute("ROLLBACK TO job")
+            raise
+        finally:
+            if self._writer.in_transaction:
+                self._writer.execute("RELEASE job")
+
+    def _require_transaction(self) -> None:
+        """After some failures, such as a full disk, SQLite rolls back everything by itself."""
+        if not self._writer.in_transaction:
+            raise sqlite3.OperationalError(self._last_failure)
 
     def write(
         self, key: str, body: Spool, attributes: Attributes, condition: Condition | None, now: float
     ) -> str | None:
         current = self._digest(key)
-        refused = condition and condition.identity != (current and _identity(current))
-        # Even a refused write restores a file that has been lost, so publishing again repairs it.
-        if body.path and (not refused or (current == body.sha256 and not self._has_body(current))):
-            body.path.replace(self.files / body.sha256)
-            sync_folder(self.files)
-        if refused:
+        if condition and condition.identity != (current and _identity(current)):
+            if current == body.sha256:
+                self._keep_body(body)  # so that publishing again repairs a damaged one
             return None
         if current:
             self.delete(key)
-        if not body.path:
-            self._writer.execute(
-                "INSERT OR IGNORE INTO bodies VALUES (?, ?)", (body.sha256, body.held)
-            )
+        self._keep_body(body)
         metadata = json.dumps(dict(attributes.metadata)) if attributes.metadata else ""
         self._writer.execute(
-            "INSERT INTO objects VALUES (?, ?, ?, ?, ?, ?)",
-            (key, body.sha256, body.size, attributes.content_type, metadata, now),
+            _INSERT, (key, body.sha256, body.size, attributes.content_type, metadata, now)
         )
         return _identity(body.sha256)
 
-    def copy(self, copy: Copy, now: float) -> Copied:
+    def copy(self, copy: Copy, whole_files: Container[str], now: float) -> Copied:
+        """A damaged source counts as missing, so that the caller uploads the bytes again."""
         current = self._digest(copy.target)
         if current not in (None, copy.sha256):
             return Copied.CONFLICT
-        if not self._has_body(copy.sha256):
+        key = copy.target if current else copy.source
+        row = self._writer.execute(
+            f"SELECT {_INFO} FROM objects WHERE key = ? AND sha256 = ?", (key, copy.sha256)
+        ).fetchone()
+        if row is None or not self._has_body(copy.sha256, whole_files):
             return Copied.MISSING
-        if current:
-            return Copied.PRESENT
-        inserted = self._writer.execute(
-            f"INSERT INTO objects SELECT ?, {_INFO}, ? FROM objects WHERE key = ? AND sha256 = ?",
-            (copy.target, now, copy.source, copy.sha256),
-        )
-        return Copied.PRESENT if inserted.rowcount else Copied.MISSING
+        try:
+            _info(key, *row)
+        except DamagedObject:
+            if current:
+                raise  # no upload can replace the target's row
+            return Copied.MISSING
+        if not current:
+            self._writer.execute(_INSERT, (copy.target, *row, now))
+        return Copied.PRESENT
 
     def delete(self, key: str) -> None:
         self._writer.execute("DELETE FROM objects WHERE key = ?", (key,))
@@ -158,21 +191,44 @@ class Database:
                     (f"{name}/", f"{name}0", now - area.lifetime),
                 )
 
-    def _has_body(self, sha256: str) -> bool:
-        inline = self._writer.execute("SELECT 1 FROM bodies WHERE sha256 = ?", (sha256,)).fetchone()
-        return inline is not None or (self.files / sha256).exists()
+    def _keep_body(self, body: Spool) -> None:
+        """It takes the place of any body with the same name, which may be damaged."""
+        if body.path:
+            body.path.replace(self.files / body.sha256)
+            sync_folder(self.files)
+        else:
+            self._writer.execute(
+                "INSERT INTO bodies VALUES (?, ?) ON CONFLICT (sha256) "
+                "DO UPDATE SET body = excluded.body WHERE body != excluded.body",
+                (body.sha256, body.held),
+            )
+
+    def _has_body(self, sha256: str, whole_files: Container[str]) -> bool:
+        row = self._writer.execute("SELECT body FROM bodies WHERE sha256 = ?", (sha256,)).fetchone()
+        if row:
+            return isinstance(row[0], bytes) and hashlib.sha256(row[0]).hexdigest() == sha256
+        return sha256 in whole_files and (self.files / sha256).exists()
 
     def _digest(self, key: str) -> str | None:
         row = self._writer.execute("SELECT sha256 FROM objects WHERE key = ?", (key,)).fetchone()
         return row[0] if row else None
 
 
+def whole_files_among(folder: Path, names: Iterable[str]) -> set[str]:
+    """The files that are there, can be read, and hold the bytes that they are named for."""
+    whole = set()
+    for name in names:
+        with suppress(OSError):
+            if sha256_of_file(folder / name) == name:
+                whole.add(name)
+    return whole
+
+
 def remove_orphans(folder: Path, now: float) -> None:
     """Remove day-old files that no row names, as any other writing process might."""
-    for path in _older_than(folder / "spool", now - ORPHAN_SECONDS):
-        path.unlink(missing_ok=True)
+    sweep_spool(folder / "spool", now)
     with (folder / "lock").open("ab") as lock, closing(_connect(folder)) as connection:
-        for path in _older_than(folder / "files", now - ORPHAN_SECONDS):
+        for path in day_old_files(folder / "files", now):
             with _locked(lock):
                 query = "SELECT 1 FROM objects WHERE sha256 = ? LIMIT 1"
                 if not connection.execute(query, (path.name,)).fetchall():
@@ -197,13 +253,6 @@ def _locked(lock: BinaryIO) -> Iterator[None]:
         fcntl.flock(lock, fcntl.LOCK_UN)
 
 
-def _older_than(folder: Path, moment: float) -> Iterator[Path]:
-    for path in folder.iterdir():
-        with suppress(FileNotFoundError):  # another process got there first
-            if path.stat().st_mtime < moment:
-                yield path
-
-
 def _connect(folder: Path) -> sqlite3.Connection:
     return sqlite3.connect(folder / "store.db", isolation_level=None, check_same_thread=False)
 
@@ -212,6 +261,10 @@ def _identity(sha256: str) -> str:
     return f'"{sha256}"'
 
 
-def _info(sha256: str, size: int, content_type: str, metadata: str) -> Info:
-    attributes = Attributes(content_type, json.loads(metadata) if metadata else {})
-    return Info(_identity(sha256), size, attributes)
+def _info(key: str, sha256: object, size: object, content_type: object, metadata: str) -> Info:
+    """SQLite lets any column hold any type, so a damaged row can hold anything."""
+    if isinstance(sha256, str) and isinstance(size, int) and isinstance(content_type, str):
+        with suppress(ValidationError):
+            names = {} if metadata == "" else _METADATA.validate_json(metadata)
+            return Info(_identity(sha256), size, Attributes(content_type, names))
+    raise DamagedObject(f"{key} has invalid metadata")

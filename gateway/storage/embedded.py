@@ -8,15 +8,18 @@ import logging
 import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from gateway.storage.batcher import Batcher
-from gateway.storage.database import Database, remove_orphans
-from gateway.storage.errors import StoreError
+from gateway.storage.database import Database, remove_orphans, whole_files_among
+from gateway.storage.errors import DamagedObject, StoreError
 from gateway.storage.spool import Spool
 from gateway.storage.store import Attributes, Copied, Info, Stored
 from signer import Condition, Copy
+
+T = TypeVar("T")
 
 _CHUNK_BYTES = 256 * 1024
 _SWEEP_SECONDS = 3600
@@ -29,8 +32,8 @@ class EmbeddedStore:
         self._folder = folder
         self._database = database
         self._clock = clock
-        self._reads = Batcher("store-reader", lambda: _failures(folder))
-        self._writes = Batcher("store-writer", self._transaction)
+        self._reads = Batcher("store-reader", nullcontext)
+        self._writes = Batcher("store-writer", database.transaction)
 
     @classmethod
     @asynccontextmanager
@@ -48,18 +51,18 @@ class EmbeddedStore:
             yield store
 
     async def read(self, key: str, span: range | None = None) -> Stored | None:
-        found = await self._reads.run(lambda: self._database.read(key))
+        found = await self._query(lambda: self._database.read(key))
         if found is None:
             return None
-        info, body = found
+        info, body, sha256 = found
         if isinstance(body, Path):
             with _failures(self._folder):  # now, while a caller can still answer with an error
                 await asyncio.to_thread(_read_exactly, body, info.size - 1, 1)
-            return Stored(info, self._stream(body, span or range(info.size)))
-        return Stored(info, body[span.start : span.stop] if span else body)
+            return Stored(info, self._stream(body, span or range(info.size)), sha256)
+        return Stored(info, body[span.start : span.stop] if span else body, sha256)
 
     async def stat(self, key: str) -> Info | None:
-        return await self._reads.run(lambda: self._database.stat(key))
+        return await self._query(lambda: self._database.stat(key))
 
     def spool(self) -> Spool:
         return Spool(self._database.spool)
@@ -67,25 +70,31 @@ class EmbeddedStore:
     async def write(
         self, key: str, body: Spool, attributes: Attributes, condition: Condition | None = None
     ) -> str | None:
+        await body.verify()
         now = self._clock()
-        return await self._writes.run(
+        return await self._change(
             lambda: self._database.write(key, body, attributes, condition, now)
         )
 
     async def copy(self, copies: Sequence[Copy]) -> list[Copied]:
+        # Files are hashed before the transaction, which would hold up every other writer.
+        names = {copy.sha256 for copy in copies}
+        whole = await asyncio.to_thread(whole_files_among, self._database.files, names)
         now = self._clock()
-        return await self._writes.run(lambda: [self._database.copy(copy, now) for copy in copies])
+        return await self._change(
+            lambda: [self._database.copy(copy, whole, now) for copy in copies]
+        )
 
     async def delete(self, key: str) -> None:
-        await self._writes.run(lambda: self._database.delete(key))
+        await self._change(lambda: self._database.delete(key))
 
     async def keys(self, prefix: str, limit: int, after: str = "") -> Sequence[str]:
-        return await self._reads.run(lambda: self._database.keys(prefix, limit, after))
+        return await self._query(lambda: self._database.keys(prefix, limit, after))
 
     async def sweep(self) -> None:
         """Drop expired uploads and counters, and the files that nothing names."""
         now = self._clock()
-        await self._writes.run(lambda: self._database.expire(now))
+        await self._change(lambda: self._database.expire(now))
         with _failures(self._folder):
             await asyncio.to_thread(remove_orphans, self._folder, now)
 
@@ -106,10 +115,13 @@ class EmbeddedStore:
                 chunk = await asyncio.to_thread(_read_exactly, path, start, size)
             yield chunk
 
-    @contextmanager
-    def _transaction(self) -> Iterator[None]:
-        with _failures(self._folder), self._database.transaction():
-            yield
+    async def _query(self, job: Callable[[], T]) -> T:
+        with _failures(self._folder):
+            return await self._reads.run(job)
+
+    async def _change(self, job: Callable[[], T]) -> T:
+        with _failures(self._folder):
+            return await self._writes.run(self._database.savepoint()(job))
 
 
 @contextmanager
@@ -121,9 +133,8 @@ def _failures(folder: Path) -> Iterator[None]:
 
 
 def _read_exactly(path: Path, start: int, size: int) -> bytes:
-    with path.open("rb") as file:
+    with suppress(FileNotFoundError), path.open("rb") as file:
         file.seek(start)
-        chunk = file.read(size)
-    if len(chunk) < size:
-        raise OSError(f"{path.name} is shorter than its row says")
-    return chunk
+        if len(chunk := file.read(size)) == size:
+            return chunk
+    raise DamagedObject(f"{path} is missing, or shorter than it was written")

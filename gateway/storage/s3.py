@@ -4,29 +4,26 @@ Objects are laid out as the Worker lays them out, and nothing else is kept in th
 """
 
 import asyncio
-import math
 import re
 import time
 import uuid
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
 
 from gateway.fan_out import for_each
 from gateway.site.content_types import OCTETS
-from gateway.storage.bounded import Allowance
-from gateway.storage.database import ORPHAN_SECONDS
 from gateway.storage.errors import StoreError
-from gateway.storage.s3_bucket import MAX_SENDING_BYTES, Bucket
+from gateway.storage.s3_bucket import Bucket
 from gateway.storage.s3_failures import S3Failure
-from gateway.storage.spool import Spool
+from gateway.storage.spool import MEMORY_BYTES, Spool, sweep_spool
 from gateway.storage.store import Attributes, Copied, Info, Stored
 from gateway.storage.transfer import fill, sha256_of
 from signer import ABSENT, Condition, Copy
 
 DEADLINE_SECONDS = 10
 
-_MIB = 2**20
+_MAX_SPOOLED_COPIES = 8  # each keeps a file open
 _NOT_IN_XML = re.compile("[\ufffe\uffff]")
 _NOBODYS = Condition(f'"{"0" * 32}"')
 
@@ -35,7 +32,7 @@ class S3Store:
     def __init__(self, bucket: Bucket, spool_folder: Path) -> None:
         self._bucket = bucket
         self._spool_folder = spool_folder
-        self._sending = Allowance(MAX_SENDING_BYTES // _MIB)
+        self._spooled_copies = asyncio.Semaphore(_MAX_SPOOLED_COPIES)
 
     @classmethod
     @asynccontextmanager
@@ -76,8 +73,7 @@ class S3Store:
             raise StoreError(f"{key!r} has a character that S3's listings cannot carry")
         if condition and condition.identity and await self.stat(key) is None:
             return None  # MinIO would create the key
-        async with self._sending.borrow(math.ceil(body.size / _MIB) if body.path else 0):
-            return await self._bucket.put(key, body, attributes, condition)
+        return await self._bucket.put(key, body, attributes, condition)
 
     async def copy(self, copies: Sequence[Copy]) -> list[Copied]:
         return await for_each(copies, self._copy)
@@ -102,7 +98,8 @@ class S3Store:
         source = None if copy.source == copy.target else await self.read(copy.source)
         if source is None:
             return Copied.MISSING
-        async with self.spool() as body:
+        turn = self._spooled_copies if source.info.size > MEMORY_BYTES else nullcontext()
+        async with turn, self.spool() as body:
             await fill(body, source)
             if body.sha256 != copy.sha256:
                 return Copied.MISSING
@@ -134,7 +131,4 @@ class S3Store:
 def _prepare_spool(folder: Path) -> None:
     """Make the folder, and clear out what killed processes left in it."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    for path in folder.iterdir():
-        with suppress(FileNotFoundError):
-            if time.time() - path.stat().st_mtime > ORPHAN_SECONDS:
-                path.unlink()
+    sweep_spool(folder, time.time())

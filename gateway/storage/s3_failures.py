@@ -11,6 +11,7 @@ from gateway.storage.errors import StoreError
 # Each starts a line of the error's debug part, which no key can do.
 _REPLY = re.compile(r"^ +status: (\d{3}),\n(?: +body: Some\(\n.*?<Code>(\w+)</Code>)?", re.M)
 _OS_MESSAGE = re.compile(r'^ +message: "([A-Za-z ]+)",$', re.M)
+_MINIO_412 = re.compile(r"^ +status: 412,\n +body: Some\(\n.*</BucketName><Resource>", re.M)
 _CAUSES = {
     "Certificate": "the endpoint's certificate is not trusted",
     "dns error": "the endpoint's host name is unknown",
@@ -45,3 +46,8 @@ def failure_of(error: Exception, attempt: str) -> S3Failure:
         return S3Failure(f"{attempt}: {code or 'status'} {status}{hint}", int(status), code)
     causes = [cause for sign, cause in _CAUSES.items() if sign in text] + _OS_MESSAGE.findall(text)
     return S3Failure(f"{attempt}: {causes[0] if causes else 'the request failed'}")
+
+
+def closes_connection(error: Exception) -> bool:
+    """MinIO closes the connection after a 412, and no header says so. Its XML gives it away."""
+    return _MINIO_412.search(str(error)) is not None

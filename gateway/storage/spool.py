@@ -1,15 +1,23 @@
-"""A request body on its way into a store: hashed as it arrives, and on disk once it is large."""
+"""A request body on its way into a store: hashed as it arrives, and on disk once it is large.
+
+A spool keeps its file open and locked, which tells the sweep in any process that it is in use.
+"""
 
 import asyncio
+import fcntl
 import hashlib
 import os
+import threading
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Self
+from typing import BinaryIO, Self
 
 from gateway.storage.errors import StoreError
 
 MEMORY_BYTES = 256 * 1024
+ORPHAN_SECONDS = 86_400
 
 
 class Spool:
@@ -22,13 +30,17 @@ class Spool:
         self.held = bytearray()
         self._folder = folder
         self._hash = hashlib.sha256()
+        self._file: BinaryIO | None = None
+        # A cancelled caller leaves its thread running, so `_append` can race with `_discard`.
+        self._file_lock = threading.Lock()
+        self._discarded = False
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
         if self.path:
-            await asyncio.to_thread(self.path.unlink, missing_ok=True)
+            await asyncio.shield(asyncio.to_thread(self._discard, self.path))
 
     async def add(self, chunk: bytes) -> None:
         self.size += len(chunk)
@@ -43,18 +55,76 @@ class Spool:
             self._hash.update(self.held)
         self.sha256 = self._hash.hexdigest()
 
+    async def verify(self) -> None:
+        """Raise `StoreError` unless the file still holds the bytes that were hashed."""
+        if self.path:
+            with _failures():
+                self._expect(await asyncio.to_thread(sha256_of_file, self.path))
+
+    async def read(self) -> bytes:
+        """The whole body, with the same check as `verify`."""
+        if not self.path:
+            return bytes(self.held)
+        with _failures():
+            content = await asyncio.to_thread(self.path.read_bytes)
+        self._expect((await asyncio.to_thread(hashlib.sha256, content)).hexdigest())
+        return content
+
+    def _expect(self, sha256: str) -> None:
+        if sha256 != self.sha256:
+            raise StoreError(f"the spool file {self.path} was changed, so it was not stored")
+
     async def _spill(self, *, sync: bool) -> None:
         self.path = self.path or self._folder / uuid.uuid4().hex
         held, self.held = self.held, bytearray()
-        try:
+        with _failures():
             await asyncio.to_thread(self._append, self.path, held, sync)
-        except OSError as error:
-            raise StoreError(f"cannot spool a body: {error}") from error
 
     def _append(self, path: Path, data: bytearray, sync: bool) -> None:
         self._hash.update(data)
-        with path.open("ab") as file:
-            file.write(data)
+        with self._file_lock:
+            if self._discarded:
+                return
+            if self._file is None:
+                self._file = path.open("xb")
+                fcntl.flock(self._file, fcntl.LOCK_EX)
+            self._file.write(data)
+            self._file.flush()
             if sync:
-                file.flush()
-                os.fsync(file.fileno())
+                os.fsync(self._file.fileno())
+
+    def _discard(self, path: Path) -> None:
+        # On a full disk, closing fails once more to write what is buffered, but it does close.
+        with self._file_lock, suppress(OSError):
+            self._discarded = True
+            if self._file:
+                with self._file:
+                    path.unlink()
+
+
+def sweep_spool(folder: Path, now: float) -> None:
+    """Remove what killed processes left. A new file may not be locked yet, so it stays."""
+    for path in day_old_files(folder, now):
+        with suppress(FileNotFoundError, BlockingIOError), path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            path.unlink()
+
+
+def day_old_files(folder: Path, now: float) -> Iterator[Path]:
+    for path in folder.iterdir():
+        with suppress(FileNotFoundError):  # another process got there first
+            if path.stat().st_mtime < now - ORPHAN_SECONDS:
+                yield path
+
+
+def sha256_of_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def _failures() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StoreError(f"cannot spool a body: {error}") from error

@@ -5,8 +5,13 @@ from contextlib import AbstractAsyncContextManager
 from enum import Enum, auto
 from typing import NamedTuple, Protocol
 
+from gateway.storage.errors import DamagedObject
 from gateway.storage.spool import Spool
 from signer import Condition, Copy
+
+# The most files and sockets that a store has open. Each `Spool` that a caller has filled past
+# `MEMORY_BYTES` takes one more.
+MAX_DESCRIPTORS = 80
 
 
 class Attributes(NamedTuple):
@@ -23,6 +28,12 @@ class Info(NamedTuple):
 class Stored(NamedTuple):
     info: Info  # of the whole object, also when a span was read
     content: bytes | AsyncIterator[bytes]  # a stream that ends early raises StoreError
+    sha256: str | None = None  # of the whole object as it was written, if the store records that
+
+    def verify(self, key: str, sha256: str) -> None:
+        """`sha256` is that of the bytes that were read."""
+        if self.sha256 not in (None, sha256):
+            raise DamagedObject(f"{key} does not hold the bytes that were written")
 
     async def chunks(self) -> AsyncIterator[bytes]:
         if isinstance(self.content, bytes):
@@ -39,7 +50,7 @@ class Stored(NamedTuple):
 
 class Copied(Enum):
     PRESENT = auto()  # the target holds the wanted bytes, now or from before
-    MISSING = auto()  # the target is absent, and so is a source with those bytes
+    MISSING = auto()  # neither key holds those bytes, and a write to the target can supply them
     CONFLICT = auto()  # the target holds other bytes
 
 
@@ -60,7 +71,10 @@ class Store(Protocol):
     async def write(
         self, key: str, body: Spool, attributes: Attributes, condition: Condition | None = None
     ) -> str | None:
-        """The new identity, or None if the condition did not hold and nothing was written."""
+        """The new identity, or None if the condition did not hold and nothing was written.
+
+        A body that is no longer what its spool hashed is never stored.
+        """
 
     async def copy(self, copies: Sequence[Copy]) -> list[Copied]:
         """Never replaces a target, so it is idempotent. The list as a whole is not atomic."""

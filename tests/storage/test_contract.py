@@ -2,10 +2,12 @@
 
 import asyncio
 import hashlib
+import os
 import random
 
 import pytest
 
+from gateway.storage.errors import StoreError
 from gateway.storage.locations import open_store
 from gateway.storage.store import Attributes, Copied
 from signer import ABSENT, Condition, Copy
@@ -20,8 +22,12 @@ bodies = pytest.mark.parametrize("body", [b"small body", LARGE], ids=["small", "
 
 
 @pytest.fixture(params=["embedded", "minio"])
-async def store(request, tmp_path, monkeypatch):
-    url = use_minio(monkeypatch) if request.param == "minio" else None
+def url(request, monkeypatch):
+    return use_minio(monkeypatch) if request.param == "minio" else None
+
+
+@pytest.fixture
+async def store(url, tmp_path):
     async with open_store(url, tmp_path / "store") as store:
         yield store
 
@@ -38,6 +44,60 @@ async def test_what_is_written_is_read(store, body):
     assert stored.info == (identity, len(body), Attributes("image/png", {"from": "a test"}))
     assert await stored.body() == body
     assert await store.stat("q/a") == stored.info
+
+
+@pytest.mark.parametrize("when", ["arriving", "finished"])
+@pytest.mark.parametrize("harm", ["removed", "cut", "changed"])
+async def test_a_body_is_stored_only_if_it_is_what_was_hashed(store, harm, when):
+    def do_harm(path):
+        content = path.read_bytes()
+        if harm == "removed":
+            path.unlink()
+        else:
+            path.write_bytes(content[:-1] if harm == "cut" else content[::-1])
+
+    await put(store, "s/theirs", LARGE)
+    async with store.spool() as body:
+        await body.add(LARGE[:400_000])
+        if when == "arriving":
+            do_harm(body.path)
+        await body.add(LARGE[400_000:])
+        await body.finish()
+        if when == "finished":
+            do_harm(body.path)
+        with pytest.raises(StoreError, match="spool"):
+            await store.write("s/ours", body, Attributes("a/b", {}))
+    assert (await get(store, "s/ours"), await get(store, "s/theirs")) == (None, LARGE)
+
+
+async def test_a_sweep_takes_an_abandoned_spool_file_and_never_one_in_use(store, url, tmp_path):
+    async with store.spool() as body:
+        await body.add(LARGE)
+        (abandoned := body.path.with_name("abandoned")).touch()
+        for path in (body.path, abandoned):
+            os.utime(path, (0, 0))
+        async with open_store(url, tmp_path / "store") as other:  # a bucket's sweep runs at start
+            if url is None:
+                await other.sweep()
+        assert list(body.path.parent.iterdir()) == [body.path]
+        await body.finish()
+        await store.write("q/a", body, Attributes("a/b", {}))
+    assert await get(store, "q/a") == LARGE
+
+
+async def test_an_upload_that_is_cancelled_at_any_point_leaves_no_file(store, tmp_path):
+    async def upload():
+        async with store.spool() as body:
+            while True:
+                await body.add(LARGE)
+
+    for turns in range(1, 30):
+        task = asyncio.create_task(upload())
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.wait([task])
+    assert list((tmp_path / "store/spool").iterdir()) == []
 
 
 async def test_an_absent_key_is_none(store):

@@ -1,25 +1,20 @@
 import asyncio
 import fcntl
-import sqlite3
+import random
 import time
-from contextlib import closing
 
 import pytest
 
 from gateway.storage.embedded import EmbeddedStore
 from gateway.storage.errors import StoreError
 from tests.support.gateways import Clock
-from tests.support.stores import get, put
+from tests.support.sites import new_site, publish
+from tests.support.stores import damage_bodies, get, put, query
 
 pytestmark = pytest.mark.anyio
 
 LARGE = bytes(300_000)
 DAY = 86_400
-
-
-def query(folder, sql):
-    with closing(sqlite3.connect(folder / "store.db")) as connection:
-        return connection.execute(sql).fetchall()
 
 
 def names(folder):
@@ -88,3 +83,81 @@ async def test_a_blocked_write_holds_up_neither_the_loop_nor_reads(real_store, t
         await asyncio.sleep(0.05)
         assert (await get(real_store, "q/a"), write.done()) == (b"old", False)
     assert await write
+
+
+@pytest.mark.parametrize("page", [b"first", b"second"], ids=["same site", "changed site"])
+@pytest.mark.parametrize("damage", [slice(-1), slice(None, None, -1)], ids=["short", "wrong"])
+@pytest.mark.parametrize("size", [1000, 300_000], ids=["row", "file"])
+async def test_publishing_again_repairs_a_body(gateway, real_store, tmp_path, size, damage, page):
+    site, body = new_site(gateway.storage), random.Random(1).randbytes(size)
+    await put(real_store, "s/theirs", body)
+    await publish(site, {"index.html": b"first", "a.bin": body})
+    damage_bodies(tmp_path / "store", body, body[damage])
+    await publish(site, {"index.html": page, "a.bin": body})
+    assert await get(real_store, "s/theirs") == body
+    assert (await gateway.http.get(site.address.path + "a.bin")).content == body
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "metadata = '{'",
+        "metadata = '[1]'",
+        """metadata = '{"a": 1}'""",
+        r"""metadata = '{"a": "\ud800"}'""",
+        "metadata = x'ff'",
+        "metadata = CAST(x'ff' AS TEXT)",
+        "content_type = x'00'",
+        "size = 'large'",
+    ],
+)
+async def test_an_invalid_row_fails_only_its_own_reads(real_store, tmp_path, change):
+    for key in ("q/good", "q/bad"):
+        await put(real_store, key, b"x")
+    query(tmp_path / "store", f"UPDATE objects SET {change} WHERE key = 'q/bad'")
+    calls = [get(real_store, "q/good"), real_store.read("q/bad"), real_store.stat("q/bad")]
+    first, *bad, last = await asyncio.gather(
+        *calls, get(real_store, "q/good"), return_exceptions=True
+    )
+    assert (first, last) == (b"x", b"x")
+    assert all(isinstance(outcome, StoreError) for outcome in bad)
+
+
+async def test_a_short_body_in_a_row_is_an_error(real_store, tmp_path):
+    await put(real_store, "q/a", b"whole")
+    damage_bodies(tmp_path / "store", b"whole", b"who")
+    with pytest.raises(StoreError, match="q/a is not of the size"):
+        await real_store.read("q/a")
+
+
+async def test_invalid_metadata_is_not_copied_into_the_next_version(gateway, tmp_path):
+    site = new_site(gateway.storage)
+    await publish(site, {"index.html": b"first", "a.css": b"a"})
+    query(tmp_path / "store", "UPDATE objects SET metadata = '{' WHERE key LIKE '%a.css'")
+    await publish(site, {"index.html": b"second", "a.css": b"a"})
+    assert (await gateway.http.get(site.address.path + "a.css")).content == b"a"
+
+
+async def write_together(store, folder, failure):
+    """Three writes in one batch. The second fails once it has removed the old row."""
+    await put(store, "q/b", b"old")
+    query(
+        folder,
+        "CREATE TRIGGER sabotage BEFORE INSERT ON objects WHEN new.key = 'q/b' "
+        f"BEGIN SELECT RAISE({failure}, 'sabotage'); END",
+    )
+    keys = ["q/a", "q/b", "q/c"]
+    ends = await asyncio.gather(*(put(store, key, b"new") for key in keys), return_exceptions=True)
+    failed = [isinstance(end, StoreError) and "sabotage" in str(end) for end in ends]
+    return failed, [await get(store, key) for key in keys]
+
+
+async def test_a_failed_write_is_undone_and_fails_no_other(real_store, tmp_path):
+    outcome = await write_together(real_store, tmp_path / "store", "ABORT")
+    assert outcome == ([False, True, False], [b"new", b"old", b"new"])
+
+
+async def test_no_write_is_acknowledged_if_sqlite_drops_the_transaction(real_store, tmp_path):
+    outcome = await write_together(real_store, tmp_path / "store", "ROLLBACK")
+    assert outcome == ([True] * 3, [None, b"old", None])
+    assert await put(real_store, "q/a", b"next")

@@ -12,7 +12,8 @@ from gateway.storage import s3_bucket
 from gateway.storage.errors import StoreError
 from gateway.storage.s3 import S3Store
 from signer import ABSENT, Code, Condition, OutcomeUnknown, Refusal
-from tests.support.faults import answer, cut_body, fault_proxy, hang, lose_reply
+from tests.support.faults import answer, apply_then, cut_body, fault_proxy, hang, lose_reply
+from tests.support.gateways import eventually
 from tests.support.minio import minio_port, use_minio
 from tests.support.sites import new_site, publish, published
 from tests.support.stores import get, put
@@ -71,7 +72,8 @@ async def test_a_failed_write_is_unknown_and_never_412(gateway, network, fault):
         gateway.storage.put("q/old", b"2", condition=Condition(old.identity)),
     )
     assert [type(end) for end in ends] == [OutcomeUnknown] * 2
-    assert network.count("PUT") == (6 if fault in (FAULTS["409"], FAULTS["429"]) else 2)
+    tries = {hang: 1, FAULTS["no bucket"]: 1, lose_reply: 2}.get(fault, 3)
+    assert network.count("PUT") == 2 * tries
     assert (await gateway.storage.get("q/old")).body == (b"2" if fault is lose_reply else b"1")
 
 
@@ -81,6 +83,65 @@ async def test_a_write_that_was_turned_away_is_sent_again(real_store, network, s
     assert await put(real_store, "q/a", b"1", ABSENT)
     network.inject(answer(status), "PUT", times=2)
     assert await put(real_store, "q/a", b"2", ABSENT) is None
+
+
+@pytest.mark.parametrize("status", [500, 503])
+async def test_every_call_outlasts_two_server_errors(real_store, network, status):
+    async def disturbed(call, method="PUT"):
+        network.inject(answer(status, "SlowDown"), f"^{method}", times=2)
+        return await call
+
+    created = await disturbed(put(real_store, "q/a", b"1", ABSENT))
+    assert await disturbed(put(real_store, "q/a", b"2", Condition(created)))
+    assert await disturbed(put(real_store, "q/a", bytes(300_000)))
+    assert await disturbed(get(real_store, "q/a"), "GET") == bytes(300_000)
+    await disturbed(real_store.delete("q/a"), "DELETE")
+    assert await disturbed(real_store.keys("q/", 9), "GET") == []
+
+
+async def test_one_slow_down_does_not_fail_a_publication(gateway, network):
+    network.inject(answer(503, "SlowDown"), "PUT .*index.html", times=1)
+    path = await published(gateway.storage, {"index.html": b"home"})
+    assert (await gateway.http.get(path)).content == b"home"
+
+
+@pytest.mark.parametrize("fault", [apply_then(answer(500)), apply_then(answer(503)), lose_reply])
+async def test_a_retry_that_meets_its_own_write_is_unknown(real_store, network, fault):
+    old = await put(real_store, "q/old", b"1")
+    for key, condition in (("q/new", ABSENT), ("q/old", Condition(old))):
+        network.inject(fault, "^PUT", times=1)
+        with pytest.raises(StoreError):
+            await put(real_store, key, b"2", condition)
+        assert await get(real_store, key) == b"2"
+
+
+async def test_only_a_conditional_write_is_repeated_when_its_connection_closes(real_store, network):
+    async def close(request, forward):
+        return b""
+
+    network.inject(close, "^PUT", times=1)
+    assert await put(real_store, "q/a", b"1", ABSENT)
+    network.inject(close, "^PUT", times=1)
+    with pytest.raises(StoreError):
+        await put(real_store, "q/a", b"2")
+
+
+async def test_the_wait_for_a_turn_to_send_has_a_deadline(real_store, network, monkeypatch):
+    async def is_sending():
+        return network.count("PUT") == 12
+
+    network.inject(hang, "^PUT")
+    hung = [asyncio.create_task(put(real_store, f"q/{n}", bytes(2**20))) for n in range(12)]
+    await eventually(is_sending)
+    network.heal()
+    monkeypatch.setattr(s3_bucket, "_SLOWEST_BYTES_A_SECOND", float("inf"))
+    assert await put(real_store, "sites/head", b"a record does not wait")
+    with pytest.raises(StoreError, match="no answer"):
+        await asyncio.wait_for(put(real_store, "q/late", bytes(61 * 2**20)), 20)
+    for write in hung:
+        write.cancel()
+    await outcomes(*hung)
+    assert await put(real_store, "q/next", bytes(2**20))
 
 
 async def test_a_key_that_goes_just_before_a_match_fails_the_condition(real_store, network):

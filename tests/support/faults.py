@@ -1,4 +1,4 @@
-"""A proxy on loopback that stands between a client and MinIO, and misbehaves on request."""
+"""Proxies on loopback between a client and MinIO: one misbehaves on request, and one counts."""
 
 import asyncio
 import re
@@ -27,6 +27,16 @@ async def cut_body(request, forward):
     """Half of the body, under the length of the whole."""
     head, gap, body = (await forward(request)).partition(b"\r\n\r\n")
     return head + gap + body[: len(body) // 2]
+
+
+def apply_then(fault):
+    """The request takes effect, and then gets the fault's reply."""
+
+    async def late_fault(request, forward):
+        await forward(request)
+        return await fault(request, forward)
+
+    return late_fault
 
 
 def answer(status, code="Injected"):
@@ -87,10 +97,44 @@ class FaultProxy:
             return await reader.read()
 
 
+class CountingRelay:
+    """Passes bytes on unchanged, so connections last as long as both ends keep them."""
+
+    def __init__(self, upstream):
+        self._upstream = upstream
+        self.connections = set()
+        self.opened = self.open = self.peak = 0
+
+    async def serve(self, reader, writer):
+        self.connections.add(asyncio.current_task())
+        self.opened += 1
+        self.open += 1
+        self.peak = max(self.peak, self.open)
+        with closing(writer), suppress(asyncio.CancelledError):
+            replies, requests = await asyncio.open_connection("127.0.0.1", self._upstream)
+            await asyncio.gather(_pipe(reader, requests), _pipe(replies, writer))
+        self.open -= 1
+
+
+async def _pipe(reader, writer):
+    # uvloop raises RuntimeError for a write to a connection that the peer has closed.
+    with closing(writer), suppress(OSError, RuntimeError):
+        while data := await reader.read(2**18):
+            writer.write(data)
+            await writer.drain()
+
+
+def fault_proxy(upstream):
+    return _listening(FaultProxy(upstream))
+
+
+def counting_relay(upstream):
+    return _listening(CountingRelay(upstream))
+
+
 @asynccontextmanager
-async def fault_proxy(upstream):
-    proxy = FaultProxy(upstream)
-    async with await asyncio.start_server(proxy.serve, "127.0.0.1", 0) as server:
+async def _listening(proxy):
+    async with await asyncio.start_server(proxy.serve, "127.0.0.1", 0, backlog=1024) as server:
         proxy.port = server.sockets[0].getsockname()[1]
         try:
             yield proxy

@@ -1,5 +1,8 @@
 """A real store with hooks around each call, for counting, delaying and failing them."""
 
+import sqlite3
+from contextlib import closing
+
 from gateway.storage.errors import StoreError
 from gateway.storage.store import Attributes
 
@@ -15,6 +18,20 @@ async def put(store, key, body, condition=None, content_type="text/plain", metad
 async def get(store, key, span=None):
     stored = await store.read(key, span)
     return stored and await stored.body()
+
+
+def query(folder, sql, *values):
+    """Read or change an embedded store's database behind its back."""
+    with closing(sqlite3.connect(folder / "store.db")) as connection, connection:
+        return connection.execute(sql, values).fetchall()
+
+
+def damage_bodies(folder, original, damaged):
+    """Change an embedded store's copy of some bytes, as a failing disk might."""
+    query(folder, "UPDATE bodies SET body = ? WHERE body = ?", damaged, original)
+    for file in (folder / "files").iterdir():
+        if file.read_bytes() == original:
+            file.write_bytes(damaged)
 
 
 async def nothing(*_):
