@@ -51,10 +51,10 @@ def run_copy(source: str, target: str, *, prune: bool) -> None:
         f"Copied {report.copied:,}, already there {report.present:,}, removed {report.removed:,}"
     )
     if report.surplus:
-        advice = "it has publications of its own" if prune else "see --prune"
-        note(f"Only in the target, perhaps deleted tokens: {report.surplus:,} ({advice})")
+        advice = "it is in use, so deleted tokens stay too" if report.in_use else "see --prune"
+        note(f"Only in the target: {report.surplus:,} ({advice})")
     if set(report.held_back.values()) - {Obstacle.NEWER, Obstacle.IN_USE}:
-        raise Mistake("some sites could not be copied")
+        raise Mistake("some sites or objects could not be copied")
 
 
 @asynccontextmanager

@@ -30,7 +30,10 @@ def copy(
     source: Annotated[str, typer.Argument(metavar="FROM", help=_PLACE)],
     target: Annotated[str, typer.Argument(metavar="TO", help=_PLACE)],
     prune: Annotated[
-        bool, typer.Option("--prune", help="Remove what FROM has deleted, such as used uploads.")
+        bool,
+        typer.Option(
+            "--prune", help="Remove all that FROM has deleted, not only tokens and pointers."
+        ),
     ] = False,
 ) -> None:
     """Back up or move a store, even one in use. Run it again to resume, or to catch up."""

@@ -3,14 +3,17 @@
 from enum import Enum
 from typing import NamedTuple
 
+from pydantic import ValidationError
+
 from gateway.fan_out import for_each
 from gateway.maintenance.collation import collated_digest
 from gateway.maintenance.inventory import keys_under
 from gateway.publishing.artifact import artifact_digest
 from gateway.publishing.progress import Progress, silently
-from gateway.site.address import Address, artifact_prefix, site_decided_by
-from gateway.site.records import SiteRecord, parse_head, parse_pointer
-from gateway.storage.errors import StoreError
+from gateway.publishing.versions import Makeup
+from gateway.site.address import artifact_prefix, site_decided_by
+from gateway.site.records import Head, SiteRecord, decode, parse_head, parse_pointer
+from gateway.storage.errors import DamagedObject, StoreError
 from gateway.storage.store import Store, Stored
 from gateway.storage.transfer import sha256_of
 from signer import Refusal
@@ -47,6 +50,8 @@ async def check_sites(store: Store, progress: Progress = silently) -> list[Findi
             findings.append(Finding(key, *await _judge_site(store, key)))
         except Refusal as invalid:
             findings.append(Finding(key, Verdict.DAMAGED, invalid.code.text))
+        except DamagedObject as error:
+            findings.append(Finding(key, Verdict.DAMAGED, str(error)))
         except StoreError as error:
             findings.append(Finding(key, Verdict.UNREADABLE, str(error)))
         advance(1)
@@ -58,35 +63,59 @@ async def _judge_site(store: Store, key: str) -> tuple[Verdict, str]:
         return Verdict.DAMAGED, "this key is no site's head"
     body = await (await _listed(store, key)).body()
     if key == address.pointer_key:
-        return await _judge_artifact(store, address, parse_pointer(body), None)
-    if site := parse_head(body, address).site:
-        return await _judge_artifact(store, address, site.digest, site)
+        return await judge_artifact(store, address.key8, parse_pointer(body), None)
+    head = parse_head(body, address)
+    if head.site:
+        return await judge_artifact(store, address.key8, head.site.digest, head)
     return Verdict.DELETED, ""
 
 
-async def _judge_artifact(
-    store: Store, address: Address, digest: str, site: SiteRecord | None
+async def judge_artifact(
+    store: Store, key8: str, digest: str, head: Head | SiteRecord | None
 ) -> tuple[Verdict, str]:
+    """`head` is the one that names the artifact, or None for a legacy pointer."""
+
     async def measure(key: str) -> tuple[str, int, str]:
         stored = await _listed(store, key)
-        return key.removeprefix(prefix), stored.info.size, await sha256_of(stored)
+        stored.verify(key, sha256 := await sha256_of(stored))
+        return key.removeprefix(prefix), stored.info.size, sha256
 
-    prefix = artifact_prefix(address.key8, digest)
-    files = await for_each(await keys_under(store, prefix), measure)
+    prefix, site = artifact_prefix(key8, digest), head.site if head else None
+    try:
+        files = await for_each(await keys_under(store, prefix), measure)
+    except DamagedObject as error:
+        return Verdict.DAMAGED, str(error)
     hashes, size = {path: sha256 for path, _, sha256 in files}, sum(size for _, size, _ in files)
     if digest in (artifact_digest(hashes), collated_digest(hashes)):
         return Verdict.WHOLE, ""
     found = f"{prefix} has {len(files):,} files and {size:,} bytes"
     if site and (site.files, site.bytes) != (len(files), size):
         return Verdict.DAMAGED, f"{found}, but its head says {site.files:,} and {site.bytes:,}"
-    # Only a folder published by Sitegate is its own source, and that is in code point order.
-    is_ours = site is not None and site.source_digest == f"sha256:{digest}"
-    if is_ours or len(files) < 2 or all(path.isascii() for path in hashes):
+    if len(files) < 2 or all(path.isascii() for path in hashes) or await _is_ours(store, head):
         return Verdict.DAMAGED, f"{found}, and they do not give its digest"
     return Verdict.UNCONFIRMED, (
         f"{found}{', as its head says' if site else ''}, and all can be read. Its digest did not "
         "match: either bytes changed, or its writer sorted the non-ASCII names in another order"
     )
+
+
+async def _is_ours(store: Store, head: Head | SiteRecord | None) -> bool:
+    """Whether Sitegate computed the digest, which is then in code point order."""
+    if head is None or (site := head.site) is None:
+        return False
+    if site.source_digest == f"sha256:{site.digest}":
+        return True
+    if not isinstance(head, Head):
+        return False
+    key = f"version/{head.owner_digest}/{head.slug}/{head.operation.id}/{site.digest}.json"
+    try:
+        if (stored := await store.read(key)) is None:
+            return False
+        makeup = Makeup.from_wire(decode(await stored.body()))
+    except (DamagedObject, Refusal, ValidationError):
+        return True  # no other server writes such a record
+    # Restoring another server's version writes a record, but keeps that server's digest.
+    return makeup.kind != "foreign" or makeup.source != site.digest
 
 
 async def _listed(store: Store, key: str) -> Stored:

@@ -7,25 +7,31 @@
 4. Every write is conditional, and a write-once key that the target has is not read again.
 5. Only heads say which of two is newer. Once the target has a head of its own, its other records
    may be newer too, and none is replaced, removed or brought back.
+6. By rule 4, damage that reached the target would stay there. So an artifact is checked before any
+   of it is copied, and a damaged one stays behind with the records that vouch for it.
 """
 
 from collections import Counter
-from contextlib import AsyncExitStack
+from collections.abc import Iterable, Mapping
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from gateway.maintenance.check import Verdict, judge_artifact
 from gateway.maintenance.heads import Obstacle, head_in, lacks_files, obstacle_to_replacing
 from gateway.maintenance.inventory import keys_under, run_stage
 from gateway.publishing.progress import Progress, silently
-from gateway.site.address import Address, site_decided_by
-from gateway.storage.errors import StoreError
+from gateway.site.address import Address, artifact_prefix, site_decided_by
+from gateway.site.records import Head, SiteRecord, parse_pointer
+from gateway.storage.errors import DamagedObject, StoreError
 from gateway.storage.spool import Spool
 from gateway.storage.store import Attributes, Store
 from gateway.storage.transfer import fill, sha256_of
-from signer import ABSENT, Condition
+from signer import ABSENT, Condition, Refusal
 from signer.keys import AREAS, Writes, area_of
 
 _HEADS, _JOURNALS, _ARTIFACTS = "sites", "ops", "s"
+_TOKENS, _POINTERS = "tok", "m"
 
 
 @dataclass
@@ -34,7 +40,16 @@ class Report:
     present: int = 0
     removed: int = 0
     surplus: int = 0  # deletable keys that only the target has
+    in_use: bool = False  # the target has publications of its own
     held_back: dict[str, Obstacle] = field(default_factory=dict)
+
+
+class _Claim(NamedTuple):
+    """A record's word that an artifact is complete."""
+
+    key8: str
+    digest: str
+    head: Head | SiteRecord | None
 
 
 class _Change(NamedTuple):
@@ -77,16 +92,17 @@ class _Copy:
 
         report = self._report
         await self._hold_back_heads(changes[_HEADS], ours)
-        in_use = bool(
+        report.in_use = bool(
             theirs[_HEADS].difference(ours[_HEADS])
             or {Obstacle.NEWER, Obstacle.DIVERGED}.intersection(report.held_back.values())
         )
+        wanted = {area: [key for key in ours[area] if key not in theirs[area]] for area in fixed}
+        await self._hold_back_damage(changes[_HEADS] + changes[_POINTERS], wanted)
         for area in fixed:
-            wanted = [key for key in ours[area] if key not in theirs[area]]
-            report.present += len(ours[area]) - len(wanted)
-            await run_stage(self._progress, f"Copy {area}/", self._create, wanted)
+            report.present += len(ours[area]) - len(wanted[area])
+            await run_stage(self._progress, f"Copy {area}/", self._create, wanted[area])
         for area in changing:
-            if in_use and area != _HEADS:
+            if report.in_use and area != _HEADS:
                 undoing = (each.key for each in changes[area] if _may_undo(each, theirs["ns"]))
                 report.held_back |= dict.fromkeys(undoing, Obstacle.IN_USE)
             allowed = [each for each in changes[area] if each.key not in report.held_back]
@@ -94,18 +110,18 @@ class _Copy:
 
         deletable = (name for name, area in AREAS.items() if area.deletable)
         surplus = [key for area in deletable for key in theirs[area].difference(ours[area])]
-        if prune and not in_use:
-            await run_stage(self._progress, "Remove", self._target.delete, surplus)
-            report.removed = len(surplus)
+        if not report.in_use:
+            deleted = surplus if prune else _deleted_access(surplus, ours, theirs)
+            await run_stage(self._progress, "Remove", self._target.delete, deleted)
+            report.removed = len(deleted)
         report.surplus = len(surplus) - report.removed
         return report
 
     async def _compare(self, key: str) -> _Change | None:
-        if (new := await self._source.read(key)) is None:
-            return None  # deleted since it was listed
         async with AsyncExitStack() as kept:
             body = await kept.enter_async_context(self._target.spool())
-            await fill(body, new)
+            if (attributes := await self._fetch(key, body)) is None:
+                return None
             if key.startswith(f"{_HEADS}/") and (head := head_in(key, bytes(body.held))):
                 self._revisions[key] = head.revision
             old = await self._target.read(key)
@@ -113,13 +129,29 @@ class _Copy:
                 self._report.present += 1
                 return None
             self._spools.push_async_exit(kept.pop_all())
-        return _Change(
-            key, body, new.info.attributes, Condition(old.info.identity if old else None)
-        )
+        return _Change(key, body, attributes, Condition(old.info.identity if old else None))
+
+    async def _fetch(self, key: str, body: Spool) -> Attributes | None:
+        """Fill `body` from the source. None if the object is damaged, or has just been deleted."""
+        try:
+            if stored := await self._source.read(key):
+                await fill(body, stored)
+                stored.verify(key, body.sha256)
+                return stored.info.attributes
+        except DamagedObject:
+            self._hold_back(key, Obstacle.DAMAGED)
+            return None
+        if area_of(key).deletable:
+            return None
+        raise StoreError(f"the source lists {key}, but does not have it")
+
+    def _hold_back(self, key: str, obstacle: Obstacle) -> None:
+        self._report.held_back.setdefault(key, obstacle)
+        self._revisions.pop(key, None)
 
     async def _hold_back_heads(self, changes: list[_Change], ours: dict[str, list[str]]) -> None:
         journals = set(ours[_JOURNALS])
-        files = Counter("/".join(key.split("/")[:3]) + "/" for key in ours[_ARTIFACTS])
+        files = Counter(map(_artifact_of, ours[_ARTIFACTS]))
         for key, body, *_ in changes:
             new, obstacle = head_in(key, bytes(body.held)), None
             if new is None and site_decided_by(key):
@@ -127,19 +159,41 @@ class _Copy:
             elif old := await self._target.read(key):
                 obstacle = obstacle_to_replacing(head_in(key, await old.body()), new, journals)
             if obstacle or lacks_files(new, files):
-                self._report.held_back[key] = obstacle or Obstacle.INCOMPLETE
-                self._revisions.pop(key, None)
+                self._hold_back(key, obstacle or Obstacle.INCOMPLETE)
+
+    async def _hold_back_damage(self, changes: list[_Change], wanted: dict[str, list[str]]) -> None:
+        """An artifact that no record vouches for is an upload under way, and cannot be checked."""
+
+        async def read(key: str) -> tuple[str, bytes]:
+            async with self._target.spool() as body:
+                await self._fetch(key, body)
+                return key, bytes(body.held)
+
+        prepared = [key for key in wanted[_JOURNALS] if key.endswith("/prepared.json")]
+        records = [(key, bytes(body.held)) for key, body, *_ in changes]
+        records += await run_stage(self._progress, f"Read {_JOURNALS}/", read, prepared)
+        unchecked = set(map(_artifact_of, wanted[_ARTIFACTS]))
+        advance = self._progress("Check artifacts", len(records))
+        for key, body in records:
+            if claim := _claim_in(key, body):
+                prefix = artifact_prefix(claim.key8, claim.digest)
+                if prefix in unchecked:
+                    unchecked.remove(prefix)
+                    verdict, _ = await judge_artifact(self._source, *claim)
+                    if verdict is Verdict.DAMAGED:
+                        self._hold_back(prefix, Obstacle.DAMAGED)
+                if prefix in self._report.held_back:
+                    self._hold_back(key, Obstacle.DAMAGED)
+            advance(1)
 
     async def _create(self, key: str) -> None:
-        if (stored := await self._source.read(key)) is None:
-            if area_of(key).deletable:
-                return
-            raise StoreError(f"the source lists {key}, but does not have it")
+        if key in self._report.held_back or _artifact_of(key) in self._report.held_back:
+            return
         async with self._target.spool() as body:
-            await fill(body, stored)
-            if self._is_early_receipt(key, body):
+            attributes = await self._fetch(key, body)
+            if attributes is None or self._is_early_receipt(key, body):
                 return
-            if await self._target.write(key, body, stored.info.attributes, ABSENT):
+            if await self._target.write(key, body, attributes, ABSENT):
                 self._report.copied += 1
             else:
                 self._report.present += 1
@@ -158,9 +212,45 @@ class _Copy:
         self._report.copied += 1
 
 
+def _artifact_of(key: str) -> str:
+    return "/".join(key.split("/")[:3]) + "/"
+
+
+def _claim_in(key: str, body: bytes) -> _Claim | None:
+    """`key` is that of a head, a prepared head or a legacy pointer."""
+    match key.split("/"):
+        case ["m", key8, _]:
+            with suppress(Refusal):
+                return _Claim(key8, parse_pointer(body), None)
+        case ["ops", owner, slug, _, _]:
+            key = Address(owner[:8], slug).head_key
+    head = head_in(key, body)
+    return _Claim(head.key8, head.site.digest, head) if head and head.site else None
+
+
+def _deleted_access(
+    surplus: list[str], ours: Mapping[str, Iterable[str]], theirs: Mapping[str, Iterable[str]]
+) -> list[str]:
+    """The tokens and pointers that a restore would bring back to life.
+
+    Those in a namespace that only the target knows are its own, and were never the source's.
+    """
+
+    def namespaces(keys: Mapping[str, Iterable[str]]) -> set[str]:
+        return {_key8_of(key) for area in ("ns", _ARTIFACTS) for key in keys[area]}
+
+    its_own = namespaces(theirs) - namespaces(ours)
+    access = (key for key in surplus if key.partition("/")[0] in (_TOKENS, _POINTERS))
+    return [key for key in access if _key8_of(key) not in its_own]
+
+
+def _key8_of(key: str) -> str:
+    return key.split("/")[1][:8]
+
+
 def _may_undo(change: _Change, namespaces: set[str]) -> bool:
     """A token or pointer that is absent from a namespace which the target knows may be deleted."""
-    is_known = f"ns/{change.key.split('/')[1][:8]}" in namespaces
+    is_known = f"ns/{_key8_of(change.key)}" in namespaces
     return change.condition != ABSENT or (is_known and area_of(change.key).deletable)
 
 

@@ -12,6 +12,7 @@ class Obstacle(Enum):
     NEWER = "the target's head is newer"
     DIVERGED = "the target's head is not in the source's history"
     INCOMPLETE = "the source lacks files of its artifact"
+    DAMAGED = "it is damaged in the source, or names an artifact that is"
     INVALID = "it is invalid in the source, so its receipts stay behind too"
     IN_USE = "the target has publications of its own, and may have changed or removed it"
 

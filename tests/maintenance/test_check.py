@@ -12,9 +12,10 @@ from gateway.maintenance.check import Verdict, check_sites
 from gateway.maintenance.collation import collation_key
 from gateway.publishing.artifact import artifact_digest
 from gateway.site.records import SiteRecord, timestamp
+from tests.support.api import Publisher
 from tests.support.needs import need
 from tests.support.sites import delete, new_site, publish
-from tests.support.stores import fail, nothing, put
+from tests.support.stores import damage_bodies, fail, get, nothing, put, query
 
 pytestmark = pytest.mark.anyio
 
@@ -25,19 +26,19 @@ async def verdicts(store):
     return [finding.verdict for finding in await check_sites(store)]
 
 
-async def written_elsewhere(store, paths):
+async def written_elsewhere(store, paths, key8="abcd1234", slug="a"):
     """A site as the Worker's API server leaves it, with its files digested in the order given."""
     hashes = {path: hashlib.sha256(path.encode()).hexdigest() for path in paths}
     lines = "".join(f"{path}\0{sha256}\n" for path, sha256 in hashes.items())
     digest, moment = hashlib.sha256(lines.encode()).hexdigest(), timestamp(0)
     assert digest != artifact_digest(hashes)
     for path in paths:
-        await put(store, f"s/abcd1234/{digest}/{path}", path.encode())
+        await put(store, f"s/{key8}/{digest}/{path}", path.encode())
     counts = {"notes": 0, "files": len(paths), "bytes": len("".join(paths).encode())}
-    names = {"slug": "a", "key8": "abcd1234", "digest": digest, "source_digest": f"sha256:{0:064}"}
+    names = {"slug": slug, "key8": key8, "digest": digest, "source_digest": f"sha256:{0:064}"}
     head = SiteRecord(v=1, revision=1, created_at=moment, updated_at=moment, **counts, **names)
-    await put(store, "sites/abcd1234/a.json", head.encode())
-    return f"s/abcd1234/{digest}/"
+    await put(store, f"sites/{key8}/{slug}.json", head.encode())
+    return f"s/{key8}/{digest}/"
 
 
 async def test_live_and_deleted_sites_pass_and_nothing_is_written(gateway, store, monkeypatch):
@@ -58,6 +59,40 @@ async def test_any_change_to_an_artifact_is_damage(gateway, store, path, body):
     key = f"s/{site.key8}/{site.digest}/{path}"
     await (store.delete(key) if body is None else put(store, key, body))
     assert await verdicts(store) == [Verdict.DAMAGED]
+
+
+async def test_a_changed_byte_in_our_own_markdown_site_is_damage(gateway, store):
+    api = await Publisher.new(gateway)
+    vault = {"index.md": b"home", "café.md": b"coffee"}
+    site = (await api.publish(vault, kind="vault")).json()["site"]
+    assert await verdicts(store) == [Verdict.WHOLE]
+    key = f"s/{api.key8}/{site['digest']}/index.html"
+    await put(store, key, b"X" + (await get(store, key))[1:])
+    assert await verdicts(store) == [Verdict.DAMAGED]
+
+
+async def test_restoring_another_servers_version_does_not_make_its_digest_ours(gateway, store):
+    api = await Publisher.new(gateway)
+    await written_elsewhere(store, ["😀", "a", "b"], api.key8, "docs")
+    await api.publish({"index.html": b"ours"}, 1)
+    assert (await api.restore(1, 2)).is_success
+    assert await verdicts(store) == [Verdict.UNCONFIRMED]
+
+
+async def test_the_embedded_store_knows_a_changed_byte_whoever_wrote_the_site(store, tmp_path):
+    await written_elsewhere(store, ["😀", "a", "b"])
+    damage_bodies(tmp_path / "store", b"a", b"x")
+    assert await verdicts(store) == [Verdict.DAMAGED]
+
+
+@pytest.mark.parametrize("key", ["sites/%/a.json", "s/%/only-a"])
+async def test_invalid_metadata_is_named_and_spares_other_sites(gateway, store, tmp_path, key):
+    for slug in "ab":
+        await publish(new_site(gateway.storage, slug, "a" * 64), {f"only-{slug}": b"x"})
+    query(tmp_path / "store", "UPDATE objects SET metadata = '{' WHERE key LIKE ?", key)
+    bad, good = await check_sites(store)
+    assert (bad.verdict, good.verdict) == (Verdict.DAMAGED, Verdict.WHOLE)
+    assert bad.reason.endswith(f"{key.partition('%')[2]} has invalid metadata")
 
 
 async def test_invalid_heads_and_dangling_pointers_are_damage(store):

@@ -11,7 +11,7 @@ from tests.support.gateways import running_gateway
 from tests.support.minio import use_minio
 from tests.support.processes import sitegate
 from tests.support.sites import new_site, publish
-from tests.support.stores import put
+from tests.support.stores import damage_bodies, get, put
 
 pytestmark = pytest.mark.anyio
 
@@ -58,6 +58,24 @@ async def test_damage_is_named_and_fails_the_check(real_store, tmp_path):
     run = sitegate("check", env={"SITEGATE_DATA": str(tmp_path / "first")})
     assert run.returncode == 1
     assert run.stdout.startswith("sites/abcd1234/a.json: damaged: invalid_site_head\n")
+
+
+async def test_a_backup_of_damaged_bytes_fails(gateway, tmp_path):
+    site = new_site(gateway.storage)
+    await publish(site, FILES)
+    damage_bodies(tmp_path / "first/store", FILES["a.bin"], FILES["a.bin"][::-1])
+    run = sitegate("copy", tmp_path / "first", tmp_path / "backup")
+    assert run.returncode == 1
+    assert f"{site.address.head_key}: not copied: it is damaged" in run.stdout
+
+
+@pytest.mark.parametrize("options", [[], ["--prune"]])
+async def test_a_backup_drops_a_deleted_token(real_store, tmp_path, options):
+    await put(real_store, "tok/kept", b"1")
+    async with EmbeddedStore.open(tmp_path / "backup/store") as backup:
+        await put(backup, "tok/deleted", b"1")
+        run = sitegate("copy", tmp_path / "first", tmp_path / "backup", *options)
+        assert (run.returncode, await get(backup, "tok/deleted")) == (0, None)
 
 
 def test_a_mistyped_source_is_an_error_and_creates_nothing(tmp_path):

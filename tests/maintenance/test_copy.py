@@ -14,8 +14,8 @@ from signer.keys import AREAS, Area, Writes
 from tests.support.api import Publisher
 from tests.support.content import DECORATIONS, document, page, patch_request
 from tests.support.gateways import running_gateway
-from tests.support.sites import new_site, publish
-from tests.support.stores import WatchedStore, fail, get, nothing, put
+from tests.support.sites import artifact_of, new_site, publish, published
+from tests.support.stores import WatchedStore, damage_bodies, fail, get, nothing, put, query
 
 pytestmark = pytest.mark.anyio
 
@@ -167,8 +167,55 @@ async def test_a_head_whose_files_are_missing_is_not_copied(site, store, target)
     live = (await site.state()).live
     await store.delete(f"s/{live.key8}/{live.digest}/index.html")
     report = await copy_store(store, target)
-    assert report.held_back == {site.address.head_key: Obstacle.INCOMPLETE}
+    assert report.held_back[site.address.head_key] is Obstacle.INCOMPLETE
     assert await get(target, site.address.head_key) is None
+
+
+@pytest.mark.parametrize("how", ["on disk", "rewritten"])
+@pytest.mark.parametrize("original", [b"0", b"1"], ids=["old version", "live version"])
+async def test_damage_stays_behind_until_it_is_repaired(
+    gateway, site, store, target, tmp_path, original, how
+):
+    healthy = await published(gateway.storage, {"index.html": b"other", "a/b.txt": b"other"})
+    wanted = await contents(store)
+    key = next(key for key, (body, _) in wanted.items() if body == original)
+    if how == "on disk":
+        damage_bodies(tmp_path / "store", original, b"X")
+    else:
+        await put(store, key, b"X")
+    for _ in range(2):
+        report = await copy_store(store, target)
+        assert report.held_back[key.removesuffix("a/b.txt")] is Obstacle.DAMAGED
+        assert (await contents(target)).items() <= wanted.items()
+        assert (await get(target, site.address.head_key) is None) == (original == b"1")
+        assert await get(target, f"sites/{healthy.split('/')[2]}/docs.json")
+        await assert_sound(target, finished=False)
+    await put(store, key, original, None, *wanted[key][1])
+    assert (await copy_store(store, target)).held_back == {}
+    assert await contents(target) == wanted
+
+
+async def test_a_legacy_pointer_to_a_damaged_artifact_is_not_copied(store, target):
+    digest = artifact_of({"index.html": b"home"}).digest
+    await put(store, f"s/abcd1234/{digest}/index.html", b"Xome")
+    await put(store, "m/abcd1234/a", json.dumps({"digest": digest}).encode())
+    assert (await copy_store(store, target)).held_back["m/abcd1234/a"] is Obstacle.DAMAGED
+    assert await contents(target) == {}
+
+
+@pytest.mark.parametrize("key", ["content/a", "draft/a"])
+@pytest.mark.parametrize("damage", [b"X" * 300_000, b"", None], ids=["wrong", "short", "metadata"])
+async def test_a_damaged_record_is_named_and_the_rest_is_copied(
+    site, store, target, tmp_path, key, damage
+):
+    wanted = await contents(store)
+    await put(store, key, bytes(300_000))
+    if damage is None:
+        query(tmp_path / "store", "UPDATE objects SET metadata = '{' WHERE key = ?", key)
+    else:
+        damage_bodies(tmp_path / "store", bytes(300_000), damage)
+    assert (await copy_store(store, target)).held_back == {key: Obstacle.DAMAGED}
+    assert await contents(target) == wanted
 
 
 async def test_an_invalid_head_is_named_and_not_copied(site, store, target):
@@ -188,15 +235,28 @@ async def test_a_token_that_a_target_in_use_deleted_stays_so(gateway, site, twin
     assert await keys_under(target, "tok/") == [f"tok/{new.owner}"]
 
 
-async def test_changes_follow_and_deletions_follow_on_request(store, target):
-    for key in ("tok/revoked", "dev/note"):
+async def test_deleted_tokens_and_pointers_follow_and_other_deletions_on_request(
+    gateway, store, target
+):
+    token = f"tok/{(await Publisher.new(gateway)).owner}"
+    for key in ("tok/legacy", "m/abcd1234/a", "up/used", "dev/note"):
         await put(store, key, b"1")
     await copy_store(store, target)
-    await store.delete("tok/revoked")
+    for key in (token, "tok/legacy", "m/abcd1234/a", "up/used"):
+        await store.delete(key)
     await put(store, "dev/note", b"2")
     assert (await copy_store(store, target)).surplus == 1
+    assert (await contents(target)).keys() - (await contents(store)).keys() == {"up/used"}
     assert (await copy_store(store, target, prune=True)).removed == 1
     assert await contents(target) == await contents(store)
+
+
+async def test_a_targets_own_tokens_and_pointers_stay(site, store, target):
+    own = ["ns/aaaaaaaa", "tok/" + "a" * 64, "s/bbbbbbbb/1/index.html", "m/bbbbbbbb/a"]
+    for key in own:
+        await put(target, key, b"1")
+    await copy_store(store, target)
+    assert (await contents(target)).keys() >= set(own)
 
 
 async def test_a_copy_keeps_versions_drafts_and_members(gateway, store, target, tmp_path, clock):
