@@ -1,0 +1,26 @@
+# Two gateways on a bucket that you bring, behind Caddy. Use it in place of compose.yaml.
+name: sitegate
+
+x-gateway: &gateway
+  extends: {file: compose.yaml, service: gateway}
+  environment:
+    SITEGATE_STORE: ${SITEGATE_STORE:?s3://bucket or s3://bucket/prefix}
+    AWS_ACCESS_KEY_ID: ${AWS_ACCESS_KEY_ID:?the bucket's access key}
+    AWS_SECRET_ACCESS_KEY: ${AWS_SECRET_ACCESS_KEY:?the bucket's secret key}
+    # These are passed on only if they are set.
+    AWS_ENDPOINT_URL:
+    AWS_REGION:
+    AWS_ALLOW_HTTP:
+  volumes: [/data] # each gateway has a data folder of its own
+
+services:
+  gateway-1: *gateway
+  gateway-2: *gateway
+
+  caddy:
+    extends: {file: compose.yaml, service: caddy}
+    environment:
+      GATEWAYS: gateway-1:8787 gateway-2:8787
+
+volumes:
+  caddy:
