@@ -13,6 +13,7 @@ from gateway.data_folder import DataFolder
 from gateway.maintenance.check import Finding, Verdict, check_sites, count_objects
 from gateway.maintenance.copy import Report, copy_store
 from gateway.maintenance.heads import Obstacle
+from gateway.server.limits import raise_descriptor_limit
 from gateway.storage.locations import open_store
 from gateway.storage.store import Store
 from signer.keys import AREAS
@@ -44,6 +45,7 @@ def run_copy(source: str, target: str, *, prune: bool) -> None:
             with progress_bars(of_bytes=False) as progress:
                 return await copy_store(origin, destination, prune=prune, progress=progress)
 
+    raise_descriptor_limit()  # each large record that has changed waits in an open file
     report = asyncio.run(work())
     for key, obstacle in sorted(report.held_back.items()):
         result(f"{key}: not copied: {obstacle.value}")

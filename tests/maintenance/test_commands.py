@@ -1,6 +1,9 @@
 """`sitegate check` and `sitegate copy`, as a user runs them."""
 
+import asyncio
 import random
+import subprocess
+import sys
 
 import pytest
 
@@ -76,6 +79,18 @@ async def test_a_backup_drops_a_deleted_token(real_store, tmp_path, options):
         await put(backup, "tok/deleted", b"1")
         run = sitegate("copy", tmp_path / "first", tmp_path / "backup", *options)
         assert (run.returncode, await get(backup, "tok/deleted")) == (0, None)
+
+
+async def test_a_copy_may_have_more_large_records_than_the_soft_descriptor_limit(
+    real_store, tmp_path
+):
+    for number in range(100):
+        await put(real_store, f"draft/{number}", bytes(300_000))
+    program = "from gateway.cli.main import main; main()"
+    command = ["sh", "-c", 'ulimit -Sn 64 && exec "$@"', "sh", sys.executable, "-c", program]
+    arguments = ["copy", tmp_path / "first", tmp_path / "backup"]
+    output = await asyncio.to_thread(subprocess.check_output, command + arguments)
+    assert output.startswith(b"Copied 100,")
 
 
 def test_a_mistyped_source_is_an_error_and_creates_nothing(tmp_path):
