@@ -38,21 +38,10 @@ Expect = Annotated[
 ]
 Label = Annotated[str | None, typer.Option(help="A note for the list of versions.")]
 Slug = Annotated[str, typer.Argument(help="The site's name in its address.")]
-SlugOption = Annotated[
-    str | None, setting("--slug", "The site's name in its address.", "from the folder's name")
-]
-IncludeHidden = Annotated[
-    list[str] | None,
-    setting("--include-hidden", "Publish dot files that match. Can be repeated.", metavar="GLOB"),
-]
-KeepAssets = Annotated[
-    list[str] | None,
-    setting(
-        "--keep-assets",
-        "Keep the live build's matching files, for tabs left open. Can be repeated.",
-        metavar="GLOB",
-    ),
-]
-FollowLinks = Annotated[
-    bool, setting("--follow-links", "Publish the targets of links that leave the folder.")
-]
+
+# `serve` also reads these options from variables. `publish` must not, because in the server's
+# environment they describe the server's folder, and not the one that is being published.
+SLUG_HELP = "The site's name in its address. By default it is made from the folder's."
+INCLUDE_HIDDEN_HELP = "Publish dot files that match. Can be repeated."
+FOLLOW_LINKS_HELP = "Publish the targets of links that leave the folder."
+KEEP_ASSETS_HELP = "Keep the live build's matching files, for tabs left open. Can be repeated."

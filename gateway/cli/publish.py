@@ -6,13 +6,13 @@ from typing import Annotated
 import typer
 
 from gateway.cli.options import (
+    FOLLOW_LINKS_HELP,
+    INCLUDE_HIDDEN_HELP,
+    KEEP_ASSETS_HELP,
+    SLUG_HELP,
     AsJson,
     Data,
     Expect,
-    FollowLinks,
-    IncludeHidden,
-    KeepAssets,
-    SlugOption,
     Url,
     given,
 )
@@ -20,7 +20,7 @@ from gateway.cli.options import (
 
 def publish(
     folder: Annotated[Path, typer.Argument(help="The site, or with --markdown the vault.")],
-    slug: SlugOption = None,
+    slug: Annotated[str | None, typer.Option(help=SLUG_HELP)] = None,
     expect: Expect = None,
     markdown: Annotated[
         bool | None, typer.Option(help="Have the server render the folder's notes.")
@@ -30,9 +30,13 @@ def publish(
         Path | None,
         typer.Option(help="With --markdown: a JSON file of options, such as selection."),
     ] = None,
-    include_hidden: IncludeHidden = None,
-    follow_links: FollowLinks = False,
-    keep_assets: KeepAssets = None,
+    include_hidden: Annotated[
+        list[str] | None, typer.Option(help=INCLUDE_HIDDEN_HELP, metavar="GLOB")
+    ] = None,
+    follow_links: Annotated[bool, typer.Option("--follow-links", help=FOLLOW_LINKS_HELP)] = False,
+    keep_assets: Annotated[
+        list[str] | None, typer.Option(help=KEEP_ASSETS_HELP, metavar="GLOB")
+    ] = None,
     as_json: AsJson = False,
     url: Url = None,
     data: Data = None,

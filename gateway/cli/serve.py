@@ -6,11 +6,11 @@ from typing import Annotated
 import typer
 
 from gateway.cli.options import (
+    FOLLOW_LINKS_HELP,
+    INCLUDE_HIDDEN_HELP,
+    KEEP_ASSETS_HELP,
+    SLUG_HELP,
     Data,
-    FollowLinks,
-    IncludeHidden,
-    KeepAssets,
-    SlugOption,
     Url,
     given,
     setting,
@@ -48,10 +48,14 @@ def serve(
     folder: Annotated[
         Path | None, typer.Argument(help="A site to publish at start.", envvar="SITEGATE_FOLDER")
     ] = None,
-    slug: SlugOption = None,
-    include_hidden: IncludeHidden = None,
-    follow_links: FollowLinks = False,
-    keep_assets: KeepAssets = None,
+    slug: Annotated[str | None, setting("--slug", SLUG_HELP)] = None,
+    include_hidden: Annotated[
+        list[str] | None, setting("--include-hidden", INCLUDE_HIDDEN_HELP, metavar="GLOB")
+    ] = None,
+    follow_links: Annotated[bool, setting("--follow-links", FOLLOW_LINKS_HELP)] = False,
+    keep_assets: Annotated[
+        list[str] | None, setting("--keep-assets", KEEP_ASSETS_HELP, metavar="GLOB")
+    ] = None,
     host: Host = None,
     port: Annotated[int | None, setting("--port", "0 picks a free one.", 8787)] = None,
     data: Data = None,

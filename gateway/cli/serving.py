@@ -12,13 +12,15 @@ from gateway.data_folder import DataFolder
 from gateway.publishing.errors import PublishError
 from gateway.publishing.folder import FolderRules
 from gateway.publishing.namespace import Namespace
-from gateway.publishing.operations import Site
+from gateway.publishing.operations import Site, State
 from gateway.publishing.prebuilt import new_operation, prebuilt, publish_artifact
 from gateway.publishing.tokens import TOKEN, Tokens
+from gateway.publishing.versions import Version, Versions
 from gateway.server.run import run
 from gateway.settings import Settings
 
-_LABEL = "sitegate serve"
+_LABEL = "sitegate serve"  # of its token, and of the versions that it publishes
+_VERSIONS_AT_ONCE = 16
 
 
 def serve_only(settings: Settings) -> None:
@@ -38,17 +40,17 @@ def serve_folder(
     settings: Settings, path: Path, slug: str | None, rules: FolderRules, keep_assets: Sequence[str]
 ) -> None:
     folder = open_folder(path, rules)  # before listening, so that a mistake starts nothing
-    slug, live = slug_for(path, slug), False
+    slug, settled = slug_for(path, slug), False
     with progress_bars() as progress:
         artifact = folder.hash(progress)  # outside an event loop, where Ctrl-C stops it at once
 
     async def publish(gateway: Gateway, url: str) -> None:
-        nonlocal live
+        nonlocal settled
         note(f"Listening on {url}")
         site = Site(await _own_namespace(gateway, DataFolder(settings.data)), slug)
         state = await site.state()
-        if state.live and state.live.source_digest == prebuilt(artifact).digest:
-            outcome = f"Unchanged since revision {state.revision}"
+        if earlier := await _published_as(site, state, prebuilt(artifact).digest):
+            outcome = f"Unchanged since revision {earlier.number}"
         else:
             with progress_bars() as progress:
                 await publish_artifact(
@@ -58,16 +60,39 @@ def serve_folder(
                     progress,
                     keep_assets=keep_assets,
                     scratch=settings.data,
+                    label=_LABEL,
                 )
             outcome = f"Published revision {state.revision + 1}"
-        live, origin = True, settings.public_url or url
+        settled, origin = True, settings.public_url or url
         note(f"{outcome} (files: {len(artifact.files):,}, bytes: {artifact.size:,})")
-        note_own_address(folder, settings.hosts().url_of(site.address, origin))
-        result(origin + site.address.path)
+        if earlier and earlier.number != state.revision:
+            change = "replaced" if state.live else "deleted"
+            note(f"Revision {state.revision} has {change} it: `sitegate publish` brings it back.")
+        if state.live or not earlier:
+            note_own_address(folder, settings.hosts().url_of(site.address, origin))
+            result(origin + site.address.path)
 
     run(settings, publish)
-    if not live:
+    if not settled:
         raise Mistake("stopped before the publication was confirmed: run this again to finish it")
+
+
+async def _published_as(site: Site, state: State, source_digest: str) -> Version | None:
+    """The newest version of these files, unless `serve` has published other files since.
+
+    Publishing them again would undo every later change to the site. The site's own history is
+    asked, since a note kept elsewhere would be wrong after a crash, or with another store.
+    """
+    start, more = state.revision, True
+    while more:
+        versions, more = await Versions(site).page(state, start, _VERSIONS_AT_ONCE)
+        for version in versions:
+            if version.site.source_digest == source_digest:
+                return version
+            if (version.makeup.action, version.makeup.label) == ("publish", _LABEL):
+                return None
+            start = version.number - 1
+    return None
 
 
 async def _own_namespace(gateway: Gateway, data: DataFolder) -> Namespace:

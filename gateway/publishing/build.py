@@ -67,6 +67,7 @@ class Builder:
         request: Json,
         make_source: Callable[[], Awaitable[Source]],
         keep_assets: Sequence[str] = (),
+        label: str | None = None,
     ) -> Receipt:
         """New files, with the request's snippets and style classes or else the live ones.
 
@@ -85,7 +86,7 @@ class Builder:
             staged = Staged(base, snapshot)
             if not (await off_loop(Decoration, snapshot.content)).is_empty:
                 staged = await self._stage(base, snapshot, live, preview=False)
-            return await self.record(operation, staged, "publish")
+            return await self.record(operation, staged, "publish", label)
 
         return await self.site.publish(operation, request, build)
 

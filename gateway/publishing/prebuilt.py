@@ -30,6 +30,7 @@ async def publish_artifact(
     *,
     keep_assets: Sequence[str] = (),
     scratch: Path | None = None,
+    label: str | None = None,
 ) -> Receipt:
     """For a process that holds both the files and the proxy's secret."""
 
@@ -40,4 +41,4 @@ async def publish_artifact(
     if keep_assets:
         request["keepAssets"] = list(keep_assets)
     builder = Builder(site, trusted=True, renders=RenderQueue(scratch), progress=progress)
-    return await builder.publish(operation, request, source, keep_assets)
+    return await builder.publish(operation, request, source, keep_assets, label)

@@ -7,9 +7,10 @@ import httpx
 import pytest
 
 from gateway.cli.folders import slug_for
+from gateway.publishing.tokens import digest_of
 from signer import Grant, Signer
-from tests.support.processes import sitegate
-from tests.support.sites import write_folder
+from tests.support.processes import sitegate, wait_for
+from tests.support.sites import new_site, publish, write_folder
 
 
 @pytest.fixture
@@ -34,6 +35,71 @@ def test_a_folder_keeps_its_address_across_restarts_and_edits(serve, folder, tmp
     assert restart() == (path, b"two", "Published revision 2")
     shutil.rmtree(tmp_path / "data/store")
     assert restart() == (path, b"two", "Published revision 1")
+
+
+def test_a_restart_undoes_no_later_change(serve, folder, tmp_path):
+    other = write_folder(tmp_path / "other", {"index.html": b"other"})
+    server = serve(folder)
+    path = server.site_url().removeprefix(server.url)
+
+    def restart_after(*command):
+        nonlocal server
+        if command:
+            assert sitegate(*command, "--data", server.data).returncode == 0
+        assert server.stop() == 0
+        server = serve(folder)
+        wait_for(lambda: "(files: " in server.stderr)
+        reply = httpx.get(server.url + path)
+        return reply.content if reply.is_success else None
+
+    assert restart_after("publish", other, "--slug", "my-site") == b"other"
+    assert "Revision 2 has replaced it" in server.stderr
+    (folder / "index.html").write_bytes(b"two")
+    assert restart_after() == b"two"
+    assert restart_after("rollback", "my-site", 2) == b"other"
+    (folder / "index.html").write_bytes(b"one")  # as it was, but not as `serve` last saw it
+    assert restart_after() == b"one"
+    assert restart_after("delete", "my-site") is None
+    assert ("Revision 6 has deleted it" in server.stderr, server.stdout) == (True, "")
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("first", [b"one", b"another"])
+async def test_a_history_without_labels_is_searched_to_its_start(serve, folder, first):
+    """Such is the history that the first release left, and `publish` leaves."""
+    server = serve()
+    async with server.storage() as storage:
+        site = new_site(storage, "my-site", digest_of(server.token()))
+        for body in (first, *[b"later"] * 18):
+            await publish(site, {"index.html": body})
+    server.stop()
+    async with httpx.AsyncClient() as http:
+        reply = await http.get(serve(folder).site_url())
+    assert reply.content == (b"later" if first == b"one" else b"one")
+
+
+def test_its_folders_variables_do_not_reach_publish(serve, folder, tmp_path):
+    env = {
+        "SITEGATE_SLUG": "docs",
+        "SITEGATE_INCLUDE_HIDDEN": ".env",
+        "SITEGATE_KEEP_ASSETS": "*.js",
+        "SITEGATE_FOLLOW_LINKS": "1",
+    }
+    server = serve(folder, env=env)
+    served = server.site_url()
+    other = write_folder(tmp_path / "other", {"index.html": b"", ".env": b"", "old.js": b""})
+
+    def publish_other():
+        return sitegate("publish", other, "--data", server.data, env=env)
+
+    publish_other()
+    (other / "old.js").unlink()
+    url = publish_other().stdout.strip()
+    assert (url.endswith("/other/"), httpx.get(served).content) == (True, b"one")
+    assert httpx.get(f"{served}.env").content == b"private"
+    assert [httpx.get(url + name).status_code for name in (".env", "old.js")] == [404, 404]
+    (other / "outside").symlink_to(folder / ".env")
+    assert "outside" in publish_other().stderr
 
 
 def test_credentials_are_private_and_never_printed(serve, folder):
