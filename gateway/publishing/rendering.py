@@ -83,19 +83,23 @@ async def in_child(
 ) -> Any:
     """`function` is given by name, so that only the child imports it."""
     job = await off_loop(pickle.dumps, (function, arguments))
-    # A session of its own keeps Ctrl-C from it, while the server finishes what is under way.
-    child = await asyncio.create_subprocess_exec(
-        *_COMMAND,
-        str(MAX_SECONDS),
-        stdin=PIPE,
-        stdout=PIPE,
-        pass_fds=descriptors,
-        start_new_session=True,
-    )
+    try:
+        # A session of its own keeps Ctrl-C from it, while the server finishes what is under way.
+        child = await asyncio.create_subprocess_exec(
+            *_COMMAND,
+            str(MAX_SECONDS),
+            stdin=PIPE,
+            stdout=PIPE,
+            pass_fds=descriptors,
+            start_new_session=True,
+        )
+    except OSError as error:  # out of processes, memory or descriptors
+        raise PublishError(Problem.BUSY, f"The renderer cannot start: {error.strerror}") from error
     assert child.stdin
     assert child.stdout
     try:
-        child.stdin.write(job)
+        if not child.stdin.is_closing():  # uvloop would raise, for a child that is dead already
+            child.stdin.write(job)
         output = await child.stdout.read()
     finally:
         child.stdin.close()  # which ends a child that is still at work

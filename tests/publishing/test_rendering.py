@@ -1,6 +1,7 @@
 """The rendering process, and the queue before it."""
 
 import asyncio
+import errno
 import os
 import signal
 import subprocess
@@ -13,7 +14,7 @@ from gateway.publishing import rendering
 from gateway.publishing.artifact import file_of
 from gateway.publishing.errors import Problem, PublishError
 from gateway.render.markdown.options import VaultOptions
-from tests.support.api import operation, refusal
+from tests.support.api import Publisher, operation, refusal
 from tests.support.processes import wait_for
 
 SLOW = {f"{number}.md": "- *a* [[0]]\n" * 10_000 for number in range(30)}
@@ -45,6 +46,35 @@ def test_the_server_answers_during_a_render_and_survives_its_crash(serve):
         assert refusal(publication.result()) == (422, "RENDER_FAILED")
     assert put(server, {"index.md": "# Hi"}).status_code == 201
     assert server.children() == []
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("pause", [None, 0, 0.2])
+async def test_a_child_that_is_killed_as_it_starts_is_a_failed_render(gateway, monkeypatch, pause):
+    start = asyncio.create_subprocess_exec
+
+    async def start_and_kill(*command, **options):
+        child = await start(*command, **options)
+        child.kill()
+        if pause is not None:  # the event loop learns of the death at once, or only later
+            await asyncio.sleep(pause)
+        return child
+
+    monkeypatch.setattr(asyncio, "create_subprocess_exec", start_and_kill)
+    api = await Publisher.new(gateway)
+    reply = await api.put({"operation": operation(), "files": {"a.md": "a"}})
+    assert refusal(reply) == (422, "RENDER_FAILED")
+
+
+@pytest.mark.anyio
+async def test_a_child_that_cannot_start_is_a_busy_server(gateway, monkeypatch):
+    async def no_more_processes(*_, **__):
+        raise OSError(errno.EAGAIN, os.strerror(errno.EAGAIN))
+
+    monkeypatch.setattr(asyncio, "create_subprocess_exec", no_more_processes)
+    api = await Publisher.new(gateway)
+    reply = await api.put({"operation": operation(), "files": {"a.md": "a"}})
+    assert refusal(reply) == (503, "BUSY")
 
 
 def test_a_render_does_not_outlive_a_killed_server(serve):
