@@ -10,7 +10,7 @@ from starlette.requests import Request
 
 from gateway.publishing.actor import Actor
 from gateway.publishing.patching import RunningPatches
-from gateway.publishing.quotas import Quota
+from gateway.publishing.quotas import Counters, Quota
 from gateway.publishing.records import Records
 from gateway.publishing.rendering import RenderQueue
 from gateway.publishing.tokens import Tokens
@@ -20,6 +20,8 @@ from gateway.site.preview_links import PreviewLinks
 from signer import Signer, StorageClient
 
 Network = IPv4Network | IPv6Network
+
+_LOOPBACK = "127.0.0.1"
 
 P = TypeVar("P", covariant=True)
 B = TypeVar("B", covariant=True)
@@ -45,6 +47,7 @@ class Service:
         self.options = options
         self.signer = Signer(*secrets)
         self.records = Records(storage)
+        self.counters = Counters(self.records)
         self.tokens = Tokens(storage)
         self.grants = Grants(storage, secrets)
         self.previews = PreviewLinks(secrets)
@@ -65,13 +68,12 @@ class Caller:
     def of(cls, request: Request, service: Service) -> Self:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         forwarded = ",".join(request.headers.getlist("x-forwarded-for"))
-        peer = request.client.host if request.client else ""
-        host, port = request.scope["server"]  # the socket's own address, never the Host header
+        peer = request.client.host if request.client else _LOOPBACK  # none on a Unix socket
         return cls(
             service,
             token.strip() if scheme.lower() == "bearer" else "",
             client_address(peer, forwarded, service.options.trusted_proxies),
-            service.options.public_url or f"http://{f'[{host}]' if ':' in host else host}:{port}",
+            service.options.public_url or _origin_of_socket(request),
         )
 
 
@@ -94,7 +96,15 @@ class Call(Generic[P, B]):
 
     @property
     def quota(self) -> Quota:
-        return Quota(self.service.records, self.caller.address, self.authenticated)
+        return Quota(self.service.counters, self.caller.address, self.authenticated)
+
+
+def _origin_of_socket(request: Request) -> str:
+    """Never from the Host header. A Unix socket has no port, and its clients call it localhost."""
+    host, port = request.scope.get("server") or ("", None)
+    if port is None:
+        return "http://localhost"
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 def client_address(peer: str, forwarded_for: str, proxies: Sequence[Network]) -> str:

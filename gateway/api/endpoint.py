@@ -1,6 +1,7 @@
 """One action of the API, and the checks that come before it, in their order."""
 
 import re
+import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,9 @@ from gateway.publishing.errors import Problem, PublishError
 
 ROOT = "/api/v1"
 MAX_BODY_BYTES = 4608 * 1024
+
+# A body that takes longer than this is worth another look at its sender's rights.
+_PROMPT_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,9 @@ class Endpoint:
                 actor.require_trust()
         valid_params = validate(params, self.params)
         if self.body:
+            authenticated_at = time.monotonic()
             raw = await read_body()
             body = await off_loop(validate, raw, self.body)
+            if actor and time.monotonic() - authenticated_at > _PROMPT_SECONDS:
+                await actor.namespace.check_rights()
         return Call(caller, actor, valid_params, body, raw)

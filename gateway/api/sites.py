@@ -23,11 +23,11 @@ MAX_EMITTED_BYTES = 256 * 2**20
 
 
 def site_of(call: Call[InSite, object]) -> Site:
-    return Site(call.actor.namespace, call.params.slug)
+    return Site(call.actor.namespace, call.params.slug, quota=call.quota)
 
 
 def builder_of(call: Call[InSite, object]) -> Builder:
-    return Builder(site_of(call), call.actor.trusted, call.quota, call.service.renders)
+    return Builder(site_of(call), call.actor.trusted, call.service.renders)
 
 
 async def list_sites(call: Call[Closed, None]) -> replies.Sites:

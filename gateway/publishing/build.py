@@ -14,7 +14,7 @@ from gateway.publishing.decorating import decorated
 from gateway.publishing.errors import Blocked, Problem, PublishError
 from gateway.publishing.operations import Built, Receipt, Site, State
 from gateway.publishing.progress import Progress, silently
-from gateway.publishing.quotas import PER_NAMESPACE, Quota
+from gateway.publishing.quotas import PER_NAMESPACE
 from gateway.publishing.rendering import RenderQueue, render_content
 from gateway.publishing.snapshots import (
     SNIPPETS,
@@ -49,7 +49,6 @@ class Staged(NamedTuple):
 class Builder:
     site: Site
     trusted: bool
-    quota: Quota | None = None
     renders: RenderQueue = field(default_factory=RenderQueue)
     progress: Progress = silently
 
@@ -81,7 +80,7 @@ class Builder:
             snapshot = await self.admit(kept | own.json)
             source = await make_source()
             base = await store_source(
-                self.site.namespace, source, live, keep_assets, self.progress, self.quota
+                self.site.namespace, source, live, keep_assets, self.progress, self.site.quota
             )
             staged = Staged(base, snapshot)
             if not (await off_loop(Decoration, snapshot.content)).is_empty:
@@ -172,8 +171,8 @@ class Builder:
             self._check_trust(version.makeup.kind, snapshot)
 
     async def spend(self, name: str, amount: int = 1) -> None:
-        if self.quota:
-            await self.quota.spend(name, amount)
+        if self.site.quota:
+            await self.site.quota.spend(name, amount)
 
     def _check_trust(self, kind: SourceKind, snapshot: Json) -> None:
         if not self.may_show(kind, snapshot):
@@ -189,9 +188,10 @@ class Builder:
         async with work as (served, report):
             if not (preview or report.can_publish):
                 raise Blocked(report)
-            if served.digest == base.source.artifact.digest:
-                return Staged(base, snapshot, None, report)
-            await self.spend("emitted_bytes", served.size)
-            reuse = [base.digest, *([before.site.digest] if before else [])]
-            await store_artifact(namespace.storage, namespace.key8, served, reuse=reuse)
-        return Staged(base, snapshot, served, report)
+            if differs := served.digest != base.source.artifact.digest:
+                await self.spend("emitted_bytes", served.size)
+                reuse = [base.digest, *([before.site.digest] if before else [])]
+                await store_artifact(namespace.storage, namespace.key8, served, reuse=reuse)
+        if preview:  # it has no commit, but its link will outlast the token
+            await namespace.check_rights()
+        return Staged(base, snapshot, served if differs else None, report)

@@ -1,9 +1,11 @@
 """Doing much at once, without keeping visitors waiting."""
 
 import asyncio
+import random
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar, TypeVarTuple
+from weakref import WeakValueDictionary
 
 from signer import Code, Refusal
 
@@ -11,6 +13,8 @@ T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
 PAUSES = (0.5, 1, 2, 4, 8, 15)  # seconds before each further try
+
+_SWAP_ATTEMPTS = 12
 
 # Not the loop's own threads, in whose queue a visitor's work would wait behind a publisher's.
 _THREADS = ThreadPoolExecutor(2, "publishing")
@@ -37,3 +41,22 @@ async def when_free(request: Callable[[], Awaitable[T]]) -> T:
     return await patiently(
         request, lambda error: isinstance(error, Refusal) and error.code is Code.BUSY
     )
+
+
+async def until_swapped(attempt: Callable[[], Awaitable[bool]], failure: Exception) -> None:
+    """Repeat a read and its compare-and-swap, a few times, while other writers get there first."""
+    for earlier in range(_SWAP_ATTEMPTS):
+        if await attempt():
+            return
+        await asyncio.sleep(random.uniform(0, 0.02 * earlier))
+    raise failure
+
+
+class Semaphores:
+    """A semaphore for each name, which exists only while it is in use."""
+
+    def __init__(self) -> None:
+        self._in_use = WeakValueDictionary[str, asyncio.Semaphore]()
+
+    def of(self, name: str, value: int = 1) -> asyncio.Semaphore:
+        return self._in_use.setdefault(name, asyncio.Semaphore(value))

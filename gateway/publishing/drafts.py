@@ -54,7 +54,7 @@ class Drafts:
         await self._builder.spend("drafts")
         await self._builder.spend("emitted_bytes", len(record.encode()))
         await self._site.namespace.reserve(self._site.address.slug)
-        await self._records.swap(self._key, record, condition)
+        await self._records.swap(self._key, record, condition, self._site.namespace.check_rights)
         stored = await self.find()  # which also settles a write whose reply was lost
         if stored and stored.record == record:
             return stored
@@ -75,6 +75,7 @@ class Drafts:
             draft = await self.read()
             if reviewed not in (None, draft.identity):
                 raise _changed()
+            await self._site.count_operation("publish")  # the pin stays, as an intent does
             digest = await builder.contents.save(draft.record.content)
             pin = await self._records.create(key, Pin(v=1, snapshot=digest))
 

@@ -33,6 +33,7 @@ class Members:
         digest = digest_of(token := draw())
         # In this order, so that no token works which its owner cannot find.
         await self._records.create(self._prefix + digest, Mark(v=1, created_at=now()))
+        await self._actor.namespace.check_rights()
         await self._records.create(f"delegate/{digest}", delegate)
         return token, delegate.listed(digest, owner_trusted=self._actor.trusted, revoked=False)
 
@@ -44,6 +45,7 @@ class Members:
 
     async def revoke(self, member_id: str) -> Listed:
         for member in await self.listing(member_id):
+            await self._actor.namespace.check_rights()
             await self._tokens.revoke(member.digest)
             return member._replace(revoked=True)
         raise PublishError(Problem.NOT_FOUND, f"No member has the id {member_id}")

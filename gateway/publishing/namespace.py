@@ -1,21 +1,18 @@
 """One owner's sites, and the bound on how many slugs it may reserve."""
 
-import asyncio
-import random
 import re
 from typing import Annotated
 
 from pydantic import Field
 
+from gateway.publishing.concurrency import until_swapped
 from gateway.publishing.errors import Problem, PublishError
-from gateway.publishing.records import Records, invalid
+from gateway.publishing.records import Check, Records, invalid, no_check
 from gateway.site.address import SLUG, Address, site_decided_by
 from gateway.site.records import V1, Digest, Record, Slug
 from signer import StorageClient
 
 MAX_SLUGS = 50
-
-_ATTEMPTS = 12
 
 
 class Capacity(Record):
@@ -25,11 +22,13 @@ class Capacity(Record):
 
 
 class Namespace:
-    def __init__(self, storage: StorageClient, owner: str) -> None:
+    def __init__(self, storage: StorageClient, owner: str, check_rights: Check = no_check) -> None:
+        """`check_rights` refuses a token that has been revoked since it opened the namespace."""
         self.storage = storage
         self.records = Records(storage)
         self.owner = owner
         self.key8 = owner[:8]
+        self.check_rights = check_rights
 
     def address(self, slug: str) -> Address:
         check_slug(slug)
@@ -43,23 +42,24 @@ class Namespace:
     async def reserve(self, slug: str) -> None:
         """One record holds all the slugs, so writers of different slugs cannot pass the bound."""
         key = f"cap/{self.owner}"
-        for attempt in range(_ATTEMPTS):
+
+        async def attempt() -> bool:
             capacity, unchanged = await self.records.read_versioned(key, Capacity)
             if capacity and (
                 capacity.owner_digest != self.owner or capacity.slugs != sorted(set(capacity.slugs))
             ):
                 raise invalid(key)
             if capacity and slug in capacity.slugs:
-                return
+                return True
             slugs = sorted({slug, *(capacity.slugs if capacity else await self.slugs())})
             if len(slugs) > MAX_SLUGS:
                 message = f"A namespace holds {MAX_SLUGS} slugs, deleted ones included: reuse one"
                 raise PublishError(Problem.SITE_LIMIT, message)
             reserved = Capacity(v=1, owner_digest=self.owner, slugs=slugs)
-            if await self.records.swap(key, reserved, unchanged):
-                return
-            await asyncio.sleep(random.uniform(0, 0.02 * attempt))
-        raise PublishError(Problem.CAPACITY_UNCERTAIN, "The slug could not be reserved: try again")
+            return await self.records.swap(key, reserved, unchanged)
+
+        message = "The slug could not be reserved: try again"
+        await until_swapped(attempt, PublishError(Problem.CAPACITY_UNCERTAIN, message))
 
 
 def check_slug(slug: str) -> None:

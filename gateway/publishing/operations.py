@@ -20,6 +20,7 @@ from gateway.publishing.concurrency import off_loop
 from gateway.publishing.errors import Problem, PublishError
 from gateway.publishing.history import History
 from gateway.publishing.namespace import Namespace
+from gateway.publishing.quotas import Quota
 from gateway.publishing.records import invalid
 from gateway.publishing.request_digest import request_digest
 from gateway.site.records import (
@@ -106,15 +107,23 @@ class Receipt(NamedTuple):
 
 
 class Site:
+    """One request's view of a site."""
+
     def __init__(
-        self, namespace: Namespace, slug: str, clock: Callable[[], float] = time.time
+        self,
+        namespace: Namespace,
+        slug: str,
+        clock: Callable[[], float] = time.time,
+        quota: Quota | None = None,
     ) -> None:
         self.namespace = namespace
         self.address = namespace.address(slug)
         self.history = History(namespace, slug)
+        self.quota = quota
         self._records = namespace.records
         self._key = self.history.journal_key
         self._clock = clock
+        self._counted = False
 
     async def state(self) -> State:
         head, unchanged = await self._records.read_with(
@@ -142,18 +151,24 @@ class Site:
             raise invalid(key)
         return await self._resolve(intent)
 
+    async def count_operation(self, kind: Kind) -> None:
+        """Comes before a new operation's first record, which stays whatever the outcome.
+
+        Deletions are counted apart, so that failed publications cannot keep a site up.
+        """
+        if self.quota and not self._counted:
+            await self.quota.spend("deletes" if kind == "delete" else "operations")
+            self._counted = True
+
     async def _run(self, intent: Intent, build: Build | None) -> Receipt:
-        operation_id = intent.operation.id
-        if await self._records.ensure(self._key(operation_id, "intent"), intent) != intent:
-            message = f"Operation {operation_id} belongs to another request: use a new id"
-            raise PublishError(Problem.OPERATION_ID_REUSED, message)
+        await self._bind(intent)
         resolution = await self._resolve(intent)
         if receipt := _settled(resolution):
             return receipt
         state = resolution.state
 
         await self.namespace.reserve(self.address.slug)
-        key = self._key(operation_id, "prepared")
+        key = self._key(intent.operation.id, "prepared")
         prepared = earlier = await self._records.read(key, Head)
         if prepared is None:
             built = await build(state) if build else None
@@ -161,9 +176,19 @@ class Site:
         self._check_result(key, prepared, intent)
 
         await self._keep_receipt(state)
-        if await self._records.swap(self.address.head_key, prepared, state.unchanged):
+        head_key, check = self.address.head_key, self.namespace.check_rights
+        if await self._records.swap(head_key, prepared, state.unchanged, check):
             return Receipt(prepared, idempotent=False, created=not (state.head or earlier))
         return await self._recover(intent)
+
+    async def _bind(self, intent: Intent) -> None:
+        key = self._key(intent.operation.id, "intent")
+        if (bound := await self._records.read(key, Intent)) is None:
+            await self.count_operation(intent.kind)
+            bound = await self._records.create(key, intent)
+        if bound != intent:
+            message = f"Operation {intent.operation.id} belongs to another request: use a new id"
+            raise PublishError(Problem.OPERATION_ID_REUSED, message)
 
     async def _resolve(self, intent: Intent) -> Resolution:
         state, operation_id = await self.state(), intent.operation.id

@@ -1,7 +1,6 @@
 """Typed records in storage. An invalid one is an error, and is never repaired by guessing."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Awaitable, Callable
 from typing import Generic, NamedTuple, TypeVar
 
 from pydantic import ValidationError
@@ -13,7 +12,13 @@ from signer import ABSENT, Code, Condition, OutcomeUnknown, Refusal, StorageClie
 
 R = TypeVar("R", bound=Record)
 
+Check = Callable[[], Awaitable[None]]  # raises if what follows must not happen
+
 _INVALID = (Code.TOO_LARGE, Code.INVALID_SITE_METADATA, Code.INVALID_SITE_HEAD)
+
+
+async def no_check() -> None:
+    pass
 
 
 class Versioned(NamedTuple, Generic[R]):
@@ -49,12 +54,22 @@ class Records:
         with storage_failure_is(Problem.STORAGE_UNAVAILABLE, "Storage cannot be listed"):
             return [key async for key in self.storage.keys(prefix)]
 
-    async def swap(self, key: str, record: Record, condition: Condition) -> bool:
-        """Whether the write was acknowledged. If not, it was refused or its reply was lost."""
-        put = partial(self.storage.put, content_type="application/json")
+    async def swap(
+        self, key: str, record: Record, condition: Condition, check: Check = no_check
+    ) -> bool:
+        """Whether the write was acknowledged. If not, it was refused or its reply was lost.
+
+        `check` comes just before the write, also after a wait for a busy proxy.
+        """
+
+        async def put() -> None:
+            await check()
+            body = record.encode()
+            await self.storage.put(key, body, condition=condition, content_type="application/json")
+
         with storage_failure_is(Problem.STORAGE_UNAVAILABLE, f"{key} cannot be written"):
             try:
-                await when_free(lambda: put(key, record.encode(), condition=condition))
+                await when_free(put)
             except (Refusal, OutcomeUnknown) as error:
                 if isinstance(error, Refusal) and error.code is not Code.PRECONDITION_FAILED:
                     raise

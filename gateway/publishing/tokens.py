@@ -11,6 +11,7 @@ import hashlib
 import re
 import secrets
 import time
+from functools import partial
 from typing import Annotated, NamedTuple
 
 from pydantic import Field
@@ -29,6 +30,7 @@ MAX_LABEL = 80
 ID_DIGITS = 16  # of a token's digest
 
 _DRAWS = 5
+_UNKNOWN = "The token is not known here"
 
 _Label = Annotated[str, Field(max_length=MAX_LABEL)] | None
 
@@ -137,18 +139,16 @@ class Tokens:
         digest = digest_of(token)
         delegate = None
         if not await self._owner_record(digest) and not (delegate := await self._delegate(digest)):
-            raise _unauthorized("The token is not known here")
+            raise _unauthorized(_UNKNOWN)
         owner = delegate.owner_digest if delegate else digest
-        revoked, owns, trusted = await asyncio.gather(
-            self._is_revoked(digest, delegate),
+        _, owns, trusted = await asyncio.gather(
+            self._check_not_revoked(digest, delegate),
             self._owns_namespace(owner),
             self._is("trust", owner),
         )
-        if revoked:
-            raise _unauthorized("The token has been revoked")
         if not owns:
             raise _unauthorized("The token does not own its namespace")
-        namespace = Namespace(self._storage, owner)
+        namespace = Namespace(self._storage, owner, partial(self._check_again, digest, delegate))
         if delegate is None:
             return Actor(namespace, digest, trusted)
         scopes = frozenset(delegate.scopes)
@@ -173,10 +173,24 @@ class Tokens:
         revoked = await self._is_revoked(digest, delegate)
         return delegate.listed(digest, owner_trusted=trusted, revoked=revoked)
 
+    async def _check_again(self, digest: str, delegate: Delegate | None) -> None:
+        """In one round trip. Of a token's records, only its `tok/` can be taken away."""
+        known, _ = await asyncio.gather(
+            self._delegate(digest) if delegate else self._owner_record(digest),
+            self._check_not_revoked(digest, delegate),
+        )
+        if not known:
+            raise _unauthorized(_UNKNOWN)
+
+    async def _check_not_revoked(self, digest: str, delegate: Delegate | None) -> None:
+        if await self._is_revoked(digest, delegate):
+            raise _unauthorized("The token has been revoked")
+
     async def _is_revoked(self, digest: str, delegate: Delegate | None) -> bool:
         """A member falls with its issuer, or whoever stole a token could outlast its revocation."""
         issuer = delegate and delegate.issuer_digest
-        return any([await self._is("revoked", each) for each in (digest, issuer) if each])
+        marks = (self._is("revoked", each) for each in (digest, issuer) if each)
+        return any(await asyncio.gather(*marks))
 
     async def _owner_record(self, digest: str) -> TokenRecord | None:
         record = await self._records.read(f"tok/{digest}", TokenRecord)

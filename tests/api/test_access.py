@@ -1,18 +1,24 @@
 """Registration, trust, revocation, quotas, and whose address a request has."""
 
+import asyncio
 import hashlib
 import json
+import socket
+import tempfile
 from ipaddress import ip_address, ip_network
 
+import httpx
 import pytest
+import uvicorn
 from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.api.call import client_address
+from gateway.app import open_gateway
 from gateway.publishing.tokens import Tokens
 from signer import ABSENT
 from tests.support.api import Publisher, counter_key, manifest_of, operation, refusal, spend_quota
-from tests.support.gateways import running_gateway
+from tests.support.gateways import running_gateway, settings_for
 from tests.support.stores import fail, get
 
 pytestmark = pytest.mark.anyio
@@ -97,7 +103,8 @@ async def test_only_strangers_are_counted(api, stranger, real_store):
     assert await real_store.keys("q/", 1) == []
     await stranger.upload(b"a")
     key = counter_key(f"key8/{stranger.key8}", "uploads")
-    assert json.loads(await get(real_store, key)) == {"n": 1, "d": key.split("/")[3]}
+    one_and_a_block = 1 + 10
+    assert json.loads(await get(real_store, key)) == {"n": one_and_a_block, "d": key.split("/")[3]}
 
 
 @pytest.mark.parametrize(("trusted", "status"), [(True, 200), (False, 403)])
@@ -136,6 +143,32 @@ async def test_urls_never_come_from_the_host_header(start, public_url):
         upload = await api.call("POST", "/uploads", {"bytes": 1}, host)
     for url in (receipt.json()["site"]["url"], upload.json()["url"]):
         assert url.startswith(f"{public_url or gateway.url}/")
+
+
+async def test_addresses_on_a_unix_socket(tmp_path, store):
+    settings = settings_for(tmp_path, open_registration=True, trusted_proxy=["127.0.0.1"])
+    # The path of a socket must be shorter than `tmp_path` may be.
+    with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(path := f"{folder}/gateway.sock")
+        listener.listen()
+        transport = httpx.AsyncHTTPTransport(uds=path, verify=False)
+        async with (
+            open_gateway(settings, store) as gateway,
+            httpx.AsyncClient(base_url="http://elsewhere.example", transport=transport) as http,
+        ):
+            server = uvicorn.Server(uvicorn.Config(gateway.app, log_config=None, ws="none"))
+            serving = asyncio.create_task(server.serve([listener]))
+            try:
+                replies = [
+                    await http.post("/api/v1/tokens", headers={"x-forwarded-for": f"192.0.2.{n}"})
+                    for n in range(9)
+                ]
+            finally:
+                server.should_exit = True
+                await serving
+    minted = replies[0].json()
+    assert minted["urlBase"] == f"http://localhost/p/{minted['key8']}/"
+    assert replies[-1].is_success
 
 
 async def test_health_says_whether_storage_answers(gateway, store):

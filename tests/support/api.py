@@ -9,6 +9,7 @@ from gateway.publishing.tokens import Tokens, digest_of
 from tests.support.stores import fail, put
 
 CONTRACT = "hraness.wordcell.hosted-operation.v1"
+MCP_HEADERS = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
 
 
 def operation(expected=0):
@@ -43,6 +44,8 @@ def counter_key(scope, name):
 
 async def spend_quota(store, scope, name, amount):
     key = counter_key(scope, name)
+    for balance in await store.keys(f"{key}.", 500):
+        await store.delete(balance)
     await put(store, key, json.dumps({"n": amount, "d": key.split("/")[3]}).encode())
 
 
@@ -61,6 +64,11 @@ class Publisher:
         return await self.http.request(
             method, f"/api/v1{path}", json=body, headers=headers, timeout=60, **options
         )
+
+    async def mcp(self, message, headers=None):
+        """One JSON-RPC request, without the official client and its checks."""
+        content = json.dumps({"jsonrpc": "2.0", "id": 1} | message)
+        return await self.call("POST", "/mcp", None, MCP_HEADERS | (headers or {}), content=content)
 
     async def get(self, slug="docs", **query):
         return await self.call("GET", f"/sites/{slug}", params=query)
