@@ -1,6 +1,7 @@
 """What a handler is given, whether the request came by REST or by MCP."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from ipaddress import IPv4Network, IPv6Address, IPv6Network, ip_address
 from pathlib import Path
@@ -9,10 +10,12 @@ from typing import Any, Generic, Self, TypeVar
 from starlette.requests import Request
 
 from gateway.publishing.actor import Actor
+from gateway.publishing.concurrency import for_trusted
 from gateway.publishing.patching import RunningPatches
 from gateway.publishing.quotas import Counters, Quota
 from gateway.publishing.records import Records
 from gateway.publishing.rendering import RenderQueue
+from gateway.publishing.shares import Shares
 from gateway.publishing.tokens import Tokens
 from gateway.publishing.transfer import Grants
 from gateway.site.hosts import Hosts
@@ -53,9 +56,10 @@ class Service:
         self.previews = PreviewLinks(secrets)
         self.renders = RenderQueue(options.scratch)
         self.patches = RunningPatches()
+        self.requests = Shares("requests", trusted=256, untrusted=32)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Caller:
     """What the HTTP request says, apart from its path and body."""
 
@@ -63,9 +67,11 @@ class Caller:
     token: str
     address: str
     origin: str  # of sites and presigned URLs
+    until_answered: ExitStack
+    _actor: Actor | None = None
 
     @classmethod
-    def of(cls, request: Request, service: Service) -> Self:
+    def of(cls, request: Request, service: Service, until_answered: ExitStack) -> Self:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         forwarded = ",".join(request.headers.getlist("x-forwarded-for"))
         peer = request.client.host if request.client else _LOOPBACK  # none on a Unix socket
@@ -74,7 +80,18 @@ class Caller:
             token.strip() if scheme.lower() == "bearer" else "",
             client_address(peer, forwarded, service.options.trusted_proxies),
             service.options.public_url or _origin_of_socket(request),
+            until_answered,
         )
+
+    async def authenticate(self) -> Actor:
+        self._actor = await self.service.tokens.authenticate(self.token)
+        for_trusted.set(self._actor.trusted)
+        return self._actor
+
+    async def hold(self, shares: Shares, units: int = 1) -> None:
+        """Takes from the token's share until the reply is sent. Without a token there is none."""
+        actor = self._actor or await self.authenticate()
+        self.until_answered.enter_context(shares.hold(actor.holder, units))
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from gateway.api.bodies import SMALL, Limits
 from gateway.api.call import Call, Caller
 from gateway.api.replies import Reply
 from gateway.api.requests import Closed
@@ -15,7 +16,6 @@ from gateway.publishing.concurrency import off_loop
 from gateway.publishing.errors import Problem, PublishError
 
 ROOT = "/api/v1"
-MAX_BODY_BYTES = 4608 * 1024
 
 # A body that takes longer than this is worth another look at its sender's rights.
 _PROMPT_SECONDS = 0.05
@@ -41,7 +41,7 @@ class Endpoint:
     params: type[Closed] = Closed  # those not in the path or a header are in the query
     body: type[Closed] | None = None
     tool: str | None = None  # its name in MCP
-    max_body_bytes: int = 16 * 1024
+    limits: Limits = SMALL  # of the body
     trusted_only: bool = False
     owners_only: bool = False
     contract: Contract | None = None
@@ -66,17 +66,19 @@ class Endpoint:
         """The body is read only for a caller who may send it."""
         actor = raw = body = None
         if self.scope:
-            actor = await caller.service.tokens.authenticate(caller.token)
+            actor = await caller.authenticate()
             if self.owners_only:
                 actor.require_ownership()
             actor.require(self.scope)
             if self.trusted_only:
                 actor.require_trust()
-        valid_params = validate(params, self.params)
+        valid_params = validate(params, self.params, SMALL.shape)
         if self.body:
             authenticated_at = time.monotonic()
             raw = await read_body()
-            body = await off_loop(validate, raw, self.body)
+            body = await off_loop(validate, raw, self.body, self.limits.shape)
             if actor and time.monotonic() - authenticated_at > _PROMPT_SECONDS:
                 await actor.namespace.check_rights()
+        if actor:  # only now, so that a body that never ends takes no place from another request
+            await caller.hold(caller.service.requests)
         return Call(caller, actor, valid_params, body, raw)

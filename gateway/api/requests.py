@@ -11,6 +11,7 @@ from pydantic import (
     Discriminator,
     Field,
     Tag,
+    ValidateAs,
     field_validator,
     model_validator,
 )
@@ -27,6 +28,7 @@ from gateway.render.content import MAX_SNIPPETS, MAX_STYLE_CLASSES, Snippet, Sty
 from gateway.render.markdown.options import VaultOptions
 from gateway.site.content_types import content_type_of
 from gateway.site.records import MAX_SITE_FILES, Digest, Operation, OperationId, Slug
+from signer.keys import MAX_KEY_UNITS
 
 MAX_UPLOADS = 32
 MAX_INLINE_BYTES = 4 * 2**20
@@ -89,12 +91,12 @@ _File = Annotated[
 class Decorations(Closed):
     problems = {"codeSnippets": Problem.BAD_CONTENT, "styleClasses": Problem.BAD_CONTENT}
 
-    code_snippets: Annotated[list[Snippet], Field(max_length=MAX_SNIPPETS)] | None = Field(
-        None, description="In place of the live ones, which otherwise stay"
-    )
-    style_classes: Annotated[list[StyleClass], Field(max_length=MAX_STYLE_CLASSES)] | None = Field(
-        None, description="In place of the live ones, which otherwise stay"
-    )
+    code_snippets: (
+        Annotated[list[Snippet], Field(max_length=MAX_SNIPPETS, fail_fast=True)] | None
+    ) = Field(None, description="In place of the live ones, which otherwise stay")
+    style_classes: (
+        Annotated[list[StyleClass], Field(max_length=MAX_STYLE_CLASSES, fail_fast=True)] | None
+    ) = Field(None, description="In place of the live ones, which otherwise stay")
 
 
 class Release(Closed):
@@ -117,9 +119,12 @@ class Publish(Decorations, VaultOptions):
     }
 
     operation: Operation = Field(description="A new id, and the site's present revision or 0")
-    files: Annotated[dict[str, _File], Field(min_length=1, max_length=MAX_REQUEST_FILES)] | None = (
-        Field(None, description="Markdown notes and their attachments, by path")
-    )
+    files: (
+        Annotated[
+            dict[str, _File], Field(min_length=1, max_length=MAX_REQUEST_FILES, fail_fast=True)
+        ]
+        | None
+    ) = Field(None, description="Markdown notes and their attachments, by path")
     vault: Digest | None = Field(None, description="The digest of an uploaded vault")
     artifact: Digest | None = Field(None, description="The digest of an uploaded prebuilt site")
     keep_assets: list[Annotated[str, Field(min_length=1, max_length=MAX_GLOB_LENGTH)]] = Field(
@@ -136,12 +141,18 @@ class Publish(Decorations, VaultOptions):
                 raise ValueError(f"cannot have {min(unused)[:80]!r} beside artifact")
         return body
 
+    @field_validator("files", mode="before")
+    @classmethod
+    def _has_usable_paths(cls, files: Any) -> Any:
+        """First, because every error in an entry would hold a copy of its path, however long."""
+        for path in files if isinstance(files, dict) else ():
+            check_vault_path(path)
+        return files
+
     @field_validator("files")
     @classmethod
     def _files_fit(cls, files: dict[str, _File] | None) -> dict[str, _File] | None:
         entries = files or {}
-        for path in entries:
-            check_vault_path(path)
         if sum(isinstance(entry, Uploaded) for entry in entries.values()) > MAX_UPLOADS:
             raise ValueError(f"has over {MAX_UPLOADS} uploads")
         if sum(map(len, _inline(entries).values())) > MAX_INLINE_BYTES:
@@ -182,30 +193,38 @@ class Delete(Closed):
 
 
 class ListedFile(Closed):
-    path: str = Field(description="In Unicode NFC, with `/` between its parts")
+    path: str = Field(
+        max_length=MAX_KEY_UNITS, description="In Unicode NFC, with `/` between its parts"
+    )
     size: int = Field(ge=0)
     sha256: Digest
 
     @model_validator(mode="after")
     def _is_in_nfc(self) -> Self:
         if not unicodedata.is_normalized("NFC", self.path):
-            raise ValueError(f"{self.path[:512]!a} is not in Unicode NFC")
+            raise ValueError(f"{self.path!a} is not in Unicode NFC")
         return self
+
+    def file(self) -> ArtifactFile:
+        return ArtifactFile(self.path, self.size, self.sha256, content_type_of(self.path))
 
 
 class Manifest(Closed):
     problems = {"files": Problem.BAD_FILES}
 
-    files: list[ListedFile] = Field(min_length=1, max_length=MAX_SITE_FILES, fail_fast=True)
+    # Each is converted as soon as it is valid, since a model takes five times a tuple's memory.
+    files: list[Annotated[ArtifactFile, ValidateAs(ListedFile, ListedFile.file)]] = Field(
+        min_length=1, max_length=MAX_SITE_FILES, fail_fast=True
+    )
 
     def artifact(self) -> Artifact:
-        tally, files = Tally(), dict[str, ArtifactFile]()
-        for each in self.files:
-            tally.add(path := each.path, each.size)
-            if path in files:
-                raise PublishError(Problem.BAD_FILES, f"{path!r} is listed twice")
-            files[path] = ArtifactFile(path, each.size, each.sha256, content_type_of(path))
-        return Artifact(files.values())
+        tally, paths = Tally(), set[str]()
+        for file in self.files:
+            tally.add(file.path, file.size)
+            if file.path in paths:
+                raise PublishError(Problem.BAD_FILES, f"{file.path!r} is listed twice")
+            paths.add(file.path)
+        return Artifact(self.files)
 
 
 class PageWanted(Closed):

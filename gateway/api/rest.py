@@ -5,11 +5,10 @@ from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 from functools import partial
 from importlib import import_module
-from typing import Any
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.routing import compile_path
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gateway import web
 from gateway.api.bodies import Bodies
@@ -20,8 +19,7 @@ from gateway.api.replies import Reply, Stored, failure_of
 from gateway.api.requests import Closed
 from gateway.api.table import ENDPOINTS
 from gateway.api.uploads import GRANT_PATH
-from gateway.api.validation import parse
-from gateway.publishing.concurrency import off_loop
+from gateway.publishing.concurrency import for_trusted, off_loop
 from gateway.publishing.errors import Problem, PublishError
 
 _Handler = Callable[[Request], Awaitable[ASGIApp]]
@@ -49,12 +47,13 @@ class Api:
         self._routes = [(compile_path(ROOT + path)[0], methods) for path, methods in paths.items()]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        for_trusted.set(False)  # until a token shows otherwise
         with suppress(ClientDisconnect), ExitStack() as scope[_UNTIL_ANSWERED]:
             try:
                 response = await self._route(Request(scope, receive))
             except PublishError as error:
                 response = _failure(error, *_HINTS.get(error.problem, ()))
-            await response(scope, receive, send)
+            await response(scope, receive, partial(_send_in_pieces, send))
 
     async def _route(self, request: Request) -> ASGIApp:
         # No name in a path needs escaping, so one that has an escape is refused as it was sent.
@@ -70,12 +69,9 @@ class Api:
         raise PublishError(Problem.NOT_FOUND, f"No such route: see {ROOT}/openapi.json")
 
     async def _call(self, endpoint: Endpoint, request: Request) -> ASGIApp:
-        async def read_body() -> Any:
-            assert endpoint.body
-            body = await self._read(request, endpoint.max_body_bytes)
-            return await off_loop(parse, body, endpoint.body)
-
-        caller, params = Caller.of(request, self._service), _params(request, endpoint.params)
+        caller, params = self._caller(request), _params(request, endpoint.params)
+        model = endpoint.body or Closed
+        read_body = partial(self._bodies.read, request, caller, endpoint.limits, model)
         reply = await endpoint.answer(caller, params, read_body)
         return _encoded(reply.status, reply)
 
@@ -92,15 +88,21 @@ class Api:
     async def _mcp(self, request: Request) -> ASGIApp:
         # The SDK takes a second and tens of megabytes to import, which most workers never need.
         tools = await off_loop(import_module, "gateway.api.tools")
-        caller, size = Caller.of(request, self._service), web.declared_length(request.scope)
-        if size is None or size > web.SMALL_BODY_BYTES:
-            await self._service.tokens.authenticate(caller.token)  # a stranger gets no room
-        body = await self._read(request, tools.MAX_MESSAGE_BYTES)
-        await off_loop(parse, body, Closed)  # the SDK would let a repeated member pass
-        return partial(tools.serve, caller, body)
+        caller = self._caller(request)
+        message = await self._bodies.read(request, caller, tools.MESSAGE)
+        return partial(tools.serve, caller, *await off_loop(tools.take_apart, message))
 
-    async def _read(self, request: Request, max_bytes: int) -> bytes:
-        return await self._bodies.read(request, max_bytes, request.scope[_UNTIL_ANSWERED])
+    def _caller(self, request: Request) -> Caller:
+        return Caller.of(request, self._service, request.scope[_UNTIL_ANSWERED])
+
+
+async def _send_in_pieces(send: Send, message: Message) -> None:
+    """A client that does not read its reply then keeps its request counted, and so bounded."""
+    body = message.get("body", b"")
+    while len(body) > web.SMALL_BODY_BYTES:
+        piece, body = bytes(body[: web.SMALL_BODY_BYTES]), memoryview(body)[web.SMALL_BODY_BYTES :]
+        await send({"type": "http.response.body", "body": piece, "more_body": True})
+    await send({**message, "body": bytes(body)} if body else message)
 
 
 def _params(request: Request, model: type[Closed]) -> dict[str, str]:

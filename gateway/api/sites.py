@@ -27,7 +27,9 @@ def site_of(call: Call[InSite, object]) -> Site:
 
 
 def builder_of(call: Call[InSite, object]) -> Builder:
-    return Builder(site_of(call), call.actor.trusted, call.service.renders)
+    return Builder(
+        site_of(call), call.actor.trusted, call.service.renders, holder=call.actor.holder
+    )
 
 
 async def list_sites(call: Call[Closed, None]) -> replies.Sites:
@@ -104,7 +106,7 @@ async def _source(call: Call[InSite, Publish], site: Site) -> Source:
     if request.artifact:
         artifact = await Manifests(site.namespace, "prebuilt").load(request.artifact)
         return prebuilt(artifact, request.title)
-    async with call.service.renders.turn():
+    async with call.service.renders.turn(call.actor.holder):
         await call.quota.spend("publishes")
         if request.vault:
             files = await stored_vault(site.namespace, request.vault)

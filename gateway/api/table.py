@@ -4,6 +4,7 @@ from gateway.api import (
     access,
     addresses,
     baseline,
+    bodies,
     drafts,
     members,
     replies,
@@ -13,7 +14,7 @@ from gateway.api import (
     versions,
     views,
 )
-from gateway.api.endpoint import MAX_BODY_BYTES, Endpoint
+from gateway.api.endpoint import Endpoint
 
 ENDPOINTS = (
     Endpoint("GET", "/health", access.health, scope=None, replies=[replies.Health]),
@@ -59,7 +60,7 @@ ENDPOINTS = (
         body=requests.Publish,
         replies=[replies.Published, replies.Created],
         tool="publish_site",
-        max_body_bytes=MAX_BODY_BYTES,
+        limits=bodies.PUBLICATION,
     ),
     Endpoint(
         "DELETE",
@@ -117,7 +118,7 @@ ENDPOINTS = (
         body=versions.NewContent,
         replies=[views.Released],
         tool="set_content",
-        max_body_bytes=MAX_BODY_BYTES,
+        limits=bodies.PUBLICATION,
     ),
     Endpoint(
         "GET",
@@ -137,7 +138,7 @@ ENDPOINTS = (
         body=drafts.NewDraft,
         replies=[drafts.DraftFound],
         tool="save_draft",
-        max_body_bytes=MAX_BODY_BYTES,
+        limits=bodies.DRAFT,
     ),
     Endpoint(
         "POST",
@@ -167,7 +168,7 @@ ENDPOINTS = (
         body=baseline.ProposedPatch,
         replies=[baseline.PatchPreview],
         tool="preview_baseline_patch",
-        max_body_bytes=MAX_BODY_BYTES,
+        limits=bodies.PUBLICATION,
         contract=baseline.CONTRACT,
     ),
     Endpoint(
@@ -179,7 +180,7 @@ ENDPOINTS = (
         body=baseline.KeyedPatch,
         replies=[baseline.Patched],
         tool="patch_baseline",
-        max_body_bytes=MAX_BODY_BYTES,
+        limits=bodies.PUBLICATION,
         contract=baseline.CONTRACT,
     ),
     Endpoint(
@@ -227,7 +228,7 @@ ENDPOINTS = (
         params=requests.InSite,
         body=requests.Manifest,
         replies=[replies.ManifestStored],
-        max_body_bytes=32 * 2**20,
+        limits=bodies.ARTIFACT,
         trusted_only=True,
     ),
     Endpoint(
@@ -248,7 +249,7 @@ ENDPOINTS = (
         params=requests.InSite,
         body=requests.Manifest,
         replies=[replies.ManifestStored],
-        max_body_bytes=MAX_BODY_BYTES,
+        limits=bodies.VAULT,
     ),
     Endpoint(
         "POST",

@@ -13,14 +13,16 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import Message, Receive, Scope, Send
 
 from gateway.api.access import VERSION
+from gateway.api.bodies import DRAFT, SMALL
 from gateway.api.call import Caller
-from gateway.api.endpoint import MAX_BODY_BYTES, Endpoint
+from gateway.api.endpoint import Endpoint
 from gateway.api.replies import BareFailure, Failure, Reply, failure_of
 from gateway.api.requests import Closed
 from gateway.api.table import ENDPOINTS
-from gateway.publishing.errors import PublishError
+from gateway.publishing.errors import Problem, PublishError
+from gateway.web import SMALL_BODY_BYTES
 
-MAX_MESSAGE_BYTES = MAX_BODY_BYTES + 16 * 1024
+MESSAGE = DRAFT._replace(size=DRAFT.size + SMALL.size)  # no tool takes more than a draft
 
 
 def _tool(name: str, endpoint: Endpoint) -> types.Tool:
@@ -42,7 +44,32 @@ _BY_NAME = {endpoint.tool: endpoint for endpoint in ENDPOINTS if endpoint.tool}
 _TOOLS = [_tool(name, endpoint) for name, endpoint in _BY_NAME.items()]
 
 
-async def serve(caller: Caller, body: bytes, scope: Scope, receive: Receive, send: Send) -> None:
+def take_apart(message: Any) -> tuple[bytes, dict[str, Any]]:
+    """A message without its tool's arguments, and those.
+
+    The SDK parses and validates on the event loop, and collects every error, so it gets only the
+    former, which must be small.
+    """
+    arguments: dict[str, Any] = {}
+    match message:
+        case {"params": {"arguments": dict(arguments)} as params}:
+            params["arguments"] = {}
+    if excess := SMALL.shape.excess(message):
+        raise PublishError(Problem.BAD_REQUEST, f"Its arguments aside, the message {excess}")
+    if len(envelope := json.dumps(message).encode()) > SMALL_BODY_BYTES:
+        reason = f"Its arguments aside, the message is over {SMALL_BODY_BYTES:,} bytes"
+        raise PublishError(Problem.TOO_LARGE, reason)
+    return envelope, arguments
+
+
+async def serve(
+    caller: Caller,
+    envelope: bytes,
+    arguments: dict[str, Any],
+    scope: Scope,
+    receive: Receive,
+    send: Send,
+) -> None:
     """Nothing outlives a request, so each has a server of its own, which knows its caller."""
 
     async def list_tools(*_: object) -> types.ListToolsResult:
@@ -54,7 +81,7 @@ async def serve(caller: Caller, body: bytes, scope: Scope, receive: Receive, sen
         if call.name not in _BY_NAME:
             raise MCPError(types.INVALID_PARAMS, f"There is no tool {call.name[:80]!r}")
         try:
-            reply = await _answer(_BY_NAME[call.name], caller, call.arguments or {})
+            reply = await _answer(_BY_NAME[call.name], caller, arguments)
         except PublishError as error:
             reply = failure_of(error)
         text = reply.model_dump_json()
@@ -65,7 +92,9 @@ async def serve(caller: Caller, body: bytes, scope: Scope, receive: Receive, sen
             is_error=isinstance(reply, Failure | BareFailure),
         )
 
-    unread: list[Message] = [{"type": "http.request", "body": body}]
+    scope = {**scope}
+    MutableHeaders(scope=scope)["content-length"] = str(len(envelope))
+    unread: list[Message] = [{"type": "http.request", "body": envelope}]
 
     async def receive_again() -> Message:
         return unread.pop() if unread else await receive()
@@ -83,7 +112,6 @@ async def serve(caller: Caller, body: bytes, scope: Scope, receive: Receive, sen
         security_settings=TransportSecuritySettings(
             validate_host=False, allowed_origins=[caller.origin]
         ),
-        max_request_body_size=MAX_MESSAGE_BYTES,
     )
     async with manager.run():
         await manager.handle_request(scope, receive_again, send_uncached)

@@ -9,6 +9,7 @@ from gateway.api.requests import Closed, InManifest, InSite, Manifest, NewUpload
 from gateway.api.sites import site_of
 from gateway.publishing.concurrency import off_loop
 from gateway.publishing.manifests import Manifests
+from gateway.publishing.shares import Holder
 from gateway.publishing.transfer import Grants, Wanted, wanted_for_artifact, wanted_for_vault
 from gateway.publishing.vaults import check_vault, upload_key
 from signer import ABSENT, Grant
@@ -54,18 +55,18 @@ async def declare_vault(call: Call[InSite, Manifest]) -> ManifestStored:
 async def grant_artifact_files(call: Call[InManifest, PageWanted]) -> Granted:
     """Get a grant for each file of a page that is neither uploaded nor in the live revision."""
     wanted = await wanted_for_artifact(site_of(call), call.params.digest, call.body.page)
-    return await off_loop(_granted, call.service.grants, wanted)
+    return await off_loop(_granted, call.service.grants, call.actor.holder, wanted)
 
 
 async def grant_vault_files(call: Call[InManifest, PageWanted]) -> Granted:
     """Get a grant for each file of a page whose content the server lacks."""
     wanted = await wanted_for_vault(call.actor.namespace, call.params.digest, call.body.page)
-    return await off_loop(_granted, call.service.grants, wanted)
+    return await off_loop(_granted, call.service.grants, call.actor.holder, wanted)
 
 
-def _granted(grants: Grants, wanted: list[Wanted]) -> Granted:
+def _granted(grants: Grants, holder: Holder, wanted: list[Wanted]) -> Granted:
     issued = [
-        FileGrant(path=each.path, href=ROOT + GRANT_PATH.format(grant=grants.issue(each)))
+        FileGrant(path=each.path, href=ROOT + GRANT_PATH.format(grant=grants.issue(each, holder)))
         for each in wanted
     ]
     return Granted(grants=issued, expires_in_seconds=MAX_LIFETIME)

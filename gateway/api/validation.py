@@ -4,36 +4,48 @@ import json
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
-from pydantic_core import ErrorDetails
 
 from gateway.api.requests import Closed
+from gateway.json_shape import Shape
 from gateway.publishing.errors import Problem, PublishError
-from gateway.publishing.request_digest import MAX_VALUES
 from gateway.render.errors import explain
 
 M = TypeVar("M", bound=Closed)
 
+_MAX_NAMES = 8192  # in one object, where each unknown one costs an error
 
-def parse(body: bytes, model: type[Closed]) -> Any:
+
+def parse(body: bytearray, model: type[Closed]) -> Any:
+    """Empties `body`, so that its bytes, its text and its values are never all held at once."""
     try:
-        # The hook is Python, so a thread that parses much gives way to the event loop.
-        return json.loads(body.decode("utf-8-sig") or "{}", object_pairs_hook=unique_members)
+        text = body.decode("utf-8-sig") or "{}"
+        body.clear()
+        # The hooks are Python, so a thread that parses much gives way to the event loop.
+        return json.loads(
+            text, object_pairs_hook=unique_members, parse_int=lambda digits: int(digits)
+        )
     except (ValueError, RecursionError) as error:
-        reason = "is nested too deeply" if isinstance(error, RecursionError) else error
-        raise PublishError(_problem(model, ""), f"The body is not usable JSON: {reason}") from None
+        reason = "is nested too deeply" if isinstance(error, RecursionError) else str(error)
+    raise refusal_of(model, "", f"The body is not usable JSON: {reason}")
 
 
-def validate(value: object, model: type[M]) -> M:
+def validate(value: object, model: type[M], shape: Shape) -> M:
+    """The shape comes first, because pydantic collects every error before it reports one."""
+    if excess := shape.excess(value):
+        members = value.items() if isinstance(value, dict) else ()
+        member = next((name for name, held in members if shape.excess({name: held})), "")
+        raise refusal_of(model, member, f"The request {excess}{member and f', in {member!r:.80}'}")
     try:
         return model.model_validate(value, by_name=False)
     except ValidationError as invalid:
-        errors = [_explain(model, fault) for fault in invalid.errors(include_input=False)]
-        raise min(errors, key=lambda error: error.problem.status) from None
+        faults = invalid.errors(include_url=False, include_context=False, include_input=False)
+    fault = min(faults, key=lambda each: _problem(model, _member_at(each["loc"])).status)
+    raise refusal_of(model, _member_at(fault["loc"]), explain(fault, "The request"))
 
 
 def unique_members(members: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(members) > MAX_VALUES:
-        raise ValueError(f"an object has over {MAX_VALUES} members")
+    if len(members) > _MAX_NAMES:
+        raise ValueError(f"an object has over {_MAX_NAMES} members")
     unique: dict[str, Any] = {}
     for name, value in members:
         if name in unique:  # a second `selection` would silently undo the first
@@ -42,9 +54,12 @@ def unique_members(members: list[tuple[str, Any]]) -> dict[str, Any]:
     return unique
 
 
-def _explain(model: type[Closed], fault: ErrorDetails) -> PublishError:
-    member = str(fault["loc"][0]) if fault["loc"] else ""
-    return PublishError(_problem(model, member), explain(fault, "The request"))
+def refusal_of(model: type[Closed], member: str, message: str) -> PublishError:
+    return PublishError(_problem(model, member), message)
+
+
+def _member_at(location: tuple[int | str, ...]) -> str:
+    return str(location[0]) if location else ""
 
 
 def _problem(model: type[Closed], member: str) -> Problem:

@@ -5,6 +5,7 @@ from typing import Literal, get_args
 
 from gateway.publishing.errors import Problem, PublishError
 from gateway.publishing.namespace import Namespace
+from gateway.publishing.shares import Holder
 
 Role = Literal["owner", "member"]
 Scope = Literal["sites:read", "draft:write", "publish:write"]
@@ -19,6 +20,11 @@ class Actor:
     trusted: bool  # may publish HTML and script, and has no quota
     role: Role = "owner"
     scopes: frozenset[Scope] = ALL_SCOPES
+
+    @property
+    def holder(self) -> Holder:
+        """A stranger's members count as the stranger, who could otherwise multiply its share."""
+        return Holder(self.digest[:16] if self.trusted else self.namespace.key8, self.trusted)
 
     def require(self, scope: Scope) -> None:
         if scope not in self.scopes:

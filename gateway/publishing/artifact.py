@@ -39,8 +39,10 @@ def file_of(path: str, body: bytes) -> ArtifactFile:
 
 
 def artifact_digest(sha256_by_path: Mapping[str, str]) -> str:
-    lines = (f"{path}\0{sha256}\n" for path, sha256 in sorted(sha256_by_path.items()))
-    return hashlib.sha256("".join(lines).encode()).hexdigest()
+    digest = hashlib.sha256()
+    for path in sorted(sha256_by_path):
+        digest.update(f"{path}\0{sha256_by_path[path]}\n".encode())
+    return digest.hexdigest()
 
 
 def check_path(path: str) -> None:

@@ -16,6 +16,7 @@ from gateway.publishing.operations import Built, Receipt, Site, State
 from gateway.publishing.progress import Progress, silently
 from gateway.publishing.quotas import PER_NAMESPACE
 from gateway.publishing.rendering import RenderQueue, render_content
+from gateway.publishing.shares import Holder
 from gateway.publishing.snapshots import (
     SNIPPETS,
     Contents,
@@ -51,6 +52,7 @@ class Builder:
     trusted: bool
     renders: RenderQueue = field(default_factory=RenderQueue)
     progress: Progress = silently
+    holder: Holder = field(default=Holder(trusted=True))  # whose place a render takes
 
     @property
     def versions(self) -> Versions:
@@ -113,7 +115,7 @@ class Builder:
         """The files of `live`, even if a newer renderer would make others of the same document."""
         self._check_trust(live.makeup.kind, snapshot.json)
         await self.spend("previews" if preview else "publishes")
-        async with self.renders.turn():
+        async with self.renders.turn(self.holder):
             base = await base_of(self.site.namespace, live)
         return await self._stage(base, snapshot, live, preview=preview)
 
@@ -128,7 +130,7 @@ class Builder:
         if live and not has_document:
             return await self.stage_over(live, draft, preview=preview)
         await self.spend("previews" if preview else "publishes")
-        async with self.renders.turn():
+        async with self.renders.turn(self.holder):
             source = await render_content(draft.content)
         await self.spend("emitted_bytes", source.artifact.size)
         base = await store_source(self.site.namespace, source, live)
@@ -184,7 +186,7 @@ class Builder:
         self._check_trust(base.source.kind, snapshot.json)
         namespace, before = self.site.namespace, alike(live, base.source.kind)
         room = MAX_SITE_BYTES if self.trusted else PER_NAMESPACE["emitted_bytes"]
-        work = decorated(self.site, base, snapshot.content, self.renders, room)
+        work = decorated(self.site, base, snapshot.content, self.renders, self.holder, room)
         async with work as (served, report):
             if not (preview or report.can_publish):
                 raise Blocked(report)

@@ -4,6 +4,7 @@ import asyncio
 import random
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from typing import TypeVar, TypeVarTuple
 from weakref import WeakValueDictionary
 
@@ -17,11 +18,16 @@ PAUSES = (0.5, 1, 2, 4, 8, 15)  # seconds before each further try
 _SWAP_ATTEMPTS = 12
 
 # Not the loop's own threads, in whose queue a visitor's work would wait behind a publisher's.
-_THREADS = ThreadPoolExecutor(2, "publishing")
+# For the same reason, the operator's tokens do not share theirs with self-registered ones.
+_THREADS = {True: ThreadPoolExecutor(2, "publishing"), False: ThreadPoolExecutor(1, "untrusted")}
+
+# Whether the work of the present request is for one of the operator's tokens.
+for_trusted = ContextVar("for_trusted", default=True)
 
 
 async def off_loop(work: Callable[[*Ts], T], *arguments: *Ts) -> T:
-    return await asyncio.get_running_loop().run_in_executor(_THREADS, work, *arguments)
+    threads = _THREADS[for_trusted.get()]
+    return await asyncio.get_running_loop().run_in_executor(threads, work, *arguments)
 
 
 async def patiently(attempt: Callable[[], Awaitable[T]], passes: Callable[[Exception], bool]) -> T:

@@ -20,6 +20,7 @@ from gateway.publishing.operations import Site
 from gateway.publishing.page_work import Job, Outcome, Span
 from gateway.publishing.records import invalid
 from gateway.publishing.rendering import RenderQueue, in_child
+from gateway.publishing.shares import Holder
 from gateway.publishing.sources import Base
 from gateway.publishing.upload import fetch, for_each_in_memory
 from gateway.render.content import Content
@@ -34,12 +35,12 @@ _THREAD_BYTES = 64 * 1024
 
 @asynccontextmanager
 async def decorated(
-    site: Site, base: Base, content: Content, renders: RenderQueue, max_bytes: int
+    site: Site, base: Base, content: Content, renders: RenderQueue, holder: Holder, max_bytes: int
 ) -> AsyncIterator[tuple[Artifact, QualityReport]]:
     """The changed pages can be read until the block ends. Other files must be copied."""
     files = base.source.artifact.files
     pages = [file for file in files if is_page(file.content_type) or file.path == redirects.FILE]
-    async with renders.turn():
+    async with renders.turn(holder):
         try:
             with (
                 TemporaryFile(dir=renders.scratch) as source,

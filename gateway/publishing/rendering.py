@@ -5,14 +5,15 @@ import pickle
 import sys
 from asyncio.subprocess import PIPE
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from gateway.fan_out import for_each
 from gateway.publishing.artifact import Artifact, ArtifactFile, checked_artifact, file_of
-from gateway.publishing.concurrency import off_loop
+from gateway.publishing.concurrency import Semaphores, off_loop
 from gateway.publishing.errors import Problem, PublishError
+from gateway.publishing.shares import Holder, Shares
 from gateway.publishing.sources import Source
 from gateway.publishing.upload import body_of
 from gateway.publishing.vaults import check_vault
@@ -21,7 +22,6 @@ from gateway.render.errors import RenderError
 from gateway.render.markdown.options import Attachment, RenderedVault, VaultOptions, is_note
 
 MAX_RUNNING = 2
-MAX_WAITING = 16
 MAX_SECONDS = 180
 MAX_TITLE = 200  # in a head
 
@@ -32,20 +32,25 @@ _COMMAND = (sys.executable, "-P", "-m", "gateway.publishing.render_child")
 class RenderQueue:
     def __init__(self, scratch: Path | None = None) -> None:
         self.scratch = scratch  # for temporary files, if not the system's folder
+        self._places = Shares("renders", trusted=36, untrusted=16)
+        self._turns = Semaphores()
+        self._untrusted = asyncio.Semaphore(MAX_RUNNING - 1)
         self._running = asyncio.Semaphore(MAX_RUNNING)
-        self._admitted = 0
 
     @asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
-        """Held while a site is read as well as rendered, which bounds the memory of both."""
-        if self._admitted >= MAX_RUNNING + MAX_WAITING:
-            raise PublishError(Problem.BUSY, "Too many sites are waiting to be rendered")
-        self._admitted += 1
-        try:
-            async with self._running:
+    async def turn(self, holder: Holder) -> AsyncIterator[None]:
+        """Held while a site is read as well as rendered, which bounds the memory of both.
+
+        A holder has no more in the common line than could run at once, so holders take turns.
+        """
+        own_line = self._turns.of(holder.name, MAX_RUNNING if holder.trusted else 1)
+        with self._places.hold(holder):
+            async with (
+                own_line,
+                nullcontext() if holder.trusted else self._untrusted,
+                self._running,
+            ):
                 yield
-        finally:
-            self._admitted -= 1
 
 
 async def render(

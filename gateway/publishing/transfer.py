@@ -6,7 +6,7 @@ for good. It is redeemed at the API, which passes the bytes on under the server'
 
 import hashlib
 import time
-from collections.abc import AsyncIterable, Callable, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Sequence
 from typing import NamedTuple
 
 from itsdangerous import BadData, URLSafeSerializer
@@ -16,6 +16,7 @@ from gateway.publishing.errors import Problem, PublishError, storage_failure_is
 from gateway.publishing.manifests import Manifests
 from gateway.publishing.namespace import Namespace
 from gateway.publishing.operations import Site
+from gateway.publishing.shares import Holder, Shares
 from gateway.publishing.sources import alike
 from gateway.publishing.upload import lacking
 from gateway.publishing.vaults import vault_key, vault_prefix
@@ -24,6 +25,8 @@ from gateway.site.address import artifact_prefix
 from gateway.site.content_types import OCTETS
 from signer import Code, Refusal, StorageClient
 from signer.signing import MAX_LIFETIME
+
+_SMALL_FILE_BYTES = 64 * 1024
 
 
 class Wanted(NamedTuple):
@@ -63,21 +66,29 @@ class Grants:
     ) -> None:
         self._storage = storage
         self._clock = clock
+        self._uploads = Shares("uploads", trusted=64, untrusted=32)
         self._serializer = URLSafeSerializer(
             secrets[::-1],  # it signs with the last
             salt="sitegate.upload-grant",
             signer_kwargs={"digest_method": hashlib.sha256},
         )
 
-    def issue(self, wanted: Wanted) -> str:
-        return self._serializer.dumps([int(self._clock()) + MAX_LIFETIME, *wanted])
+    def issue(self, wanted: Wanted, holder: Holder) -> str:
+        return self._serializer.dumps([int(self._clock()) + MAX_LIFETIME, *wanted, *holder])
 
     async def redeem(self, grant: str, size: int | None, body: AsyncIterable[bytes]) -> None:
         """`size` is the length that the body is framed with."""
-        wanted = self._verify(grant)
-        mismatch = f"{wanted.path!r} must have the size and SHA-256 that its manifest gives"
+        wanted, holder = self._verify(grant)
         if size != wanted.size:
-            raise PublishError(Problem.UPLOAD_MISMATCH, f"{mismatch}, and a Content-Length")
+            raise _mismatch(wanted, ", and a Content-Length")
+        # A slow sender would keep a connection to storage, so it is waited for or counted.
+        if size <= _SMALL_FILE_BYTES:
+            await self._store(wanted, _in_one_piece(b"".join([chunk async for chunk in body])))
+        else:
+            with self._uploads.hold(holder):
+                await self._store(wanted, body)
+
+    async def _store(self, wanted: Wanted, body: AsyncIterable[bytes]) -> None:
         with storage_failure_is(Problem.ARTIFACT_UPLOAD_FAILED, f"{wanted.path!r} was not stored"):
             try:
                 await self._storage.create_from_stream(
@@ -89,7 +100,7 @@ class Grants:
                 )
             except Refusal as refusal:
                 if refusal.code is Code.DIGEST_MISMATCH:
-                    raise PublishError(Problem.UPLOAD_MISMATCH, mismatch) from None
+                    raise _mismatch(wanted) from None
                 if refusal.code is Code.PRECONDITION_FAILED:
                     message = f"{wanted.path!r} is stored already"
                     raise PublishError(Problem.ALREADY_UPLOADED, message) from None
@@ -97,14 +108,24 @@ class Grants:
                     raise PublishError(Problem.BUSY, "Too many uploads are under way") from None
                 raise
 
-    def _verify(self, grant: str) -> Wanted:
+    def _verify(self, grant: str) -> tuple[Wanted, Holder]:
         try:
-            expires, *wanted = self._serializer.loads(grant)
+            expires, *fields = self._serializer.loads(grant)
         except BadData:
             raise PublishError(Problem.FORBIDDEN, "The grant is not valid") from None
         if expires <= self._clock():
             raise PublishError(Problem.GRANT_EXPIRED, "The grant has expired: ask for another")
-        return Wanted(*wanted)
+        split = len(Wanted._fields)
+        return Wanted(*fields[:split]), Holder(*fields[split:])
+
+
+def _mismatch(wanted: Wanted, more: str = "") -> PublishError:
+    message = f"{wanted.path!r} must have the size and SHA-256 that its manifest gives{more}"
+    return PublishError(Problem.UPLOAD_MISMATCH, message)
+
+
+async def _in_one_piece(body: bytes) -> AsyncIterator[bytes]:
+    yield body
 
 
 def _wanted(file: ArtifactFile, key: str, content_type: str) -> Wanted:

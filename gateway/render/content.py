@@ -7,6 +7,7 @@ from typing import Any, Literal
 import rfc8785
 from pydantic import Field, ValidationError, field_validator, model_validator
 
+from gateway.json_shape import Shape
 from gateway.render.document.model import MAX_LINKS, Document, Link, Seo, Theme
 from gateway.render.errors import RenderError, explain
 from gateway.render.members import CssProperty, CssValue, Id, Line, Paragraph, View, check_unique
@@ -45,22 +46,23 @@ class StyleClass(View):
     )
     target_scope: Line = Field("", description="Kept for editors. It does not change the rule")
     style: dict[CssProperty, CssValue] = Field(
+        fail_fast=True,
         description="A number is in pixels where the property takes a length. In text, brackets "
-        "must match, and the functions are those for colours, gradients and arithmetic"
+        "must match, and the functions are those for colours, gradients and arithmetic",
     )
 
 
 class Content(View):
     """What a version is made from, besides files. Unknown members are kept, and have no effect."""
 
-    code_snippets: list[Snippet] = Field([], max_length=MAX_SNIPPETS)
-    style_classes: list[StyleClass] = Field([], max_length=MAX_STYLE_CLASSES)
+    code_snippets: list[Snippet] = Field([], max_length=MAX_SNIPPETS, fail_fast=True)
+    style_classes: list[StyleClass] = Field([], max_length=MAX_STYLE_CLASSES, fail_fast=True)
     document: Document | None = None
     site_title: Line = ""
     site_description: Paragraph = ""
     language: str = Field("", max_length=35, pattern=r"^[A-Za-z0-9-]*$", description="Like `en`")
-    navigation: list[Link] = Field([], max_length=MAX_LINKS)
-    footer_navigation: list[Link] = Field([], max_length=MAX_LINKS)
+    navigation: list[Link] = Field([], max_length=MAX_LINKS, fail_fast=True)
+    footer_navigation: list[Link] = Field([], max_length=MAX_LINKS, fail_fast=True)
     theme: Theme = Field(default_factory=Theme)
     seo: Seo = Field(default_factory=Seo)
 
@@ -98,15 +100,8 @@ def preimage(obj: Any) -> str:
 
 
 def _check_size(content: dict[str, Any]) -> None:
-    level: list[Any] = [content]
-    depth = values = 0
-    while level := [value for value in level if isinstance(value, dict | list)]:
-        depth, values = depth + 1, values + sum(map(len, level))
-        if depth > MAX_DEPTH:
-            raise ValueError(f"it is nested over {MAX_DEPTH} levels deep")
-        if values > MAX_VALUES:
-            raise ValueError(f"it has over {MAX_VALUES:,} values")
-        level = [v for each in level for v in (each.values() if isinstance(each, dict) else each)]
+    if excess := Shape(MAX_DEPTH, MAX_VALUES, members=MAX_VALUES).excess(content):
+        raise ValueError(f"it {excess}")
     try:
         size = len(rfc8785.dumps(content))
     except (rfc8785.CanonicalizationError, UnicodeError):

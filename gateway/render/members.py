@@ -21,6 +21,8 @@ _MAX_CSS_NUMBER = 100_000
 
 
 class View(BaseModel):
+    """Lists and maps in one need `fail_fast`, or there could be an error for every value."""
+
     # Content is stored as it came, so the members that are not read here are not lost.
     model_config = ConfigDict(strict=True, extra="ignore", frozen=True, alias_generator=to_camel)
 

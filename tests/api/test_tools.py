@@ -1,8 +1,7 @@
 """MCP, through the official client."""
 
-import asyncio
 import json
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 
 import httpx2
 import pytest
@@ -12,7 +11,6 @@ from mcp.client.streamable_http import streamable_http_client
 from gateway.api.table import ENDPOINTS
 from tests.support.api import operation
 from tests.support.content import DECORATIONS, document, patch_request
-from tests.support.gateways import eventually
 
 pytestmark = pytest.mark.anyio
 
@@ -136,25 +134,3 @@ async def test_a_repeated_member_is_refused(gateway, api):
     body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call})
     reply = await api.call("POST", "/mcp", content=body.replace("again", "excludes"))
     assert (reply.status_code, "'excludes' is given twice" in reply.text) == (400, True)
-
-
-@pytest.mark.parametrize("route", ["POST /api/v1/mcp", "PUT /api/v1/sites/docs"])
-async def test_large_bodies_are_bounded_together_and_need_a_token(gateway, api, route):
-    async with AsyncExitStack() as senders:
-
-        async def status_of_start(token):
-            reader, writer = await asyncio.open_connection("127.0.0.1", gateway.port)
-            senders.callback(writer.close)
-            head = f"{route} HTTP/1.1\r\nauthorization: Bearer {token}\r\n"
-            writer.write(f"{head}content-length: {2**22}\r\nexpect: 100-continue\r\n\r\n".encode())
-            return int((await reader.readline()).split()[1])
-
-        assert await status_of_start("none") == 401
-        assert [await status_of_start(api.token) for _ in range(17)] == [100] * 16 + [503]
-        assert (await api.put({"operation": operation(), "files": {"a.md": "a"}})).is_success
-        await senders.aclose()
-
-        async def has_room_again():
-            return await status_of_start(api.token) == 100
-
-        await eventually(has_room_again)

@@ -11,7 +11,7 @@ from gateway.publishing.prebuilt import new_operation
 from gateway.publishing.tokens import Tokens
 from gateway.publishing.upload import store_artifact
 from signer import Copy
-from tests.support.api import Publisher, fail_head_writes, operation, refusal
+from tests.support.api import Publisher, counter_key, fail_head_writes, operation, refusal
 from tests.support.content import COUNTER, DECORATIONS, ROUND, page
 from tests.support.sites import artifact_of
 from tests.support.stores import fail, get, nothing, put
@@ -254,8 +254,9 @@ async def test_kept_assets_count_against_the_quota(gateway, real_store):
     api = await Publisher.new(gateway, trusted=False)
     await api.publish({"index.md": b"![](a.png)", "a.png": bytes(10**6)}, kind="vault")
     await api.publish({"index.md": b"new"}, 1, "vault", keepAssets=["assets"])
-    (key,) = [key for key in await real_store.keys("q/", 99) if "emitted_bytes" in key]
-    assert json.loads(await get(real_store, key))["n"] > 2 * 10**6
+    keys = await real_store.keys(counter_key(f"key8/{api.key8}", "emitted_bytes"), 99)
+    counter, *_, balance = [json.loads(await get(real_store, key)) for key in keys]
+    assert counter["n"] - balance["left"] > 2 * 10**6
 
 
 async def test_a_live_page_that_the_store_has_lost_is_not_the_publishers_fault(api, real_store):

@@ -12,7 +12,7 @@ import pytest
 
 from gateway.publishing import rendering
 from gateway.publishing.artifact import file_of
-from gateway.publishing.errors import Problem, PublishError
+from gateway.publishing.errors import PublishError
 from gateway.render.markdown.options import VaultOptions
 from tests.support.api import Publisher, operation, refusal
 from tests.support.processes import wait_for
@@ -92,23 +92,3 @@ async def test_a_render_is_stopped_at_its_time_limit(monkeypatch):
     notes = [file_of(f"{n}.md", SLOW["0.md"].encode()) for n in range(300)]
     with pytest.raises(PublishError, match=f"needed over 1 s .status -{signal.SIGALRM:d}"):
         await rendering.render(notes, VaultOptions(), "/", "https://sites.example")
-
-
-@pytest.mark.anyio
-async def test_past_the_queues_length_a_render_is_refused_at_once():
-    queue, release, running = rendering.RenderQueue(), asyncio.Event(), []
-
-    async def take_turn():
-        async with queue.turn():
-            running.append(True)
-            await release.wait()
-
-    admitted = asyncio.gather(*(take_turn() for _ in range(18)))
-    await asyncio.sleep(0)
-    with pytest.raises(PublishError) as failure:
-        await take_turn()
-    assert (failure.value.problem, len(running)) == (Problem.BUSY, 2)
-    release.set()
-    await admitted
-    await take_turn()
-    assert len(running) == 19

@@ -97,7 +97,7 @@ class Node(View):
     value: dict[str, Any] = Field(
         {}, description="`title`, `body`, and a hero's `primaryAction` and `secondaryAction`"
     )
-    children: list["Node"] = Field([], max_length=MAX_NODES)
+    children: list["Node"] = Field([], max_length=MAX_NODES, fail_fast=True)
 
     @field_validator("value")
     @classmethod
@@ -129,7 +129,7 @@ class PageValue(View):
 class Page(View):
     id: Id
     value: PageValue
-    children: list[Node] = Field([], max_length=MAX_NODES)
+    children: list[Node] = Field([], max_length=MAX_NODES, fail_fast=True)
 
     @property
     def folder(self) -> str:
@@ -146,7 +146,7 @@ class Page(View):
 
 class Document(View):
     version: Literal[1] = 1
-    pages: list[Page] = Field(max_length=MAX_PAGES)
+    pages: list[Page] = Field(max_length=MAX_PAGES, fail_fast=True)
 
     @model_validator(mode="after")
     def _is_unambiguous(self) -> Self:
