@@ -66,7 +66,8 @@ async def open_gateway(
 @asynccontextmanager
 async def open_api(settings: Settings, gateway_url: str) -> AsyncIterator[Gateway]:
     """The API alone, as a client of the gateway at `gateway_url`."""
-    async with StorageClient(gateway_url, settings.signer()) as storage:
+    # Uploads can hold 96 connections open, and other requests must still find one.
+    async with StorageClient(gateway_url, settings.signer(), max_connections=128) as storage:
         api = _api_route(settings, storage, settings.public_url or gateway_url)
         routes = [api, Route("/healthz", _healthz), RawRoute(b"", _no_such_route)]
         yield Gateway(Starlette(routes=routes), storage, replay_budget=0, caches={})

@@ -47,13 +47,14 @@ class StorageClient:
         *,
         transport: httpx.AsyncBaseTransport | None = None,
         timeout: float = 60,
+        max_connections: int = 32,
     ) -> None:
         self._url = url.rstrip("/")
         self._signer = signer
         # A bare transport, since `httpx.AsyncClient` logs each URL with its signature. Idle
         # connections are dropped before a server would, which would make a write's fate unknown.
         self._transport = transport or httpx.AsyncHTTPTransport(
-            limits=httpx.Limits(max_connections=32, keepalive_expiry=2)
+            limits=httpx.Limits(max_connections=max_connections, keepalive_expiry=2)
         )
         self._timeout = httpx.Timeout(timeout, connect=10).as_dict()
 
@@ -168,7 +169,8 @@ class StorageClient:
                 if reply.status_code == 200:
                     return reply.headers, await _read(reply, max_bytes)
                 complaint = _json(await _read(reply, _MAX_JSON_BYTES))
-        except httpx.HTTPError as error:
+        # Under uvloop, anyio raises AttributeError for a connection that is reset as it opens.
+        except (httpx.HTTPError, AttributeError) as error:
             raise failure(f"{what}: {type(error).__name__}") from None
         # Only the gateway's own word is a refusal. An intermediary's 404 or 412 proves nothing.
         match complaint:

@@ -4,6 +4,8 @@ import resource
 from contextlib import suppress
 from dataclasses import dataclass
 
+from gateway.storage.store import MAX_DESCRIPTORS
+
 MAX_HEAD_BYTES = 32 * 1024
 MAX_HEADERS = 256
 MAX_PIPELINED = 128
@@ -29,7 +31,7 @@ class Limits:
 
 
 def raise_descriptor_limit() -> int:
-    """Returns how many connections then fit. The other half is for the store and for uploads."""
+    """Returns how many connections then fit, if each has an upload's file open as well."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     for wanted in _WANTED_DESCRIPTORS:
         allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
@@ -37,4 +39,4 @@ def raise_descriptor_limit() -> int:
             with suppress(ValueError, OSError):
                 resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
                 soft = allowed
-    return min(MAX_CONNECTIONS, soft // 2)
+    return min(MAX_CONNECTIONS, max(soft - MAX_DESCRIPTORS, 16) // 2)

@@ -2,6 +2,7 @@ import asyncio
 import logging
 from contextlib import asynccontextmanager
 
+import httpx
 import pytest
 
 from signer import (
@@ -129,3 +130,12 @@ async def test_signatures_are_never_logged(gateway, store, caplog):
         await gateway.storage.get("q/a")
     assert "injected" in caplog.text
     assert "sig=" not in caplog.text
+
+
+async def test_a_connection_that_is_reset_as_it_opens_is_an_unknown_outcome():
+    def reset(request):
+        raise AttributeError("'NoneType' object has no attribute 'getpeername'")
+
+    client = StorageClient("http://gateway", Signer(SECRET), transport=httpx.MockTransport(reset))
+    with pytest.raises(OutcomeUnknown):
+        await client.put("q/a", b"")

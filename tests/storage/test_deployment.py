@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import re
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -79,15 +78,11 @@ async def test_racing_publishers_have_one_winner_that_both_gateways_serve(pair, 
 
 async def test_large_uploads_take_turns_in_memory(start):
     server, body = start("a"), bytes(MAX_OBJECT_BYTES)
-    need((status := Path(f"/proc/{server.process.pid}/status")).exists(), "/proc")
-
-    def peak_mib():
-        return int(re.search(r"VmHWM:\s+(\d+)", status.read_text())[1]) / 1024
-
-    before = peak_mib()
+    need(Path("/proc").exists(), "/proc")
+    before = server.peak_mib()
     async with StorageClient(server.url, Signer(SECRET)) as storage:
         await asyncio.gather(*(storage.put(f"q/{name}", body, condition=ABSENT) for name in "abc"))
-    assert peak_mib() - before < 100
+    assert server.peak_mib() - before < 100
 
 
 async def test_conditions_and_redirects_survive_a_compressing_proxy(start, tmp_path):
