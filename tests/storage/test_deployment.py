@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import sys
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -78,7 +79,7 @@ async def test_racing_publishers_have_one_winner_that_both_gateways_serve(pair, 
 
 async def test_large_uploads_take_turns_in_memory(start):
     server, body = start("a"), bytes(MAX_OBJECT_BYTES)
-    need(Path("/proc").exists(), "/proc")
+    need(sys.platform == "linux", "/proc")
     before = server.peak_mib()
     async with StorageClient(server.url, Signer(SECRET)) as storage:
         await asyncio.gather(*(storage.put(f"q/{name}", body, condition=ABSENT) for name in "abc"))
