@@ -18,18 +18,17 @@ from starlette.types import Receive, Scope, Send
 from gateway.api.call import Options, Service
 from gateway.api.rest import Api
 from gateway.data_folder import DataFolder
+from gateway.errors import BackendError
 from gateway.proxy.app import Proxy
-from gateway.public.app import Public
-from gateway.public.files import Files
+from gateway.public.app import Previews, Public
+from gateway.public.cache import CacheStats
+from gateway.public.files import Files, RuleCache
 from gateway.public.heads import Heads
-from gateway.public.previews import Previews
-from gateway.public.rule_cache import RuleCache
-from gateway.public.stats import CacheStats
 from gateway.settings import Settings
+from gateway.site.keys import READINESS
 from gateway.site.preview_links import PreviewLinks
 from gateway.stamps import Stamps
-from gateway.storage.errors import StoreError
-from gateway.storage.locations import open_store
+from gateway.storage import open_store
 from gateway.storage.store import Store
 from gateway.web import RawRoute, refusal
 from signer import Code, Signer, StorageClient
@@ -95,8 +94,8 @@ def _wire(
 
     async def readyz(_: Request) -> JSONResponse:
         try:
-            await asyncio.wait_for(store.stat("dev/ready"), _READY_SECONDS)
-        except (StoreError, TimeoutError) as error:
+            await asyncio.wait_for(store.stat(READINESS), _READY_SECONDS)
+        except (BackendError, TimeoutError) as error:
             log.warning("not ready: %r", error)
             return _status(ok=False)
         return _status(ok=True)
@@ -150,5 +149,5 @@ class _InProcess(httpx.ASGITransport):
         try:
             # As over a socket, a caller that gives up does not stop the proxy in mid-write.
             return await asyncio.shield(super().handle_async_request(request))
-        except StoreError as error:  # in mid-body, where a socket would have been cut
+        except BackendError as error:  # in mid-body, where a socket would have been cut
             raise httpx.ReadError(str(error)) from error

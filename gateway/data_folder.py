@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from gateway.storage.database import sync_folder
+from gateway.storage.embedded.database import sync_folder
 from signer.signing import MIN_SECRET_LENGTH
 
 

@@ -10,8 +10,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, fie
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from gateway.data_folder import DataFolder
-from gateway.site.address import KEY8, SLUG, Address
 from gateway.site.hosts import HOST_NAME, Hosts
+from gateway.site.keys import KEY8, SLUG, Address
 from signer import Signer
 from signer.signing import MIN_SECRET_LENGTH
 

@@ -18,8 +18,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from gateway.site.address import Address
-from gateway.storage.errors import StoreError
+from gateway.errors import BackendError
+from gateway.site.keys import Address
 
 _SLOTS = 65_536
 _STAMP_BYTES = 8
@@ -58,7 +58,7 @@ class Stamps:
         try:
             await asyncio.to_thread(os.pwrite, self._descriptor, stamp, offset)
         except OSError as error:
-            raise StoreError(f"cannot tell the workers of a head write: {error}") from error
+            raise BackendError(f"cannot tell the workers of a head write: {error}") from error
 
     async def catch_up(self, address: Address, identity: str) -> None:
         """Renew the stamp, unless it was made after the head with this identity was stored."""

@@ -38,7 +38,7 @@ class Lease(Protocol):
 
 
 @dataclass(slots=True)
-class Reply:
+class Response:
     status: int
     headers: Headers  # with `content-length`, also for a stream, so that a cut body shows
     content: Content = b""
@@ -81,16 +81,16 @@ def content_length(size: int) -> tuple[bytes, bytes]:
     return b"content-length", b"%d" % size
 
 
-def reply_with(
+def response_with(
     status: int, content_type: bytes, body: bytes, *headers: tuple[bytes, bytes]
-) -> Reply:
+) -> Response:
     described = [(b"content-type", content_type), content_length(len(body)), NO_SNIFF]
-    return Reply(status, [*described, *headers], body)
+    return Response(status, [*described, *headers], body)
 
 
-def refusal(code: Code, caching: tuple[bytes, bytes] = NO_STORE) -> Reply:
+def refusal(code: Code, caching: tuple[bytes, bytes] = NO_STORE) -> Response:
     body = b'{"error":"%s"}' % code.text.encode()
-    reply = reply_with(code.status, b"application/json", body, caching)
+    reply = response_with(code.status, b"application/json", body, caching)
     reply.refusal = code.text
     return reply
 

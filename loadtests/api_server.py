@@ -4,8 +4,8 @@ import hashlib
 import os
 import uuid
 
-from gateway.site.address import Address, artifact_prefix
 from gateway.site.content_types import HTML
+from gateway.site.keys import Address, artifact_prefix
 from gateway.site.records import parse_head
 from loadtests.heads import head_record
 from loadtests.ledger import Attempt, SiteLedger, page

@@ -1,8 +1,7 @@
 """A head record for a load that writes heads directly."""
 
-from gateway.publishing.prebuilt import new_operation
-from gateway.site.address import Address
-from gateway.site.records import CommittedOperation, Head, SiteRecord, timestamp
+from gateway.site.keys import Address
+from gateway.site.records import CommittedOperation, Head, SiteRecord, new_operation, timestamp
 
 
 def head_record(address: Address, digest: str, revision: int = 1) -> bytes:

@@ -14,7 +14,7 @@ from gevent.pool import Pool
 from locust import FastHttpUser, between, events, task
 from locust.contrib.fasthttp import FastHttpSession
 
-from gateway.site.address import Address
+from gateway.site.keys import Address
 from loadtests.api_server import PAGES, ApiServer
 from loadtests.ledger import SiteLedger
 

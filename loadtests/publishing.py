@@ -19,7 +19,7 @@ from pathlib import Path
 
 import httpx
 
-from gateway.publishing.prebuilt import new_operation
+from gateway.site.records import new_operation
 
 SITEGATE = Path(sys.executable).with_name("sitegate")
 MANUAL = Path("/usr/share/doc/python3.11/html")  # Debian's python3.11-doc

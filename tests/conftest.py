@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
-from gateway.storage.embedded import EmbeddedStore
+from gateway.storage.embedded.store import EmbeddedStore
 from tests.support.browser import chromium
 from tests.support.gateways import Clock, running_gateway
 from tests.support.processes import ServerProcess

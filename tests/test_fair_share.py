@@ -2,7 +2,7 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from gateway.fair_share import FairShare
+from gateway.concurrency import FairShare
 
 
 def take_all(share, owner, held, units=1):

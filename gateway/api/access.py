@@ -5,9 +5,10 @@ from importlib.metadata import version
 
 from gateway.api.call import Call
 from gateway.api.replies import Health, Minted
-from gateway.api.requests import Closed, NewToken
-from gateway.publishing.errors import Problem, PublishError
-from gateway.publishing.tokens import digest_of
+from gateway.api.requests import NewToken, RequestModel
+from gateway.errors import Problem, PublishError
+from gateway.publishing.access.tokens import digest_of
+from gateway.site.keys import READINESS
 from signer import StorageError
 
 VERSION = version("sitegate")
@@ -15,16 +16,16 @@ VERSION = version("sitegate")
 _PROBE_SECONDS = 5
 
 
-async def health(call: Call[Closed, None]) -> Health:
+async def health(call: Call[RequestModel, None]) -> Health:
     """Say whether the API is up, and whether its storage answers."""
     try:
-        await asyncio.wait_for(call.service.records.storage.get("dev/ready"), _PROBE_SECONDS)
+        await asyncio.wait_for(call.service.records.storage.get(READINESS), _PROBE_SECONDS)
     except (StorageError, TimeoutError):
         return Health(version=VERSION, storage=False)
     return Health(version=VERSION, storage=True)
 
 
-async def create_token(call: Call[Closed, NewToken]) -> Minted:
+async def create_token(call: Call[RequestModel, NewToken]) -> Minted:
     """Register a token that publishes Markdown, if the server allows registration.
 
     Send it as `Authorization: Bearer <token>` from then on. It is shown only once.

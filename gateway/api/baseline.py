@@ -7,16 +7,16 @@ from pydantic import Field, model_validator
 from gateway.api.call import Call
 from gateway.api.endpoint import Contract
 from gateway.api.replies import Reply
-from gateway.api.requests import Closed, InSite
+from gateway.api.requests import InSite, RequestModel
 from gateway.api.sites import builder_of
 from gateway.api.views import Urls, WholeVersion, action_on, open_version, preview_of, urls_of
-from gateway.publishing.build import Builder
-from gateway.publishing.drafts import Drafts
-from gateway.publishing.errors import Problem, PublishError
-from gateway.publishing.operations import State
-from gateway.publishing.patching import Patch, Replacement, commit_patch, preview_patch
-from gateway.publishing.snapshots import SNIPPETS, STYLE_CLASSES, Json
-from gateway.publishing.versions import Label, Version
+from gateway.errors import Problem, PublishError
+from gateway.publishing.actions.draft import Drafts
+from gateway.publishing.actions.patch import Patch, Replacement, commit_patch, preview_patch
+from gateway.publishing.build.builder import Builder
+from gateway.publishing.commit.operations import HeadState
+from gateway.publishing.commit.snapshots import SNIPPETS, STYLE_CLASSES, Json
+from gateway.publishing.commit.versions import Label, Version
 from gateway.render.content import Snippet, StyleClass
 from gateway.render.members import Id
 from gateway.render.quality import QualityReport
@@ -50,7 +50,7 @@ class NewStyleClass(StyleClass, extra="forbid"):
     pass
 
 
-class _ObjectPatch(Closed):
+class _ObjectPatch(RequestModel):
     id: Id
     expected_sha256: Digest = Field(description="The object's preimage hash in the live version")
 
@@ -63,7 +63,7 @@ class StyleClassPatch(_ObjectPatch):
     replacement: NewStyleClass
 
 
-class ProposedPatch(Closed):
+class ProposedPatch(RequestModel):
     """Has at least one patch."""
 
     site_id: Id | None = Field(None, description="The slug")
@@ -123,12 +123,12 @@ class Patched(Reply):
 
 async def preview_baseline_patch(call: Call[InSite, ProposedPatch]) -> PatchPreview:
     """Check a patch, and get a link that shows its result. The live site and the draft stay."""
-    base, staged = await preview_patch(builder_of(call), _patch_in(call))
-    assert staged.report
-    urls = urls_of(call, staged.digest)
-    preview = preview_of(staged.snapshot.json, urls)
+    base, build = await preview_patch(builder_of(call), _patch_in(call))
+    assert build.report
+    urls = urls_of(call, build.digest)
+    preview = preview_of(build.snapshot.json, urls)
     return PatchPreview(
-        base_version_id=base.id, quality_report=staged.report, preview=preview, urls=urls
+        base_version_id=base.id, quality_report=build.report, preview=preview, urls=urls
     )
 
 
@@ -175,7 +175,7 @@ def _patch_in(call: Call[InSite, ProposedPatch]) -> Patch:
 
 
 async def _site_now(
-    call: Call[InSite, object], builder: Builder, state: State, made: Version
+    call: Call[InSite, object], builder: Builder, state: HeadState, made: Version
 ) -> PatchedSite:
     live = await builder.versions.of(state.head)
     draft = await Drafts(builder).find() if "sites:read" in call.actor.scopes else None

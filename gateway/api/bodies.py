@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 from starlette.requests import Request
 
 from gateway.api.call import Caller
-from gateway.api.requests import Closed
+from gateway.api.requests import RequestModel
 from gateway.api.validation import parse, refusal_of
+from gateway.concurrency import in_thread
+from gateway.errors import Problem, PublishError
 from gateway.json_shape import Shape, count_values
-from gateway.publishing.concurrency import off_loop
-from gateway.publishing.errors import Problem, PublishError
-from gateway.publishing.request_digest import REQUEST_SHAPE
-from gateway.publishing.shares import Shares
+from gateway.publishing.access.actor import Shares
+from gateway.publishing.commit.operations import REQUEST_SHAPE
 from gateway.render.content import MAX_VALUES
 from gateway.site.records import MAX_SITE_FILES
 from gateway.web import SMALL_BODY_BYTES, declared_length
@@ -44,16 +44,20 @@ class Bodies:
         self._values = Shares("large requests", trusted=2**19, untrusted=2**18)
 
     async def read(
-        self, request: Request, caller: Caller, limits: Limits, model: type[Closed] = Closed
+        self,
+        request: Request,
+        caller: Caller,
+        limits: Limits,
+        model: type[RequestModel] = RequestModel,
     ) -> Any:
         """The decoded body. `model` has the route's names for what may be wrong with it."""
         body = await self._receive(request, caller, limits.size)
-        values = await off_loop(count_values, body, limits.shape.values + 1)
+        values = await in_thread(count_values, body, limits.shape.values + 1)
         if values > limits.shape.values:
             raise refusal_of(model, "", f"The request has over {limits.shape.values:,} values")
         if values > SMALL.shape.values:
             await caller.hold(self._values, values)
-        return await off_loop(parse, body, model)
+        return await in_thread(parse, body, model)
 
     async def _receive(self, request: Request, caller: Caller, max_bytes: int) -> bytearray:
         declared, allowed, body = declared_length(request.scope), SMALL_BODY_BYTES, bytearray()

@@ -9,15 +9,14 @@ from typing import Any, Generic, Self, TypeVar
 
 from starlette.requests import Request
 
-from gateway.publishing.actor import Actor
-from gateway.publishing.concurrency import for_trusted
-from gateway.publishing.patching import RunningPatches
-from gateway.publishing.quotas import Counters, Quota
+from gateway.concurrency import for_trusted
+from gateway.publishing.access.actor import Actor, Shares
+from gateway.publishing.access.quotas import Counters, Quota
+from gateway.publishing.access.tokens import Tokens
+from gateway.publishing.actions.patch import RunningPatches
+from gateway.publishing.build.render import RenderQueue
+from gateway.publishing.files.tickets import UploadTickets
 from gateway.publishing.records import Records
-from gateway.publishing.rendering import RenderQueue
-from gateway.publishing.shares import Shares
-from gateway.publishing.tokens import Tokens
-from gateway.publishing.transfer import Grants
 from gateway.site.hosts import Hosts
 from gateway.site.preview_links import PreviewLinks
 from signer import Signer, StorageClient
@@ -52,7 +51,7 @@ class Service:
         self.records = Records(storage)
         self.counters = Counters(self.records)
         self.tokens = Tokens(storage)
-        self.grants = Grants(storage, secrets)
+        self.grants = UploadTickets(storage, secrets)
         self.previews = PreviewLinks(secrets)
         self.renders = RenderQueue(options.scratch)
         self.patches = RunningPatches()

@@ -6,12 +6,12 @@ from pydantic import Field
 
 from gateway.api.call import Call
 from gateway.api.replies import Success
-from gateway.api.requests import Closed, InSite, Release
+from gateway.api.requests import InSite, Release, RequestModel
 from gateway.api.sites import builder_of
 from gateway.api.views import Released, Urls, action_on, preview_of, released, urls_of
-from gateway.publishing.drafts import Draft, Drafts
-from gateway.publishing.errors import Problem, PublishError
-from gateway.publishing.snapshots import Json
+from gateway.errors import Problem, PublishError
+from gateway.publishing.actions.draft import Draft, Drafts
+from gateway.publishing.commit.snapshots import Json
 from gateway.render.content import Content
 from gateway.render.quality import QualityReport
 from signer import Condition
@@ -36,7 +36,7 @@ class OverDraft(OfDraft):
         return Condition(self.if_match)
 
 
-class NewDraft(Closed):
+class NewDraft(RequestModel):
     problems: ClassVar = {"draftContent": Problem.BAD_CONTENT}
 
     draft_content: Content
@@ -79,11 +79,11 @@ async def save_draft(call: Call[OverDraft, NewDraft]) -> DraftFound:
 
 async def preview_draft(call: Call[InSite, None]) -> DraftPreview:
     """Check the draft's quality, and get a link that shows it. Nothing goes live."""
-    staged = await Drafts(builder_of(call)).preview()
-    assert staged.report
-    urls = urls_of(call, staged.digest)
-    preview = preview_of(staged.snapshot.json, urls)
-    return DraftPreview(quality_report=staged.report, preview=preview, urls=urls)
+    build = await Drafts(builder_of(call)).preview()
+    assert build.report
+    urls = urls_of(call, build.digest)
+    preview = preview_of(build.snapshot.json, urls)
+    return DraftPreview(quality_report=build.report, preview=preview, urls=urls)
 
 
 async def publish_draft(call: Call[OfDraft, Release]) -> Released:

@@ -9,11 +9,11 @@ from typing import Any
 from gateway.api.bodies import SMALL, Limits
 from gateway.api.call import Call, Caller
 from gateway.api.replies import Reply
-from gateway.api.requests import Closed
+from gateway.api.requests import RequestModel
 from gateway.api.validation import validate
-from gateway.publishing.actor import Scope
-from gateway.publishing.concurrency import off_loop
-from gateway.publishing.errors import Problem, PublishError
+from gateway.concurrency import in_thread
+from gateway.errors import Problem, PublishError
+from gateway.publishing.access.actor import Scope
 
 ROOT = "/api/v1"
 
@@ -38,8 +38,8 @@ class Endpoint:
     handler: Callable[[Call[Any, Any]], Awaitable[Reply]]
     scope: Scope | None  # None: no token is needed
     replies: Sequence[type[Reply]]
-    params: type[Closed] = Closed  # those not in the path or a header are in the query
-    body: type[Closed] | None = None
+    params: type[RequestModel] = RequestModel  # those not in the path or a header are in the query
+    body: type[RequestModel] | None = None
     tool: str | None = None  # its name in MCP
     limits: Limits = SMALL  # of the body
     trusted_only: bool = False
@@ -76,7 +76,7 @@ class Endpoint:
         if self.body:
             authenticated_at = time.monotonic()
             raw = await read_body()
-            body = await off_loop(validate, raw, self.body, self.limits.shape)
+            body = await in_thread(validate, raw, self.body, self.limits.shape)
             if actor and time.monotonic() - authenticated_at > _PROMPT_SECONDS:
                 await actor.namespace.check_rights()
         if actor:  # only now, so that a body that never ends takes no place from another request

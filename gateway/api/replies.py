@@ -4,9 +4,10 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import ConfigDict, Field
 
-from gateway.publishing.errors import Blocked, Problem, PublishError
+from gateway.errors import Problem, PublishError
+from gateway.publishing.build.builder import Blocked
 from gateway.render.quality import QualityReport
-from gateway.site.address import Address
+from gateway.site.keys import Address
 from gateway.site.records import (
     CONTRACT,
     OMITTABLE,

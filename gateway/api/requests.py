@@ -17,15 +17,15 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
-from gateway.publishing.artifact import Artifact, ArtifactFile, Tally, file_of
-from gateway.publishing.errors import Problem, PublishError
-from gateway.publishing.kept_assets import MAX_GLOB_LENGTH, MAX_GLOBS
-from gateway.publishing.snapshots import DECORATIONS
-from gateway.publishing.tokens import MAX_LABEL
-from gateway.publishing.vaults import MAX_REQUEST_FILES, MAX_UPLOAD_BYTES, check_vault_path
-from gateway.publishing.versions import Label
+from gateway.errors import Problem, PublishError
+from gateway.publishing.access.tokens import MAX_LABEL
+from gateway.publishing.build.sources import MAX_GLOB_LENGTH, MAX_GLOBS
+from gateway.publishing.commit.snapshots import DECORATIONS
+from gateway.publishing.commit.versions import Label
+from gateway.publishing.files.vaults import MAX_REQUEST_FILES, MAX_UPLOAD_BYTES, check_vault_path
 from gateway.render.content import MAX_SNIPPETS, MAX_STYLE_CLASSES, Snippet, StyleClass
 from gateway.render.markdown.options import VaultOptions
+from gateway.site.artifact import Artifact, ArtifactFile, SiteSize
 from gateway.site.content_types import content_type_of
 from gateway.site.records import MAX_SITE_FILES, Digest, Operation, OperationId, Slug
 from signer.keys import MAX_KEY_UNITS
@@ -36,7 +36,7 @@ MAX_INLINE_BYTES = 4 * 2**20
 _BESIDE_ARTIFACT = {"operation", "artifact", "title", "keepAssets", *DECORATIONS}
 
 
-class Closed(BaseModel):
+class RequestModel(BaseModel):
     model_config = ConfigDict(strict=True, frozen=True, extra="forbid", alias_generator=to_camel)
 
     # What a fault in a member is called. The entry for "" covers the others.
@@ -44,7 +44,7 @@ class Closed(BaseModel):
     in_headers: ClassVar[Mapping[str, str]] = {}  # parameters that REST takes from a header
 
 
-class InSite(Closed):
+class InSite(RequestModel):
     problems = {"slug": Problem.BAD_SLUG, "operation": Problem.BAD_OPERATION}
 
     slug: Slug = Field(description="The site's name in its address")
@@ -58,19 +58,19 @@ class InManifest(InSite):
     digest: Digest = Field(description="From the reply to the manifest")
 
 
-class NewToken(Closed):
+class NewToken(RequestModel):
     label: str | None = Field(None, min_length=1, max_length=MAX_LABEL)
 
 
-class NewUpload(Closed):
+class NewUpload(RequestModel):
     bytes: int = Field(ge=1, le=MAX_UPLOAD_BYTES, description="The file's size")
 
 
-class Encoded(Closed):
+class Encoded(RequestModel):
     base64: str
 
 
-class Uploaded(Closed):
+class Uploaded(RequestModel):
     upload: OperationId = Field(description="The id of an upload")
 
 
@@ -88,7 +88,7 @@ _File = Annotated[
 ]
 
 
-class Decorations(Closed):
+class Decorations(RequestModel):
     problems = {"codeSnippets": Problem.BAD_CONTENT, "styleClasses": Problem.BAD_CONTENT}
 
     code_snippets: (
@@ -99,7 +99,7 @@ class Decorations(Closed):
     ) = Field(None, description="In place of the live ones, which otherwise stay")
 
 
-class Release(Closed):
+class Release(RequestModel):
     problems = {"operation": Problem.OPERATION_REQUIRED}
 
     operation: Operation = Field(description="A new id, and the site's present revision or 0")
@@ -164,8 +164,8 @@ class Publish(Decorations, VaultOptions):
             **{name: getattr(self, name) for name in VaultOptions.model_fields}
         )
 
-    def inline_files(self) -> list[ArtifactFile]:
-        return [file_of(path, body) for path, body in _inline(self.files or {}).items()]
+    def inline_files(self) -> dict[str, bytes]:
+        return _inline(self.files or {})
 
     def uploads(self) -> dict[str, str]:
         entries = (self.files or {}).items()
@@ -186,13 +186,13 @@ def _inline(files: Mapping[str, _File]) -> dict[str, bytes]:
     return bodies
 
 
-class Delete(Closed):
+class Delete(RequestModel):
     problems = {"": Problem.OPERATION_REQUIRED}
 
     operation: Operation = Field(description="A new id, and the site's present revision")
 
 
-class ListedFile(Closed):
+class ListedFile(RequestModel):
     path: str = Field(
         max_length=MAX_KEY_UNITS, description="In Unicode NFC, with `/` between its parts"
     )
@@ -209,7 +209,7 @@ class ListedFile(Closed):
         return ArtifactFile(self.path, self.size, self.sha256, content_type_of(self.path))
 
 
-class Manifest(Closed):
+class Manifest(RequestModel):
     problems = {"files": Problem.BAD_FILES}
 
     # Each is converted as soon as it is valid, since a model takes five times a tuple's memory.
@@ -218,7 +218,7 @@ class Manifest(Closed):
     )
 
     def artifact(self) -> Artifact:
-        tally, paths = Tally(), set[str]()
+        tally, paths = SiteSize(), set[str]()
         for file in self.files:
             tally.add(file.path, file.size)
             if file.path in paths:
@@ -227,5 +227,5 @@ class Manifest(Closed):
         return Artifact(self.files)
 
 
-class PageWanted(Closed):
+class PageWanted(RequestModel):
     page: int = Field(ge=0, description="From 0, below the manifest's `pages`")

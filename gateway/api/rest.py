@@ -16,11 +16,11 @@ from gateway.api.call import Caller, Service
 from gateway.api.endpoint import ROOT, Endpoint
 from gateway.api.openapi import document
 from gateway.api.replies import Reply, Stored, failure_of
-from gateway.api.requests import Closed
+from gateway.api.requests import RequestModel
 from gateway.api.table import ENDPOINTS
 from gateway.api.uploads import GRANT_PATH
-from gateway.publishing.concurrency import for_trusted, off_loop
-from gateway.publishing.errors import Problem, PublishError
+from gateway.concurrency import for_trusted, in_thread
+from gateway.errors import Problem, PublishError
 
 _Handler = Callable[[Request], Awaitable[ASGIApp]]
 
@@ -70,7 +70,7 @@ class Api:
 
     async def _call(self, endpoint: Endpoint, request: Request) -> ASGIApp:
         caller, params = self._caller(request), _params(request, endpoint.params)
-        model = endpoint.body or Closed
+        model = endpoint.body or RequestModel
         read_body = partial(self._bodies.read, request, caller, endpoint.limits, model)
         reply = await endpoint.answer(caller, params, read_body)
         return _encoded(reply.status, reply)
@@ -83,14 +83,14 @@ class Api:
         return _encoded(200, Stored())
 
     async def _describe(self, _: Request) -> ASGIApp:
-        return _json(200, await off_loop(document))
+        return _json(200, await in_thread(document))
 
     async def _mcp(self, request: Request) -> ASGIApp:
         # The SDK takes a second and tens of megabytes to import, which most workers never need.
-        tools = await off_loop(import_module, "gateway.api.tools")
+        tools = await in_thread(import_module, "gateway.api.tools")
         caller = self._caller(request)
         message = await self._bodies.read(request, caller, tools.MESSAGE)
-        return partial(tools.serve, caller, *await off_loop(tools.take_apart, message))
+        return partial(tools.serve, caller, *await in_thread(tools.take_apart, message))
 
     def _caller(self, request: Request) -> Caller:
         return Caller.of(request, self._service, request.scope[_UNTIL_ANSWERED])
@@ -105,7 +105,7 @@ async def _send_in_pieces(send: Send, message: Message) -> None:
     await send({**message, "body": bytes(body)} if body else message)
 
 
-def _params(request: Request, model: type[Closed]) -> dict[str, str]:
+def _params(request: Request, model: type[RequestModel]) -> dict[str, str]:
     found = {}
     for name in (field.alias or "" for field in model.model_fields.values()):
         if header := model.in_headers.get(name):
@@ -117,7 +117,7 @@ def _params(request: Request, model: type[Closed]) -> dict[str, str]:
     return found | request.path_params
 
 
-def _encoded(status: int, reply: Reply, *headers: tuple[bytes, bytes]) -> web.Reply:
+def _encoded(status: int, reply: Reply, *headers: tuple[bytes, bytes]) -> web.Response:
     own = ((name.encode(), value.encode()) for name, value in reply.headers().items())
     return _json(status, reply.encode(), *own, *headers)
 
@@ -130,5 +130,5 @@ def _failure(error: PublishError, *headers: tuple[bytes, bytes]) -> ASGIApp:
     return reply
 
 
-def _json(status: int, body: bytes, *headers: tuple[bytes, bytes]) -> web.Reply:
-    return web.reply_with(status, b"application/json", body, web.NO_STORE, *headers)
+def _json(status: int, body: bytes, *headers: tuple[bytes, bytes]) -> web.Response:
+    return web.response_with(status, b"application/json", body, web.NO_STORE, *headers)

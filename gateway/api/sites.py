@@ -1,25 +1,13 @@
 """Reading, publishing and deleting sites."""
 
-from functools import partial
-
 from gateway.api import replies
 from gateway.api.call import Call
-from gateway.api.requests import Closed, Delete, InSite, Lookup, Publish
-from gateway.fan_out import for_each
-from gateway.publishing.build import Builder
-from gateway.publishing.concurrency import off_loop
-from gateway.publishing.errors import Problem, PublishError
-from gateway.publishing.manifests import Manifests
+from gateway.api.requests import Delete, InSite, Lookup, Publish, RequestModel
+from gateway.concurrency import for_each, in_thread
+from gateway.publishing.actions.publish import Prebuilt, Vault, publish
+from gateway.publishing.build.builder import Builder
+from gateway.publishing.commit.operations import Site
 from gateway.publishing.namespace import MAX_SLUGS
-from gateway.publishing.operations import Site
-from gateway.publishing.prebuilt import prebuilt
-from gateway.publishing.rendering import render
-from gateway.publishing.sources import Source
-from gateway.publishing.vaults import stored_vault, uploaded_file
-
-# What one `files` request may grow into, which is also the most that the Worker serves.
-MAX_EMITTED_FILES = 3500
-MAX_EMITTED_BYTES = 256 * 2**20
 
 
 def site_of(call: Call[InSite, object]) -> Site:
@@ -27,12 +15,10 @@ def site_of(call: Call[InSite, object]) -> Site:
 
 
 def builder_of(call: Call[InSite, object]) -> Builder:
-    return Builder(
-        site_of(call), call.actor.trusted, call.service.renders, holder=call.actor.holder
-    )
+    return Builder(site_of(call), call.actor.holder, call.service.renders)
 
 
-async def list_sites(call: Call[Closed, None]) -> replies.Sites:
+async def list_sites(call: Call[RequestModel, None]) -> replies.Sites:
     """List the token's live sites."""
     namespace, found = call.actor.namespace, []
 
@@ -68,11 +54,15 @@ async def publish_site(call: Call[InSite, Publish]) -> replies.Reply:
     `operation` has a new lowercase UUID, and the revision that was read first. If the outcome is
     unclear, repeat the exact request: it commits at most once.
     """
-    if call.body.artifact:
+    body = call.body
+    files: Prebuilt | Vault
+    if body.artifact:
         call.actor.require_trust()
-    builder = builder_of(call)
-    source = partial(_source, call, builder.site)
-    receipt = await builder.publish(call.body.operation, call.raw, source, call.body.keep_assets)
+        files = Prebuilt(body.artifact, body.title)
+    else:
+        inline = await in_thread(body.inline_files)
+        files = Vault(body.vault, inline, body.uploads(), body.options(), call.caller.origin)
+    receipt = await publish(builder_of(call), body.operation, call.raw, files, body.keep_assets)
     return replies.receipt_of(receipt.head, call.caller.origin, receipt.idempotent, receipt.created)
 
 
@@ -99,32 +89,3 @@ async def _reconcile(site: Site, operation_id: str, origin: str) -> replies.Repl
         status=resolution.status,
     )
     return replies.Uncommitted(operation=operation, current_revision=resolution.state.revision)
-
-
-async def _source(call: Call[InSite, Publish], site: Site) -> Source:
-    request = call.body
-    if request.artifact:
-        artifact = await Manifests(site.namespace, "prebuilt").load(request.artifact)
-        return prebuilt(artifact, request.title)
-    async with call.service.renders.turn(call.actor.holder):
-        await call.quota.spend("publishes")
-        if request.vault:
-            files = await stored_vault(site.namespace, request.vault)
-        else:
-            files = await off_loop(request.inline_files)
-            files += [
-                await uploaded_file(site.namespace, *each) for each in request.uploads().items()
-            ]
-        source = await render(files, request.options(), site.address.path, call.caller.origin)
-    artifact = source.artifact
-    if request.files and (
-        len(artifact.files) > MAX_EMITTED_FILES or artifact.size > MAX_EMITTED_BYTES
-    ):
-        largest = max(artifact.files, key=lambda file: file.size).path
-        raise PublishError(
-            Problem.SITE_TOO_LARGE,
-            f"`files` may render to {MAX_EMITTED_FILES:,} files and {MAX_EMITTED_BYTES // 2**20} "
-            f"MiB, and the largest here is {largest!r}: send a vault's manifest instead",
-        )
-    await call.quota.spend("emitted_bytes", artifact.size)
-    return source

@@ -17,9 +17,9 @@ from gateway.api.bodies import DRAFT, SMALL
 from gateway.api.call import Caller
 from gateway.api.endpoint import Endpoint
 from gateway.api.replies import BareFailure, Failure, Reply, failure_of
-from gateway.api.requests import Closed
+from gateway.api.requests import RequestModel
 from gateway.api.table import ENDPOINTS
-from gateway.publishing.errors import Problem, PublishError
+from gateway.errors import Problem, PublishError
 from gateway.web import SMALL_BODY_BYTES
 
 MESSAGE = DRAFT._replace(size=DRAFT.size + SMALL.size)  # no tool takes more than a draft
@@ -27,7 +27,7 @@ MESSAGE = DRAFT._replace(size=DRAFT.size + SMALL.size)  # no tool takes more tha
 
 def _tool(name: str, endpoint: Endpoint) -> types.Tool:
     params = endpoint.params.model_json_schema()
-    body = (endpoint.body or Closed).model_json_schema()
+    body = (endpoint.body or RequestModel).model_json_schema()
     required = [endpoint.contract.slug_member] if endpoint.contract else params.get("required", [])
     schema = body | {
         "title": name,

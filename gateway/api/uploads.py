@@ -5,13 +5,18 @@ import uuid
 from gateway.api.call import Call
 from gateway.api.endpoint import ROOT
 from gateway.api.replies import FileGrant, Granted, ManifestStored, UploadGranted
-from gateway.api.requests import Closed, InManifest, InSite, Manifest, NewUpload, PageWanted
+from gateway.api.requests import InManifest, InSite, Manifest, NewUpload, PageWanted, RequestModel
 from gateway.api.sites import site_of
-from gateway.publishing.concurrency import off_loop
-from gateway.publishing.manifests import Manifests
-from gateway.publishing.shares import Holder
-from gateway.publishing.transfer import Grants, Wanted, wanted_for_artifact, wanted_for_vault
-from gateway.publishing.vaults import check_vault, upload_key
+from gateway.concurrency import in_thread
+from gateway.publishing.access.actor import Holder
+from gateway.publishing.files.manifests import Manifests
+from gateway.publishing.files.tickets import (
+    UploadTickets,
+    Wanted,
+    wanted_for_artifact,
+    wanted_for_vault,
+)
+from gateway.publishing.files.vaults import check_vault, upload_key
 from signer import ABSENT, Grant
 from signer.signing import MAX_LIFETIME
 
@@ -20,7 +25,7 @@ GRANT_PATH = "/grants/{grant}"
 _UPLOAD_SECONDS = 900
 
 
-async def create_upload(call: Call[Closed, NewUpload]) -> UploadGranted:
+async def create_upload(call: Call[RequestModel, NewUpload]) -> UploadGranted:
     """Get a presigned URL for one file that is too large to go inline in `files`."""
     await call.quota.spend("uploads")
     signer, upload_id, size = call.service.signer, str(uuid.uuid4()), call.body.bytes
@@ -36,15 +41,15 @@ async def create_upload(call: Call[Closed, NewUpload]) -> UploadGranted:
 
 async def declare_artifact(call: Call[InSite, Manifest]) -> ManifestStored:
     """List the files of a prebuilt site. Needs a token that the operator made."""
-    artifact = await off_loop(call.body.artifact)
+    artifact = await in_thread(call.body.artifact)
     pages = await Manifests(call.actor.namespace, "prebuilt").save(artifact)
     return ManifestStored(digest=artifact.digest, pages=pages)
 
 
 async def declare_vault(call: Call[InSite, Manifest]) -> ManifestStored:
     """List the notes and attachments of a vault that is too large for `files`."""
-    vault = await off_loop(call.body.artifact)
-    await off_loop(check_vault, vault.files)
+    vault = await in_thread(call.body.artifact)
+    await in_thread(check_vault, vault.files)
     manifests = Manifests(call.actor.namespace, "vault")
     if not await manifests.has(vault.digest):
         await call.quota.spend("vaults")
@@ -55,16 +60,16 @@ async def declare_vault(call: Call[InSite, Manifest]) -> ManifestStored:
 async def grant_artifact_files(call: Call[InManifest, PageWanted]) -> Granted:
     """Get a grant for each file of a page that is neither uploaded nor in the live revision."""
     wanted = await wanted_for_artifact(site_of(call), call.params.digest, call.body.page)
-    return await off_loop(_granted, call.service.grants, call.actor.holder, wanted)
+    return await in_thread(_granted, call.service.grants, call.actor.holder, wanted)
 
 
 async def grant_vault_files(call: Call[InManifest, PageWanted]) -> Granted:
     """Get a grant for each file of a page whose content the server lacks."""
     wanted = await wanted_for_vault(call.actor.namespace, call.params.digest, call.body.page)
-    return await off_loop(_granted, call.service.grants, call.actor.holder, wanted)
+    return await in_thread(_granted, call.service.grants, call.actor.holder, wanted)
 
 
-def _granted(grants: Grants, holder: Holder, wanted: list[Wanted]) -> Granted:
+def _granted(grants: UploadTickets, holder: Holder, wanted: list[Wanted]) -> Granted:
     issued = [
         FileGrant(path=each.path, href=ROOT + GRANT_PATH.format(grant=grants.issue(each, holder)))
         for each in wanted

@@ -5,17 +5,17 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from gateway.api.requests import Closed
+from gateway.api.requests import RequestModel
+from gateway.errors import Problem, PublishError
 from gateway.json_shape import Shape
-from gateway.publishing.errors import Problem, PublishError
 from gateway.render.errors import explain
 
-M = TypeVar("M", bound=Closed)
+M = TypeVar("M", bound=RequestModel)
 
 _MAX_NAMES = 8192  # in one object, where each unknown one costs an error
 
 
-def parse(body: bytearray, model: type[Closed]) -> Any:
+def parse(body: bytearray, model: type[RequestModel]) -> Any:
     """Empties `body`, so that its bytes, its text and its values are never all held at once."""
     try:
         text = body.decode("utf-8-sig") or "{}"
@@ -54,7 +54,7 @@ def unique_members(members: list[tuple[str, Any]]) -> dict[str, Any]:
     return unique
 
 
-def refusal_of(model: type[Closed], member: str, message: str) -> PublishError:
+def refusal_of(model: type[RequestModel], member: str, message: str) -> PublishError:
     return PublishError(_problem(model, member), message)
 
 
@@ -62,5 +62,5 @@ def _member_at(location: tuple[int | str, ...]) -> str:
     return str(location[0]) if location else ""
 
 
-def _problem(model: type[Closed], member: str) -> Problem:
+def _problem(model: type[RequestModel], member: str) -> Problem:
     return model.problems.get(member) or model.problems.get("", Problem.BAD_REQUEST)

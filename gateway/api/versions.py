@@ -18,13 +18,14 @@ from gateway.api.views import (
     released,
     summary_of,
 )
-from gateway.publishing.build import Builder
-from gateway.publishing.concurrency import off_loop
-from gateway.publishing.errors import Problem, PublishError
-from gateway.publishing.operations import State
-from gateway.publishing.restore import restore
-from gateway.publishing.snapshots import DECORATIONS, Json, decorations_in
-from gateway.publishing.versions import Version
+from gateway.concurrency import in_thread
+from gateway.errors import Problem, PublishError
+from gateway.publishing.actions.content import set_decorations
+from gateway.publishing.actions.restore import restore
+from gateway.publishing.build.builder import Builder
+from gateway.publishing.commit.operations import HeadState
+from gateway.publishing.commit.snapshots import DECORATIONS, Json, decorations_in
+from gateway.publishing.commit.versions import Version
 from gateway.render.content import preimage
 from gateway.render.quality import QualityReport
 from gateway.site.records import MAX_SAFE_INTEGER, Digest
@@ -81,7 +82,7 @@ async def get_version(call: Call[InVersion, None]) -> VersionFound:
     state = await builder.site.state()
     named = await _named(call, builder, state)
     version, report, urls = await open_version(call, builder, named, state)
-    preimages = await off_loop(_preimages, version.snapshot)
+    preimages = await in_thread(_preimages, version.snapshot)
     return VersionFound(version=version, preimages=preimages, quality_report=report, urls=urls)
 
 
@@ -102,11 +103,13 @@ async def set_content(call: Call[InSite, NewContent]) -> Released:
     if not (decorations := decorations_in(call.raw)):
         raise PublishError(Problem.BAD_REQUEST, "The request needs codeSnippets or styleClasses")
     builder, request = builder_of(call), action_on("content", call.raw)
-    receipt = await builder.redecorate(call.body.operation, request, decorations, call.body.label)
+    receipt = await set_decorations(
+        builder, call.body.operation, request, decorations, call.body.label
+    )
     return await released(call, builder, receipt)
 
 
-async def _named(call: Call[InVersion, object], builder: Builder, state: State) -> Version:
+async def _named(call: Call[InVersion, object], builder: Builder, state: HeadState) -> Version:
     if version := await builder.versions.find(state, call.params.version_id):
         return version
     raise PublishError(Problem.NOT_FOUND, f"The site has no version {call.params.version_id!r}")

@@ -7,10 +7,10 @@ from pydantic import Field
 from gateway.api.call import Call
 from gateway.api.replies import LiveSite, Published
 from gateway.api.requests import InSite
-from gateway.publishing.build import Builder
-from gateway.publishing.operations import Receipt, State
-from gateway.publishing.snapshots import DECORATIONS, Json
-from gateway.publishing.versions import Action, Version
+from gateway.publishing.build.builder import Builder
+from gateway.publishing.commit.operations import HeadState, Receipt
+from gateway.publishing.commit.snapshots import DECORATIONS, Json
+from gateway.publishing.commit.versions import Action, Version
 from gateway.render.quality import QualityReport
 from gateway.site.records import Digest, Key8, Record, Slug, timestamp
 
@@ -56,19 +56,19 @@ class Opened(NamedTuple):
     urls: Urls
 
 
-def summary_of(call: Call[InSite, object], version: Version, state: State) -> VersionSummary:
-    site, makeup = version.site, version.makeup
+def summary_of(call: Call[InSite, object], version: Version, state: HeadState) -> VersionSummary:
+    site, record = version.site, version.record
     return VersionSummary(
         id=version.id,
         organization_id=call.service.options.organization_id,
         workspace_id=site.key8,
         site_id=site.slug,
         version_number=version.number,
-        label=makeup.label,
-        action=makeup.action,
+        label=record.label,
+        action=record.action,
         published_at=site.updated_at,
         active=version.number == state.revision,
-        source_artifact=makeup.source,
+        source_artifact=record.source,
         served_artifact=site.digest,
         files=site.files,
         bytes=site.bytes,
@@ -76,13 +76,13 @@ def summary_of(call: Call[InSite, object], version: Version, state: State) -> Ve
 
 
 async def open_version(
-    call: Call[InSite, object], builder: Builder, version: Version, state: State
+    call: Call[InSite, object], builder: Builder, version: Version, state: HeadState
 ) -> Opened:
-    snapshot = await builder.contents.load(version.makeup.snapshot)
-    shown = builder.may_show(version.makeup.kind, snapshot)
+    snapshot = await builder.contents.load(version.record.snapshot)
+    shown = builder.may_show(version.record.kind, snapshot)
     return Opened(
         WholeVersion(**dict(summary_of(call, version, state)), snapshot=snapshot),
-        await builder.contents.load_report(version.makeup.report),
+        await builder.contents.load_report(version.record.report),
         urls_of(call, version.site.digest if shown else None),
     )
 
@@ -95,7 +95,7 @@ async def released(call: Call[InSite, object], builder: Builder, receipt: Receip
         idempotent=receipt.idempotent,
         site=LiveSite.of(version.site, call.caller.origin),
         version=summary_of(call, version, await builder.site.state()),
-        quality_report=await builder.contents.load_report(version.makeup.report),
+        quality_report=await builder.contents.load_report(version.record.report),
     )
 
 

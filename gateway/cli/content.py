@@ -85,7 +85,7 @@ def _publish(
     from gateway.cli.credentials import ClientSettings
     from gateway.cli.edits import NOUNS, object_in
     from gateway.cli.history import note_issues
-    from gateway.cli.mistakes import Mistake
+    from gateway.cli.mistakes import CommandError
     from gateway.cli.output import note, printable, report
     from gateway.cli.pending import Change
     from gateway.cli.remote import Json, Remote, with_remote
@@ -103,7 +103,9 @@ def _publish(
         elif new is None:
             objects.remove(object_in(live["snapshot"], member, name))
         elif any(each["id"] == name for each in objects):
-            raise Mistake(f"the live site has a {noun} {name!r}: change it with `sitegate patch`")
+            raise CommandError(
+                f"the live site has a {noun} {name!r}: change it with `sitegate patch`"
+            )
         else:
             objects.append(new)
         # A resumed request keeps its own revision. A new list fits only the one that was read.

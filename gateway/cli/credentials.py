@@ -2,9 +2,9 @@
 
 from pydantic import Field
 
-from gateway.cli.mistakes import Mistake
+from gateway.cli.mistakes import CommandError
 from gateway.data_folder import DataFolder
-from gateway.publishing.tokens import TOKEN
+from gateway.publishing.access.tokens import TOKEN_FORMAT
 from gateway.settings import Environment, Origin
 from signer import Signer
 
@@ -21,9 +21,9 @@ class ClientSettings(Environment):
     def bearer(self) -> str:
         token = self.token or self._own_folder("SITEGATE_TOKEN").read("token")
         if token is None:
-            raise Mistake(f"set SITEGATE_TOKEN: {self.data} holds no token")
-        if not TOKEN.fullmatch(token := token.strip()):
-            raise Mistake("the token is malformed: one is wc_pub_ and 48 hex digits")
+            raise CommandError(f"set SITEGATE_TOKEN: {self.data} holds no token")
+        if not TOKEN_FORMAT.fullmatch(token := token.strip()):
+            raise CommandError("the token is malformed: one is wc_pub_ and 48 hex digits")
         return token
 
     def signer(self) -> Signer:
@@ -32,12 +32,12 @@ class ClientSettings(Environment):
     def signing_secret(self) -> str:
         secret = self.secret or self._own_folder("OBJECT_PROXY_SECRET").secret()
         if secret is None:
-            raise Mistake(f"set OBJECT_PROXY_SECRET: {self.data} holds no secret")
+            raise CommandError(f"set OBJECT_PROXY_SECRET: {self.data} holds no secret")
         return secret
 
     def _own_folder(self, variable: str) -> DataFolder:
         """A folder's credentials go only to the URL that its server recorded there."""
         folder = DataFolder(self.data)
         if folder.read("url") != (url := self.gateway_url()):
-            raise Mistake(f"set {variable}: {self.data} is not the data folder of {url}")
+            raise CommandError(f"set {variable}: {self.data} is not the data folder of {url}")
         return folder

@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from gateway.cli.mistakes import Mistake
-from gateway.publishing.snapshots import SNIPPETS, STYLE_CLASSES, Json
+from gateway.cli.mistakes import CommandError
+from gateway.publishing.commit.snapshots import SNIPPETS, STYLE_CLASSES, Json
 
 NOUNS = {SNIPPETS: "snippet", STYLE_CLASSES: "style"}
 
@@ -33,7 +33,7 @@ def parse_edits(
         style_id, declaration = _parts(r"(.+?)\.([^.=]+=.*)", text, "ID.PROPERTY=VALUE")
         edits.append(Edit(STYLE_CLASSES, style_id, partial(restyled, declarations=[declaration])))
     if not edits:
-        raise Mistake("say what to change, with --disable, --enable, --code or --style")
+        raise CommandError("say what to change, with --disable, --enable, --code or --style")
     return edits
 
 
@@ -50,7 +50,7 @@ def read_code(file: Path) -> str:
     try:
         return file.read_text("utf-8-sig")
     except UnicodeDecodeError:
-        raise Mistake(f"{file} is not UTF-8 text") from None
+        raise CommandError(f"{file} is not UTF-8 text") from None
 
 
 def object_in(snapshot: Json, member: str, object_id: str) -> Json:
@@ -58,7 +58,7 @@ def object_in(snapshot: Json, member: str, object_id: str) -> Json:
     if object_id not in objects:
         noun, known = NOUNS[member], ", ".join(map(repr, objects))
         advice = f"it has {known}" if known else f"see `sitegate {noun} add`"
-        raise Mistake(f"the live site has no {noun} {object_id!r}: {advice}")
+        raise CommandError(f"the live site has no {noun} {object_id!r}: {advice}")
     return objects[object_id]
 
 
@@ -69,4 +69,4 @@ def _with(old: Json, **members: object) -> Json:
 def _parts(pattern: str, text: str, form: str) -> tuple[str, ...]:
     if match := re.fullmatch(pattern, text):
         return match.groups()
-    raise Mistake(f"{text!r} is not {form}")
+    raise CommandError(f"{text!r} is not {form}")

@@ -5,15 +5,15 @@ import re
 import unicodedata
 from pathlib import Path
 
-from gateway.cli.mistakes import Mistake
+from gateway.cli.mistakes import CommandError
 from gateway.cli.output import note, printable
-from gateway.publishing.artifact import check_rules
-from gateway.publishing.folder import Folder, FolderRules
-from gateway.publishing.namespace import check_slug
+from gateway.publishing.files.folder import Folder, FolderRules
 from gateway.render.markdown.options import is_note
+from gateway.site.artifact import check_rules
 from gateway.site.content_types import content_type_of, is_page
-from gateway.site.rule_files import MAX_FILE_BYTES
+from gateway.site.keys import check_slug
 from gateway.site.rules import RULE_FILES
+from gateway.site.rules.syntax import MAX_FILE_BYTES
 
 _NAMES_SHOWN = 5
 _ROOT_LINK = re.compile(rb"""\s(?:src|href)=["']?/(?!/)""", re.IGNORECASE)
@@ -27,7 +27,7 @@ def slug_for(folder: Path, chosen: str | None) -> str:
     letters = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name)).casefold()
     slug = re.sub("[^a-z0-9]+", "-", letters).strip("-")[:63].rstrip("-")
     if not slug:
-        raise Mistake(f"no slug can be made from the name {name!r}: give one with --slug")
+        raise CommandError(f"no slug can be made from the name {name!r}: give one with --slug")
     return slug
 
 
@@ -35,7 +35,7 @@ def open_folder(path: Path, rules: FolderRules, *, markdown: bool | None = None)
     """`markdown` is None if the user has not said."""
     folder = Folder(path, rules)
     if markdown is None and _looks_like_a_vault(folder):
-        raise Mistake(
+        raise CommandError(
             f"{path} has Markdown notes and no index.html. `sitegate publish --markdown` renders "
             "them; --no-markdown in its place publishes every file as it is, private notes too"
         )

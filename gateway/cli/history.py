@@ -3,7 +3,7 @@
 import re
 
 from gateway.cli.credentials import ClientSettings
-from gateway.cli.mistakes import Mistake
+from gateway.cli.mistakes import CommandError
 from gateway.cli.output import note, printable, report, table
 from gateway.cli.pending import Change
 from gateway.cli.remote import Json, Remote, with_remote
@@ -12,7 +12,7 @@ from gateway.cli.remote import Json, Remote, with_remote
 def list_versions(settings: ClientSettings, slug: str, query: Json, as_json: bool) -> None:
     reply = with_remote(settings, lambda remote: remote.versions(slug, **query))
     if not (reply["versions"] or "before" in query):
-        raise Mistake(f"nothing has been published at {slug!r}")
+        raise CommandError(f"nothing has been published at {slug!r}")
     members = ("versionNumber", "publishedAt", "action", "files", "label")
     rows = [
         ["live" if each["active"] else "", *(each[name] or "" for name in members)]
@@ -67,4 +67,4 @@ def note_issues(quality: Json | None) -> None:
 async def _previous(remote: Remote, slug: str, present: int) -> str:
     for version in (await remote.versions(slug, limit=1, before=max(present, 1)))["versions"]:
         return str(version["id"])
-    raise Mistake(f"{slug!r} has no earlier version")
+    raise CommandError(f"{slug!r} has no earlier version")

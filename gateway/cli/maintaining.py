@@ -7,14 +7,14 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from gateway.cli.mistakes import Mistake
+from gateway.cli.mistakes import CommandError
 from gateway.cli.output import note, progress_bars, result
 from gateway.data_folder import DataFolder
 from gateway.maintenance.check import Finding, Verdict, check_sites, count_objects
 from gateway.maintenance.copy import Report, copy_store
 from gateway.maintenance.heads import Obstacle
 from gateway.server.limits import raise_descriptor_limit
-from gateway.storage.locations import open_store
+from gateway.storage import open_store
 from gateway.storage.store import Store
 from signer.keys import AREAS
 
@@ -36,7 +36,7 @@ def run_check(place: str) -> None:
     )
     result(f"Sites: {tally or 'none'}")
     if sites[Verdict.DAMAGED] or sites[Verdict.UNREADABLE]:
-        raise Mistake(f"{place} has sites that are damaged or unreadable")
+        raise CommandError(f"{place} has sites that are damaged or unreadable")
 
 
 def run_copy(source: str, target: str, *, prune: bool) -> None:
@@ -56,17 +56,17 @@ def run_copy(source: str, target: str, *, prune: bool) -> None:
         advice = "it is in use, so deleted tokens stay too" if report.in_use else "see --prune"
         note(f"Only in the target: {report.surplus:,} ({advice})")
     if set(report.held_back.values()) - {Obstacle.NEWER, Obstacle.IN_USE}:
-        raise Mistake("some sites or objects could not be copied")
+        raise CommandError("some sites or objects could not be copied")
 
 
 @asynccontextmanager
 async def _open_source(place: str) -> AsyncIterator[Store]:
     """A mistyped place must not pass for a store with nothing wrong and nothing to copy."""
     if "://" not in place and not (DataFolder(Path(place)).store / "store.db").is_file():
-        raise Mistake(f"{place} is not a data folder with a store in it")
+        raise CommandError(f"{place} is not a data folder with a store in it")
     async with _open(place, writing=False) as store:
         if not any([await store.keys(f"{area}/", 1) for area in AREAS]):
-            raise Mistake(f"{place} holds nothing")
+            raise CommandError(f"{place} holds nothing")
         yield store
 
 

@@ -46,11 +46,11 @@ def revoke(
     data: Data = None,
 ) -> None:
     """Refuse a member's token from now on."""
-    from gateway.cli.mistakes import Mistake
+    from gateway.cli.mistakes import CommandError
     from gateway.cli.output import report
 
     if not re.fullmatch("[0-9a-f]+", which):
-        raise Mistake("give an id from `sitegate member list`")
+        raise CommandError("give an id from `sitegate member list`")
     report(_call(given(url=url, data=data), "DELETE", f"/{which}"), as_json, f"Revoked {which}")
 
 

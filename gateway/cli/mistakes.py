@@ -3,16 +3,15 @@
 from pydantic import ValidationError
 
 from gateway.data_folder import DataFolderError
-from gateway.publishing.errors import PublishError
-from gateway.storage.errors import StoreError
+from gateway.errors import BackendError, PublishError
 from signer import StorageError
 
 
-class Mistake(Exception):
+class CommandError(Exception):
     pass
 
 
-_SELF_EXPLAINING = (Mistake, PublishError, StoreError, StorageError, DataFolderError)
+_SELF_EXPLAINING = (CommandError, PublishError, BackendError, StorageError, DataFolderError)
 
 
 def explain(error: Exception) -> str | None:

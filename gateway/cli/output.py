@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from rich import progress as bars
 from rich.console import Console
 
-from gateway.publishing.progress import Advance, Progress
+from gateway.concurrency import Advance, Progress
 
 
 def result(text: str) -> None:

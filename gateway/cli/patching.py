@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 from gateway.cli.credentials import ClientSettings
 from gateway.cli.edits import NOUNS, Edit, object_in
 from gateway.cli.history import note_issues
-from gateway.cli.mistakes import Mistake
+from gateway.cli.mistakes import CommandError
 from gateway.cli.options import given
 from gateway.cli.output import note, printable, report
 from gateway.cli.remote import Json, Refused, Unanswered, with_remote
-from gateway.publishing.snapshots import SNIPPETS, STYLE_CLASSES
+from gateway.publishing.commit.snapshots import SNIPPETS, STYLE_CLASSES
 from gateway.render.content import Snippet, StyleClass, preimage
 
 _ARRAYS = {SNIPPETS: "snippetPatches", STYLE_CLASSES: "styleClassPatches"}
@@ -48,7 +48,7 @@ def patch_site(
     note(f"Preview: {printable(preview['urls']['previewUrl'])}")
     note_issues(preview["qualityReport"])
     if any(issue["severity"] == "error" for issue in preview["qualityReport"]["issues"]):
-        raise Mistake("the patch cannot be published with these errors")
+        raise CommandError("the patch cannot be published with these errors")
     if ask:
         _confirm(f"Publish this change to {slug}?")
     try:
@@ -56,7 +56,7 @@ def patch_site(
     except (Refused, Unanswered) as error:
         if isinstance(error, Refused) and error.status < 500:
             raise
-        raise Mistake(f"{error}; run this again to settle the patch") from None
+        raise CommandError(f"{error}; run this again to settle the patch") from None
     note(f"Published version {reply['version']['versionNumber']:d}")
     report(reply, as_json, printable(reply["urls"]["publicUrl"]))
 
@@ -101,4 +101,4 @@ def _request(version: Json, members: Json, token: str) -> str:
 def _confirm(question: str) -> None:
     print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        raise Mistake("nothing was published (in a script, use --yes)")
+        raise CommandError("nothing was published (in a script, use --yes)")

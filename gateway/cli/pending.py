@@ -14,12 +14,11 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from gateway.cli.credentials import ClientSettings
-from gateway.cli.mistakes import Mistake
+from gateway.cli.mistakes import CommandError
 from gateway.cli.output import note
 from gateway.cli.remote import Json, Refused, Remote, Unanswered
 from gateway.data_folder import DataFolder
-from gateway.publishing.prebuilt import new_operation
-from gateway.site.records import Operation
+from gateway.site.records import Operation, new_operation
 
 # These come after the server has looked for a commit. A 401, say, tells nothing of an earlier try.
 _FINAL = (400, 409, 413, 422)
@@ -64,11 +63,11 @@ class Change:
                 self._data.remove(self._file)
                 raise
             operation = request["operation"]["id"]
-            raise Mistake(f"{error}; run this again to settle operation {operation}") from None
+            raise CommandError(f"{error}; run this again to settle operation {operation}") from None
         self._data.remove(self._file)
         made = request["operation"]["expectedRevision"] + 1
         if present > made and not may_be_replaced:
-            raise Mistake(
+            raise CommandError(
                 f"the interrupted run made revision {made}, and revision {present} has replaced "
                 "it since: nothing was changed now. Run this again to change that one"
             )
@@ -99,5 +98,5 @@ class Change:
             request = Request(*json.loads(text))
             Operation.from_wire(request.body["operation"])
         except (ValueError, LookupError, TypeError):
-            raise Mistake(f"{self._data.path / self._file} is damaged: remove it") from None
+            raise CommandError(f"{self._data.path / self._file} is damaged: remove it") from None
         return request

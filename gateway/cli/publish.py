@@ -44,13 +44,13 @@ def publish(
     """Publish a folder with a token, and print its address. Only what changed is uploaded."""
     from gateway.cli.credentials import ClientSettings
     from gateway.cli.folders import open_folder, slug_for
-    from gateway.cli.mistakes import Mistake
+    from gateway.cli.mistakes import CommandError
     from gateway.cli.output import printable, report
     from gateway.cli.publishing import publish_folder, read_options
-    from gateway.publishing.folder import FolderRules
+    from gateway.publishing.files.folder import FolderRules
 
     if options and not markdown:
-        raise Mistake("--options goes with --markdown")
+        raise CommandError("--options goes with --markdown")
     settings = ClientSettings(**given(url=url, data=data))
     members = (read_options(options) if options else {}) | given(
         title=title, keepAssets=keep_assets

@@ -13,17 +13,17 @@ from gateway.api.validation import unique_members
 from gateway.cli.credentials import ClientSettings
 from gateway.cli.folders import note_own_address
 from gateway.cli.history import note_issues
-from gateway.cli.mistakes import Mistake
+from gateway.cli.mistakes import CommandError
 from gateway.cli.output import note, printable, progress_bars
 from gateway.cli.pending import Change
 from gateway.cli.remote import Json, Remote, with_remote
 from gateway.cli.uploading import Upload
-from gateway.publishing.artifact import Artifact, ArtifactFile
-from gateway.publishing.folder import Folder
-from gateway.publishing.upload import body_of
-from gateway.publishing.vaults import MAX_REQUEST_FILES
+from gateway.publishing.files.folder import Folder
+from gateway.publishing.files.objects import body_of
+from gateway.publishing.files.vaults import MAX_REQUEST_FILES
 from gateway.render.errors import explain
 from gateway.render.markdown.options import VaultOptions
+from gateway.site.artifact import Artifact, ArtifactFile
 
 _INLINE_BYTES = 2 * 2**20  # leaves room in a request for base64 and for long paths
 
@@ -66,7 +66,7 @@ def publish_folder(
         note(f"Attachments that are missing or too large: {skipped:,}")
     if kind == "artifact" and "keepAssets" in members:
         note(f"Files kept from the build before: {site['files'] - len(artifact.files):,d}")
-    with suppress(Mistake):  # it is published, whether or not its warnings can be read
+    with suppress(CommandError):  # it is published, whether or not its warnings can be read
         version = with_remote(settings, lambda remote: remote.version(slug, str(site["revision"])))
         note_issues(version["qualityReport"])
     note_own_address(folder, addresses["ownUrl"])
@@ -91,7 +91,9 @@ def read_options(path: Path) -> Json:
         options: Json = json.loads(path.read_bytes(), object_pairs_hook=unique_members)
         VaultOptions.model_validate(options)
     except ValidationError as error:
-        raise Mistake(printable(f"{path}: {explain(error.errors()[0], 'its content')}")) from None
+        raise CommandError(
+            printable(f"{path}: {explain(error.errors()[0], 'its content')}")
+        ) from None
     except ValueError as error:
-        raise Mistake(f"{path} is not usable JSON: {error}") from None
+        raise CommandError(f"{path} is not usable JSON: {error}") from None
     return options

@@ -9,10 +9,10 @@ import httpx
 
 from gateway.api.replies import DETAIL_HEADER
 from gateway.cli.credentials import ClientSettings
-from gateway.cli.mistakes import Mistake
+from gateway.cli.mistakes import CommandError
 from gateway.cli.output import printable
-from gateway.publishing.concurrency import patiently
-from gateway.publishing.namespace import check_slug
+from gateway.concurrency import with_retries
+from gateway.site.keys import check_slug
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -20,11 +20,11 @@ Json = dict[str, Any]
 _TIMEOUT = httpx.Timeout(60, connect=10, read=900)  # a large vault renders within one request
 
 
-class Unanswered(Mistake):
+class Unanswered(CommandError):
     """No reply of the API's own came, so the request may or may not have applied."""
 
 
-class Refused(Mistake):
+class Refused(CommandError):
     def __init__(self, status: int, code: str, message: str, body: Json) -> None:
         super().__init__(printable(f"{message} [{code}]"))
         self.status = status
@@ -57,17 +57,17 @@ class Remote:
     async def version(self, slug: str, name: str) -> Json:
         check_slug(slug)
         if not re.fullmatch("[0-9a-f-]+", name):
-            raise Mistake(f"{name!r} is not a version's number or id: see `sitegate versions`")
+            raise CommandError(f"{name!r} is not a version's number or id: see `sitegate versions`")
         return await self.call("GET", f"/sites/{slug}/versions/{name}")
 
     async def live_version(self, slug: str) -> Json:
         if "site" not in (found := await self.site(slug)):
-            raise Mistake(f"no site is live at {slug!r}")
+            raise CommandError(f"no site is live at {slug!r}")
         return await self.version(slug, str(found["site"]["revision"]))
 
     async def call(self, method: str, path: str, **options: Any) -> Json:
         """Waits for a busy server, which has done nothing yet."""
-        return await patiently(
+        return await with_retries(
             lambda: self.send(method, f"/api/v1{path}", **options),
             lambda error: isinstance(error, Refused) and error.code == "BUSY",
         )

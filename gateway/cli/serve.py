@@ -86,7 +86,7 @@ def serve(
 ) -> None:
     """Run the gateway. With a folder, publish it too, and print its address once it is live."""
     from gateway.cli.serving import serve_folder, serve_only
-    from gateway.publishing.folder import FolderRules
+    from gateway.publishing.files.folder import FolderRules
     from gateway.settings import Settings
 
     settings = Settings(
@@ -133,7 +133,7 @@ def api(
     """Run the publication API alone, against a gateway."""
     from gateway.cli.credentials import ClientSettings
     from gateway.cli.output import note
-    from gateway.server.run import run_api
+    from gateway.server.supervisor import run_api
     from gateway.settings import Settings
 
     gateway = ClientSettings(**given(url=url, data=data))

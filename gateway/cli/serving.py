@@ -6,18 +6,19 @@ from pathlib import Path
 
 from gateway.app import Gateway
 from gateway.cli.folders import note_own_address, open_folder, slug_for
-from gateway.cli.mistakes import Mistake
+from gateway.cli.mistakes import CommandError
 from gateway.cli.output import note, progress_bars, result
 from gateway.data_folder import DataFolder
-from gateway.publishing.errors import PublishError
-from gateway.publishing.folder import FolderRules
+from gateway.errors import PublishError
+from gateway.publishing.access.tokens import TOKEN_FORMAT, Tokens
+from gateway.publishing.actions.publish import publish_artifact
+from gateway.publishing.commit.operations import HeadState, Site
+from gateway.publishing.commit.versions import Version, Versions
+from gateway.publishing.files.folder import FolderRules
 from gateway.publishing.namespace import Namespace
-from gateway.publishing.operations import Site, State
-from gateway.publishing.prebuilt import new_operation, prebuilt, publish_artifact
-from gateway.publishing.tokens import TOKEN, Tokens
-from gateway.publishing.versions import Version, Versions
-from gateway.server.run import run
+from gateway.server.supervisor import run
 from gateway.settings import Settings
+from gateway.site.records import new_operation
 
 _LABEL = "sitegate serve"  # of its token, and of the versions that it publishes
 _VERSIONS_AT_ONCE = 16
@@ -29,7 +30,7 @@ def serve_only(settings: Settings) -> None:
         try:
             if not settings.no_api:
                 await _own_namespace(gateway, data)
-        except (PublishError, Mistake, OSError) as error:  # no reason to turn visitors away
+        except (PublishError, CommandError, OSError) as error:  # no reason to turn visitors away
             note(f"The token in {data.path} cannot publish: {error}")
         note(f"Listening on {url}")
 
@@ -49,7 +50,7 @@ def serve_folder(
         note(f"Listening on {url}")
         site = Site(await _own_namespace(gateway, DataFolder(settings.data)), slug)
         state = await site.state()
-        if earlier := await _published_as(site, state, prebuilt(artifact).digest):
+        if earlier := await _published_as(site, state, artifact.source_digest):
             outcome = f"Unchanged since revision {earlier.number}"
         else:
             with progress_bars() as progress:
@@ -74,10 +75,12 @@ def serve_folder(
 
     run(settings, publish)
     if not settled:
-        raise Mistake("stopped before the publication was confirmed: run this again to finish it")
+        raise CommandError(
+            "stopped before the publication was confirmed: run this again to finish it"
+        )
 
 
-async def _published_as(site: Site, state: State, source_digest: str) -> Version | None:
+async def _published_as(site: Site, state: HeadState, source_digest: str) -> Version | None:
     """The newest version of these files, unless `serve` has published other files since.
 
     Publishing them again would undo every later change to the site. The site's own history is
@@ -89,7 +92,7 @@ async def _published_as(site: Site, state: State, source_digest: str) -> Version
         for version in versions:
             if version.site.source_digest == source_digest:
                 return version
-            if (version.makeup.action, version.makeup.label) == ("publish", _LABEL):
+            if (version.record.action, version.record.label) == ("publish", _LABEL):
                 return None
             start = version.number - 1
     return None
@@ -101,7 +104,7 @@ async def _own_namespace(gateway: Gateway, data: DataFolder) -> Namespace:
     token = data.read("token")
     if token is None:
         token = await asyncio.to_thread(data.keep, "token", await tokens.mint(_LABEL))
-    if not TOKEN.fullmatch(token):
-        raise Mistake(f"{data.path / 'token'} does not hold a token")
+    if not TOKEN_FORMAT.fullmatch(token):
+        raise CommandError(f"{data.path / 'token'} does not hold a token")
     await tokens.register(token, _LABEL, trusted=True)
     return (await tokens.authenticate(token)).namespace

@@ -41,17 +41,17 @@ def sign(
 ) -> None:
     """Print a signed URL for one storage request."""
     from gateway.cli.credentials import ClientSettings
-    from gateway.cli.mistakes import Mistake
+    from gateway.cli.mistakes import CommandError
     from signer import Condition, Grant, Refusal
 
     action = method.upper()
     if action not in ("GET", "HEAD", "PUT", "DELETE", "LIST"):
-        raise Mistake(f"{method!r} is not GET, HEAD, PUT, DELETE or LIST")
+        raise CommandError(f"{method!r} is not GET, HEAD, PUT, DELETE or LIST")
     if if_absent and if_match is not None:
-        raise Mistake("give --if-absent or --if-match, not both")
+        raise CommandError("give --if-absent or --if-match, not both")
     condition = Condition(if_match) if if_absent or if_match is not None else None
     if sha256 and not condition:
-        raise Mistake("only a conditional PUT binds a digest: add --if-absent or --if-match")
+        raise CommandError("only a conditional PUT binds a digest: add --if-absent or --if-match")
     if file:
         with file.open("rb") as body:
             digest = hashlib.file_digest(body, "sha256").hexdigest()
@@ -64,6 +64,6 @@ def sign(
         grant = Grant(action, key, signer.expiry(expires), max_bytes, condition, sha256)
         grant.check_policy()
     except Refusal as refusal:
-        raise Mistake(f"{refusal.code.text}: {_ADVICE[refusal.code.text]}") from None
+        raise CommandError(f"{refusal.code.text}: {_ADVICE[refusal.code.text]}") from None
     unsigned = {"limit": limit} if action == "LIST" else {}
     print(settings.gateway_url() + signer.sign(grant, **unsigned))

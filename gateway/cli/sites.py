@@ -44,11 +44,11 @@ def delete(
 ) -> None:
     """Take a site down. Its slug can be published again."""
     from gateway.cli.credentials import ClientSettings
-    from gateway.cli.mistakes import Mistake
+    from gateway.cli.mistakes import CommandError
     from gateway.cli.output import report
     from gateway.cli.pending import Change
     from gateway.cli.remote import Json, Remote, with_remote
-    from gateway.publishing.namespace import check_slug
+    from gateway.site.keys import check_slug
 
     check_slug(slug)
     settings = ClientSettings(**given(url=url, data=data))
@@ -56,7 +56,7 @@ def delete(
     async def take_down(remote: Remote) -> Json:
         change, found = Change(settings, remote, slug), await remote.site(slug)
         if "site" not in found and not change.earlier:  # a mistyped slug would use up a slot
-            raise Mistake(f"no site is live at {slug!r}")
+            raise CommandError(f"no site is live at {slug!r}")
         present = found.get("site", found)["revision"]
         return await change.make("DELETE", {}, present=present, expect=expect)
 

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 import typer
 
 from gateway.cli.options import AsJson, Data, Url, given
+from gateway.publishing.access.tokens import TokenInfo
 
 if TYPE_CHECKING:
     from gateway.cli.credentials import ClientSettings
-    from gateway.publishing.tokens import Listed, Tokens
+    from gateway.publishing.access.tokens import Tokens
 
 T = TypeVar("T")
 
@@ -29,12 +30,12 @@ def create(
     """Print a new token, which may publish any files."""
     from gateway.api.replies import Minted
     from gateway.cli.credentials import ClientSettings
-    from gateway.cli.mistakes import Mistake
+    from gateway.cli.mistakes import CommandError
     from gateway.cli.output import note, report
-    from gateway.publishing.tokens import ID_DIGITS, MAX_LABEL, digest_of
+    from gateway.publishing.access.tokens import ID_DIGITS, MAX_LABEL, digest_of
 
     if label is not None and not (1 <= len(label) <= MAX_LABEL and label.isprintable()):
-        raise Mistake(f"--label takes 1 to {MAX_LABEL} printable characters")
+        raise CommandError(f"--label takes 1 to {MAX_LABEL} printable characters")
     settings = ClientSettings(**given(url=url, data=data))
     if namespace is None:
         token = _run(settings, lambda tokens: tokens.mint(label, trusted=True))
@@ -53,7 +54,7 @@ def list_tokens(as_json: AsJson = False, url: Url = None, data: Data = None) -> 
     """List every token, by an id that is not secret."""
     from gateway.cli.credentials import ClientSettings
     from gateway.cli.output import report, table
-    from gateway.publishing.tokens import ID_DIGITS
+    from gateway.publishing.access.tokens import ID_DIGITS
 
     found = _run(ClientSettings(**given(url=url, data=data)), lambda tokens: tokens.listing())
     rows = [
@@ -89,23 +90,23 @@ def revoke(
     import re
 
     from gateway.cli.credentials import ClientSettings
-    from gateway.cli.mistakes import Mistake
+    from gateway.cli.mistakes import CommandError
     from gateway.cli.output import report
-    from gateway.publishing.tokens import ID_DIGITS, TOKEN, digest_of
+    from gateway.publishing.access.tokens import ID_DIGITS, TOKEN_FORMAT, digest_of
 
-    prefix = digest_of(which) if TOKEN.fullmatch(which) else which
+    prefix = digest_of(which) if TOKEN_FORMAT.fullmatch(which) else which
     if not re.fullmatch("[0-9a-f]{8,64}", prefix):
-        raise Mistake("give a token, or its id from `sitegate token list`")
+        raise CommandError("give a token, or its id from `sitegate token list`")
     settings = ClientSettings(**given(url=url, data=data))
     found = _run(settings, lambda tokens: tokens.listing(prefix))
     if len(found) != 1:
-        raise Mistake(f"{len(found) or 'no'} tokens have the id {prefix[:ID_DIGITS]}")
+        raise CommandError(f"{len(found) or 'no'} tokens have the id {prefix[:ID_DIGITS]}")
     _run(settings, lambda tokens: tokens.revoke(found[0].digest))
     token_id = found[0].digest[:ID_DIGITS]
     report({"revoked": token_id, "key8": found[0].key8}, as_json, f"Revoked {token_id}")
 
 
-def _publishes(token: "Listed") -> str:
+def _publishes(token: "TokenInfo") -> str:
     if token.revoked:
         return "revoked"
     if "publish:write" not in token.scopes:
@@ -116,7 +117,7 @@ def _publishes(token: "Listed") -> str:
 def _run(settings: "ClientSettings", work: Callable[["Tokens"], Awaitable[T]]) -> T:
     import asyncio
 
-    from gateway.publishing.tokens import Tokens
+    from gateway.publishing.access.tokens import Tokens
     from signer import StorageClient
 
     async def run() -> T:

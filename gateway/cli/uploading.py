@@ -3,12 +3,10 @@
 from collections.abc import AsyncIterator
 
 from gateway.cli.remote import Json, Refused, Remote, Unanswered
-from gateway.fan_out import for_each
-from gateway.publishing.artifact import Artifact, ArtifactFile
-from gateway.publishing.concurrency import patiently
-from gateway.publishing.folder import changed
-from gateway.publishing.progress import Advance, Progress
-from gateway.publishing.upload import chunks_of
+from gateway.concurrency import Advance, Progress, for_each, with_retries
+from gateway.publishing.files.folder import changed
+from gateway.publishing.files.objects import chunks_of
+from gateway.site.artifact import Artifact, ArtifactFile
 
 _AT_ONCE = 8
 
@@ -52,7 +50,7 @@ class Upload:
     async def _send_file(self, file: ArtifactFile, href: str) -> None:
         headers = {"content-length": str(file.size)}
         try:
-            await patiently(
+            await with_retries(
                 lambda: self._remote.send("PUT", href, content=_exactly(file), headers=headers),
                 _may_pass,
             )

@@ -1,21 +1,24 @@
-"""Whether every head parses, and every live artifact is what its digest says. Writes nothing."""
+"""Whether every head parses, and every live artifact is what its digest says. Writes nothing.
 
+It is exact for ASCII paths. For others it is a guess, which a matching digest then proves.
+"""
+
+import hashlib
+import unicodedata
+from collections.abc import Mapping
 from enum import Enum
 from typing import NamedTuple
 
 from pydantic import ValidationError
 
-from gateway.fan_out import for_each
-from gateway.maintenance.collation import collated_digest
+from gateway.concurrency import Progress, for_each, silently
+from gateway.errors import BackendError, DamagedObject
 from gateway.maintenance.inventory import keys_under
-from gateway.publishing.artifact import artifact_digest
-from gateway.publishing.progress import Progress, silently
-from gateway.publishing.versions import Makeup
-from gateway.site.address import artifact_prefix, site_decided_by
+from gateway.publishing.commit.versions import VersionRecord
+from gateway.site.artifact import artifact_digest
+from gateway.site.keys import HEAD, POINTER, VERSION, artifact_prefix, site_decided_by
 from gateway.site.records import Head, SiteRecord, decode, parse_head, parse_pointer
-from gateway.storage.errors import DamagedObject, StoreError
-from gateway.storage.store import Store, Stored
-from gateway.storage.transfer import sha256_of
+from gateway.storage.store import Store, Stored, sha256_of
 from signer import Refusal
 from signer.keys import AREAS
 
@@ -41,9 +44,13 @@ async def count_objects(store: Store) -> dict[str, int]:
 
 
 async def check_sites(store: Store, progress: Progress = silently) -> list[Finding]:
-    heads = await keys_under(store, "sites/")
+    heads = await keys_under(store, HEAD.prefix())
     headed = set(map(site_decided_by, heads)) | {None}
-    pointers = [key for key in await keys_under(store, "m/") if site_decided_by(key) not in headed]
+    pointers = [
+        key
+        for key in await keys_under(store, POINTER.prefix())
+        if site_decided_by(key) not in headed
+    ]
     advance, findings = progress("Sites", len(heads) + len(pointers)), []
     for key in heads + pointers:
         try:
@@ -52,7 +59,7 @@ async def check_sites(store: Store, progress: Progress = silently) -> list[Findi
             findings.append(Finding(key, Verdict.DAMAGED, invalid.code.text))
         except DamagedObject as error:
             findings.append(Finding(key, Verdict.DAMAGED, str(error)))
-        except StoreError as error:
+        except BackendError as error:
             findings.append(Finding(key, Verdict.UNREADABLE, str(error)))
         advance(1)
     return findings
@@ -107,18 +114,37 @@ async def _is_ours(store: Store, head: Head | SiteRecord | None) -> bool:
         return True
     if not isinstance(head, Head):
         return False
-    key = f"version/{head.owner_digest}/{head.slug}/{head.operation.id}/{site.digest}.json"
+    key = VERSION(head.owner_digest, head.slug, head.operation.id, site.digest)
     try:
         if (stored := await store.read(key)) is None:
             return False
-        makeup = Makeup.from_wire(decode(await stored.body()))
+        record = VersionRecord.from_wire(decode(await stored.body()))
     except (DamagedObject, Refusal, ValidationError):
         return True  # no other server writes such a record
     # Restoring another server's version writes a record, but keeps that server's digest.
-    return makeup.kind != "foreign" or makeup.source != site.digest
+    return record.kind != "foreign" or record.source != site.digest
 
 
 async def _listed(store: Store, key: str) -> Stored:
     if stored := await store.read(key):
         return stored
-    raise StoreError(f"{key} is listed, but is not there")
+    raise BackendError(f"{key} is listed, but is not there")
+
+
+_BEFORE_LETTERS = " _-,;:!?.'\"()[]{}@*/\\&#%`^+<=>|~$0123456789"
+_RANKS = {char: rank - len(_BEFORE_LETTERS) for rank, char in enumerate(_BEFORE_LETTERS)}
+
+
+def collation_key(path: str) -> tuple[list[int], str, list[bool]]:
+    """Letters decide first, then accents, then case."""
+    decomposed = unicodedata.normalize("NFD", path)
+    bare = "".join(char for char in decomposed if not unicodedata.combining(char))
+    letters = [_RANKS.get(char, ord(char)) for char in bare.casefold()]
+    return letters, decomposed.casefold(), [char.isupper() for char in bare]
+
+
+def collated_digest(sha256_by_path: Mapping[str, str]) -> str:
+    digest = hashlib.sha256()
+    for path in sorted(sha256_by_path, key=collation_key):
+        digest.update(f"{path}\0{sha256_by_path[path]}\n".encode())
+    return digest.hexdigest()

@@ -17,16 +17,15 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from gateway.concurrency import Progress, silently
+from gateway.errors import BackendError, DamagedObject
 from gateway.maintenance.check import Verdict, judge_artifact
 from gateway.maintenance.heads import Obstacle, head_in, lacks_files, obstacle_to_replacing
 from gateway.maintenance.inventory import keys_under, run_stage
-from gateway.publishing.progress import Progress, silently
-from gateway.site.address import Address, artifact_prefix, site_decided_by
+from gateway.site.keys import NAMESPACE, Address, artifact_prefix, site_decided_by
 from gateway.site.records import Head, SiteRecord, parse_pointer
-from gateway.storage.errors import DamagedObject, StoreError
 from gateway.storage.spool import Spool
-from gateway.storage.store import Attributes, Store
-from gateway.storage.transfer import fill, sha256_of
+from gateway.storage.store import Attributes, Store, fill, sha256_of
 from signer import ABSENT, Condition, Refusal
 from signer.keys import AREAS, Writes, area_of
 
@@ -143,7 +142,7 @@ class _Copy:
             return None
         if area_of(key).deletable:
             return None
-        raise StoreError(f"the source lists {key}, but does not have it")
+        raise BackendError(f"the source lists {key}, but does not have it")
 
     def _hold_back(self, key: str, obstacle: Obstacle) -> None:
         self._report.held_back.setdefault(key, obstacle)
@@ -208,7 +207,7 @@ class _Copy:
 
     async def _apply(self, change: _Change) -> None:
         if not await self._target.write(*change):
-            raise StoreError(f"{change.key} changed in the target during the copy: run it again")
+            raise BackendError(f"{change.key} changed in the target during the copy: run it again")
         self._report.copied += 1
 
 
@@ -250,7 +249,7 @@ def _key8_of(key: str) -> str:
 
 def _may_undo(change: _Change, namespaces: set[str]) -> bool:
     """A token or pointer that is absent from a namespace which the target knows may be deleted."""
-    is_known = f"ns/{_key8_of(change.key)}" in namespaces
+    is_known = NAMESPACE(_key8_of(change.key)) in namespaces
     return change.condition != ABSENT or (is_known and area_of(change.key).deletable)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Container, Mapping
 from enum import Enum
 
-from gateway.site.address import artifact_prefix, site_decided_by
+from gateway.site.keys import JOURNAL, artifact_prefix, site_decided_by
 from gateway.site.records import Head, SiteRecord, parse_head
 from signer import Refusal
 
@@ -46,4 +46,4 @@ def lacks_files(head: Head | SiteRecord | None, files_by_artifact: Mapping[str, 
 
 
 def _receipt_key(head: Head) -> str:
-    return f"ops/{head.owner_digest}/{head.slug}/{head.operation.id}/receipt.json"
+    return JOURNAL(head.owner_digest, head.slug, head.operation.id, "receipt")

@@ -3,8 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
-from gateway.fan_out import for_each
-from gateway.publishing.progress import Progress
+from gateway.concurrency import Progress, for_each
 from gateway.storage.store import Store
 
 T = TypeVar("T")

@@ -8,10 +8,10 @@ from urllib.parse import parse_qsl
 
 from starlette.types import Receive, Scope, Send
 
-from gateway.proxy.incoming import Uploads, attributes_of
-from gateway.site.address import site_decided_by
+from gateway.errors import BackendError
+from gateway.proxy.uploads import Uploads, attributes_of
+from gateway.site.keys import site_decided_by
 from gateway.stamps import Stamps
-from gateway.storage.errors import StoreError
 from gateway.storage.spool import Spool
 from gateway.storage.store import Attributes, Copied, Info, Store
 from gateway.web import (
@@ -19,11 +19,11 @@ from gateway.web import (
     NO_STORE,
     Content,
     Headers,
-    Reply,
+    Response,
     content_length,
     decode_path,
     refusal,
-    reply_with,
+    response_with,
 )
 from signer import ABSENT, Code, Copy, Grant, Refusal, Signer
 from signer.copies import MAX_COPY_BODY_BYTES, decode_copies
@@ -61,21 +61,21 @@ class Proxy:
         for_browsers = is_key(key) and area_of(key).presigned
         try:
             if for_browsers and scope["method"] == "OPTIONS":
-                reply = Reply(204, [*_PREFLIGHT])
+                reply = Response(204, [*_PREFLIGHT])
             else:
                 reply = await self._answer(key, scope, receive)
         except Refusal as refused:
             reply = refusal(refused.code)
             if refused.code is Code.BUSY:
                 reply.headers.append((b"retry-after", b"1"))
-        except StoreError as error:
+        except BackendError as error:
             log.error("%s %s: %s", scope["method"], key, error)
             reply = refusal(Code.PUT_FAILED if scope["method"] == "PUT" else Code.STORE_FAILED)
         if for_browsers:
             reply.headers += _CORS
         await reply(scope, receive, send)
 
-    async def _answer(self, key: str, scope: Scope, receive: Receive) -> Reply:
+    async def _answer(self, key: str, scope: Scope, receive: Receive) -> Response:
         method, query = scope["method"], parse_query(scope["query_string"])
         if scope["raw_path"] == b"/o-list":
             return await self._list(*self._signer.verify_list(method, query))
@@ -86,20 +86,20 @@ class Proxy:
             return await self._put(grant, scope, receive)
         if method == "DELETE":
             await self._announced(key, self._store.delete(key))
-            return Reply(200, [content_length(0), NO_STORE])
+            return Response(200, [content_length(0), NO_STORE])
         if method == "HEAD" and (info := await self._store.stat(key)):
             return await self._found(key, info)
         if method == "GET" and (stored := await self._store.read(key)):
             return await self._found(key, stored.info, stored.content)
         raise Refusal(Code.NOT_FOUND)
 
-    async def _found(self, key: str, info: Info, content: Content = b"") -> Reply:
+    async def _found(self, key: str, info: Info, content: Content = b"") -> Response:
         """An API server that reads a head may acknowledge it, so visitors must get it too."""
         if address := site_decided_by(key):
             await self._stamps.catch_up(address, info.identity)
-        return Reply(200, _describe(info), content)
+        return Response(200, _describe(info), content)
 
-    async def _put(self, grant: Grant, scope: Scope, receive: Receive) -> Reply:
+    async def _put(self, grant: Grant, scope: Scope, receive: Receive) -> Response:
         with self._uploads.admit(grant.target, scope, receive, grant.max_bytes or 0) as chunks:
             async with self._store.spool() as body:
                 async for chunk in chunks:
@@ -108,7 +108,7 @@ class Proxy:
                 if grant.sha256 and grant.sha256 != body.sha256:
                     raise Refusal(Code.DIGEST_MISMATCH)
                 identity = await self._write(grant, body, attributes_of(scope))
-        return Reply(200, [content_length(0), NO_STORE, (b"x-object-etag", identity.encode())])
+        return Response(200, [content_length(0), NO_STORE, (b"x-object-etag", identity.encode())])
 
     async def _write(self, grant: Grant, body: Spool, attributes: Attributes) -> str:
         key, condition = grant.target, grant.condition
@@ -128,7 +128,7 @@ class Proxy:
         if condition and (existing is None or existing.identity != condition.identity):
             raise Refusal(Code.PRECONDITION_FAILED)
         if existing is None:
-            raise StoreError("the store refused to create a key that it does not hold")
+            raise BackendError("the store refused to create a key that it does not hold")
         if await self._store.copy([Copy(key, key, body.sha256)]) != [Copied.PRESENT]:
             raise Refusal(Code.ARTIFACT_IMMUTABLE)
         return existing.identity
@@ -143,11 +143,11 @@ class Proxy:
             if address := site_decided_by(key):
                 await self._stamps.renew(address, identity)
 
-    async def _list(self, grant: Grant, limit: int, after: str) -> Reply:
+    async def _list(self, grant: Grant, limit: int, after: str) -> Response:
         keys = await self._store.keys(grant.target, limit + 1, after)
         return _json({"keys": keys[:limit], "truncated": len(keys) > limit})
 
-    async def _copy(self, grant: Grant, scope: Scope, receive: Receive) -> Reply:
+    async def _copy(self, grant: Grant, scope: Scope, receive: Receive) -> Response:
         with self._uploads.admit(grant.target, scope, receive, MAX_COPY_BODY_BYTES) as chunks:
             body = b"".join([chunk async for chunk in chunks])
         if hashlib.sha256(body).hexdigest() != grant.sha256:
@@ -179,5 +179,5 @@ def _describe(info: Info) -> Headers:
     ]
 
 
-def _json(value: object) -> Reply:
-    return reply_with(200, b"application/json", json.dumps(value).encode(), NO_STORE)
+def _json(value: object) -> Response:
+    return response_with(200, b"application/json", json.dumps(value).encode(), NO_STORE)

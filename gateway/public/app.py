@@ -6,15 +6,22 @@ import re
 from starlette.routing import BaseRoute, Match
 from starlette.types import Receive, Scope, Send
 
-from gateway.public.answer import Answer, add_slash, not_found, reads_only
-from gateway.public.files import Files
+from gateway.errors import BackendError
+from gateway.public.files import Files, RuleCache
 from gateway.public.heads import Heads
-from gateway.public.rule_cache import RuleCache
-from gateway.public.visit import Visit, deciding_headers
-from gateway.site.address import KEY8, SLUG, Address
+from gateway.public.response import (
+    LIFETIME_HEADER,
+    Responder,
+    Visit,
+    add_slash,
+    deciding_headers,
+    not_found,
+    reads_only,
+)
 from gateway.site.hosts import Hosts
-from gateway.storage.errors import StoreError
-from gateway.web import Reply, decode_path, refusal
+from gateway.site.keys import KEY8, SLUG, Address, artifact_prefix
+from gateway.site.preview_links import PreviewLinks
+from gateway.web import NO_STORE, Response, decode_path, refusal
 from signer import Code
 
 _UNDER_P = re.compile(f"/p(?:/({KEY8})/({SLUG})(/.*)?|/.*)?".encode())
@@ -57,19 +64,19 @@ class Public(BaseRoute):
         else:
             try:
                 reply = await self._visit(visit)
-            except StoreError as error:
+            except BackendError as error:
                 log.error("%s is not served: %s", visit.address.path, error)
                 reply = refusal(Code.STORE_FAILED)
         await reply(scope, receive, send)
 
-    async def answer(self, artifact: str, visit: Visit) -> Reply:
+    async def answer(self, artifact: str, visit: Visit) -> Response:
         """What the artifact with this key prefix answers, whether or not it is live."""
         if visit.path is None:
             return add_slash(visit.scope)
         rules = await self._rules.get(artifact)
-        return await Answer(self._files, artifact, rules, visit, visit.path).reply()
+        return await Responder(self._files, artifact, rules, visit, visit.path).reply()
 
-    async def _visit(self, visit: Visit) -> Reply:
+    async def _visit(self, visit: Visit) -> Response:
         for _ in range(2):  # the reading can run out while a file is fetched
             reading = await self._heads.read(visit.address)
             if reading.fault:
@@ -81,4 +88,42 @@ class Public(BaseRoute):
                 if reply.status in (200, 304):
                     reply.lease = reading
                 return reply
-        raise StoreError("the store is too slow to confirm the head")
+        raise BackendError("the store is too slow to confirm the head")
+
+
+_PRIVATE = dict(
+    [NO_STORE, (b"x-robots-tag", b"noindex, nofollow"), (b"referrer-policy", b"no-referrer")]
+)
+
+
+class Previews:
+    """No reply has a lease, so the fast path never repeats one past its link's expiry."""
+
+    def __init__(self, public: Public, links: PreviewLinks) -> None:
+        self._public = public
+        self._links = links
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        reply = await self._answer(scope)
+        kept = (
+            (name, value)
+            for name, value in reply.headers
+            if name not in _PRIVATE and not LIFETIME_HEADER.fullmatch(name)
+        )
+        reply.headers = [*kept, *_PRIVATE.items()]
+        await reply(scope, receive, send)
+
+    async def _answer(self, scope: Scope) -> Response:
+        if scope["method"] not in ("GET", "HEAD"):
+            return reads_only()
+        if (link := self._links.open(scope["raw_path"].decode("latin-1"))) is None:
+            return not_found(scope)
+        address, digest, root = link
+        rest = scope["raw_path"][len(root) :]
+        path = decode_path(rest[1:]) if rest else None
+        visit = Visit(address, f"{root}/", path, scope, deciding_headers(scope))
+        try:
+            return await self._public.answer(artifact_prefix(address.key8, digest), visit)
+        except BackendError as error:
+            log.error("a preview of %s is not served: %s", address.path, error)
+            return refusal(Code.STORE_FAILED)

@@ -18,12 +18,11 @@ from dataclasses import dataclass
 
 from cachetools import LRUCache
 
-from gateway.public.flights import Flights
-from gateway.public.stats import CacheStats
-from gateway.site.address import Address, artifact_prefix
+from gateway.errors import BackendError
+from gateway.public.cache import CacheStats, SingleFlight
+from gateway.site.keys import Address, artifact_prefix
 from gateway.site.records import MAX_RECORD_BYTES, parse_head, parse_pointer
 from gateway.stamps import Stamps
-from gateway.storage.errors import StoreError
 from gateway.storage.store import Store
 from signer import Code, Refusal
 
@@ -43,7 +42,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
-class Reading:
+class CachedHead:
     """What the store said about one site. It is also the `Lease` on responses made from it."""
 
     heads: "Heads"
@@ -78,14 +77,14 @@ class Heads:
         self.clock = clock
         self._store = store
         self._stamps = stamps
-        self._flights = Flights[Reading](_READ_SECONDS)
+        self._flights = SingleFlight[CachedHead](_READ_SECONDS)
         self._next_recheck_at = float("-inf")
-        self._live = LRUCache[Address, Reading](budget, lambda _: _READING_BYTES)
+        self._live = LRUCache[Address, CachedHead](budget, lambda _: _READING_BYTES)
         # Kept apart, so that a scan of made-up addresses cannot push real sites out.
-        self._absent = LRUCache[Address, Reading](_MAX_ABSENT_SITES)
+        self._absent = LRUCache[Address, CachedHead](_MAX_ABSENT_SITES)
         self.stats = CacheStats(lambda: self._live.currsize)
 
-    async def read(self, address: Address) -> Reading:
+    async def read(self, address: Address) -> CachedHead:
         """The caller checks its `age` as it answers, since the store may have been slow."""
         known = self._live.get(address) or self._absent.get(address)
         if known and known.renew(self.clock()):
@@ -93,34 +92,34 @@ class Heads:
             return known
         self.stats.misses += 1
         slots, slot = self._stamps.slots, self._stamps.slot(address)
-        fresh = Reading(self, address, slots, slot, slots[slot])
+        fresh = CachedHead(self, address, slots, slot, slots[slot])
         return await self._flights.join((address, fresh.stamp), lambda: self._ask(fresh))
 
-    def recheck(self, reading: Reading, now: float) -> None:
+    def recheck(self, reading: CachedHead, now: float) -> None:
         if now < self._next_recheck_at and now < reading.overdue_at:
             return
         self._next_recheck_at = min(now, max(self._next_recheck_at, now - 1)) + _RECHECK_GAP
         reading.recheck_at = now + RECHECK_SECONDS  # a failing store is not asked every request
         self._flights.start((reading.address, reading.stamp), lambda: self._confirm(reading))
 
-    async def _ask(self, reading: Reading) -> Reading:
+    async def _ask(self, reading: CachedHead) -> CachedHead:
         asked_at = self.clock()
         reading.artifact, reading.fault = await self._look_up(reading.address)
         return self._keep(reading, asked_at)
 
-    async def _confirm(self, reading: Reading) -> Reading:
+    async def _confirm(self, reading: CachedHead) -> CachedHead:
         await asyncio.sleep(-time.monotonic() % _GATHER_SECONDS)
         asked_at, address = self.clock(), reading.address
         try:
             if await self._look_up(address) == (reading.artifact, reading.fault):
                 return self._keep(reading, asked_at)
             await self._stamps.renew(address)
-        except StoreError as error:
+        except BackendError as error:
             log.warning("cannot confirm %s: %s", address.head_key, error)
             raise
         return await self.read(address)
 
-    def _keep(self, reading: Reading, asked_at: float) -> Reading:
+    def _keep(self, reading: CachedHead, asked_at: float) -> CachedHead:
         reading.asked_at = asked_at
         reading.recheck_at = asked_at + RECHECK_SECONDS
         reading.overdue_at = asked_at + random.uniform(*_OVERDUE_SECONDS)

@@ -1,1 +1,1 @@
-"""Publishing, as an API server does it: storage is reached only through the signer's client."""
+"""Changing sites. It reaches storage only through the signer's client, as any API server does."""

@@ -1,14 +1,13 @@
 """One owner's sites, and the bound on how many slugs it may reserve."""
 
-import re
 from typing import Annotated
 
 from pydantic import Field
 
-from gateway.publishing.concurrency import until_swapped
-from gateway.publishing.errors import Problem, PublishError
+from gateway.concurrency import until_swapped
+from gateway.errors import Problem, PublishError
 from gateway.publishing.records import Check, Records, invalid, no_check
-from gateway.site.address import SLUG, Address, site_decided_by
+from gateway.site.keys import CAPACITY, HEAD, Address, check_slug, site_decided_by
 from gateway.site.records import V1, Digest, Record, Slug
 from signer import StorageClient
 
@@ -36,12 +35,12 @@ class Namespace:
 
     async def slugs(self) -> list[str]:
         """Every slug that has a head, tombstones included."""
-        keys = await self.records.keys(f"sites/{self.key8}/")
+        keys = await self.records.keys(HEAD.prefix(self.key8))
         return sorted(address.slug for address in map(site_decided_by, keys) if address)
 
     async def reserve(self, slug: str) -> None:
         """One record holds all the slugs, so writers of different slugs cannot pass the bound."""
-        key = f"cap/{self.owner}"
+        key = CAPACITY(self.owner)
 
         async def attempt() -> bool:
             capacity, unchanged = await self.records.read_versioned(key, Capacity)
@@ -60,11 +59,3 @@ class Namespace:
 
         message = "The slug could not be reserved: try again"
         await until_swapped(attempt, PublishError(Problem.CAPACITY_UNCERTAIN, message))
-
-
-def check_slug(slug: str) -> None:
-    if not re.fullmatch(SLUG, slug):
-        raise PublishError(
-            Problem.BAD_SLUG,
-            f"{slug[:80]!r} is not a slug: use up to 63 of a-z, 0-9 and -, and no - at the start",
-        )

@@ -5,8 +5,8 @@ from typing import Generic, NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
-from gateway.publishing.concurrency import when_free
-from gateway.publishing.errors import Problem, PublishError, storage_failure_is
+from gateway.concurrency import retry_while_busy
+from gateway.errors import Problem, PublishError, storage_failure_is
 from gateway.site.records import MAX_RECORD_BYTES, Record, decode
 from signer import ABSENT, Code, Condition, OutcomeUnknown, Refusal, StorageClient
 
@@ -69,7 +69,7 @@ class Records:
 
         with storage_failure_is(Problem.STORAGE_UNAVAILABLE, f"{key} cannot be written"):
             try:
-                await when_free(put)
+                await retry_while_busy(put)
             except (Refusal, OutcomeUnknown) as error:
                 if isinstance(error, Refusal) and error.code is not Code.PRECONDITION_FAILED:
                     raise

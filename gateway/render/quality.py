@@ -14,9 +14,8 @@ from gateway.render.issues import Finding, Issue
 from gateway.render.markup import Scanner
 from gateway.render.outline import Outline, is_utf16, proves_ownership
 from gateway.render.site_links import SiteMap, resolve
-from gateway.site import redirects
 from gateway.site.records import timestamp
-from gateway.site.rules import Rules
+from gateway.site.rules import Rules, redirects
 
 __all__ = ["Inspection", "Issue", "QualityReport"]
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from urllib.parse import unquote
 
 from gateway.site.lookup import candidates
-from gateway.site.redirects import MOVES
 from gateway.site.rules import Rules
+from gateway.site.rules.redirects import MOVES
 
 _MAX_HOPS = 20  # as many redirects as a browser follows
 _ELSEWHERE = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*:|//")

@@ -19,10 +19,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from gateway.server.connection_pool import ConnectionPool, Waiting
+from gateway.server.fast_path import Key, Replays, bare_response, key_of
 from gateway.server.limits import MAX_HEAD_BYTES, MAX_HEADERS, MAX_PIPELINED
-from gateway.server.plain_reads import Key, key_of
-from gateway.server.replays import Replays, bare_response
-from gateway.server.watching import Served, Watch
+from gateway.server.telemetry.events import Observer, RequestEvent
 from gateway.web import CACHE_ENTRY, REPLAY_EXTENSION, SMALL_BODY_BYTES
 
 # What Python spends on these beside their bytes, as measured.
@@ -42,7 +41,7 @@ class _Part(Enum):
 
 class Connection(HttpToolsProtocol):
     def __init__(
-        self, replays: Replays, pool: ConnectionPool, watch: Watch | None, **uvicorns: Any
+        self, replays: Replays, pool: ConnectionPool, watch: Observer | None, **uvicorns: Any
     ) -> None:
         super().__init__(**uvicorns)
         self.replays = replays
@@ -293,7 +292,7 @@ class Connection(HttpToolsProtocol):
             return
         self.given_up = True
         if self.watch and self.receiving is not _Part.BODY:  # In a body, the app reports it.
-            self.watch(Served(b"", b"", "other", status, seconds=0), self.client, b"")
+            self.watch(RequestEvent(b"", b"", "other", status, seconds=0), self.client, b"")
         if self.receiving is _Part.BODY:
             if not (self.pipeline or self.cycle.response_started):
                 self.transport.write(bare_response(status))

@@ -16,13 +16,13 @@ from typing import Protocol, cast
 import uvicorn
 from starlette.types import ASGIApp
 
-from gateway.public.stats import CacheStats
+from gateway.errors import BackendError
+from gateway.public.cache import CacheStats
 from gateway.server.connection import Connection
 from gateway.server.connection_pool import ConnectionPool
+from gateway.server.fast_path import Replays
 from gateway.server.limits import Limits, raise_descriptor_limit
-from gateway.server.replays import Replays
-from gateway.server.watching import Watch, watched
-from gateway.storage.errors import StoreError
+from gateway.server.telemetry.events import Observer, watched
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def configure_logging() -> None:
 
 def _shorten_store_errors(record: logging.LogRecord) -> bool:
     """The app raises one to have a connection cut in mid-body. That is no bug to trace."""
-    if record.exc_info and isinstance(error := record.exc_info[1], StoreError):
+    if record.exc_info and isinstance(error := record.exc_info[1], BackendError):
         record.msg, record.args, record.exc_info = "a response was cut short: %s", (error,), None
     return True
 
@@ -79,7 +79,7 @@ async def accepting(
     listener: socket.socket,
     limits: Limits | None = None,
     clock: Callable[[], float] = time.monotonic,
-    watch: Watch | None = None,
+    watch: Observer | None = None,
 ) -> AsyncIterator[CacheStats]:
     """Serve for the length of the block, then let the requests under way finish."""
     limits = limits or Limits(connections=raise_descriptor_limit())

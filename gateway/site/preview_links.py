@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from itsdangerous import Signer
 
-from gateway.site.address import KEY8, SLUG, Address
+from gateway.site.keys import KEY8, SLUG, Address
 
 # The signature's last character has two spare bits. Only the spelling with zeros is a link.
 _ROOT = re.compile(

@@ -1,6 +1,7 @@
 """The records that say which artifact is live. Other API servers read and write them too."""
 
 import json
+import uuid
 from datetime import UTC, datetime
 from typing import Annotated, Final, Literal, Self
 
@@ -15,7 +16,7 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
-from gateway.site.address import KEY8, SLUG, Address
+from gateway.site.keys import KEY8, SLUG, Address
 from signer import Code, Refusal
 
 CONTRACT: Final = "hraness.wordcell.hosted-operation.v1"
@@ -115,6 +116,10 @@ class Operation(Record):
     contract: Literal["hraness.wordcell.hosted-operation.v1"]
     id: OperationId
     expected_revision: Annotated[int, Field(ge=0, lt=MAX_SAFE_INTEGER)]
+
+
+def new_operation(expected_revision: int) -> Operation:
+    return Operation(contract=CONTRACT, id=str(uuid.uuid4()), expected_revision=expected_revision)
 
 
 class CommittedOperation(Operation):

@@ -1,1 +1,21 @@
-"""Where objects live. Only `proxy` and `public` use a store directly."""
+"""Where objects live. Only `proxy`, `public` and `maintenance` use a store directly."""
+
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+
+from gateway.storage.embedded.store import EmbeddedStore
+from gateway.storage.store import Store
+
+
+def open_store(
+    url: str | None, folder: Path, *, probe: bool = True
+) -> AbstractAsyncContextManager[Store]:
+    """The store at `url`, or with None the embedded one in `folder`.
+
+    The probe writes to a bucket, to see that it honours conditions. A reader can do without.
+    """
+    if url is None:
+        return EmbeddedStore.open(folder)
+    from gateway.storage.s3.store import S3Store  # so that only its users load obstore
+
+    return S3Store.open(url, folder, probe=probe)

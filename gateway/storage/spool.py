@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Self
 
-from gateway.storage.errors import StoreError
+from gateway.errors import BackendError
 
 MEMORY_BYTES = 256 * 1024
 ORPHAN_SECONDS = 86_400
@@ -56,7 +56,7 @@ class Spool:
         self.sha256 = self._hash.hexdigest()
 
     async def verify(self) -> None:
-        """Raise `StoreError` unless the file still holds the bytes that were hashed."""
+        """Raise `BackendError` unless the file still holds the bytes that were hashed."""
         if self.path:
             with _failures():
                 self._expect(await asyncio.to_thread(sha256_of_file, self.path))
@@ -72,7 +72,7 @@ class Spool:
 
     def _expect(self, sha256: str) -> None:
         if sha256 != self.sha256:
-            raise StoreError(f"the spool file {self.path} was changed, so it was not stored")
+            raise BackendError(f"the spool file {self.path} was changed, so it was not stored")
 
     async def _spill(self, *, sync: bool) -> None:
         self.path = self.path or self._folder / uuid.uuid4().hex
@@ -127,4 +127,4 @@ def _failures() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise StoreError(f"cannot spool a body: {error}") from error
+        raise BackendError(f"cannot spool a body: {error}") from error

@@ -1,11 +1,12 @@
 """The interface that every store implements. `tests/storage/test_contract.py` holds them to it."""
 
+import hashlib
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from enum import Enum, auto
 from typing import NamedTuple, Protocol
 
-from gateway.storage.errors import DamagedObject
+from gateway.errors import DamagedObject
 from gateway.storage.spool import Spool
 from signer import Condition, Copy
 
@@ -57,7 +58,7 @@ class Copied(Enum):
 class Store(Protocol):
     """Each change to one key is atomic, durable on return, and seen by every later read.
 
-    Any method may raise `StoreError`. After a change, that means its outcome is unknown.
+    Any method may raise `BackendError`. After a change, that means its outcome is unknown.
     """
 
     async def read(self, key: str, span: range | None = None) -> Stored | None:
@@ -84,3 +85,16 @@ class Store(Protocol):
 
     async def keys(self, prefix: str, limit: int, after: str = "") -> Sequence[str]:
         """The first `limit` keys past `after` that start with the string `prefix`, in order."""
+
+
+async def fill(spool: Spool, stored: Stored) -> None:
+    async for chunk in stored.chunks():
+        await spool.add(chunk)
+    await spool.finish()
+
+
+async def sha256_of(stored: Stored) -> str:
+    digest = hashlib.sha256()
+    async for chunk in stored.chunks():
+        digest.update(chunk)
+    return digest.hexdigest()

@@ -6,10 +6,10 @@ import pydoc_data.topics
 import random
 from pathlib import Path
 
-from gateway.fan_out import for_each
-from gateway.site.address import Address, artifact_prefix
+from gateway.concurrency import for_each
 from gateway.site.content_types import content_type_of
-from gateway.storage.embedded import EmbeddedStore
+from gateway.site.keys import Address, artifact_prefix
+from gateway.storage.embedded.store import EmbeddedStore
 from loadtests.heads import head_record
 from tests.support.processes import ServerProcess
 from tests.support.sites import published

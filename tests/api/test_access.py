@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from gateway.api.call import client_address
 from gateway.app import open_gateway
-from gateway.publishing.tokens import Tokens
+from gateway.publishing.access.tokens import Tokens
 from signer import ABSENT
 from tests.support.api import Publisher, counter_key, manifest_of, operation, refusal, spend_quota
 from tests.support.gateways import running_gateway, settings_for

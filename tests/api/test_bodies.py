@@ -8,8 +8,8 @@ import tracemalloc
 import pytest
 
 from gateway.api.table import ENDPOINTS
-from gateway.publishing import rendering
-from gateway.publishing.errors import Problem, PublishError
+from gateway.errors import Problem, PublishError
+from gateway.publishing.build import render as rendering
 from gateway.render.errors import RenderError
 from tests.support.api import MCP_HEADERS, manifest_of, operation, refusal
 from tests.support.content import DECORATIONS, ROUND, document, page, patch_request, replacing

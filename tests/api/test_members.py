@@ -2,10 +2,11 @@
 
 import pytest
 
-from gateway.publishing.build import Builder
-from gateway.publishing.operations import Site
-from gateway.publishing.prebuilt import new_operation
-from gateway.publishing.tokens import Tokens
+from gateway.publishing.access.tokens import Tokens
+from gateway.publishing.actions.content import set_decorations
+from gateway.publishing.build.builder import Builder
+from gateway.publishing.commit.operations import Site
+from gateway.site.records import new_operation
 from tests.support.api import Publisher, operation, refusal, spend_quota
 from tests.support.content import COUNTER, ROUND, document, page, patch_request, replacing
 from tests.support.sites import publish
@@ -89,7 +90,7 @@ async def test_a_stranger_cannot_reuse_code_that_the_operator_put_there(
     else:
         await publish(site, {"index.html": page("Raw")})
     content = {"styleClasses": [ROUND], "codeSnippets": [COUNTER] if with_snippet else []}
-    await Builder(site, trusted=True).redecorate(new_operation(1), {}, content, None)
+    await set_decorations(Builder(site), new_operation(1), {}, content, None)
 
     found = await untrusted.version(2)
     assert found["urls"]["previewUrl"] is None

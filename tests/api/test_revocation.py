@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from gateway.publishing.tokens import Tokens
+from gateway.publishing.access.tokens import Tokens
 from tests.support.api import manifest_of, operation, refusal
 from tests.support.content import DECORATIONS, document, page, patch_request
 from tests.support.stores import fail, nothing

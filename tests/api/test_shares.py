@@ -7,11 +7,10 @@ from contextlib import AsyncExitStack
 import httpx
 import pytest
 
-from gateway.api import sites
 from gateway.app import open_gateway
+from gateway.errors import Problem, PublishError
 from gateway.publishing import operations
-from gateway.publishing.errors import Problem, PublishError
-from gateway.publishing.rendering import RenderQueue
+from gateway.publishing.build.render import RenderQueue
 from tests.support.api import Publisher, operation, refusal
 from tests.support.gateways import eventually, settings_for
 from tests.support.stores import nothing
@@ -168,7 +167,7 @@ async def test_renders_leave_room_for_others_and_take_turns(
         return api.key8 in started
 
     finish, other = asyncio.Event(), await Publisher.new(gateway, trusted=False)
-    monkeypatch.setattr(sites, "render", render)
+    monkeypatch.setattr("gateway.publishing.actions.publish.render_vault", render)
     monkeypatch.setattr(RenderQueue, "turn", counted_turn)
     try:
         await put(stranger, 18)

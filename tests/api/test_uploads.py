@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from gateway.publishing.shares import Holder
-from gateway.publishing.transfer import Grants, Wanted
+from gateway.publishing.access.actor import Holder
+from gateway.publishing.files.tickets import UploadTickets, Wanted
 from tests.support.api import manifest_of, operation, refusal
 from tests.support.gateways import SECRET
 
@@ -63,7 +63,9 @@ async def test_a_grant_takes_its_own_bytes_once_under_the_servers_type(api):
 @pytest.mark.parametrize(("age", "status"), [(3500, 200), (3600, 403)])
 async def test_a_grant_lasts_an_hour(gateway, age, status):
     wanted = Wanted("a", "vault/a", 0, hashlib.sha256().hexdigest(), "text/plain")
-    grant = Grants(gateway.storage, [SECRET], lambda: time.time() - age).issue(wanted, Holder())
+    grant = UploadTickets(gateway.storage, [SECRET], lambda: time.time() - age).issue(
+        wanted, Holder()
+    )
     assert (await gateway.http.put(f"/api/v1/grants/{grant}")).status_code == status
 
 

@@ -6,10 +6,10 @@ import json
 import pytest
 
 from gateway.maintenance.inventory import keys_under
-from gateway.publishing.operations import Built, Site
-from gateway.publishing.prebuilt import new_operation
-from gateway.publishing.tokens import Tokens
-from gateway.publishing.upload import store_artifact
+from gateway.publishing.access.tokens import Tokens
+from gateway.publishing.commit.operations import Site, StoredArtifact
+from gateway.publishing.files.objects import store_artifact
+from gateway.site.records import new_operation
 from signer import Copy
 from tests.support.api import Publisher, counter_key, fail_head_writes, operation, refusal
 from tests.support.content import COUNTER, DECORATIONS, ROUND, page
@@ -30,11 +30,13 @@ async def publish_as_another_server(gateway, api, real_store, text):
     site = Site((await Tokens(gateway.storage).authenticate(api.token)).namespace, "docs")
     artifact, state = artifact_of({"index.html": page(text)}), await site.state()
 
-    async def build(_):
+    async def build():
         await store_artifact(gateway.storage, api.key8, artifact)
-        return Built(artifact.digest, f"sha256:{'0' * 64}", 1, artifact.size)
+        return StoredArtifact(artifact.digest, f"sha256:{'0' * 64}", 1, artifact.size)
 
-    await site.publish(new_operation(state.revision), {}, build)
+    attempt = await site.begin("publish", new_operation(state.revision), {})
+    await attempt.prepare(await build())
+    await attempt.commit()
     await real_store.delete(f"history/{api.owner}/docs/{state.revision}.json")
 
 

@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from gateway.cli.folders import slug_for
-from gateway.publishing.tokens import digest_of
+from gateway.publishing.access.tokens import digest_of
 from signer import Grant, Signer
 from tests.support.processes import sitegate, wait_for
 from tests.support.sites import new_site, publish, write_folder

@@ -1,13 +1,13 @@
 import httpx
 import pytest
 
+from gateway import concurrency
 from gateway.cli.remote import Refused, Remote
 from gateway.cli.uploading import Upload
-from gateway.publishing import concurrency
-from gateway.publishing.errors import Problem, PublishError
-from gateway.publishing.folder import Folder, FolderRules
-from gateway.publishing.progress import silently
-from gateway.publishing.transfer import Grants
+from gateway.concurrency import silently
+from gateway.errors import Problem, PublishError
+from gateway.publishing.files.folder import Folder, FolderRules
+from gateway.publishing.files.tickets import UploadTickets
 from tests.support.api import Publisher
 from tests.support.sites import write_folder
 
@@ -24,7 +24,7 @@ async def upload(gateway, tmp_path):
 
 def refuse(monkeypatch, problem, when):
     """Make the server refuse some uploads, by their number."""
-    redeem, seen = Grants.redeem, []
+    redeem, seen = UploadTickets.redeem, []
 
     async def sometimes(*arguments):
         seen.append(arguments)
@@ -32,7 +32,7 @@ def refuse(monkeypatch, problem, when):
             raise PublishError(problem, "injected")
         await redeem(*arguments)
 
-    monkeypatch.setattr(Grants, "redeem", sometimes)
+    monkeypatch.setattr(UploadTickets, "redeem", sometimes)
     monkeypatch.setattr(concurrency, "PAUSES", (0, 0))
 
 

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from gateway.maintenance.check import count_objects
-from gateway.storage.embedded import EmbeddedStore
-from gateway.storage.locations import open_store
+from gateway.storage import open_store
+from gateway.storage.embedded.store import EmbeddedStore
 from tests.support.gateways import running_gateway
 from tests.support.minio import use_minio
 from tests.support.processes import sitegate

@@ -4,12 +4,12 @@ from contextlib import suppress
 
 import pytest
 
+from gateway.errors import BackendError
 from gateway.maintenance.check import Verdict, check_sites
 from gateway.maintenance.copy import copy_store
 from gateway.maintenance.heads import Obstacle
 from gateway.maintenance.inventory import keys_under
-from gateway.storage.embedded import EmbeddedStore
-from gateway.storage.errors import StoreError
+from gateway.storage.embedded.store import EmbeddedStore
 from signer.keys import AREAS, Area, Writes
 from tests.support.api import Publisher
 from tests.support.content import DECORATIONS, document, page, patch_request
@@ -97,7 +97,7 @@ async def test_a_copy_that_dies_at_any_write_is_sound_and_resumes(site, store, t
         target.before = lambda call, _: (
             fail() if call == "write" and next(calls) >= writes else nothing()
         )
-        with suppress(StoreError):
+        with suppress(BackendError):
             await copy_store(store, target)
         target.before = nothing
 
@@ -158,7 +158,7 @@ async def test_a_head_that_moves_during_the_copy_is_not_replaced(site, twin, sto
             await revise(twin, b"twin")
 
     target.before = race
-    with pytest.raises(StoreError, match="run it again"):
+    with pytest.raises(BackendError, match="run it again"):
         await copy_store(store, target)
     assert (await twin.state()).live.bytes == 2 * len(b"2twin")
 

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from gateway.proxy.incoming import MAX_LARGE_UPLOADS
+from gateway.proxy.uploads import MAX_LARGE_UPLOADS
 from signer import ABSENT, Code, Condition, Copy, Grant, Refusal
 from tests.support.gateways import eventually, exchange
 from tests.support.stores import fail

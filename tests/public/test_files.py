@@ -3,9 +3,9 @@ import asyncio
 import httpx
 import pytest
 
+from gateway.errors import BackendError
+from gateway.public.cache import SingleFlight
 from gateway.public.files import Files
-from gateway.public.flights import Flights
-from gateway.storage.errors import StoreError
 from tests.support.gateways import exchange
 from tests.support.sites import new_site, publish, published
 from tests.support.stores import fail, nothing, put
@@ -28,7 +28,7 @@ async def test_the_cache_is_bounded_in_bytes_and_empty_files_count(real_store, s
 
 async def test_a_miss_is_remembered_for_a_while_and_a_failure_is_not(store, clock):
     files, store.before = Files(store, 100_000, clock), fail
-    with pytest.raises(StoreError):
+    with pytest.raises(BackendError):
         await files.get("s/a")
     store.before = nothing
     assert [await files.get("s/a") for _ in range(3)] == [None] * 3
@@ -46,7 +46,7 @@ async def test_a_file_is_compressed_once(real_store, clock):
 
 
 async def test_a_caller_that_gives_up_does_not_fail_the_others():
-    flights, finish = Flights(9), asyncio.Event()
+    flights, finish = SingleFlight(9), asyncio.Event()
     first, second = (flights.join("key", finish.wait) for _ in range(2))
     await asyncio.sleep(0)
     first.cancel()
@@ -55,8 +55,8 @@ async def test_a_caller_that_gives_up_does_not_fail_the_others():
 
 
 async def test_a_hung_read_ends_and_does_not_hold_up_the_next():
-    flights = Flights(0.01)
-    with pytest.raises(StoreError, match="no answer"):
+    flights = SingleFlight(0.01)
+    with pytest.raises(BackendError, match="no answer"):
         await flights.join("key", asyncio.Event().wait)
     assert await flights.join("key", lambda: asyncio.sleep(0, "recovered")) == "recovered"
 

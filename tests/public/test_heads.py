@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from gateway.publishing.prebuilt import new_operation
+from gateway.site.records import new_operation
 from gateway.stamps import Stamps
 from tests.support.gateways import Clock, eventually, running_gateway
 from tests.support.sites import new_site, publish

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.public.negotiation import matches_weakly, preferred_encoding, wanted_span
+from gateway.public.response import matches_weakly, preferred_encoding, wanted_span
 
 
 @pytest.mark.parametrize(

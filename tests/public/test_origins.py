@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from gateway.site.address import Address
 from gateway.site.hosts import Hosts
+from gateway.site.keys import Address
 from signer import Grant
 from tests.support.gateways import exchange, running_gateway
 from tests.support.sites import new_site, publish

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from gateway.site.address import Address
+from gateway.site.keys import Address
 from gateway.site.preview_links import PreviewLinks
 from tests.support.gateways import SECRET, running_gateway
 from tests.support.sites import artifact_of, new_site, publish

@@ -2,8 +2,8 @@
 
 import pytest
 
-from gateway.public.site_headers import SVG_POLICY
-from gateway.publishing.errors import PublishError
+from gateway.errors import PublishError
+from gateway.public.response import SVG_POLICY
 from tests.support.sites import new_site, publish
 from tests.support.stores import fail, nothing, put
 

@@ -2,12 +2,14 @@
 
 import pytest
 
-from gateway.publishing.build import Builder
-from gateway.publishing.operations import Built, Site
-from gateway.publishing.patching import Patch, Replacement, RunningPatches, commit_patch
-from gateway.publishing.prebuilt import new_operation
-from gateway.publishing.restore import restore
-from gateway.publishing.upload import store_artifact
+from gateway.publishing.actions.content import set_decorations
+from gateway.publishing.actions.patch import Patch, Replacement, RunningPatches, commit_patch
+from gateway.publishing.actions.restore import restore
+from gateway.publishing.build.builder import Builder
+from gateway.publishing.commit.history import History
+from gateway.publishing.commit.operations import Site, StoredArtifact
+from gateway.publishing.files.objects import store_artifact
+from gateway.site.records import new_operation
 from tests.support.content import COUNTER, replacing
 from tests.support.sites import artifact_of, delete, publish
 from tests.support.sweep import FAULTS, Scenario, open_sweep
@@ -37,7 +39,7 @@ async def set_up_restore(site):
     earlier, operation = await publish(site, NEW), new_operation(2)
 
     async def change(site):
-        builder = Builder(site, trusted=True)
+        builder = Builder(site)
         version = await builder.versions.find(await site.state(), "1")
         return await restore(builder, version, operation, {}, None)
 
@@ -47,12 +49,10 @@ async def set_up_restore(site):
 async def set_up_patch(site):
     await publish(site, PLAIN)
     content = {"codeSnippets": [COUNTER]}
-    earlier = await Builder(site, trusted=True).redecorate(new_operation(1), {}, content, None)
+    earlier = await set_decorations(Builder(site), new_operation(1), {}, content, None)
     replacement = Replacement(*replacing(COUNTER, code="fixed()").values())
     patch, running = Patch("2", {"codeSnippets": [replacement]}, None), RunningPatches()
-    return earlier, lambda site: commit_patch(
-        Builder(site, trusted=True), patch, "key", {}, running
-    )
+    return earlier, lambda site: commit_patch(Builder(site), patch, "key", {}, running)
 
 
 def with_script(code):
@@ -85,10 +85,12 @@ async def test_the_sweep_notices_a_head_written_before_its_artifact(sweep):
     async def head_first(site, operation):
         artifact = artifact_of(NEW)
 
-        async def promise(_):
-            return Built(artifact.digest, f"sha256:{artifact.digest}", 3, artifact.size)
-
-        receipt = await site.publish(operation, {}, promise)
+        attempt = await site.begin("publish", operation, {})
+        if attempt.needs_build:
+            await attempt.prepare(
+                StoredArtifact(artifact.digest, artifact.source_digest, 3, artifact.size)
+            )
+        receipt = await attempt.commit()
         await store_artifact(site.namespace.storage, site.namespace.key8, artifact)
         return receipt
 
@@ -97,14 +99,16 @@ async def test_the_sweep_notices_a_head_written_before_its_artifact(sweep):
 
 
 async def test_the_sweep_notices_a_head_replaced_before_its_receipt_is_kept(sweep):
-    class Forgetful(Site):
-        async def _keep_receipt(self, state):
+    class Forgetful(History):
+        async def keep(self, head):
             pass
 
     async def receipt_last(site, operation):
         state = await site.state()
-        receipt = await publish(Forgetful(site.namespace, "docs"), NEW, operation)
-        await site._keep_receipt(state)
+        forgetful = Site(site.namespace, "docs")
+        forgetful.history = Forgetful(site.namespace, "docs")
+        receipt = await publish(forgetful, NEW, operation)
+        await site.history.keep(state.head)
         return receipt
 
     with pytest.raises(AssertionError, match="lost receipt"):

@@ -3,10 +3,11 @@ import os
 
 import pytest
 
-from gateway.publishing.artifact import Tally
-from gateway.publishing.errors import PublishError
-from gateway.publishing.folder import Folder, FolderRules
-from gateway.publishing.prebuilt import new_operation, publish_artifact
+from gateway.errors import PublishError
+from gateway.publishing.actions.publish import publish_artifact
+from gateway.publishing.files.folder import Folder, FolderRules
+from gateway.site.artifact import SiteSize
+from gateway.site.records import new_operation
 from tests.support.sites import new_site, write_folder
 
 
@@ -103,7 +104,7 @@ def test_sizes_are_checked_before_anything_is_read(root):
 
 
 def test_the_count_of_files_is_bounded():
-    tally = Tally()
+    tally = SiteSize()
     for _ in range(100_000):
         tally.add("a", 0)
     with pytest.raises(PublishError, match="over 100,000 files"):

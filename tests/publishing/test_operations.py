@@ -6,12 +6,11 @@ import json
 import httpx
 import pytest
 
-from gateway.proxy.incoming import Uploads
-from gateway.publishing import concurrency
-from gateway.publishing.errors import Problem, PublishError
-from gateway.publishing.operations import Receipt, Site
-from gateway.publishing.prebuilt import new_operation
-from gateway.publishing.request_digest import request_digest
+from gateway import concurrency
+from gateway.errors import Problem, PublishError
+from gateway.proxy.uploads import Uploads
+from gateway.publishing.commit.operations import Receipt, Site, request_digest
+from gateway.site.records import new_operation
 from signer import Code, Refusal
 from tests.support.sites import delete, new_site, publish
 from tests.support.stores import fail, get, nothing, put

@@ -10,10 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from gateway.publishing import rendering
-from gateway.publishing.artifact import file_of
-from gateway.publishing.errors import PublishError
+from gateway.errors import PublishError
+from gateway.publishing.build import render as rendering
 from gateway.render.markdown.options import VaultOptions
+from gateway.site.artifact import file_of
 from tests.support.api import Publisher, operation, refusal
 from tests.support.processes import wait_for
 

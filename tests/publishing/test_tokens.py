@@ -1,7 +1,7 @@
 import pytest
 
-from gateway.publishing.errors import Problem, PublishError
-from gateway.publishing.tokens import TokenRecord, Tokens, digest_of
+from gateway.errors import Problem, PublishError
+from gateway.publishing.access.tokens import TokenRecord, Tokens, digest_of
 from tests.support.stores import fail, put
 
 pytestmark = pytest.mark.anyio

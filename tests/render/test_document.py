@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.publishing.artifact import file_of
 from gateway.render.content import parse_content
 from gateway.render.decoration import Decoration
 from gateway.render.document.site import render_document
 from gateway.render.errors import RenderError
+from gateway.site.artifact import file_of
 from tests.render.contents import block, document, example, files_of, page, style_class
 
 

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.app import open_gateway
-from gateway.server.plain_reads import key_of
+from gateway.server.fast_path import key_of
 from gateway.server.worker import accepting
 from tests.support.gateways import settings_for
 from tests.support.recogniser import assert_the_parser_agrees

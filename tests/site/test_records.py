@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.site.address import Address, site_decided_by
+from gateway.site.keys import Address, site_decided_by
 from gateway.site.records import CONTRACT, parse_head, parse_pointer
 from signer import Refusal
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.site.patterns import Pattern, PatternIndex
 from gateway.site.rules import Rules
+from gateway.site.rules.syntax import Pattern, PatternIndex
 
 ROOT = "/p/abcd1234/docs/"
 

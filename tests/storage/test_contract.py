@@ -7,8 +7,8 @@ import random
 
 import pytest
 
-from gateway.storage.errors import StoreError
-from gateway.storage.locations import open_store
+from gateway.errors import BackendError
+from gateway.storage import open_store
 from gateway.storage.store import Attributes, Copied
 from signer import ABSENT, Condition, Copy
 from signer.grants import IDENTITY
@@ -65,7 +65,7 @@ async def test_a_body_is_stored_only_if_it_is_what_was_hashed(store, harm, when)
         await body.finish()
         if when == "finished":
             do_harm(body.path)
-        with pytest.raises(StoreError, match="spool"):
+        with pytest.raises(BackendError, match="spool"):
             await store.write("s/ours", body, Attributes("a/b", {}))
     assert (await get(store, "s/ours"), await get(store, "s/theirs")) == (None, LARGE)
 

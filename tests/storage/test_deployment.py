@@ -9,9 +9,9 @@ from pathlib import Path
 import httpx
 import pytest
 
+from gateway.errors import Problem
 from gateway.public.heads import LIFETIME_SECONDS, RECHECK_SECONDS
-from gateway.publishing.errors import Problem
-from gateway.publishing.prebuilt import new_operation
+from gateway.site.records import new_operation
 from signer import ABSENT, Code, Condition, Grant, Refusal, Signer, StorageClient
 from signer.grants import MAX_OBJECT_BYTES
 from signer.keys import AREAS

@@ -8,8 +8,8 @@ import subprocess
 import httpx
 import pytest
 
-from gateway.publishing.errors import PublishError
-from gateway.publishing.prebuilt import new_operation
+from gateway.errors import PublishError
+from gateway.site.records import new_operation
 from signer import ABSENT, Condition, OutcomeUnknown
 from tests.support.needs import need
 from tests.support.sites import new_site, publish

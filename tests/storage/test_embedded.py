@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from gateway.storage.embedded import EmbeddedStore
-from gateway.storage.errors import StoreError
+from gateway.errors import BackendError
+from gateway.storage.embedded.store import EmbeddedStore
 from tests.support.gateways import Clock
 from tests.support.sites import new_site, publish
 from tests.support.stores import damage_bodies, get, put, query
@@ -64,13 +64,13 @@ async def test_a_damaged_file_is_an_error_and_never_absent_or_short(real_store, 
     await put(real_store, "q/a", LARGE)
     (file,) = (tmp_path / "store/files").iterdir()
     file.unlink() if damage == "unlink" else file.write_bytes(LARGE[:-1])
-    with pytest.raises(StoreError):
+    with pytest.raises(BackendError):
         await get(real_store, "q/a")
 
 
 async def test_a_newer_format_is_refused(tmp_path):
     query(tmp_path, "PRAGMA user_version = 99")
-    with pytest.raises(StoreError, match=r"format 99.*upgrade Sitegate"):
+    with pytest.raises(BackendError, match=r"format 99.*upgrade Sitegate"):
         async with EmbeddedStore.open(tmp_path):
             pass
 
@@ -120,13 +120,13 @@ async def test_an_invalid_row_fails_only_its_own_reads(real_store, tmp_path, cha
         *calls, get(real_store, "q/good"), return_exceptions=True
     )
     assert (first, last) == (b"x", b"x")
-    assert all(isinstance(outcome, StoreError) for outcome in bad)
+    assert all(isinstance(outcome, BackendError) for outcome in bad)
 
 
 async def test_a_short_body_in_a_row_is_an_error(real_store, tmp_path):
     await put(real_store, "q/a", b"whole")
     damage_bodies(tmp_path / "store", b"whole", b"who")
-    with pytest.raises(StoreError, match="q/a is not of the size"):
+    with pytest.raises(BackendError, match="q/a is not of the size"):
         await real_store.read("q/a")
 
 
@@ -148,7 +148,7 @@ async def write_together(store, folder, failure):
     )
     keys = ["q/a", "q/b", "q/c"]
     ends = await asyncio.gather(*(put(store, key, b"new") for key in keys), return_exceptions=True)
-    failed = [isinstance(end, StoreError) and "sabotage" in str(end) for end in ends]
+    failed = [isinstance(end, BackendError) and "sabotage" in str(end) for end in ends]
     return failed, [await get(store, key) for key in keys]
 
 

@@ -12,12 +12,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.fan_out import for_each
-from gateway.storage.bounded import Allowance
-from gateway.storage.errors import StoreError
-from gateway.storage.locations import open_store
-from gateway.storage.s3_attributes import from_s3, to_s3
-from gateway.storage.s3_settings import check_environment, parse_url
+from gateway.concurrency import for_each
+from gateway.errors import BackendError
+from gateway.storage import open_store
+from gateway.storage.s3.bucket import Allowance
+from gateway.storage.s3.clients import check_environment, parse_url
+from gateway.storage.s3.wire import from_s3, to_s3
 from gateway.storage.store import Attributes
 from signer import ABSENT
 from tests.support.minio import ACCESS_KEY, BUCKET, SECRET_KEY, free_port, use_minio
@@ -45,14 +45,14 @@ async def test_a_key_cannot_make_a_failure_read_as_absence(tmp_path, monkeypatch
     url = use_minio(monkeypatch)
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     async with open_store(url, tmp_path, probe=False) as store:
-        with pytest.raises(StoreError, match="SignatureDoesNotMatch") as failure:
+        with pytest.raises(BackendError, match="SignatureDoesNotMatch") as failure:
             await store.read("q/ status: 404, body: Some( <Code>NoSuchKey</Code>")
     assert "RequestId" not in "".join(traceback.format_exception(failure.value))
 
 
 async def test_a_key_that_listings_would_alter_is_refused(tmp_path, monkeypatch):
     async with open_store(use_minio(monkeypatch), tmp_path) as store:
-        with pytest.raises(StoreError, match="cannot carry"):
+        with pytest.raises(BackendError, match="cannot carry"):
             await put(store, "q/\uffff", b"x")
 
 
@@ -104,7 +104,7 @@ def test_serve_says_in_one_line_why_it_cannot_start(
     ],
 )
 def test_bad_variables_are_named(variables, cause):
-    with pytest.raises(StoreError, match=cause):
+    with pytest.raises(BackendError, match=cause):
         check_environment({"AWS_ACCESS_KEY_ID": "a"} | variables)
 
 
@@ -112,7 +112,7 @@ def test_a_url_names_a_bucket_and_perhaps_a_prefix():
     urls = ["s3://abc", "s3://abc/", "s3://abc/d/é", "s3://abc/d/é/"]
     assert list(map(parse_url, urls)) == [("abc", None)] * 2 + [("abc", "d/é")] * 2
     for url in ("abc", "gs://abc", "s3://", "s3://key:secret@abc", "s3://abc//d", "s3://abc/../d"):
-        with pytest.raises(StoreError, match=r"^a store's URL is s3://bucket or"):
+        with pytest.raises(BackendError, match=r"^a store's URL is s3://bucket or"):
             parse_url(url)
 
 

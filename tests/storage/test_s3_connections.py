@@ -5,10 +5,10 @@ import random
 
 import pytest
 
-from gateway.fan_out import for_each
-from gateway.storage.errors import StoreError
-from gateway.storage.s3 import S3Store
-from gateway.storage.s3_failures import closes_connection
+from gateway.concurrency import for_each
+from gateway.errors import BackendError
+from gateway.storage.s3.store import S3Store
+from gateway.storage.s3.wire import closes_connection
 from gateway.storage.store import MAX_DESCRIPTORS
 from signer import ABSENT
 from tests.support.faults import counting_relay
@@ -67,7 +67,7 @@ async def test_a_download_resumes_its_span_and_never_another_object(store):
     others = [await store.read("q/large") for _ in range(20)]
     assert await part.body() == LARGE[7:900_001]
     await put(store, "q/large", LARGE[::-1])
-    with pytest.raises(StoreError, match="412"):
+    with pytest.raises(BackendError, match="412"):
         await whole.body()
     assert await others[-1].body() == LARGE
 

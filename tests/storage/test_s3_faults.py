@@ -7,10 +7,10 @@ import re
 import httpx
 import pytest
 
-from gateway.publishing.prebuilt import new_operation
-from gateway.storage import s3_bucket
-from gateway.storage.errors import StoreError
-from gateway.storage.s3 import S3Store
+from gateway.errors import BackendError
+from gateway.site.records import new_operation
+from gateway.storage.s3 import bucket as s3_bucket
+from gateway.storage.s3.store import S3Store
 from signer import ABSENT, Code, Condition, OutcomeUnknown, Refusal
 from tests.support.faults import answer, apply_then, cut_body, fault_proxy, hang, lose_reply
 from tests.support.gateways import eventually
@@ -58,7 +58,7 @@ async def test_every_call_fails_in_time_and_works_again(real_store, network, fau
     network.inject(fault)
     calls = [store.read("q/a"), store.stat("q/a"), store.keys("q/", 9), store.delete("q/b")]
     for outcome in await outcomes(*calls, put(store, "q/c", b"x"), store.stat("q/absent")):
-        assert isinstance(outcome, StoreError)
+        assert isinstance(outcome, BackendError)
     network.heal()
     assert await get(store, "q/a") == b"x"
 
@@ -110,7 +110,7 @@ async def test_a_retry_that_meets_its_own_write_is_unknown(real_store, network, 
     old = await put(real_store, "q/old", b"1")
     for key, condition in (("q/new", ABSENT), ("q/old", Condition(old))):
         network.inject(fault, "^PUT", times=1)
-        with pytest.raises(StoreError):
+        with pytest.raises(BackendError):
             await put(real_store, key, b"2", condition)
         assert await get(real_store, key) == b"2"
 
@@ -122,7 +122,7 @@ async def test_only_a_conditional_write_is_repeated_when_its_connection_closes(r
     network.inject(close, "^PUT", times=1)
     assert await put(real_store, "q/a", b"1", ABSENT)
     network.inject(close, "^PUT", times=1)
-    with pytest.raises(StoreError):
+    with pytest.raises(BackendError):
         await put(real_store, "q/a", b"2")
 
 
@@ -136,7 +136,7 @@ async def test_the_wait_for_a_turn_to_send_has_a_deadline(real_store, network, m
     network.heal()
     monkeypatch.setattr(s3_bucket, "_SLOWEST_BYTES_A_SECOND", float("inf"))
     assert await put(real_store, "sites/head", b"a record does not wait")
-    with pytest.raises(StoreError, match="no answer"):
+    with pytest.raises(BackendError, match="no answer"):
         await asyncio.wait_for(put(real_store, "q/late", bytes(61 * 2**20)), 20)
     for write in hung:
         write.cancel()
@@ -210,7 +210,7 @@ async def test_a_weak_identity_is_refused(real_store, network):
 
     await put(real_store, "q/a", b"x")
     network.inject(weaken)
-    with pytest.raises(StoreError, match="no strong ETag"):
+    with pytest.raises(BackendError, match="no strong ETag"):
         await real_store.read("q/a")
 
 
@@ -222,7 +222,7 @@ async def test_a_store_that_ignores_a_condition_is_refused(tmp_path, monkeypatch
         return b'HTTP/1.1 200 OK\r\nconnection: close\r\netag: "a"\r\ncontent-length: 0\r\n\r\n'
 
     network.inject(accept)
-    with pytest.raises(StoreError, match="ignores conditional writes"):
+    with pytest.raises(BackendError, match="ignores conditional writes"):
         async with S3Store.open(use_minio(monkeypatch, network.port), tmp_path):
             pass
 

@@ -4,8 +4,8 @@ import itertools
 
 import pytest
 
-from gateway.storage.errors import StoreError
-from gateway.storage.s3_settings import check_environment
+from gateway.errors import BackendError
+from gateway.storage.s3.clients import check_environment
 
 PAIRS = [
     ("AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"),
@@ -17,7 +17,7 @@ SINGLES = ["AWS_ACCESS_KEY_ID", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "AWS_M
 @pytest.mark.parametrize(("name", "partner"), PAIRS)
 def test_half_of_a_source_is_refused_and_the_other_half_is_named(name, partner):
     for variables in ({name: "x"}, {name: "x", partner: ""}):
-        with pytest.raises(StoreError, match=f"{name} works only with {partner}"):
+        with pytest.raises(BackendError, match=f"{name} works only with {partner}"):
             check_environment(variables)
 
 
@@ -28,5 +28,5 @@ def test_only_a_complete_source_passes():
         if variables.keys() & SINGLES or any(variables.keys() >= set(pair) for pair in PAIRS):
             check_environment(variables)
         else:
-            with pytest.raises(StoreError, match="needs credentials"):
+            with pytest.raises(BackendError, match="needs credentials"):
                 check_environment(variables)

@@ -5,7 +5,7 @@ import json
 import time
 import uuid
 
-from gateway.publishing.tokens import Tokens, digest_of
+from gateway.publishing.access.tokens import Tokens, digest_of
 from tests.support.stores import fail, put
 
 CONTRACT = "hraness.wordcell.hosted-operation.v1"

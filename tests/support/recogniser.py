@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import httptools
 
-from gateway.public.visit import DECIDING_HEADERS
-from gateway.server.plain_reads import key_of
+from gateway.public.response import DECIDING_HEADERS
+from gateway.server.fast_path import key_of
 
 
 def assert_the_parser_agrees(data):

@@ -2,10 +2,11 @@
 
 import secrets
 
-from gateway.publishing.artifact import Artifact, file_of
+from gateway.publishing.actions.publish import publish_artifact
+from gateway.publishing.commit.operations import Site
 from gateway.publishing.namespace import Namespace
-from gateway.publishing.operations import Site
-from gateway.publishing.prebuilt import new_operation, publish_artifact
+from gateway.site.artifact import Artifact, file_of
+from gateway.site.records import new_operation
 
 
 def artifact_of(files):

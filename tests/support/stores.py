@@ -3,7 +3,7 @@
 import sqlite3
 from contextlib import closing
 
-from gateway.storage.errors import StoreError
+from gateway.errors import BackendError
 from gateway.storage.store import Attributes
 
 
@@ -39,7 +39,7 @@ async def nothing(*_):
 
 
 async def fail(*_):
-    raise StoreError("injected")
+    raise BackendError("injected")
 
 
 class WatchedStore:

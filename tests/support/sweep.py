@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from gateway.app import open_gateway
-from gateway.publishing.errors import PublishError
+from gateway.errors import PublishError
 from tests.support.gateways import Clock, running_gateway, settings_for
 from tests.support.sites import new_site
 from tests.support.stores import WatchedStore, fail, nothing

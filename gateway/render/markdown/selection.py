@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 
 from gateway.render.errors import RenderError
-from gateway.render.markdown import globs
 from gateway.render.markdown.front_matter import Value, items
 from gateway.render.markdown.links import Directory, Target, target_of
 from gateway.render.markdown.notes import Note
 from gateway.render.markdown.options import Filter, Neighborhood, Selection
 from gateway.render.markdown.syntax import inlines
 from gateway.render.markdown.text import fold, id_of, nfc
+from gateway.site import globs
 
 MAX_GLOB_WORK = 10**9  # characters of patterns times characters of paths
 

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from gateway.render.errors import RenderError
-from gateway.render.markdown.globs import matcher
 from gateway.render.markdown.options import Selection
+from gateway.site.globs import matcher
 from tests.render.markdown.vaults import render, slugs
 
 VAULT = {

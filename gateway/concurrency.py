@@ -1,0 +1,131 @@
+"""Doing many things at once: fanning out, retrying, sharing room, and showing progress."""
+
+import asyncio
+import random
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeVar, TypeVarTuple
+from weakref import WeakValueDictionary
+
+from signer import Code, Refusal
+
+Advance = Callable[[int], None]  # is given the bytes just done; may be called from any thread
+Progress = Callable[[str, int], Advance]  # starts a named stage of so many bytes
+
+
+def silently(stage: str, total: int) -> Advance:
+    return lambda done: None
+
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+async def for_each(
+    items: Iterable[T], action: Callable[[T], Awaitable[R]], at_once: int = 16
+) -> list[R]:
+    """The results in the items' order. The first failure stops the rest, and is raised."""
+    remaining, results = enumerate(items), dict[int, R]()
+
+    async def drain() -> None:
+        for index, item in remaining:
+            results[index] = await action(item)
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            for _ in range(at_once):
+                group.create_task(drain())
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from failures.exceptions[0].__cause__
+    return [results[index] for index in range(len(results))]
+
+
+Ts = TypeVarTuple("Ts")
+
+PAUSES = (0.5, 1, 2, 4, 8, 15)  # seconds before each further try
+
+_SWAP_ATTEMPTS = 12
+
+# Not the loop's own threads, in whose queue a visitor's work would wait behind a publisher's.
+# For the same reason, the operator's tokens do not share theirs with self-registered ones.
+_THREADS = {True: ThreadPoolExecutor(2, "publishing"), False: ThreadPoolExecutor(1, "untrusted")}
+
+# Whether the work of the present request is for one of the operator's tokens.
+for_trusted = ContextVar("for_trusted", default=True)
+
+
+async def in_thread(work: Callable[[*Ts], T], *arguments: *Ts) -> T:
+    threads = _THREADS[for_trusted.get()]
+    return await asyncio.get_running_loop().run_in_executor(threads, work, *arguments)
+
+
+async def with_retries(
+    attempt: Callable[[], Awaitable[T]], passes: Callable[[Exception], bool]
+) -> T:
+    """Try again, a few times, after a failure that may pass."""
+    for pause in PAUSES:
+        try:
+            return await attempt()
+        except Exception as error:
+            if not passes(error):
+                raise
+        await asyncio.sleep(pause)
+    return await attempt()
+
+
+async def retry_while_busy(request: Callable[[], Awaitable[T]]) -> T:
+    """Wait out a proxy that is busy with other large bodies, and so has written nothing."""
+    return await with_retries(
+        request, lambda error: isinstance(error, Refusal) and error.code is Code.BUSY
+    )
+
+
+async def until_swapped(attempt: Callable[[], Awaitable[bool]], failure: Exception) -> None:
+    """Repeat a read and its compare-and-swap, a few times, while other writers get there first."""
+    for earlier in range(_SWAP_ATTEMPTS):
+        if await attempt():
+            return
+        await asyncio.sleep(random.uniform(0, 0.02 * earlier))
+    raise failure
+
+
+class Semaphores:
+    """A semaphore for each name, which exists only while it is in use."""
+
+    def __init__(self) -> None:
+        self._in_use = WeakValueDictionary[str, asyncio.Semaphore]()
+
+    def of(self, name: str, value: int = 1) -> asyncio.Semaphore:
+        return self._in_use.setdefault(name, asyncio.Semaphore(value))
+
+
+class FairShare:
+    """An owner may hold up to half of what the other owners leave free, so some is always left.
+
+    An owner that holds nothing may take anything that fits, so that a large request is not refused
+    while there is room for it. Nobody waits: a request that does not fit raises `refusal` at once.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        self._free = capacity
+        self._held = Counter[str]()
+
+    @contextmanager
+    def hold(self, owner: str, units: int, refusal: Exception) -> Iterator[None]:
+        held = self._held[owner]
+        if units > self._free or (held and 2 * (held + units) > self._free + held):
+            raise refusal
+        self._add(owner, units)
+        try:
+            yield
+        finally:
+            self._add(owner, -units)
+
+    def _add(self, owner: str, units: int) -> None:
+        self._free -= units
+        self._held[owner] += units
+        if not self._held[owner]:
+            del self._held[owner]

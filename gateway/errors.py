@@ -1,0 +1,94 @@
+"""The errors that have a message for users. Any other is a bug, and keeps its traceback."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import Enum
+
+from signer import StorageError
+
+
+class SitegateError(Exception):
+    """Its message names the cause, and holds no secret."""
+
+
+class BackendError(SitegateError):
+    """The store failed. A change may or may not have applied, and no key is known to be absent."""
+
+
+class DamagedObject(BackendError):
+    """One object is not as it was written. Trying again will not help, and others may be whole."""
+
+
+class Problem(Enum):
+    """Why the API refuses a request: a code on the wire, with its HTTP status."""
+
+    BAD_REQUEST = "BAD_REQUEST", 400
+    BAD_SLUG = "BAD_SLUG", 400
+    BAD_FILES = "BAD_FILES", 400
+    BAD_SELECTION = "BAD_SELECTION", 400
+    BAD_OPERATION = "BAD_OPERATION", 400
+    BAD_CONTENT = "BAD_CONTENT", 400
+    UPLOAD_MISSING = "UPLOAD_MISSING", 400
+    UPLOAD_MISMATCH = "UPLOAD_MISMATCH", 400
+    UNAUTHORIZED = "UNAUTHORIZED", 401
+    FORBIDDEN = "FORBIDDEN", 403
+    MARKDOWN_ONLY = "MARKDOWN_ONLY", 403
+    REGISTRATION_CLOSED = "REGISTRATION_CLOSED", 403
+    GRANT_EXPIRED = "GRANT_EXPIRED", 403
+    SITE_OWNER_CONFLICT = "SITE_OWNER_CONFLICT", 403
+    NOT_FOUND = "NOT_FOUND", 404
+    METHOD_NOT_ALLOWED = "METHOD_NOT_ALLOWED", 405
+    OPERATION_ID_REUSED = "OPERATION_ID_REUSED", 409
+    REVISION_CONFLICT = "REVISION_CONFLICT", 409
+    SITE_LIMIT = "SITE_LIMIT", 409
+    ALREADY_UPLOADED = "ALREADY_UPLOADED", 412
+    DRAFT_CHANGED = "DRAFT_CHANGED", 412
+    TOO_LARGE = "TOO_LARGE", 413
+    BAD_RULES = "BAD_RULES", 422
+    SITE_TOO_LARGE = "SITE_TOO_LARGE", 422
+    RENDER_FAILED = "RENDER_FAILED", 422
+    QUALITY_ERRORS = "QUALITY_ERRORS", 422
+    OPERATION_REQUIRED = "OPERATION_REQUIRED", 428
+    CONDITION_REQUIRED = "CONDITION_REQUIRED", 428
+    RATE_LIMITED = "RATE_LIMITED", 429
+    STORAGE_INVALID = "STORAGE_INVALID", 502
+    STORAGE_UNAVAILABLE = "STORAGE_UNAVAILABLE", 502
+    TOKEN_STORE_FAILED = "TOKEN_STORE_FAILED", 502
+    CAPACITY_UNCERTAIN = "CAPACITY_UNCERTAIN", 502
+    ARTIFACT_UPLOAD_FAILED = "ARTIFACT_UPLOAD_FAILED", 502
+    OPERATION_UNCERTAIN = "OPERATION_UNCERTAIN", 502
+    BUSY = "BUSY", 503
+
+    # The baseline patch has a contract of its own, whose codes are in lower case.
+    INVALID_PATCH_REQUEST = "invalid_published_baseline_patch", 400
+    SITE_IDENTITY_MISMATCH = "site_identity_mismatch", 400
+    INVALID_PATCH = "invalid_patch", 400
+    PERMISSION_DENIED = "permission_denied", 403
+    SITE_NOT_FOUND = "site_not_found", 404
+    VERSION_NOT_FOUND = "version_not_found", 404
+    SITE_NOT_PUBLISHED = "site_not_published", 409
+    STALE_VERSION = "stale_version", 409
+    PREIMAGE_CHANGED = "preimage_changed", 409
+    IDEMPOTENCY_CONFLICT = "idempotency_conflict", 409
+    PATCH_IN_PROGRESS = "patch_in_progress", 409
+    CONCURRENT_PUBLISH = "concurrent_publish", 409
+    PUBLISH_BLOCKED = "publish_blocked", 422
+
+    def __init__(self, code: str, status: int) -> None:
+        self.code = code
+        self.status = status
+
+
+class PublishError(SitegateError):
+    def __init__(self, problem: Problem, message: str, code: str | None = None) -> None:
+        super().__init__(message)
+        self.problem = problem
+        self.code = code or problem.code  # a renderer has finer codes of its own
+
+
+@contextmanager
+def storage_failure_is(problem: Problem, consequence: str) -> Iterator[None]:
+    try:
+        yield
+    except StorageError as error:
+        raise PublishError(problem, f"{consequence} ({error})") from error

@@ -1,0 +1,116 @@
+"""Daily limits on those whom the operator has not vouched for. A day is UTC's.
+
+A counter is one key, which the Worker's API server adds to as well. R2 takes one write a second to
+a key, so we add to it ahead of need, a block at a time, and spend from the block:
+
+    q/<scope>/<day>/<name>        the counter, which is never less than what has been spent
+    q/<scope>/<day>/<name>.<n>    what was left of our blocks after the nth spending
+
+A balance is written once, after the one before it, so no two workers can spend the same units.
+"""
+
+import hashlib
+import secrets
+import time
+from typing import Annotated
+
+from pydantic import Field
+
+from gateway.concurrency import Semaphores, until_swapped
+from gateway.errors import Problem, PublishError
+from gateway.publishing.access.actor import Actor
+from gateway.publishing.records import Records, invalid
+from gateway.site.keys import COUNTER
+from gateway.site.records import V1, Record
+from signer import ABSENT
+
+PER_NAMESPACE = {
+    "operations": 240,
+    "deletes": 120,
+    "publishes": 60,
+    "emitted_bytes": 512 * 2**20,
+    "uploads": 40,
+    "vaults": 60,
+    "vault_bytes": 1280 * 2**20,
+    "drafts": 600,
+    "previews": 120,
+    "members": 20,
+}
+PER_ADDRESS = {"publishes": 120, "token_mints": 8}
+
+
+class Counter(Record):
+    n: Annotated[int, Field(ge=0)]
+    d: str
+
+
+class Balance(Record):
+    v: V1
+    number: Annotated[int, Field(ge=0)]
+    left: Annotated[int, Field(ge=0)]
+    nonce: str  # tells a writer whose reply was lost that the record is its own
+
+
+class Counters:
+    def __init__(self, records: Records) -> None:
+        self._records = records
+        self._turns = Semaphores()
+
+    async def spend(self, scope: str, name: str, amount: int, limit: int) -> None:
+        day = time.strftime("%Y%m%d", time.gmtime())
+        key, added = COUNTER(scope, day, name), 0
+
+        async def attempt() -> bool:
+            nonlocal added  # to the counter, and in no balance yet
+            last = await self._last_balance(key)
+            if (lacking := amount - last.left - added) > 0:
+                counter, unchanged = await self._records.read_versioned(key, Counter)
+                total = lacking + (counter.n if counter else 0)
+                if total > limit:
+                    raise _spent(scope, name, limit)
+                # Near the limit blocks shrink, so that one worker's does not refuse another.
+                ahead = min(limit // 4, (limit - total) // 2)
+                if not await self._records.swap(key, Counter(n=total + ahead, d=day), unchanged):
+                    return False
+                added += lacking + ahead
+            return await self._append_balance(key, last, last.left + added - amount)
+
+        failure = PublishError(Problem.STORAGE_UNAVAILABLE, "The quota could not be counted")
+        async with self._turns.of(key):  # so that only workers race, and not all their requests
+            await until_swapped(attempt, failure)
+
+    async def _last_balance(self, counter_key: str) -> Balance:
+        if not (keys := await self._records.keys(f"{counter_key}.")):
+            return Balance(v=1, number=0, left=0, nonce="")
+        if balance := await self._records.read(keys[-1], Balance):
+            return balance
+        raise invalid(keys[-1])
+
+    async def _append_balance(self, counter_key: str, last: Balance, left: int) -> bool:
+        balance = Balance(v=1, number=last.number + 1, left=left, nonce=secrets.token_hex(8))
+        key = f"{counter_key}.{balance.number:06}"
+        acknowledged = await self._records.swap(key, balance, ABSENT)
+        return acknowledged or await self._records.read(key, Balance) == balance
+
+
+class Quota:
+    """The counters that one request is held to."""
+
+    def __init__(self, counters: Counters, address: str, actor: Actor | None = None) -> None:
+        self._counters = counters
+        self._limits: dict[str, dict[str, int]] = {}
+        if actor and not actor.trusted:
+            self._limits[f"key8/{actor.namespace.key8}"] = PER_NAMESPACE
+        if not (actor and actor.trusted):
+            self._limits[f"ip/{hashlib.sha256(address.encode()).hexdigest()[:16]}"] = PER_ADDRESS
+
+    async def spend(self, name: str, amount: int = 1) -> None:
+        for scope, limits in self._limits.items():
+            if name in limits:
+                await self._counters.spend(scope, name, amount, limits[name])
+
+
+def _spent(scope: str, name: str, limit: int) -> PublishError:
+    whose = "address" if scope.startswith("ip/") else "token"
+    message = f"This {whose} is at its daily quota of {limit:,} {name.replace('_', ' ')}"
+    return PublishError(Problem.RATE_LIMITED, message)

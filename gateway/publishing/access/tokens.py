@@ -1,0 +1,275 @@
+"""Tokens. Storage holds only a token's SHA-256, under which each of these is written once:
+
+tok/        the token owns a namespace, whose `owner` is that digest
+trust/      the operator made that namespace
+delegate/   the token acts in another token's namespace, with at most its trust
+revoked/    the token is refused, and so are the members that it issued
+"""
+
+import asyncio
+import hashlib
+import re
+import secrets
+import time
+from collections.abc import Collection
+from functools import partial
+from typing import Annotated, NamedTuple
+
+from pydantic import Field
+
+from gateway.concurrency import for_each
+from gateway.errors import Problem, PublishError
+from gateway.publishing.access.actor import ALL_SCOPES, Actor, Role, Scope
+from gateway.publishing.namespace import Namespace
+from gateway.publishing.records import Records, invalid
+from gateway.site.keys import DELEGATE, KEY8, MEMBER, NAMESPACE, REVOKED, TOKEN, TRUST, Template
+from gateway.site.records import OMITTABLE, V1, Digest, Key8, Moment, Record, timestamp
+from signer import StorageClient
+
+TOKEN_FORMAT = re.compile(r"wc_pub_[0-9a-f]{48}")
+MAX_LABEL = 80
+ID_DIGITS = 16  # of a token's digest
+
+_DRAWS = 5
+_UNKNOWN = "The token is not known here"
+
+_Label = Annotated[str, Field(max_length=MAX_LABEL)] | None
+
+
+class Ownership(Record):
+    v: V1
+    digest: Digest
+
+
+class TokenRecord(Record):
+    v: V1
+    key8: Key8
+    label: _Label
+    created_at: Moment
+
+
+class TokenInfo(NamedTuple):
+    digest: str
+    key8: str
+    label: str | None
+    created_at: str
+    trusted: bool
+    revoked: bool
+    role: Role = "owner"
+    scopes: frozenset[Scope] = ALL_SCOPES
+
+
+class Delegate(Record):
+    v: V1
+    owner_digest: Digest
+    issuer_digest: Annotated[Digest | None, *OMITTABLE] = None  # absent if the operator made it
+    role: Role  # a replacement for the namespace's first token is an owner
+    scopes: list[Scope]
+    trusted: bool
+    label: _Label
+    created_at: Moment
+
+    def listed(self, digest: str, *, owner_trusted: bool, revoked: bool) -> TokenInfo:
+        facts = (self.owner_digest[:8], self.label, self.created_at, self.trusted and owner_trusted)
+        return TokenInfo(digest, *facts, revoked, self.role, frozenset(self.scopes))
+
+
+class Marker(Record):
+    """A fact that its key states."""
+
+    v: V1
+    created_at: Moment
+
+
+def digest_of(token: str) -> str:
+    return hashlib.sha256(token.encode()).hexdigest()
+
+
+class Tokens:
+    def __init__(self, storage: StorageClient) -> None:
+        self._storage = storage
+        self._records = Records(storage)
+
+    async def mint(self, label: str | None = None, *, trusted: bool = False) -> str:
+        for _ in range(_DRAWS):
+            if await self.register(token := draw(), label, trusted=trusted):
+                return token
+        raise PublishError(Problem.TOKEN_STORE_FAILED, "No free namespace was found")
+
+    async def register(
+        self, token: str, label: str | None = None, *, trusted: bool = False
+    ) -> bool:
+        """Idempotent. False if the token is a delegate, or its `key8` belongs to another."""
+        owner = digest_of(token)
+        key8 = owner[:8]
+        if trusted and await self._is(TRUST, owner):
+            return True  # done before, so a `tok/` record that has been deleted stays so
+        if await self._others_share(owner) or await self._delegate(owner):
+            return False
+        if (
+            await self._records.ensure(NAMESPACE(key8), Ownership(v=1, digest=owner))
+        ).digest != owner:
+            return False
+        record = TokenRecord(v=1, key8=key8, label=label, created_at=now())
+        await self._records.ensure(TOKEN(owner), record)
+        if trusted:
+            await self._records.ensure(TRUST(owner), Marker(v=1, created_at=now()))
+        return True
+
+    async def replace(self, key8: str, label: str | None = None) -> str:
+        """Another token for a namespace, with all of its rights. The others stay valid."""
+        for digest in await self._digests(TOKEN, key8) if re.fullmatch(KEY8, key8) else ():
+            if await self._owns_namespace(digest):
+                delegate = Delegate(
+                    v=1,
+                    owner_digest=digest,
+                    role="owner",
+                    scopes=sorted(ALL_SCOPES),
+                    trusted=await self._is(TRUST, digest),
+                    label=label,
+                    created_at=now(),
+                )
+                await self._records.create(DELEGATE(digest_of(token := draw())), delegate)
+                return token
+        raise PublishError(Problem.NOT_FOUND, f"No token owns the namespace {key8!r}")
+
+    async def revoke(self, digest: str) -> None:
+        await self._records.ensure(REVOKED(digest), Marker(v=1, created_at=now()))
+
+    async def authenticate(self, token: str) -> Actor:
+        if not TOKEN_FORMAT.fullmatch(token):
+            raise _unauthorized("A Bearer token is needed: wc_pub_ and 48 hex digits")
+        digest = digest_of(token)
+        delegate = None
+        if not await self._owner_record(digest) and not (delegate := await self._delegate(digest)):
+            raise _unauthorized(_UNKNOWN)
+        owner = delegate.owner_digest if delegate else digest
+        _, owns, trusted = await asyncio.gather(
+            self._check_not_revoked(digest, delegate),
+            self._owns_namespace(owner),
+            self._is(TRUST, owner),
+        )
+        if not owns:
+            raise _unauthorized("The token does not own its namespace")
+        namespace = Namespace(self._storage, owner, partial(self._check_again, digest, delegate))
+        if delegate is None:
+            return Actor(namespace, digest, trusted)
+        scopes = frozenset(delegate.scopes)
+        return Actor(namespace, digest, trusted and delegate.trusted, delegate.role, scopes)
+
+    async def listing(self, prefix: str = "") -> list[TokenInfo]:
+        """The tokens whose digests start with `prefix`, by namespace and age."""
+        trusted, revoked = set(await self._digests(TRUST)), set(await self._digests(REVOKED))
+        found = []
+        for digest in await self._digests(TOKEN, prefix):
+            if record := await self._owner_record(digest):
+                facts = (record.key8, record.label, record.created_at, digest in trusted)
+                found.append(TokenInfo(digest, *facts, digest in revoked))
+        delegates = await self._digests(DELEGATE, prefix)
+        found += filter(None, await for_each(delegates, self.describe_delegate))
+        return sorted(found, key=lambda each: (each.key8, each.created_at))
+
+    async def describe_delegate(self, digest: str) -> TokenInfo | None:
+        if (delegate := await self._delegate(digest)) is None:
+            return None
+        trusted = await self._is(TRUST, delegate.owner_digest)
+        revoked = await self._is_revoked(digest, delegate)
+        return delegate.listed(digest, owner_trusted=trusted, revoked=revoked)
+
+    async def _check_again(self, digest: str, delegate: Delegate | None) -> None:
+        """In one round trip. Of a token's records, only its `tok/` can be taken away."""
+        known, _ = await asyncio.gather(
+            self._delegate(digest) if delegate else self._owner_record(digest),
+            self._check_not_revoked(digest, delegate),
+        )
+        if not known:
+            raise _unauthorized(_UNKNOWN)
+
+    async def _check_not_revoked(self, digest: str, delegate: Delegate | None) -> None:
+        if await self._is_revoked(digest, delegate):
+            raise _unauthorized("The token has been revoked")
+
+    async def _is_revoked(self, digest: str, delegate: Delegate | None) -> bool:
+        """A member falls with its issuer, or whoever stole a token could outlast its revocation."""
+        issuer = delegate and delegate.issuer_digest
+        marks = (self._is(REVOKED, each) for each in (digest, issuer) if each)
+        return any(await asyncio.gather(*marks))
+
+    async def _owner_record(self, digest: str) -> TokenRecord | None:
+        record = await self._records.read(TOKEN(digest), TokenRecord)
+        if record and record.key8 != digest[:8]:
+            raise invalid(TOKEN(digest))
+        return record
+
+    async def _delegate(self, digest: str) -> Delegate | None:
+        return await self._records.read(DELEGATE(digest), Delegate)
+
+    async def _is(self, mark: Template, digest: str) -> bool:
+        return await self._records.read(mark(digest), Marker) is not None
+
+    async def _owns_namespace(self, owner: str) -> bool:
+        """A token from before `ns/` existed does only if it is alone under its `key8`."""
+        ownership = await self._records.read(NAMESPACE(owner[:8]), Ownership)
+        return ownership.digest == owner if ownership else not await self._others_share(owner)
+
+    async def _others_share(self, owner: str) -> bool:
+        return any(digest != owner for digest in await self._digests(TOKEN, owner[:8]))
+
+    async def _digests(self, records: Template, start: str = "") -> list[str]:
+        prefix = records.prefix()
+        return [key.removeprefix(prefix) for key in await self._records.keys(prefix + start)]
+
+
+def draw() -> str:
+    return f"wc_pub_{secrets.token_hex(24)}"
+
+
+def now() -> str:
+    return timestamp(time.time())
+
+
+def _unauthorized(message: str) -> PublishError:
+    return PublishError(Problem.UNAUTHORIZED, message)
+
+
+class Members:
+    """For an actor who is an owner."""
+
+    def __init__(self, tokens: Tokens, actor: Actor) -> None:
+        self._tokens = tokens
+        self._actor = actor
+        self._records = actor.namespace.records
+        self._prefix = MEMBER.prefix(actor.namespace.owner)
+
+    async def add(self, label: str, scopes: Collection[Scope]) -> tuple[str, TokenInfo]:
+        for scope in scopes:
+            self._actor.require(scope)
+        delegate = Delegate(
+            v=1,
+            owner_digest=self._actor.namespace.owner,
+            issuer_digest=self._actor.digest,
+            role="member",
+            scopes=sorted(set(scopes)),
+            trusted=self._actor.trusted,
+            label=label,
+            created_at=now(),
+        )
+        digest = digest_of(token := draw())
+        # In this order, so that no token works which its owner cannot find.
+        await self._records.create(self._prefix + digest, Marker(v=1, created_at=now()))
+        await self._actor.namespace.check_rights()
+        await self._records.create(DELEGATE(digest), delegate)
+        return token, delegate.listed(digest, owner_trusted=self._actor.trusted, revoked=False)
+
+    async def listing(self, id_prefix: str = "") -> list[TokenInfo]:
+        keys = await self._records.keys(self._prefix + id_prefix)
+        digests = (key.removeprefix(self._prefix) for key in keys)
+        found = filter(None, await for_each(digests, self._tokens.describe_delegate))
+        return sorted(found, key=lambda member: member.created_at)
+
+    async def revoke(self, member_id: str) -> TokenInfo:
+        for member in await self.listing(member_id):
+            await self._actor.namespace.check_rights()
+            await self._tokens.revoke(member.digest)
+            return member._replace(revoked=True)
+        raise PublishError(Problem.NOT_FOUND, f"No member has the id {member_id}")

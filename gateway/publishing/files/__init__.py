@@ -1,0 +1,1 @@
+"""How a site's files get from a folder into storage."""

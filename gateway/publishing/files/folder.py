@@ -1,0 +1,158 @@
+"""A folder on disk as an artifact: which files belong, under which paths."""
+
+import hashlib
+import os
+import stat
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from gateway.concurrency import Progress, silently
+from gateway.errors import Problem, PublishError
+from gateway.site.artifact import Artifact, ArtifactFile, SiteSize, check_path
+from gateway.site.content_types import content_type_of
+from gateway.site.records import MAX_SITE_FILES
+
+# Links can multiply folders without adding a single file.
+MAX_FOLDERS = 2 * MAX_SITE_FILES
+
+
+@dataclass(frozen=True)
+class FolderRules:
+    include_hidden: Sequence[str] = ()  # globs, on a dot file's name or path
+    follow_outside_links: bool = False
+    data_folder: Path | None = None  # never published, by whatever name it is reached
+
+
+class _Found(NamedTuple):
+    source: Path
+    size: int
+
+
+class Folder:
+    """Constructing one walks the folder and applies every rule. No file is read until `hash`."""
+
+    def __init__(self, root: Path, rules: FolderRules) -> None:
+        self.left_out: list[str] = []
+        self.files: dict[str, _Found] = {}
+        self._rules = rules
+        self._root = Path(os.path.realpath(root))
+        self._data = rules.data_folder and Path(os.path.realpath(rules.data_folder))
+        self._tally = SiteSize()
+        self._folders = 0
+        self._looks_like_data = lru_cache(_looks_like_data)
+        self._spellings: dict[str, str] = {}
+        if not self._root.is_dir():
+            raise _bad(str(root), "is not a folder" if self._root.exists() else "does not exist")
+        if self._is_data(self._root):
+            raise _bad(str(root), "is in a gateway's data folder, which is never published")
+        self._walk(self._root, "", {self._root})
+        if not self.files:
+            raise _bad(str(root), "has no files to publish")
+
+    def hash(self, progress: Progress = silently) -> Artifact:
+        return Artifact(self._hashed(progress))
+
+    def start_of(self, path: str, size: int) -> bytes:
+        """The first bytes of a file, and none if it is absent."""
+        if path not in self.files:
+            return b""
+        with self.files[path].source.open("rb") as file:
+            return file.read(size)
+
+    def _hashed(self, progress: Progress) -> Iterator[ArtifactFile]:
+        advance = progress("Hashing", self._tally.size)
+        for path, (source, size) in self.files.items():
+            try:
+                with source.open("rb") as file:
+                    sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+                    if file.tell() != size:
+                        raise changed(path)
+            except OSError as error:
+                raise unreadable(path, error) from error
+            yield ArtifactFile(path, size, sha256, content_type_of(path), source)
+            advance(size)
+
+    def _walk(self, folder: Path, prefix: str, ancestors: set[Path]) -> None:
+        self._folders += 1
+        if self._folders > MAX_FOLDERS:
+            raise PublishError(Problem.SITE_TOO_LARGE, f"The site has over {MAX_FOLDERS:,} folders")
+        try:
+            entries = sorted(folder.iterdir())
+        except OSError as error:
+            raise unreadable(prefix or str(folder), error) from error
+        for entry in entries:
+            path = prefix + entry.name
+            try:
+                self._visit(entry, path, ancestors)
+            except OSError as error:
+                raise unreadable(path, error) from error
+
+    def _visit(self, entry: Path, path: str, ancestors: set[Path]) -> None:
+        if entry == self._data:
+            return
+        if self._is_hidden(entry.name, path):
+            self.left_out.append(path)
+            return
+        if self._is_data(real := self._follow(entry, path)):
+            return
+        status, stored_as = real.stat(), unicodedata.normalize("NFC", path)
+        if stat.S_ISDIR(status.st_mode):
+            if real in ancestors:
+                raise _bad(path, "is a link that loops")
+            check_path(stored_as)  # which also bounds the depth
+            self._walk(real, f"{path}/", ancestors | {real})
+        elif not stat.S_ISREG(status.st_mode):
+            raise _bad(path, "is not a regular file")
+        elif (other := self._spellings.setdefault(stored_as, path)) != path:
+            raise _bad(path, f"and {other!a} are one name in Unicode NFC: rename one of them")
+        else:
+            self._tally.add(stored_as, status.st_size)
+            self.files[stored_as] = _Found(real, status.st_size)
+
+    def _follow(self, entry: Path, path: str) -> Path:
+        if not entry.is_symlink():
+            return entry
+        try:
+            real = Path(os.path.realpath(entry, strict=True))
+        except FileNotFoundError:
+            raise _bad(path, "is a link to something that does not exist") from None
+        if not (self._rules.follow_outside_links or real.is_relative_to(self._root)):
+            raise _bad(
+                path, "is a link that leaves the folder: --follow-links publishes its target"
+            )
+        return real
+
+    def _is_hidden(self, name: str, path: str) -> bool:
+        if not name.startswith(".") or name == ".well-known":
+            return False
+        if name == ".sitegate":  # the data folder of a command that was run from elsewhere
+            return True
+        globs = (glob.rstrip("/") for glob in self._rules.include_hidden)
+        return not any(fnmatchcase(name, glob) or fnmatchcase(path, glob) for glob in globs)
+
+    def _is_data(self, real: Path) -> bool:
+        """Another server's data folder holds secrets just as this one's does."""
+        if self._data is not None and real.is_relative_to(self._data):
+            return True
+        return any(map(self._looks_like_data, (real.parent, real)))
+
+
+def _looks_like_data(folder: Path) -> bool:
+    return (folder / "stamps").is_file() and (folder / "store/spool").is_dir()
+
+
+def changed(path: str) -> PublishError:
+    return _bad(path, "changed while it was being published: let the build finish first")
+
+
+def unreadable(path: str, error: OSError) -> PublishError:
+    return _bad(path, f"cannot be read: {error.strerror}")
+
+
+def _bad(path: str, reason: str) -> PublishError:
+    return PublishError(Problem.BAD_FILES, f"{path!r} {reason}")

@@ -1,0 +1,75 @@
+"""A vault: notes and attachments. Some are private, so none is ever stored under `s/`."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from functools import partial
+
+from gateway.concurrency import in_thread
+from gateway.errors import Problem, PublishError
+from gateway.publishing.files.manifests import Manifests
+from gateway.publishing.files.objects import fetch
+from gateway.publishing.namespace import Namespace
+from gateway.render.markdown.options import MAX_NOTES, is_note
+from gateway.site.artifact import ArtifactFile
+from gateway.site.content_types import OCTETS
+from gateway.site.keys import UPLOAD, VAULT_FILE
+
+MAX_PATH = 512
+MAX_REQUEST_FILES = 256  # a vault with more comes by manifest
+MAX_UPLOAD_BYTES = 32 * 2**20
+MAX_TEXT_BYTES = 64 * 2**20  # of all the notes, which the renderer holds together
+
+_BAD_PATH = re.compile(r"[\\\x00-\x1f\x7f-\x9f\ud800-\udfff]|(\A|/)(\.|/|\Z)")
+
+
+def check_vault_path(path: str) -> None:
+    if len(path) > MAX_PATH or _BAD_PATH.search(path):
+        raise PublishError(
+            Problem.BAD_FILES,
+            f"{path[:MAX_PATH]!r} cannot be in a vault: a path has up to {MAX_PATH} characters, no "
+            "backslash or control character, and no part that is empty or starts with a dot",
+        )
+
+
+def check_vault(files: Sequence[ArtifactFile]) -> None:
+    for file in files:
+        check_vault_path(file.path)
+    notes = [file for file in files if is_note(file.path)]
+    if len(notes) > MAX_NOTES:
+        reason = f"The vault has over {MAX_NOTES:,} notes"
+    elif sum(note.size for note in notes) > MAX_TEXT_BYTES:
+        reason = f"The vault's notes are over {MAX_TEXT_BYTES // 2**20} MiB together"
+    else:
+        return
+    raise PublishError(Problem.SITE_TOO_LARGE, reason)
+
+
+def vault_prefix(namespace: Namespace) -> str:
+    return VAULT_FILE.prefix(namespace.key8)
+
+
+def vault_key(namespace: Namespace, file: ArtifactFile) -> str:
+    """With the size, so that a manifest cannot understate that of a file that is stored already."""
+    return VAULT_FILE(namespace.key8, file.sha256, file.size)
+
+
+async def stored_vault(namespace: Namespace, digest: str) -> list[ArtifactFile]:
+    """The files of a vault that came by manifest."""
+    files = []
+    for file in (await Manifests(namespace, "vault").load(digest)).files:
+        read = partial(fetch, namespace, vault_key(namespace, file), file.path)
+        files.append(file._replace(source=read))
+    return files
+
+
+async def uploaded_file(namespace: Namespace, path: str, upload_id: str) -> ArtifactFile:
+    """A file that came by presigned URL. Its bytes are not kept, since it may not be needed."""
+    read = partial(fetch, namespace, upload_key(namespace, upload_id), path)
+    body = await read()
+    sha256 = await in_thread(lambda: hashlib.sha256(body).hexdigest())
+    return ArtifactFile(path, len(body), sha256, OCTETS, read)
+
+
+def upload_key(namespace: Namespace, upload_id: str) -> str:
+    return UPLOAD(namespace.key8, upload_id)

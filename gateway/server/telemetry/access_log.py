@@ -1,0 +1,95 @@
+"""One line of JSON for each request, written off the event loop."""
+
+import json
+import logging
+import re
+import select
+import sys
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from io import FileIO
+
+from gateway.api.call import Network, client_address
+from gateway.server.tasks import on_daemon_thread, repeating
+from gateway.server.telemetry.events import Observer, RequestEvent
+from gateway.site.records import timestamp
+
+_FLUSH_SECONDS = 0.2
+_MAX_WAITING_BYTES = 16 * 2**20
+_ENTRY_BYTES = 400
+_MAX_TEXT = 600
+# By shape and not by route, so that a credential sent to the wrong place is caught too: a signed
+# link's last part, a token, and a signed URL's query that a client encoded into its path.
+_CREDENTIAL = re.compile(
+    r"(?<=\.)[\w-]{43}(?![\w-])|(?<=wc_pub_)\w+|(?<=sig=)\w+|(?<=sig%3[dD])\w+"
+)
+_FORWARDED_FOR = re.compile(rb"\nx-forwarded-for:([^\r\n]*)", re.IGNORECASE)
+
+_Entry = tuple[float, str, RequestEvent]  # when, and for whom
+
+log = logging.getLogger(__name__)
+
+
+@asynccontextmanager
+async def access_log(destination: str, proxies: Sequence[Network]) -> AsyncIterator[Observer]:
+    """`destination` is a path, or `-` for standard error."""
+    waiting: list[_Entry] = []
+    waiting_bytes = dropped = 0
+
+    def watch(served: RequestEvent, peer: tuple[str, int] | None, lines: bytes) -> None:
+        nonlocal waiting_bytes, dropped
+        waiting_bytes += _ENTRY_BYTES + len(served.request) + len(served.host)
+        if waiting_bytes > _MAX_WAITING_BYTES:
+            dropped += 1
+            return
+        client = peer[0] if peer else ""
+        if proxies:
+            hops = b",".join(_FORWARDED_FOR.findall(lines)).decode("latin-1")
+            client = client_address(client, hops, proxies)
+        waiting.append((time.time(), client[:_MAX_TEXT], served))
+
+    async def flush() -> None:
+        nonlocal waiting, waiting_bytes, dropped
+        batch, waiting, waiting_bytes = waiting, [], 0
+        if batch:
+            await on_daemon_thread(lambda: _write(destination, batch))
+        if dropped:
+            log.error("the access log fell behind, and lost %d lines", dropped)
+            dropped = 0
+
+    _write(destination, [])  # so that a path that cannot be written stops the start
+    async with repeating(flush, _FLUSH_SECONDS):
+        yield watch
+
+
+def _write(destination: str, batch: list[_Entry]) -> None:
+    """Opened anew each time, so that rotation needs no signal."""
+    to_stderr = destination == "-"
+    with FileIO(sys.stderr.fileno() if to_stderr else destination, "a", not to_stderr) as file:
+        lines = b""
+        for entry in batch:
+            line = _line(*entry)
+            # Writes of up to this size do not interleave with another worker's, even in a pipe.
+            if len(lines) + len(line) > select.PIPE_BUF:
+                file.write(lines)
+                lines = b""
+            lines += line
+        file.write(lines)
+
+
+def _line(moment: float, client: str, served: RequestEvent) -> bytes:
+    method, _, path = served.request.decode("latin-1").partition(" ")
+    entry = {
+        "time": timestamp(moment),
+        "client": client or None,
+        "method": method or None,
+        "host": served.host.decode("latin-1").strip()[:253] or None,
+        "path": _CREDENTIAL.sub("[hidden]", path)[:_MAX_TEXT] or None,
+        "status": served.status,
+        "bytes": served.size,
+        "ms": round(1000 * (served.seconds or 0), 2),
+        "replayed": served.seconds is None,
+        "error": served.refusal,
+    }
+    return json.dumps(entry, separators=(",", ":")).encode() + b"\n"

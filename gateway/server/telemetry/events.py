@@ -1,0 +1,68 @@
+"""What metrics and the access log are told about each request, by the app or the fast path."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from gateway.errors import BackendError
+from gateway.public.app import Public
+from gateway.web import REFUSAL
+from signer import Code
+
+_CLIENT_LEFT = 499  # as nginx has it
+
+
+@dataclass(slots=True)
+class RequestEvent:
+    """It has no query and no header but `Host`, since those are where credentials travel."""
+
+    request: bytes  # the method and the raw path; empty if the request never got that far
+    host: bytes
+    face: str  # public, proxy, api or other
+    status: int
+    size: int = 0  # of the body
+    age: int | None = None
+    seconds: float | None = None  # None for a replay
+    refusal: str | None = None
+
+
+# Also takes the peer's address, and header lines among which is any `X-Forwarded-For`.
+Observer = Callable[[RequestEvent, tuple[str, int] | None, bytes], None]
+
+
+def watched(app: ASGIApp, watch: Observer) -> ASGIApp:
+    async def watching(scope: Scope, receive: Receive, send: Send) -> None:
+        started, headers = time.monotonic(), scope["headers"]
+        request = b"%s %s" % (scope["method"].encode(), scope["raw_path"])
+        served = RequestEvent(request, dict(headers).get(b"host", b""), "other", _CLIENT_LEFT)
+
+        async def noting(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                age = dict(message.get("headers", ())).get(b"age")
+                served.status, served.age = message["status"], age and int(age)
+            elif scope["method"] != "HEAD":
+                served.size += len(message.get("body", b""))
+            await send(message)
+
+        try:
+            await app(scope, receive, noting)
+        except BackendError:  # in mid-body, when the status has gone out
+            scope[REFUSAL] = Code.STORE_FAILED.text
+            raise
+        finally:
+            served.face, served.refusal = _face(scope), scope.get(REFUSAL)
+            served.seconds = time.monotonic() - started
+            hops = (b"\n%s:%s" % each for each in headers if each[0] == b"x-forwarded-for")
+            watch(served, scope["client"], b"".join(hops))
+
+    return watching
+
+
+def _face(scope: Scope) -> str:
+    if isinstance(scope.get("route"), Public) or scope["raw_path"].startswith(b"/preview/"):
+        return "public"
+    if scope["raw_path"].startswith((b"/o/", b"/o-")):
+        return "proxy"
+    return "api" if scope["raw_path"].startswith(b"/api/") else "other"

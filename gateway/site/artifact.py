@@ -1,0 +1,93 @@
+"""An artifact: a set of files, named by a digest of all of them."""
+
+import hashlib
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from gateway.errors import Problem, PublishError
+from gateway.site.content_types import content_type_of
+from gateway.site.keys import artifact_prefix
+from gateway.site.records import MAX_SITE_BYTES, MAX_SITE_FILES
+from gateway.site.rules import Rules
+from signer.grants import MAX_OBJECT_BYTES
+from signer.keys import MAX_KEY_BYTES, MAX_KEY_UNITS, is_key
+
+_ANY_PREFIX = artifact_prefix("0" * 8, "0" * 64)
+
+Fetch = Callable[[], Awaitable[bytes]]
+
+
+class ArtifactFile(NamedTuple):
+    path: str
+    size: int
+    sha256: str
+    content_type: str
+    source: Path | bytes | Fetch | None = None  # None if the publisher uploads it
+
+
+class Artifact:
+    def __init__(self, files: Iterable[ArtifactFile]) -> None:
+        self.files = sorted(files, key=lambda file: file.path)
+        self.size = sum(file.size for file in self.files)
+        self.digest = artifact_digest({file.path: file.sha256 for file in self.files})
+
+    @property
+    def source_digest(self) -> str:
+        return f"sha256:{self.digest}"
+
+
+def file_of(path: str, body: bytes) -> ArtifactFile:
+    sha256 = hashlib.sha256(body).hexdigest()
+    return ArtifactFile(path, len(body), sha256, content_type_of(path), body)
+
+
+def artifact_digest(sha256_by_path: Mapping[str, str]) -> str:
+    digest = hashlib.sha256()
+    for path in sorted(sha256_by_path):
+        digest.update(f"{path}\0{sha256_by_path[path]}\n".encode())
+    return digest.hexdigest()
+
+
+def check_path(path: str) -> None:
+    if not is_key(_ANY_PREFIX + path):
+        units, size = MAX_KEY_UNITS - len(_ANY_PREFIX), MAX_KEY_BYTES - len(_ANY_PREFIX)
+        raise PublishError(
+            Problem.BAD_FILES,
+            f"{path!r} cannot be published: a path is UTF-8 of up to {units} characters and "
+            f"{size} bytes, with no control character and no empty, . or .. part",
+        )
+
+
+def check_rules(rule_files: Mapping[str, bytes]) -> None:
+    if faults := Rules(rule_files).faults:
+        raise PublishError(Problem.BAD_RULES, faults[0])
+
+
+class SiteSize:
+    """Holds a growing site to the limits, so that the refusal comes at the first file too many."""
+
+    def __init__(self) -> None:
+        self.files = 0
+        self.size = 0
+
+    def add(self, path: str, size: int) -> None:
+        check_path(path)
+        self.files += 1
+        self.size += size
+        if size > MAX_OBJECT_BYTES:
+            reason = f"{path!r} is over the {MAX_OBJECT_BYTES // 2**20} MiB that a file may have"
+        elif self.files > MAX_SITE_FILES:
+            reason = f"The site has over {MAX_SITE_FILES:,} files"
+        elif self.size > MAX_SITE_BYTES:
+            reason = f"The site is over {MAX_SITE_BYTES // 2**30} GiB"
+        else:
+            return
+        raise PublishError(Problem.SITE_TOO_LARGE, reason)
+
+
+def checked_artifact(files: Collection[ArtifactFile]) -> Artifact:
+    tally = SiteSize()
+    for file in files:
+        tally.add(file.path, file.size)
+    return Artifact(files)

@@ -1,0 +1,100 @@
+"""A site's address, and the template of every storage key.
+
+`owner` is the SHA-256 of a namespace's first token, and `key8` its first eight digits. What a
+signature may do under each prefix is decided in `signer.keys`.
+"""
+
+import re
+from typing import NamedTuple
+
+from gateway.errors import Problem, PublishError
+
+KEY8 = r"[a-z0-9]{8}"
+SLUG = r"[a-z0-9][a-z0-9-]{0,62}"
+
+_FIELD = re.compile(r"\{(\w+)\}")
+_FIELD_PATTERNS = {"key8": KEY8, "slug": SLUG, "path": ".+", "scope": "[^/]+/[^/]+"}
+
+
+class Template:
+    def __init__(self, text: str) -> None:
+        self._parts = _FIELD.split(text)[::2]
+        self._format = "{}".join(self._parts).format
+        self._pattern = re.compile(
+            _FIELD.sub(
+                lambda field: f"({_FIELD_PATTERNS.get(field[1], '[^/]+')})",
+                text.replace(".", r"\."),
+            )
+        )
+
+    def __call__(self, *values: object) -> str:
+        return self._format(*values)
+
+    def prefix(self, *values: object) -> str:
+        """What all keys start with whose first fields have these values."""
+        return "{}".join(self._parts[: len(values) + 1]).format(*values)
+
+    def parse(self, key: str) -> tuple[str, ...] | None:
+        match = self._pattern.fullmatch(key)
+        return match.groups() if match else None
+
+
+# These are shared with the Worker and its API server.
+HEAD = Template("sites/{key8}/{slug}.json")
+POINTER = Template("m/{key8}/{slug}")
+ARTIFACT_FILE = Template("s/{key8}/{digest}/{path}")
+JOURNAL = Template("ops/{owner}/{slug}/{operation}/{record}.json")
+CAPACITY = Template("cap/{owner}")
+NAMESPACE = Template("ns/{key8}")
+TOKEN = Template("tok/{token}")
+UPLOAD = Template("up/{key8}/{name}")
+COUNTER = Template("q/{scope}/{day}/{name}")
+
+# These are Sitegate's own.
+TRUST = Template("trust/{token}")
+REVOKED = Template("revoked/{token}")
+DELEGATE = Template("delegate/{token}")
+MEMBER = Template("members/{owner}/{token}")
+MANIFEST = Template("manifest/{key8}/{kind}/{digest}/{page}.json")
+VAULT_FILE = Template("vault/{key8}/{sha256}-{size}")
+VERSION = Template("version/{owner}/{slug}/{operation}/{name}.json")
+CONTENT = Template("content/{key8}/{digest}")
+HISTORY = Template("history/{owner}/{slug}/{revision}.json")
+DRAFT = Template("draft/{owner}/{slug}.json")
+PROBE = Template("q/probe-{name}")
+READINESS = "dev/ready"  # It is only ever read, to see whether the store answers.
+
+
+class Address(NamedTuple):
+    key8: str
+    slug: str
+
+    @property
+    def path(self) -> str:
+        return f"/p/{self.key8}/{self.slug}/"
+
+    @property
+    def head_key(self) -> str:
+        return HEAD(*self)
+
+    @property
+    def pointer_key(self) -> str:
+        return POINTER(*self)
+
+
+def artifact_prefix(key8: str, digest: str) -> str:
+    return ARTIFACT_FILE.prefix(key8, digest)
+
+
+def site_decided_by(key: str) -> Address | None:
+    """The site whose head or legacy pointer `key` is."""
+    fields = HEAD.parse(key) or POINTER.parse(key)
+    return Address(*fields) if fields else None
+
+
+def check_slug(slug: str) -> None:
+    if not re.fullmatch(SLUG, slug):
+        raise PublishError(
+            Problem.BAD_SLUG,
+            f"{slug[:80]!r} is not a slug: use up to 63 of a-z, 0-9 and -, and no - at the start",
+        )

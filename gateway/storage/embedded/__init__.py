@@ -1,0 +1,1 @@
+"""The default store, in one folder."""

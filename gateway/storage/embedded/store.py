@@ -1,0 +1,210 @@
+"""The default store: SQLite and files in one folder, shared safely by any number of processes.
+
+The event loop never touches the disk. Writes that arrive together share one commit.
+"""
+
+import asyncio
+import logging
+import queue
+import sqlite3
+import threading
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import (
+    AbstractContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
+from pathlib import Path
+from typing import Any, TypeVar
+
+from gateway.errors import BackendError, DamagedObject
+from gateway.storage.embedded.database import Database, remove_orphans, whole_files_among
+from gateway.storage.spool import Spool
+from gateway.storage.store import Attributes, Copied, Info, Stored
+from signer import Condition, Copy
+
+T = TypeVar("T")
+_Job = tuple[Callable[[], Any], asyncio.Future[Any]]
+_Outcome = tuple[Any, Exception | None]
+
+
+class Batcher:
+    """Each batch runs inside `around()`. A job fails alone, but if `around` raises, all do."""
+
+    def __init__(self, name: str, around: Callable[[], AbstractContextManager[object]]) -> None:
+        self._around = around
+        self._loop = asyncio.get_running_loop()
+        self._gathering: list[_Job] = []
+        self._queue: queue.SimpleQueue[list[_Job] | None] = queue.SimpleQueue()
+        self._busy = False
+        self._thread = threading.Thread(target=self._work, name=name, daemon=True)
+        self._thread.start()
+
+    def run(self, job: Callable[[], T]) -> asyncio.Future[T]:
+        future = self._loop.create_future()
+        if not self._gathering:
+            self._loop.call_soon(self._dispatch)  # after the rest of this turn's requests
+        self._gathering.append((job, future))
+        return future
+
+    async def close(self) -> None:
+        """Finish the jobs under way."""
+        await asyncio.wait([self.run(lambda: None)])
+        self._queue.put(None)
+        await asyncio.to_thread(self._thread.join)
+
+    def _dispatch(self) -> None:
+        if self._gathering and not self._busy:
+            self._busy = True
+            self._queue.put(self._gathering)
+            self._gathering = []
+
+    def _work(self) -> None:
+        while batch := self._queue.get():
+            try:
+                with self._around():
+                    outcomes = [_attempt(job) for job, _ in batch]
+            except Exception as error:
+                outcomes = [(None, error)] * len(batch)
+            self._loop.call_soon_threadsafe(self._settle, batch, outcomes)
+
+    def _settle(self, batch: list[_Job], outcomes: list[_Outcome]) -> None:
+        for (_, future), (result, error) in zip(batch, outcomes, strict=True):
+            if future.cancelled():
+                continue
+            if error:
+                future.set_exception(error)
+            else:
+                future.set_result(result)
+        self._busy = False
+        self._dispatch()
+
+
+def _attempt(job: Callable[[], Any]) -> _Outcome:
+    try:
+        return job(), None
+    except Exception as error:
+        return None, error
+
+
+_CHUNK_BYTES = 256 * 1024
+_SWEEP_SECONDS = 3600
+
+log = logging.getLogger(__name__)
+
+
+class EmbeddedStore:
+    def __init__(self, folder: Path, database: Database, clock: Callable[[], float]) -> None:
+        self._folder = folder
+        self._database = database
+        self._clock = clock
+        self._reads = Batcher("store-reader", nullcontext)
+        self._writes = Batcher("store-writer", database.transaction)
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls, folder: Path, clock: Callable[[], float] = time.time
+    ) -> AsyncIterator["EmbeddedStore"]:
+        with _failures(folder):
+            database = await asyncio.to_thread(Database, folder)
+        store = cls(folder, database, clock)
+        async with AsyncExitStack() as resources:
+            resources.push_async_callback(asyncio.to_thread, database.close)
+            resources.push_async_callback(store._reads.close)
+            resources.push_async_callback(store._writes.close)
+            resources.callback(asyncio.create_task(store._keep_sweeping()).cancel)
+            yield store
+
+    async def read(self, key: str, span: range | None = None) -> Stored | None:
+        found = await self._query(lambda: self._database.read(key))
+        if found is None:
+            return None
+        info, body, sha256 = found
+        if isinstance(body, Path):
+            with _failures(self._folder):  # now, while a caller can still answer with an error
+                await asyncio.to_thread(_read_exactly, body, info.size - 1, 1)
+            return Stored(info, self._stream(body, span or range(info.size)), sha256)
+        return Stored(info, body[span.start : span.stop] if span else body, sha256)
+
+    async def stat(self, key: str) -> Info | None:
+        return await self._query(lambda: self._database.stat(key))
+
+    def spool(self) -> Spool:
+        return Spool(self._database.spool)
+
+    async def write(
+        self, key: str, body: Spool, attributes: Attributes, condition: Condition | None = None
+    ) -> str | None:
+        await body.verify()
+        now = self._clock()
+        return await self._change(
+            lambda: self._database.write(key, body, attributes, condition, now)
+        )
+
+    async def copy(self, copies: Sequence[Copy]) -> list[Copied]:
+        # Files are hashed before the transaction, which would hold up every other writer.
+        names = {copy.sha256 for copy in copies}
+        whole = await asyncio.to_thread(whole_files_among, self._database.files, names)
+        now = self._clock()
+        return await self._change(
+            lambda: [self._database.copy(copy, whole, now) for copy in copies]
+        )
+
+    async def delete(self, key: str) -> None:
+        await self._change(lambda: self._database.delete(key))
+
+    async def keys(self, prefix: str, limit: int, after: str = "") -> Sequence[str]:
+        return await self._query(lambda: self._database.keys(prefix, limit, after))
+
+    async def sweep(self) -> None:
+        """Drop expired uploads and counters, and the files that nothing names."""
+        now = self._clock()
+        await self._change(lambda: self._database.expire(now))
+        with _failures(self._folder):
+            await asyncio.to_thread(remove_orphans, self._folder, now)
+
+    async def _keep_sweeping(self) -> None:
+        await asyncio.sleep(60)  # clear of start-up, yet soon enough for a short-lived server
+        while True:
+            try:
+                await self.sweep()
+            except BackendError as error:
+                log.warning("sweep failed: %s", error)
+            await asyncio.sleep(_SWEEP_SECONDS)
+
+    async def _stream(self, path: Path, span: range) -> AsyncIterator[bytes]:
+        # The file is opened for each chunk, so an abandoned stream holds nothing.
+        for start in span[::_CHUNK_BYTES]:
+            with _failures(self._folder):
+                size = min(_CHUNK_BYTES, span.stop - start)
+                chunk = await asyncio.to_thread(_read_exactly, path, start, size)
+            yield chunk
+
+    async def _query(self, job: Callable[[], T]) -> T:
+        with _failures(self._folder):
+            return await self._reads.run(job)
+
+    async def _change(self, job: Callable[[], T]) -> T:
+        with _failures(self._folder):
+            return await self._writes.run(self._database.savepoint()(job))
+
+
+@contextmanager
+def _failures(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, OSError) as error:
+        raise BackendError(f"the store in {folder} failed: {error}") from error
+
+
+def _read_exactly(path: Path, start: int, size: int) -> bytes:
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        file.seek(start)
+        if len(chunk := file.read(size)) == size:
+            return chunk
+    raise DamagedObject(f"{path} is missing, or shorter than it was written")

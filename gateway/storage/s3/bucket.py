@@ -1,0 +1,235 @@
+"""Requests to one bucket, through obstore. Each has a deadline, and fails with `S3Failure`.
+
+1. A read is retried by obstore, and a change by `_change`. Once a try may have applied, a later
+   refusal proves nothing, since it may have met that try's own object. It is never a 412.
+2. Requests wait for one of a fixed number of connections, and the wait counts towards the deadline.
+3. A body that waits for its reader takes none of those, so stalled visitors hold up nobody.
+"""
+
+import asyncio
+import math
+import random
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
+from weakref import WeakKeyDictionary
+
+from obstore.exceptions import BaseError
+
+from gateway.errors import BackendError
+from gateway.storage.s3.clients import Client, WriterPool, new_client
+from gateway.storage.s3.wire import S3Failure, failure_of, from_s3, to_s3
+from gateway.storage.spool import MEMORY_BYTES, Spool
+from gateway.storage.store import Attributes, Info, Stored
+from signer import Condition
+from signer.grants import IDENTITY, MAX_OBJECT_BYTES
+
+if TYPE_CHECKING:
+    from obstore import BytesStream, GetOptions, GetResult, PutMode
+
+T = TypeVar("T")
+
+# Each of these takes a connection. Together they must fit in `store.MAX_DESCRIPTORS`.
+MAX_READS = 32
+MAX_WRITES = 16
+MAX_PAUSED_DOWNLOADS = 16
+
+_MIB = 2**20
+# obstore holds a conditional write's whole body in memory, so spooled bodies take turns.
+_MAX_SENDING_BYTES = MAX_OBJECT_BYTES + 8 * _MIB
+_SMALLEST_LOAN_MIB = 6  # so that spooled bodies leave a quarter of the connections to records
+_SLOWEST_BYTES_A_SECOND = 256 * 1024
+
+_TURNED_AWAY = (409, 429)  # S3's answer in a race, and R2's to a key's second write in a second
+_SERVER_ERRORS = (500, 502, 503, 504)
+_PAUSES = (0.05, 0.5, 1, 2)
+
+
+@dataclass(eq=False)
+class _Download:
+    key: str
+    identity: str
+    remaining: range
+
+
+class Bucket:
+    def __init__(self, url: str, deadline: float) -> None:
+        self.url = url.removesuffix("/")
+        self._deadline = deadline
+        self._reader = new_client(url, retries=2, idle_connections=MAX_READS)
+        self._reads = asyncio.Semaphore(MAX_READS)
+        self._chunk_reads = asyncio.Semaphore(MAX_READS // 2)  # the rest are kept for records
+        # The oldest is first. The keys are weak, so an abandoned download closes its connection.
+        self._paused = WeakKeyDictionary[_Download, "BytesStream"]()
+        self._writers = WriterPool(url, MAX_WRITES)
+        self._sending = Allowance(_MAX_SENDING_BYTES // _MIB)
+
+    async def get(self, key: str, span: range | None) -> Stored:
+        options: GetOptions = {"range": (span.start, span.stop)} if span else {}
+        async with self._request("read", key), self._reads:
+            reply = await self._reader.get_async(key, options=options)
+            info = self._info(key, reply)
+            download = _Download(key, info.identity, span or range(info.size))
+            if len(download.remaining) <= MEMORY_BYTES:
+                return Stored(info, bytes(await reply.bytes_async()))
+            self._pause(download, reply.stream(MEMORY_BYTES))
+            return Stored(info, self._stream(download))
+
+    async def head(self, key: str) -> Info:
+        async with self._request("read", key), self._reads:
+            return self._info(key, await self._reader.get_async(key, options={"head": True}))
+
+    async def put(
+        self, key: str, body: Spool, attributes: Attributes, condition: Condition | None
+    ) -> str | None:
+        """The new identity, or None if the store said that the condition did not hold."""
+        mode: PutMode = "overwrite"
+        if condition:
+            mode = {"e_tag": condition.identity} if condition.identity else "create"
+        fields = to_s3(attributes)
+        async with AsyncExitStack() as loan:
+            if body.path:
+                mebibytes = max(math.ceil(body.size / _MIB), _SMALLEST_LOAN_MIB)
+                async with self._request("write", key, _MAX_SENDING_BYTES):
+                    await loan.enter_async_context(self._sending.borrow(mebibytes))
+            async with self._request("write", key, body.size):
+                content = await body.read()  # given the path, obstore would hold two copies
+                reply = await self._change(
+                    lambda writer: writer.put_async(
+                        key, content, attributes=fields, mode=mode, use_multipart=False
+                    ),
+                    condition,
+                )
+        return self._identity(key, reply["e_tag"]) if reply else None
+
+    async def delete(self, key: str) -> None:
+        async with self._request("delete", key):
+            await self._change(lambda writer: writer.delete_async(key))
+
+    async def keys(self, prefix: str, limit: int, after: str) -> list[str]:
+        """The keys past both `prefix` and `after`. obstore lists whole segments only."""
+        parent, start = prefix.rpartition("/")[0], max(prefix, after)
+        keys: list[str] = []
+        async with self._request("list", prefix):
+            pages = self._reader.list(parent, offset=start, chunk_size=limit)
+            while len(keys) < limit and (not keys or keys[-1].startswith(prefix)):
+                async with self._reads:
+                    page = await anext(pages, None)
+                if page is None:
+                    break
+                # obstore drops a final slash from the offset, so a page can begin too early.
+                for entry in (each for each in page if each["path"] > start):
+                    if entry["size"] or not await self._marks_a_folder(entry["path"]):
+                        keys.append(entry["path"])
+        return [key for key in keys[:limit] if key.startswith(prefix)]
+
+    async def _marks_a_folder(self, key: str) -> bool:
+        """A console's "create folder" stores an empty `name/`, which obstore lists as `name`."""
+        try:
+            await self.get(key, None)
+        except S3Failure as failure:
+            if failure.key_is_absent:
+                return True
+            raise
+        return False
+
+    async def _stream(self, download: _Download) -> AsyncIterator[bytes]:
+        while download.remaining:
+            async with self._request("read", download.key), self._chunk_reads, self._reads:
+                chunk = await self._next_chunk(download)
+            yield chunk
+
+    async def _next_chunk(self, download: _Download) -> bytes:
+        """A download that lost its connection asks for the rest of the same object."""
+        wanted, chunks = download.remaining, self._paused.pop(download, None)
+        if chunks is None:
+            if len(self._paused) >= MAX_PAUSED_DOWNLOADS:
+                wanted = wanted[:MEMORY_BYTES]  # or downloads would keep closing each other
+            options: GetOptions = {
+                "range": (wanted.start, wanted.stop),
+                "if_match": download.identity,
+            }
+            reply = await self._reader.get_async(download.key, options=options)
+            chunks = reply.stream(MEMORY_BYTES)
+        chunk = bytes(await anext(chunks, b""))
+        if not chunk:
+            raise S3Failure(f"cannot read {self.url}/{download.key}: the body ended early")
+        download.remaining = download.remaining[len(chunk) :]
+        if len(chunk) < len(wanted):
+            self._pause(download, chunks)
+        return chunk
+
+    def _pause(self, download: _Download, chunks: "BytesStream") -> None:
+        """Keep a download's connection, in place of the one that has waited longest."""
+        if len(self._paused) >= MAX_PAUSED_DOWNLOADS:
+            del self._paused[next(iter(self._paused))]
+        self._paused[download] = chunks
+
+    async def _change(
+        self, send: Callable[[Client], Awaitable[T]], condition: Condition | None = None
+    ) -> T | None:
+        """The reply, or None if the condition did not hold and no try can have applied."""
+        pauses, in_doubt = iter(_PAUSES), False
+        while True:
+            try:
+                async with self._writers.borrow() as writer:
+                    return await send(writer)
+            except (BaseError, FileNotFoundError) as error:
+                failure = failure_of(error, "")
+                if condition and not in_doubt and _refuses(failure, condition):
+                    return None
+                # A pooled connection can close just as it is used. A write with no reply may still
+                # be on its way, so it is repeated only if its condition stops it applying twice.
+                reconnect = failure.status is None and condition and not in_doubt
+                if reconnect or failure.status in _SERVER_ERRORS:
+                    in_doubt = True
+                elif failure.status not in _TURNED_AWAY:
+                    raise
+                if (pause := next(pauses, None)) is None:
+                    raise
+            await asyncio.sleep(pause * random.uniform(1, 1.5))
+
+    @asynccontextmanager
+    async def _request(self, verb: str, key: str, sent_bytes: int = 0) -> AsyncIterator[None]:
+        attempt = f"cannot {verb} {self.url}/{key}"
+        on_the_link = min(MAX_WRITES * sent_bytes, _MAX_SENDING_BYTES)
+        seconds = self._deadline + on_the_link / _SLOWEST_BYTES_A_SECOND
+        try:
+            async with asyncio.timeout(seconds):
+                yield
+        except TimeoutError:
+            raise S3Failure(f"{attempt}: no answer in {seconds:.0f} s") from None
+        except (BaseError, OSError, ValueError) as error:
+            raise failure_of(error, attempt) from None
+
+    def _info(self, key: str, reply: "GetResult") -> Info:
+        meta = reply.meta
+        return Info(self._identity(key, meta["e_tag"]), meta["size"], from_s3(reply.attributes))
+
+    def _identity(self, key: str, etag: str | None) -> str:
+        if etag is None or not IDENTITY.fullmatch(etag):
+            raise BackendError(f"{self.url}/{key} has no strong ETag: does a proxy rewrite it?")
+        return etag
+
+
+def _refuses(failure: S3Failure, condition: Condition) -> bool:
+    """S3 answers a match on a missing key with 404."""
+    return failure.status == 412 or (bool(condition.identity) and failure.key_is_absent)
+
+
+class Allowance:
+    """Units that are lent out in the order asked, so that small loans cannot starve a large one."""
+
+    def __init__(self, units: int) -> None:
+        self._units = asyncio.Semaphore(units)
+        self._turn = asyncio.Lock()
+
+    @asynccontextmanager
+    async def borrow(self, units: int) -> AsyncIterator[None]:
+        async with AsyncExitStack() as loan:
+            if units:
+                async with self._turn:
+                    for _ in range(units):
+                        await loan.enter_async_context(self._units)
+            yield

@@ -1,0 +1,134 @@
+"""A store in a bucket of S3, R2 or MinIO, shared safely by any number of gateways.
+
+Objects are laid out as the Worker lays them out, and nothing else is kept in the bucket.
+"""
+
+import asyncio
+import re
+import time
+import uuid
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, nullcontext
+from pathlib import Path
+
+from gateway.concurrency import for_each
+from gateway.errors import BackendError
+from gateway.site.content_types import OCTETS
+from gateway.site.keys import PROBE
+from gateway.storage.s3.bucket import Bucket
+from gateway.storage.s3.wire import S3Failure
+from gateway.storage.spool import MEMORY_BYTES, Spool, sweep_spool
+from gateway.storage.store import Attributes, Copied, Info, Stored, fill, sha256_of
+from signer import ABSENT, Condition, Copy
+
+DEADLINE_SECONDS = 10
+
+_MAX_SPOOLED_COPIES = 8  # each keeps a file open
+_NOT_IN_XML = re.compile("[\ufffe\uffff]")
+_NOBODYS = Condition(f'"{"0" * 32}"')
+
+
+class S3Store:
+    def __init__(self, bucket: Bucket, spool_folder: Path) -> None:
+        self._bucket = bucket
+        self._spool_folder = spool_folder
+        self._spooled_copies = asyncio.Semaphore(_MAX_SPOOLED_COPIES)
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls, url: str, folder: Path, *, probe: bool = True, deadline: float = DEADLINE_SECONDS
+    ) -> AsyncIterator["S3Store"]:
+        """`folder` holds bodies on their way in. Only a reader may do without the probe."""
+        store = cls(Bucket(url, deadline), folder / "spool")
+        await asyncio.to_thread(_prepare_spool, store._spool_folder)
+        if probe:
+            await store._probe()
+        yield store
+
+    async def read(self, key: str, span: range | None = None) -> Stored | None:
+        try:
+            return await self._bucket.get(key, span)
+        except S3Failure as failure:
+            if failure.key_is_absent:
+                return None
+            raise
+
+    async def stat(self, key: str) -> Info | None:
+        try:
+            return await self._bucket.head(key)
+        except S3Failure as failure:
+            if failure.status not in (400, 404):
+                raise
+        stored = await self.read(key)  # only a GET's reply says whether it is the key that is gone
+        return stored.info if stored else None
+
+    def spool(self) -> Spool:
+        return Spool(self._spool_folder)
+
+    async def write(
+        self, key: str, body: Spool, attributes: Attributes, condition: Condition | None = None
+    ) -> str | None:
+        if _NOT_IN_XML.search(key):
+            raise BackendError(f"{key!r} has a character that S3's listings cannot carry")
+        if condition and condition.identity and await self.stat(key) is None:
+            return None  # MinIO would create the key
+        return await self._bucket.put(key, body, attributes, condition)
+
+    async def copy(self, copies: Sequence[Copy]) -> list[Copied]:
+        return await for_each(copies, self._copy)
+
+    async def delete(self, key: str) -> None:
+        try:
+            await self._bucket.delete(key)
+        except S3Failure as failure:
+            if not failure.key_is_absent:
+                raise
+
+    async def keys(self, prefix: str, limit: int, after: str = "") -> Sequence[str]:
+        keys = await self._bucket.keys(prefix, limit, after)
+        if prefix > after and not prefix.endswith("/") and await self.stat(prefix):
+            return [prefix, *keys][:limit]
+        return keys
+
+    async def _copy(self, copy: Copy) -> Copied:
+        """The bytes pass through here, since a bucket does not know their SHA-256."""
+        if outcome := await self._compare_target(copy):
+            return outcome
+        source = None if copy.source == copy.target else await self.read(copy.source)
+        if source is None:
+            return Copied.MISSING
+        turn = self._spooled_copies if source.info.size > MEMORY_BYTES else nullcontext()
+        async with turn, self.spool() as body:
+            await fill(body, source)
+            if body.sha256 != copy.sha256:
+                return Copied.MISSING
+            if await self.write(copy.target, body, source.info.attributes, ABSENT):
+                return Copied.PRESENT
+        return await self._compare_target(copy) or Copied.MISSING  # another writer was first
+
+    async def _compare_target(self, copy: Copy) -> Copied | None:
+        if target := await self.read(copy.target):
+            return Copied.PRESENT if await sha256_of(target) == copy.sha256 else Copied.CONFLICT
+        return None
+
+    async def _probe(self) -> None:
+        """Each probe has its own key, in an area that expires in case it is left behind."""
+        key, attributes = PROBE(uuid.uuid4()), Attributes(OCTETS, {})
+        async with self.spool() as empty:
+            created, *overwritten = [
+                await self._bucket.put(key, empty, attributes, condition)
+                for condition in (ABSENT, ABSENT, _NOBODYS)
+            ]
+        await self.delete(key)
+        if not created or any(overwritten):
+            raise BackendError(
+                f"{self._bucket.url} ignores conditional writes, so racing publishers would "
+                "overwrite each other: use a store that honours If-Match and If-None-Match"
+            )
+
+
+def _prepare_spool(folder: Path) -> None:
+    """Make the folder, and clear out what killed processes left in it."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    sweep_spool(folder, time.time())
