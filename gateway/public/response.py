@@ -11,9 +11,7 @@ from gateway.public.heads import LIFETIME_SECONDS
 from gateway.site.content_types import HTML, SVG, content_type_of, is_page, is_page_part, media_type
 from gateway.site.keys import Address
 from gateway.site.lookup import NOT_FOUND_PAGE
-from gateway.site.rules import Rules
-from gateway.site.rules.headers import Changes
-from gateway.site.rules.redirects import MOVES, Rule
+from gateway.site.rules import Action, Changes, Rules
 from gateway.web import NO_STORE, Headers, Response, content_length, refusal, response_with
 from signer import Code
 
@@ -64,7 +62,7 @@ class Responder:
 
     async def reply(self) -> Response:
         found = await self._files.find(self._artifact, self._path)
-        if rule := self._rules.redirect(self._path, file_exists=found is not None):
+        if rule := self._rules.action(self._path, file_exists=found is not None):
             return await self._follow(rule, file_exists=found is not None)
         if found is None:
             return await self._miss(404)
@@ -73,16 +71,15 @@ class Responder:
             return self._amended(add_slash(self._visit.scope))
         return await self._send(file, own_file=True)
 
-    async def _follow(self, rule: Rule, *, file_exists: bool) -> Response:
-        if rule.status in MOVES:
-            query = self._visit.scope["query_string"].decode("latin-1")
-            location = rule.target.location(self._visit.root, query).encode("latin-1")
+    async def _follow(self, rule: Action, *, file_exists: bool) -> Response:
+        if rule.is_redirect:
+            location = rule.location(self._visit.root, self._visit.scope["query_string"])
             return self._amended(_redirect(rule.status, location))
-        found = await self._files.find(self._artifact, rule.target.file_path)
+        found = await self._files.find(self._artifact, rule.file_path)
         if rule.status != 200:
             return await self._miss(rule.status, found[1] if found else None)
         # A page in place of a missing script would only turn a 404 into a syntax error.
-        is_fallback = rule.pattern.captured and not file_exists
+        is_fallback = rule.is_wildcard and not file_exists
         misleads = is_fallback and is_page_part(content_type_of(self._path))
         if found is None or (misleads and is_page(found[1].info.attributes.content_type)):
             return await self._miss(404)

@@ -6,7 +6,6 @@ from urllib.parse import unquote
 
 from gateway.site.lookup import candidates
 from gateway.site.rules import Rules
-from gateway.site.rules.redirects import MOVES
 
 _MAX_HOPS = 20  # as many redirects as a browser follows
 _ELSEWHERE = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*:|//")
@@ -41,13 +40,13 @@ class SiteMap:
         """`path` is decoded, and relative to the site's root."""
         for _ in range(_MAX_HOPS):
             exists = self._has_file(path)
-            if not (rule := self._rules.redirect(path, file_exists=exists)):
+            if not (rule := self._rules.action(path, file_exists=exists)):
                 return exists
-            if rule.status not in MOVES:
-                return rule.status == 200 and self._has_file(rule.target.file_path)
+            if not rule.is_redirect:
+                return rule.status == 200 and self._has_file(rule.file_path)
             if rule.target.origin:
                 return True
-            path = rule.target.file_path
+            path = rule.file_path
         return False
 
     def _has_file(self, path: str) -> bool:

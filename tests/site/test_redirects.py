@@ -17,7 +17,7 @@ def rules_of(text):
 
 
 def outcome(rules, path, *, root="/", query="", file_exists=False):
-    rule = rules.redirect(path[1:], file_exists=file_exists)
+    rule = rules.action(path[1:], file_exists=file_exists)
     return rule and f"{rule.status} {rule.target.location(root, query)}"
 
 
@@ -164,7 +164,7 @@ def test_a_rule_never_loops_on_itself(pattern, path, data):
     target = "/".join(data.draw(st.lists(parts, max_size=3))) + data.draw(st.sampled_from("/ "))
     rules = rules_of(f"{pattern} /{target.lstrip('/')} 301!")
     for _ in range(20):
-        if (rule := rules.redirect(path, file_exists=False)) is None:
+        if (rule := rules.action(path, file_exists=False)) is None:
             return
         path = rule.target.file_path
     pytest.fail("still redirecting")
@@ -192,7 +192,7 @@ HOSTILE = [
 def test_no_path_makes_a_redirect_leave_its_site_or_its_header(rest, root):
     rules = rules_of("/a* /:splat\n/b/:x/* /:x/:splat\n/c/* https://ok.example/:splat?q=:splat")
     for start, home in (("a", root), ("b/", root), ("c/", "https://ok.example/")):
-        if rule := rules.redirect(start + rest, file_exists=False):
+        if rule := rules.action(start + rest, file_exists=False):
             location = rule.target.location(root, "")
             assert all("!" <= letter <= "~" and letter != "\\" for letter in location)
             landing = urljoin("https://site.example/x", location)

@@ -63,6 +63,27 @@ class Target(NamedTuple):
         return Target(self.origin, path, fill(self.query, "/"), fill(self.fragment, "/"))
 
 
+class Action(NamedTuple):
+    """What the first matching rule says to do with a request."""
+
+    status: int
+    target: Target
+    is_wildcard: bool  # The rule has a `*` or a `:name`, so it may be an application's fallback.
+
+    @property
+    def is_redirect(self) -> bool:
+        return self.status in MOVES
+
+    @property
+    def file_path(self) -> str:
+        """The target's decoded path, relative to the site's root."""
+        return self.target.file_path
+
+    def location(self, root: str, query: bytes) -> bytes:
+        """`root` is the path at which the site is served, with its final slash."""
+        return self.target.location(root, query.decode("latin-1")).encode("latin-1")
+
+
 class Rule(NamedTuple):
     pattern: Pattern
     target: Target
