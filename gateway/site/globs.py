@@ -5,9 +5,25 @@ from collections.abc import Callable, Iterable
 
 
 def matcher(globs: Iterable[str]) -> Callable[[str], bool]:
+    """Each glob must match a whole path."""
     # With a slash after every segment, the last is like the others.
     pattern = re.compile("|".join(map(_path, globs)) or "(?!)")
     return lambda path: pattern.fullmatch(f"{path}/") is not None
+
+
+def name_matcher(globs: Iterable[str]) -> Callable[[str], bool]:
+    """As in a .gitignore, a glob without a slash matches a name in any folder."""
+    return matcher(map(_from_root, globs))
+
+
+def tree_matcher(globs: Iterable[str]) -> Callable[[str], bool]:
+    """Like `name_matcher`, but a folder also stands for all that it holds."""
+    return matcher(_from_root(glob) + below for glob in globs for below in ("", "/**"))
+
+
+def _from_root(glob: str) -> str:
+    glob = glob.rstrip("/")
+    return glob.removeprefix("./").lstrip("/") if "/" in glob else f"**/{glob}"
 
 
 def _path(glob: str) -> str:

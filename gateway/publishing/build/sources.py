@@ -1,7 +1,7 @@
 """A site's files before any snippet or style is added, which is where every change starts."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from gateway.concurrency import Progress, for_each, in_thread, silently
@@ -14,7 +14,7 @@ from gateway.publishing.namespace import Namespace
 from gateway.publishing.records import invalid
 from gateway.render.quality import Issue
 from gateway.site.artifact import Artifact, ArtifactFile, check_rules, checked_artifact
-from gateway.site.globs import matcher
+from gateway.site.globs import tree_matcher
 from gateway.site.keys import artifact_prefix
 from gateway.site.rules import RULE_FILES
 
@@ -108,14 +108,7 @@ MAX_GLOB_LENGTH = 200
 
 def with_kept_assets(build: Artifact, before: Artifact, globs: Sequence[str]) -> Artifact:
     """`before` must hold nothing older than the last build, or it would be kept for ever."""
-    matches = matcher(pattern for glob in globs for pattern in _as_in_gitignore(glob))
+    matches = tree_matcher(globs)
     taken = {*RULE_FILES, *(file.path for file in build.files)}
     kept = (file for file in before.files if file.path not in taken and matches(file.path))
     return checked_artifact([*build.files, *kept])
-
-
-def _as_in_gitignore(glob: str) -> Iterator[str]:
-    """A name matches in any folder, and a folder stands for all that it holds."""
-    glob = glob.rstrip("/")
-    pattern = glob.removeprefix("./").lstrip("/") if "/" in glob else f"**/{glob}"
-    yield from (pattern, f"{pattern}/**")

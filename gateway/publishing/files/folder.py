@@ -6,7 +6,6 @@ import stat
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +14,7 @@ from gateway.concurrency import Progress, silently
 from gateway.errors import Problem, PublishError
 from gateway.site.artifact import Artifact, ArtifactFile, SiteSize, check_path
 from gateway.site.content_types import content_type_of
+from gateway.site.globs import name_matcher
 from gateway.site.records import MAX_SITE_FILES
 
 # Links can multiply folders without adding a single file.
@@ -40,6 +40,7 @@ class Folder:
         self.left_out: list[str] = []
         self.files: dict[str, _Found] = {}
         self._rules = rules
+        self._is_included = name_matcher(rules.include_hidden)
         self._root = Path(os.path.realpath(root))
         self._data = rules.data_folder and Path(os.path.realpath(rules.data_folder))
         self._tally = SiteSize()
@@ -132,8 +133,7 @@ class Folder:
             return False
         if name == ".sitegate":  # the data folder of a command that was run from elsewhere
             return True
-        globs = (glob.rstrip("/") for glob in self._rules.include_hidden)
-        return not any(fnmatchcase(name, glob) or fnmatchcase(path, glob) for glob in globs)
+        return not self._is_included(path)
 
     def _is_data(self, real: Path) -> bool:
         """Another server's data folder holds secrets just as this one's does."""

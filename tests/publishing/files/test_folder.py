@@ -34,6 +34,21 @@ def test_dot_files_are_left_out_and_reported(root):
     assert paths(root, include_hidden=[".b"]) == [".well-known/c", "a/.b", "index.html"]
 
 
+@pytest.mark.parametrize(
+    ("glob", "included"),
+    [
+        (".b", [".b", "a/.b", "a/c/.b"]),
+        ("a/.?", ["a/.b"]),
+        ("a/**", ["a/.b", "a/c/.b"]),
+        ("a", []),
+        (".config/", [".config/d"]),
+    ],
+)
+def test_a_dot_file_is_included_only_by_its_own_name_or_path(root, glob, included):
+    write_folder(root, dict.fromkeys([".b", "a/.b", "a/c/.b", ".config/d", ".config/.env"], b""))
+    assert paths(root, include_hidden=[glob]) == [*included, "index.html"]
+
+
 def test_the_data_folder_is_never_published_by_any_name(root):
     write_folder(root, {"state/secret": b""})
     (root / "alias").symlink_to("state/secret")
