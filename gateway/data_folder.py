@@ -7,11 +7,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from gateway.storage.embedded.database import sync_folder
+from gateway.errors import SitegateError
 from signer.signing import MIN_SECRET_LENGTH
 
 
-class DataFolderError(Exception):
+class DataFolderError(SitegateError):
     pass
 
 
@@ -66,3 +66,12 @@ class DataFolder:
             sync_folder(self.path)
         finally:
             Path(draft).unlink(missing_ok=True)
+
+
+def sync_folder(folder: Path) -> None:
+    """Make the names in a folder durable."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

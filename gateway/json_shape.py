@@ -6,7 +6,7 @@ a thousand.
 
 import re
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 # Everything up to the next value inside an array or object, or else to the end. It matches at any
 # position of any text, so that no part is scanned twice.
@@ -14,6 +14,8 @@ _UP_TO_A_VALUE = re.compile(
     rb"""(?: [^"\[{,]++ | "(?:[^"\\]++|\\.?)*+"? | [\[{](?=\s*+[\]}]) )*+ ([\[{,]|\Z)""",
     re.VERBOSE | re.DOTALL,
 )
+
+_MAX_NAMES = 8192  # Each unknown name in an object costs the validator an error.
 
 
 class Shape(NamedTuple):
@@ -44,3 +46,14 @@ class Shape(NamedTuple):
 def count_values(text: bytes | bytearray, up_to: int) -> int:
     """How many values a `Shape` would find in JSON text, learned without decoding any of them."""
     return sum(1 for match in islice(_UP_TO_A_VALUE.finditer(text), up_to) if match[1])
+
+
+def unique_members(members: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(members) > _MAX_NAMES:
+        raise ValueError(f"an object has over {_MAX_NAMES} members")
+    unique: dict[str, Any] = {}
+    for name, value in members:
+        if name in unique:  # a second `selection` would silently undo the first
+            raise ValueError(f"{name[:80]!r} is given twice")
+        unique[name] = value
+    return unique

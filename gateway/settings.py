@@ -10,19 +10,11 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, fie
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from gateway.data_folder import DataFolder
+from gateway.site.contract import parse_origin
 from gateway.site.hosts import HOST_NAME, Hosts
 from gateway.site.keys import KEY8, SLUG, Address
 from signer import Signer
 from signer.signing import MIN_SECRET_LENGTH
-
-
-def _origin(url: str) -> str:
-    parts = urlsplit(url)
-    bare = f"{parts.scheme}://{parts.netloc}"
-    well_formed = parts.hostname and parts.port != 0 and url.rstrip("/") == bare
-    if parts.scheme not in ("http", "https") or not well_formed:
-        raise ValueError("must be an origin, such as https://sites.example.com")
-    return bare
 
 
 def _words(value: str | list[str]) -> list[str]:
@@ -53,7 +45,7 @@ Networks = Annotated[
     NoDecode,
     BeforeValidator(lambda value: list(map(ip_network, _words(value)))),
 ]
-Origin = Annotated[str, AfterValidator(_origin)]
+Origin = Annotated[str, AfterValidator(parse_origin)]
 Secret = Annotated[str, Field(min_length=MIN_SECRET_LENGTH)]
 
 

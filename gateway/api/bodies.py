@@ -17,7 +17,7 @@ from gateway.json_shape import Shape, count_values
 from gateway.publishing.access.actor import Shares
 from gateway.publishing.commit.operations import REQUEST_SHAPE
 from gateway.render.content import MAX_VALUES
-from gateway.site.records import MAX_SITE_FILES
+from gateway.site.contract import MAX_SITE_FILES
 from gateway.web import SMALL_BODY_BYTES, declared_length
 
 

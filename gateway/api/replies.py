@@ -7,9 +7,9 @@ from pydantic import ConfigDict, Field
 from gateway.errors import Problem, PublishError
 from gateway.publishing.build.builder import Blocked
 from gateway.render.quality import QualityReport
+from gateway.site.contract import CONTRACT, DETAIL_HEADER
 from gateway.site.keys import Address
 from gateway.site.records import (
-    CONTRACT,
     OMITTABLE,
     CommittedOperation,
     Digest,
@@ -30,7 +30,6 @@ _RETRYABLE = (
     Problem.BUSY,
 )
 
-DETAIL_HEADER = "x-error-detail"
 
 _Report = Annotated[QualityReport | None, *OMITTABLE]
 _Contract = Literal["hraness.wordcell.hosted-operation.v1"]

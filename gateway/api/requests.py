@@ -22,12 +22,13 @@ from gateway.publishing.access.tokens import MAX_LABEL
 from gateway.publishing.build.sources import MAX_GLOB_LENGTH, MAX_GLOBS
 from gateway.publishing.commit.snapshots import DECORATIONS
 from gateway.publishing.commit.versions import Label
-from gateway.publishing.files.vaults import MAX_REQUEST_FILES, MAX_UPLOAD_BYTES, check_vault_path
+from gateway.publishing.files.vaults import MAX_UPLOAD_BYTES, check_vault_path
 from gateway.render.content import MAX_SNIPPETS, MAX_STYLE_CLASSES, Snippet, StyleClass
 from gateway.render.markdown.options import VaultOptions
 from gateway.site.artifact import Artifact, ArtifactFile, SiteSize
 from gateway.site.content_types import content_type_of
-from gateway.site.records import MAX_SITE_FILES, Digest, Operation, OperationId, Slug
+from gateway.site.contract import MAX_REQUEST_FILES, MAX_SITE_FILES
+from gateway.site.records import Digest, Operation, OperationId, Slug
 from signer.keys import MAX_KEY_UNITS
 
 MAX_UPLOADS = 32

@@ -7,12 +7,10 @@ from pydantic import ValidationError
 
 from gateway.api.requests import RequestModel
 from gateway.errors import Problem, PublishError
-from gateway.json_shape import Shape
+from gateway.json_shape import Shape, unique_members
 from gateway.render.errors import explain
 
 M = TypeVar("M", bound=RequestModel)
-
-_MAX_NAMES = 8192  # in one object, where each unknown one costs an error
 
 
 def parse(body: bytearray, model: type[RequestModel]) -> Any:
@@ -41,17 +39,6 @@ def validate(value: object, model: type[M], shape: Shape) -> M:
         faults = invalid.errors(include_url=False, include_context=False, include_input=False)
     fault = min(faults, key=lambda each: _problem(model, _member_at(each["loc"])).status)
     raise refusal_of(model, _member_at(fault["loc"]), explain(fault, "The request"))
-
-
-def unique_members(members: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(members) > _MAX_NAMES:
-        raise ValueError(f"an object has over {_MAX_NAMES} members")
-    unique: dict[str, Any] = {}
-    for name, value in members:
-        if name in unique:  # a second `selection` would silently undo the first
-            raise ValueError(f"{name[:80]!r} is given twice")
-        unique[name] = value
-    return unique
 
 
 def refusal_of(model: type[RequestModel], member: str, message: str) -> PublishError:

@@ -4,8 +4,8 @@ from pydantic import Field
 
 from gateway.cli.mistakes import CommandError
 from gateway.data_folder import DataFolder
-from gateway.publishing.access.tokens import TOKEN_FORMAT
 from gateway.settings import Environment, Origin
+from gateway.site.contract import TOKEN_FORMAT
 from signer import Signer
 
 _DEFAULT_URL = "http://127.0.0.1:8787"

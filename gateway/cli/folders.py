@@ -7,13 +7,12 @@ from pathlib import Path
 
 from gateway.cli.mistakes import CommandError
 from gateway.cli.output import note, printable
-from gateway.publishing.files.folder import Folder, FolderRules
-from gateway.render.markdown.options import is_note
 from gateway.site.artifact import check_rules
-from gateway.site.content_types import content_type_of, is_page
+from gateway.site.content_types import content_type_of, is_note, is_page
 from gateway.site.keys import check_slug
 from gateway.site.rules import RULE_FILES
 from gateway.site.rules.syntax import MAX_FILE_BYTES
+from gateway.site_folder import Folder, FolderRules
 
 _NAMES_SHOWN = 5
 _ROOT_LINK = re.compile(rb"""\s(?:src|href)=["']?/(?!/)""", re.IGNORECASE)

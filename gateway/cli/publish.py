@@ -47,7 +47,7 @@ def publish(
     from gateway.cli.mistakes import CommandError
     from gateway.cli.output import printable, report
     from gateway.cli.publishing import publish_folder, read_options
-    from gateway.publishing.files.folder import FolderRules
+    from gateway.site_folder import FolderRules
 
     if options and not markdown:
         raise CommandError("--options goes with --markdown")

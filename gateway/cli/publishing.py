@@ -9,7 +9,6 @@ from typing import Literal
 
 from pydantic import ValidationError
 
-from gateway.api.validation import unique_members
 from gateway.cli.credentials import ClientSettings
 from gateway.cli.folders import note_own_address
 from gateway.cli.history import note_issues
@@ -18,12 +17,13 @@ from gateway.cli.output import note, printable, progress_bars
 from gateway.cli.pending import Change
 from gateway.cli.remote import Json, Remote, with_remote
 from gateway.cli.uploading import Upload
-from gateway.publishing.files.folder import Folder
+from gateway.json_shape import unique_members
 from gateway.publishing.files.objects import body_of
-from gateway.publishing.files.vaults import MAX_REQUEST_FILES
 from gateway.render.errors import explain
 from gateway.render.markdown.options import VaultOptions
 from gateway.site.artifact import Artifact, ArtifactFile
+from gateway.site.contract import MAX_REQUEST_FILES
+from gateway.site_folder import Folder
 
 _INLINE_BYTES = 2 * 2**20  # leaves room in a request for base64 and for long paths
 

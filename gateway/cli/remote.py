@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 
 import httpx
 
-from gateway.api.replies import DETAIL_HEADER
 from gateway.cli.credentials import ClientSettings
 from gateway.cli.mistakes import CommandError
 from gateway.cli.output import printable
 from gateway.concurrency import with_retries
+from gateway.site.contract import DETAIL_HEADER
 from gateway.site.keys import check_slug
 
 T = TypeVar("T")

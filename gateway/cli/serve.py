@@ -86,8 +86,8 @@ def serve(
 ) -> None:
     """Run the gateway. With a folder, publish it too, and print its address once it is live."""
     from gateway.cli.serving import serve_folder, serve_only
-    from gateway.publishing.files.folder import FolderRules
     from gateway.settings import Settings
+    from gateway.site_folder import FolderRules
 
     settings = Settings(
         **given(

@@ -10,15 +10,16 @@ from gateway.cli.mistakes import CommandError
 from gateway.cli.output import note, progress_bars, result
 from gateway.data_folder import DataFolder
 from gateway.errors import PublishError
-from gateway.publishing.access.tokens import TOKEN_FORMAT, Tokens
+from gateway.publishing.access.tokens import Tokens
 from gateway.publishing.actions.publish import publish_artifact
 from gateway.publishing.commit.operations import HeadState, Site
 from gateway.publishing.commit.versions import Version, Versions
-from gateway.publishing.files.folder import FolderRules
 from gateway.publishing.namespace import Namespace
 from gateway.server.supervisor import run
 from gateway.settings import Settings
+from gateway.site.contract import TOKEN_FORMAT
 from gateway.site.records import new_operation
+from gateway.site_folder import FolderRules
 
 _LABEL = "sitegate serve"  # of its token, and of the versions that it publishes
 _VERSIONS_AT_ONCE = 16

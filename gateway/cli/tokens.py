@@ -92,7 +92,8 @@ def revoke(
     from gateway.cli.credentials import ClientSettings
     from gateway.cli.mistakes import CommandError
     from gateway.cli.output import report
-    from gateway.publishing.access.tokens import ID_DIGITS, TOKEN_FORMAT, digest_of
+    from gateway.publishing.access.tokens import ID_DIGITS, digest_of
+    from gateway.site.contract import TOKEN_FORMAT
 
     prefix = digest_of(which) if TOKEN_FORMAT.fullmatch(which) else which
     if not re.fullmatch("[0-9a-f]{8,64}", prefix):

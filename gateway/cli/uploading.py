@@ -4,9 +4,9 @@ from collections.abc import AsyncIterator
 
 from gateway.cli.remote import Json, Refused, Remote, Unanswered
 from gateway.concurrency import Advance, Progress, for_each, with_retries
-from gateway.publishing.files.folder import changed
 from gateway.publishing.files.objects import chunks_of
 from gateway.site.artifact import Artifact, ArtifactFile
+from gateway.site_folder import changed
 
 _AT_ONCE = 8
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from gateway.errors import Problem, PublishError
 from gateway.site.content_types import content_type_of
+from gateway.site.contract import MAX_SITE_BYTES, MAX_SITE_FILES
 from gateway.site.keys import artifact_prefix
-from gateway.site.records import MAX_SITE_BYTES, MAX_SITE_FILES
 from gateway.site.rules import Rules
 from signer.grants import MAX_OBJECT_BYTES
 from signer.keys import MAX_KEY_BYTES, MAX_KEY_UNITS, is_key

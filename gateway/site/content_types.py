@@ -80,6 +80,10 @@ def is_compressible(content_type: str) -> bool:
     return media.startswith("text/") or media.endswith(_COMPRESSIBLE)
 
 
+def is_note(path: str) -> bool:
+    return path[-3:].lower() == ".md"
+
+
 def is_page(content_type: str) -> bool:
     return media_type(content_type) in ("text/html", "application/xhtml+xml")
 

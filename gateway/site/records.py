@@ -3,7 +3,7 @@
 import json
 import uuid
 from datetime import UTC, datetime
-from typing import Annotated, Final, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -16,16 +16,13 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
+from gateway.site.contract import CONTRACT, MAX_SITE_BYTES, MAX_SITE_FILES, OPERATION_ID
 from gateway.site.keys import KEY8, SLUG, Address
 from signer import Code, Refusal
 
-CONTRACT: Final = "hraness.wordcell.hosted-operation.v1"
 MAX_RECORD_BYTES = 16 * 1024
 MAX_POINTER_BYTES = 1024
-MAX_SITE_FILES = 100_000
-MAX_SITE_BYTES = 4 * 2**30
 MAX_SAFE_INTEGER = 2**53 - 1
-OPERATION_ID = "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 
 
 def timestamp(seconds: float) -> str:

@@ -6,8 +6,8 @@ from gateway.cli.remote import Refused, Remote
 from gateway.cli.uploading import Upload
 from gateway.concurrency import silently
 from gateway.errors import Problem, PublishError
-from gateway.publishing.files.folder import Folder, FolderRules
 from gateway.publishing.files.tickets import UploadTickets
+from gateway.site_folder import Folder, FolderRules
 from tests.support.api import Publisher
 from tests.support.sites import write_folder
 

@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gateway.site.contract import CONTRACT
 from gateway.site.keys import Address, site_decided_by
-from gateway.site.records import CONTRACT, parse_head, parse_pointer
+from gateway.site.records import parse_head, parse_pointer
 from signer import Refusal
 
 ADDRESS = Address("abcd1234", "docs")

@@ -22,11 +22,11 @@ from gateway.errors import Problem, PublishError
 from gateway.publishing.access.actor import ALL_SCOPES, Actor, Role, Scope
 from gateway.publishing.namespace import Namespace
 from gateway.publishing.records import Records, invalid
+from gateway.site.contract import TOKEN_FORMAT
 from gateway.site.keys import DELEGATE, KEY8, MEMBER, NAMESPACE, REVOKED, TOKEN, TRUST, Template
 from gateway.site.records import OMITTABLE, V1, Digest, Key8, Moment, Record, timestamp
 from signer import StorageClient
 
-TOKEN_FORMAT = re.compile(r"wc_pub_[0-9a-f]{48}")
 MAX_LABEL = 80
 ID_DIGITS = 16  # of a token's digest
 

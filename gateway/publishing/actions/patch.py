@@ -17,7 +17,8 @@ from gateway.publishing.commit.operations import HeadState, Receipt, request_dig
 from gateway.publishing.commit.snapshots import Json
 from gateway.publishing.commit.versions import Version
 from gateway.render.content import preimage
-from gateway.site.records import CONTRACT, Operation
+from gateway.site.contract import CONTRACT
+from gateway.site.records import Operation
 
 _KEYS = uuid.UUID("6f1d3c52-9a47-4be0-8c1e-5d27b0a9e364")  # keeps their ids apart from any others
 

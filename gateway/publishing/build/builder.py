@@ -30,7 +30,8 @@ from gateway.render.decoration import Decoration
 from gateway.render.errors import RenderError
 from gateway.render.quality import QualityReport
 from gateway.site.artifact import Artifact
-from gateway.site.records import MAX_SITE_BYTES, Operation
+from gateway.site.contract import MAX_SITE_BYTES
+from gateway.site.records import Operation
 
 
 class Blocked(PublishError):

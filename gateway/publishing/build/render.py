@@ -17,8 +17,9 @@ from gateway.publishing.files.objects import body_of
 from gateway.publishing.files.vaults import check_vault
 from gateway.render.content import Content
 from gateway.render.errors import RenderError
-from gateway.render.markdown.options import Attachment, RenderedVault, VaultOptions, is_note
+from gateway.render.markdown.options import Attachment, RenderedVault, VaultOptions
 from gateway.site.artifact import Artifact, ArtifactFile, checked_artifact, file_of
+from gateway.site.content_types import is_note
 
 MAX_RUNNING = 2
 MAX_SECONDS = 180

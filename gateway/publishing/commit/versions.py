@@ -14,8 +14,9 @@ from pydantic import Field
 from gateway.concurrency import for_each
 from gateway.publishing.commit.history import AnyHead
 from gateway.publishing.commit.operations import HeadState, Site
+from gateway.site.contract import OPERATION_ID
 from gateway.site.keys import VERSION
-from gateway.site.records import OPERATION_ID, V1, Digest, Head, Record, SiteRecord
+from gateway.site.records import V1, Digest, Head, Record, SiteRecord
 
 MAX_LABEL = 200
 

@@ -1,16 +1,15 @@
 """Making every object of an artifact durable."""
 
-import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
 from pathlib import Path
 
 from gateway.concurrency import Progress, for_each, retry_while_busy, silently
 from gateway.errors import Problem, PublishError, storage_failure_is
-from gateway.publishing.files.folder import changed, unreadable
 from gateway.publishing.namespace import Namespace
 from gateway.site.artifact import Artifact, ArtifactFile
 from gateway.site.keys import artifact_prefix
+from gateway.site_folder import changed, read_chunks
 from signer import Code, Copy, Refusal, StorageClient
 from signer.copies import MAX_COPIES
 
@@ -73,11 +72,8 @@ async def chunks_of(file: ArtifactFile) -> AsyncIterator[bytes]:
     if file.source is None:
         raise not_uploaded(file.path)
     if isinstance(file.source, Path):
-        for start in range(0, file.size, _CHUNK_BYTES):
-            try:
-                yield await asyncio.to_thread(_read_chunk, file.source, start)
-            except OSError as error:
-                raise unreadable(file.path, error) from error
+        async for chunk in read_chunks(file):
+            yield chunk
     else:
         body = await file.source() if callable(file.source) else file.source
         for start in range(0, len(body), _CHUNK_BYTES):
@@ -121,9 +117,3 @@ async def _create(storage: StorageClient, key: str, file: ArtifactFile) -> bool:
             raise
         return False
     return True
-
-
-def _read_chunk(path: Path, start: int) -> bytes:
-    with path.open("rb") as file:
-        file.seek(start)
-        return file.read(_CHUNK_BYTES)

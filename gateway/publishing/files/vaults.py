@@ -10,13 +10,12 @@ from gateway.errors import Problem, PublishError
 from gateway.publishing.files.manifests import Manifests
 from gateway.publishing.files.objects import fetch
 from gateway.publishing.namespace import Namespace
-from gateway.render.markdown.options import MAX_NOTES, is_note
+from gateway.render.markdown.options import MAX_NOTES
 from gateway.site.artifact import ArtifactFile
-from gateway.site.content_types import OCTETS
+from gateway.site.content_types import OCTETS, is_note
 from gateway.site.keys import UPLOAD, VAULT_FILE
 
 MAX_PATH = 512
-MAX_REQUEST_FILES = 256  # a vault with more comes by manifest
 MAX_UPLOAD_BYTES = 32 * 2**20
 MAX_TEXT_BYTES = 64 * 2**20  # of all the notes, which the renderer holds together
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 
 from gateway.render.markdown.links import Paths, Target, only
-from gateway.render.markdown.options import Asset, Attachment, is_note
-from gateway.site.content_types import OCTETS, content_type_of
+from gateway.render.markdown.options import Asset, Attachment
+from gateway.site.content_types import OCTETS, content_type_of, is_note
 
 _EXTENSION = re.compile(r"\.([a-zA-Z0-9]{1,16})\Z")
 # Any other type could be a page or a script, on an origin that sites share.

@@ -14,10 +14,6 @@ _Texts = Annotated[list[_Text], Field(max_length=MAX_SELECTORS)]
 _Number = Annotated[float, Field(allow_inf_nan=False)]
 
 
-def is_note(path: str) -> bool:
-    return path[-3:].lower() == ".md"
-
-
 class _Closed(BaseModel):
     # Ignoring a selector that is not understood would publish private notes.
     model_config = ConfigDict(strict=True, extra="forbid", frozen=True, alias_generator=to_camel)

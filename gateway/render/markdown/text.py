@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from gateway.render.markdown.options import is_note
+from gateway.site.content_types import is_note
 
 _OUTSIDE_SLUG = re.compile(r"[^\w.~-]+")
 

@@ -12,7 +12,6 @@ and removed only under the lock, so a committed row always has its bytes.
 import fcntl
 import hashlib
 import json
-import os
 import sqlite3
 from collections.abc import Container, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -21,6 +20,7 @@ from typing import BinaryIO
 
 from pydantic import TypeAdapter, ValidationError
 
+from gateway.data_folder import sync_folder
 from gateway.errors import BackendError, DamagedObject
 from gateway.storage.spool import Spool, day_old_files, sha256_of_file, sweep_spool
 from gateway.storage.store import Attributes, Copied, Info
@@ -233,15 +233,6 @@ def remove_orphans(folder: Path, now: float) -> None:
                 query = "SELECT 1 FROM objects WHERE sha256 = ? LIMIT 1"
                 if not connection.execute(query, (path.name,)).fetchall():
                     path.unlink(missing_ok=True)
-
-
-def sync_folder(folder: Path) -> None:
-    """Make the names in a folder durable."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 @contextmanager

@@ -4,8 +4,9 @@ import hashlib
 import json
 from pathlib import Path
 
-from gateway.render.markdown.options import Attachment, VaultOptions, is_note
+from gateway.render.markdown.options import Attachment, VaultOptions
 from gateway.render.markdown.vault import render_vault
+from gateway.site.content_types import is_note
 
 BASE_PATH = "/p/0123abcd/notes/"
 EXAMPLE = Path(__file__).parents[3] / "examples" / "notes"

@@ -1,10 +1,11 @@
 """A folder on disk as an artifact: which files belong, under which paths."""
 
+import asyncio
 import hashlib
 import os
 import stat
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -14,11 +15,13 @@ from gateway.concurrency import Progress, silently
 from gateway.errors import Problem, PublishError
 from gateway.site.artifact import Artifact, ArtifactFile, SiteSize, check_path
 from gateway.site.content_types import content_type_of
+from gateway.site.contract import MAX_SITE_FILES
 from gateway.site.globs import name_matcher
-from gateway.site.records import MAX_SITE_FILES
 
 # Links can multiply folders without adding a single file.
 MAX_FOLDERS = 2 * MAX_SITE_FILES
+
+_CHUNK_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -144,6 +147,22 @@ class Folder:
 
 def _looks_like_data(folder: Path) -> bool:
     return (folder / "stamps").is_file() and (folder / "store/spool").is_dir()
+
+
+async def read_chunks(file: ArtifactFile) -> AsyncIterator[bytes]:
+    """The bytes of a file that `Folder.hash` has listed."""
+    assert isinstance(file.source, Path)
+    for start in range(0, file.size, _CHUNK_BYTES):
+        try:
+            yield await asyncio.to_thread(_read_chunk, file.source, start)
+        except OSError as error:
+            raise unreadable(file.path, error) from error
+
+
+def _read_chunk(path: Path, start: int) -> bytes:
+    with path.open("rb") as file:
+        file.seek(start)
+        return file.read(_CHUNK_BYTES)
 
 
 def changed(path: str) -> PublishError:

@@ -5,9 +5,9 @@ import pytest
 
 from gateway.errors import PublishError
 from gateway.publishing.actions.publish import publish_artifact
-from gateway.publishing.files.folder import Folder, FolderRules
 from gateway.site.artifact import SiteSize
 from gateway.site.records import new_operation
+from gateway.site_folder import Folder, FolderRules
 from tests.support.sites import new_site, write_folder
 
 

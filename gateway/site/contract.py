@@ -1,0 +1,23 @@
+"""What the API and its clients agree on. Clients import this, so it loads no library."""
+
+import re
+from typing import Final
+from urllib.parse import urlsplit
+
+CONTRACT: Final = "hraness.wordcell.hosted-operation.v1"
+OPERATION_ID = "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+TOKEN_FORMAT = re.compile(r"wc_pub_[0-9a-f]{48}")
+DETAIL_HEADER = "x-error-detail"
+
+MAX_SITE_FILES = 100_000
+MAX_SITE_BYTES = 4 * 2**30
+MAX_REQUEST_FILES = 256  # A vault with more files is uploaded ahead of its publication.
+
+
+def parse_origin(url: str) -> str:
+    parts = urlsplit(url)
+    bare = f"{parts.scheme}://{parts.netloc}"
+    well_formed = parts.hostname and parts.port != 0 and url.rstrip("/") == bare
+    if parts.scheme not in ("http", "https") or not well_formed:
+        raise ValueError("must be an origin, such as https://sites.example.com")
+    return bare
