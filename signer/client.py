@@ -84,6 +84,21 @@ class StorageClient:
         }
         return StoredObject(body, identity, headers.get("content-type", _OCTETS), metadata)
 
+    async def get_range(self, key: str, start: int, stop: int) -> bytes | None:
+        """The bytes from `start` up to `stop`, or to the object's end if that comes first."""
+        grant, wanted = Grant("GET", key, self._signer.expiry()), f"{start}-{stop - 1}"
+        try:
+            headers, body = await self._send(
+                "GET", grant, headers={"range": f"bytes={wanted}"}, max_bytes=stop - start
+            )
+        except Refusal as refusal:
+            if refusal.code is Code.NOT_FOUND:
+                return None
+            raise
+        if body is None or not headers.get("content-range", "").startswith(f"bytes {start}-"):
+            raise Unavailable(f"GET {key}: the reply is not the range {wanted}")
+        return body
+
     async def put(
         self,
         key: str,
@@ -156,7 +171,7 @@ class StorageClient:
         query: Mapping[str, str | int] | None = None,
         max_bytes: int = _MAX_JSON_BYTES,
     ) -> tuple[httpx.Headers, bytes | None]:
-        """The headers and body of a 200. Any other answer raises."""
+        """The headers and body of a success. Any other answer raises."""
         failure = Unavailable if method == "GET" else OutcomeUnknown
         what = f"{grant.action} {grant.target}"
         url = self._url + self._signer.sign(grant, **(query or {}))
@@ -166,7 +181,7 @@ class StorageClient:
         )
         try:
             async with aclosing(await self._transport.handle_async_request(request)) as reply:
-                if reply.status_code == 200:
+                if reply.status_code in (200, 206):
                     return reply.headers, await _read(reply, max_bytes)
                 complaint = _json(await _read(reply, _MAX_JSON_BYTES))
         # Under uvloop, anyio raises AttributeError for a connection that is reset as it opens.

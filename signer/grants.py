@@ -55,11 +55,11 @@ class Grant:
         has_digest = SHA256.fullmatch(self.sha256) is not None
         if self.condition is None:
             return has_digest if self.action == "COPY" else self.sha256 == ""
-        identity = self.condition.identity
+        identity, area = self.condition.identity, area_of(self.target)
         return (
             self.action == "PUT"
             and (identity is None or IDENTITY.fullmatch(identity) is not None)
-            and (has_digest or (self.sha256 == "" and area_of(self.target).presigned))
+            and (has_digest or (self.sha256 == "" and (area.presigned or area.streamed)))
         )
 
     @property

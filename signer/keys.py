@@ -26,6 +26,7 @@ class Area:
     writes: Writes
     deletable: bool = False
     presigned: bool = False  # browsers upload here, with bytes unknown at signing time
+    streamed: bool = False  # A body is checked as it passes, so its digest need not be signed.
     lifetime: int | None = None  # seconds until the store may drop an object
 
 
@@ -50,6 +51,11 @@ AREAS = {
     "history": Area(Writes.ONCE),
     "draft": Area(Writes.CONDITIONAL),
     "vault": Area(Writes.ONCE, deletable=True),
+    "pack": Area(Writes.ONCE, streamed=True),
+    "index": Area(Writes.ONCE),
+    "plan": Area(Writes.ANY),
+    "ledger": Area(Writes.CONDITIONAL),
+    "layout": Area(Writes.CONDITIONAL),
 }
 
 

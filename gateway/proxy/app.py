@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import re
 from collections.abc import Awaitable
 from urllib.parse import parse_qsl
 
@@ -10,10 +11,10 @@ from starlette.types import Receive, Scope, Send
 
 from gateway.errors import BackendError
 from gateway.proxy.uploads import Uploads, attributes_of
-from gateway.site.keys import site_decided_by
+from gateway.site.keys import LEDGER, Address, site_decided_by
 from gateway.stamps import Stamps
 from gateway.storage.spool import Spool
-from gateway.storage.store import Attributes, Copied, Info, Store
+from gateway.storage.store import Attributes, Copied, Info, Store, clamp
 from gateway.web import (
     NO_SNIFF,
     NO_STORE,
@@ -45,6 +46,8 @@ _PREFLIGHT = [
     (b"access-control-allow-headers", b"*"),
     (b"access-control-max-age", b"900"),
 ]
+
+_RANGE = re.compile(rb"bytes=([0-9]{1,18})-([0-9]{1,18})")
 
 log = logging.getLogger(__name__)
 
@@ -89,15 +92,22 @@ class Proxy:
             return Response(200, [content_length(0), NO_STORE])
         if method == "HEAD" and (info := await self._store.stat(key)):
             return await self._found(key, info)
-        if method == "GET" and (stored := await self._store.read(key)):
-            return await self._found(key, stored.info, stored.content)
+        span = _span_of(scope)
+        if method == "GET" and (stored := await self._store.read(key, span)):
+            return await self._found(key, stored.info, stored.content, span)
         raise Refusal(Code.NOT_FOUND)
 
-    async def _found(self, key: str, info: Info, content: Content = b"") -> Response:
+    async def _found(
+        self, key: str, info: Info, content: Content = b"", span: range | None = None
+    ) -> Response:
         """An API server that reads a head may acknowledge it, so visitors must get it too."""
         if address := site_decided_by(key):
             await self._stamps.catch_up(address, info.identity)
-        return Response(200, _describe(info), content)
+        if span is None:
+            return Response(200, [content_length(info.size), *_describe(info)], content)
+        span = clamp(span, info.size)
+        position = (b"content-range", b"bytes %d-%d/%d" % (span.start, span.stop - 1, info.size))
+        return Response(206, [content_length(len(span)), position, *_describe(info)], content)
 
     async def _put(self, grant: Grant, scope: Scope, receive: Receive) -> Response:
         with self._uploads.admit(grant.target, scope, receive, grant.max_bytes or 0) as chunks:
@@ -134,7 +144,7 @@ class Proxy:
         return existing.identity
 
     async def _announced(self, key: str, change: Awaitable[str | None]) -> str | None:
-        """Tell `public` of a head write before it is answered, whatever its outcome."""
+        """Tell `public` of a write to a head or a ledger before it is answered, whatever its outcome."""
         identity = None
         try:
             identity = await change
@@ -142,6 +152,8 @@ class Proxy:
         finally:
             if address := site_decided_by(key):
                 await self._stamps.renew(address, identity)
+            elif site := LEDGER.parse(key):
+                await self._stamps.renew(Address(*site))
 
     async def _list(self, grant: Grant, limit: int, after: str) -> Response:
         keys = await self._store.keys(grant.target, limit + 1, after)
@@ -166,12 +178,16 @@ def parse_query(raw: bytes) -> Query:
     return dict(reversed(pairs))  # the first of a repeated name counts, as in the Worker
 
 
+def _span_of(scope: Scope) -> range | None:
+    wanted = _RANGE.fullmatch(dict(scope["headers"]).get(b"range", b""))
+    return (wanted and range(int(wanted[1]), int(wanted[2]) + 1)) or None
+
+
 def _describe(info: Info) -> Headers:
     identity = info.identity.encode()
     content_type, metadata = info.attributes
     return [
         (b"content-type", content_type.encode()),
-        content_length(info.size),
         (b"etag", identity),
         (b"x-object-etag", identity),
         *_READ_HEADERS,

@@ -18,12 +18,22 @@ _ANY_PREFIX = artifact_prefix("0" * 8, "0" * 64)
 Fetch = Callable[[], Awaitable[bytes]]
 
 
+class Extent(NamedTuple):
+    """Consecutive bytes in one of a site's packs."""
+
+    pack: str
+    offset: int
+    length: int
+    sha256: str
+
+
 class ArtifactFile(NamedTuple):
     path: str
     size: int
     sha256: str
     content_type: str
-    source: Path | bytes | Fetch | None = None  # None if the publisher uploads it
+    source: Path | bytes | Fetch | None = None  # It is None if the bytes are not at hand.
+    extents: tuple[Extent, ...] = ()  # Once the file is packed, these hold its bytes in order.
 
 
 class Artifact:

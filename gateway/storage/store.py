@@ -62,7 +62,7 @@ class Store(Protocol):
     """
 
     async def read(self, key: str, span: range | None = None) -> Stored | None:
-        """The object, or a non-empty span within it. None only if the key is surely absent."""
+        """The object, or a span that starts within it. None only if the key is surely absent."""
 
     async def stat(self, key: str) -> Info | None: ...
 
@@ -85,6 +85,13 @@ class Store(Protocol):
 
     async def keys(self, prefix: str, limit: int, after: str = "") -> Sequence[str]:
         """The first `limit` keys past `after` that start with the string `prefix`, in order."""
+
+
+def clamp(span: range | None, size: int) -> range:
+    """The part of an object that a read of `span` gives."""
+    if span and span.start >= size:
+        raise DamagedObject(f"an object of {size} bytes has none at {span.start}")
+    return range(span.start, min(span.stop, size)) if span else range(size)
 
 
 async def fill(spool: Spool, stored: Stored) -> None:

@@ -24,7 +24,7 @@ from typing import Any, TypeVar
 from gateway.errors import BackendError, DamagedObject
 from gateway.storage.embedded.database import Database, remove_orphans, whole_files_among
 from gateway.storage.spool import Spool
-from gateway.storage.store import Attributes, Copied, Info, Stored
+from gateway.storage.store import Attributes, Copied, Info, Stored, clamp
 from signer import Condition, Copy
 
 T = TypeVar("T")
@@ -125,11 +125,12 @@ class EmbeddedStore:
         if found is None:
             return None
         info, body, sha256 = found
+        span = clamp(span, info.size)
         if isinstance(body, Path):
             with _failures(self._folder):  # now, while a caller can still answer with an error
                 await asyncio.to_thread(_read_exactly, body, info.size - 1, 1)
-            return Stored(info, self._stream(body, span or range(info.size)), sha256)
-        return Stored(info, body[span.start : span.stop] if span else body, sha256)
+            return Stored(info, self._stream(body, span), sha256)
+        return Stored(info, body[span.start : span.stop], sha256)
 
     async def stat(self, key: str) -> Info | None:
         return await self._query(lambda: self._database.stat(key))

@@ -21,7 +21,7 @@ from gateway.errors import BackendError
 from gateway.storage.s3.clients import Client, WriterPool, new_client
 from gateway.storage.s3.wire import S3Failure, failure_of, from_s3, to_s3
 from gateway.storage.spool import MEMORY_BYTES, Spool
-from gateway.storage.store import Attributes, Info, Stored
+from gateway.storage.store import Attributes, Info, Stored, clamp
 from signer import Condition
 from signer.grants import IDENTITY, MAX_OBJECT_BYTES
 
@@ -70,7 +70,7 @@ class Bucket:
         async with self._request("read", key), self._reads:
             reply = await self._reader.get_async(key, options=options)
             info = self._info(key, reply)
-            download = _Download(key, info.identity, span or range(info.size))
+            download = _Download(key, info.identity, clamp(span, info.size))
             if len(download.remaining) <= MEMORY_BYTES:
                 return Stored(info, bytes(await reply.bytes_async()))
             self._pause(download, reply.stream(MEMORY_BYTES))

@@ -1,0 +1,27 @@
+"""A plan: where a manifest's files will be once the missing packs have been sent."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from gateway.site.artifact import Extent
+from gateway.site.index import Page
+from gateway.site.ledger import Base
+from gateway.site.records import V1, Record
+
+PlanKind = Literal["prebuilt", "vault"]
+
+
+class Plan(Record):
+    """It keeps nothing from the collector, which removes it once `epoch` is before the cut-off."""
+
+    v: V1
+    epoch: int
+    bases: Sequence[Base]
+    salt: str  # It is not empty if the publication is to reuse nothing.
+    tree: list[Page]
+    uploads: list[str]  # These are the packs that the publisher sends.
+    pages: Sequence[Sequence[Extent]] = ()  # These list the packs that are granted file by file.
+
+    @classmethod
+    def decode(cls, body: bytes) -> "Plan":
+        return cls.model_validate_json(body, by_name=False)
