@@ -144,7 +144,7 @@ class Proxy:
         return existing.identity
 
     async def _announced(self, key: str, change: Awaitable[str | None]) -> str | None:
-        """Tell `public` of a write to a head or a ledger before it is answered, whatever its outcome."""
+        """Tells `public` of a write to a head or a ledger, whatever its outcome."""
         identity = None
         try:
             identity = await change
