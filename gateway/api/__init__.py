@@ -1,1 +1,1 @@
-"""The publication API. One table of endpoints gives REST, its OpenAPI document, and MCP."""
+"""The publication API. The endpoints in `routes` give REST, its OpenAPI document, and MCP."""

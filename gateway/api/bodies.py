@@ -4,21 +4,25 @@ A body is bounded in bytes as it arrives, and in values before it is decoded. On
 either needs a token, and counts against that token's share.
 """
 
-from typing import Any, NamedTuple
+import json
+from typing import Any, NamedTuple, TypeVar
 
+from pydantic import ValidationError
 from starlette.requests import Request
 
 from gateway.api.call import Caller
-from gateway.api.requests import RequestModel
-from gateway.api.validation import parse, refusal_of
+from gateway.api.models import RequestModel
 from gateway.concurrency import in_thread
 from gateway.errors import Problem, PublishError
-from gateway.json_shape import Shape, count_values
+from gateway.json_shape import Shape, count_values, unique_members
 from gateway.publishing.access.actor import Shares
 from gateway.publishing.commit.operations import REQUEST_SHAPE
 from gateway.render.content import MAX_VALUES
+from gateway.render.errors import explain
 from gateway.site.contract import MAX_SITE_FILES
 from gateway.web import SMALL_BODY_BYTES, declared_length
+
+M = TypeVar("M", bound=RequestModel)
 
 
 class Limits(NamedTuple):
@@ -32,7 +36,7 @@ def _manifest_of(files: int) -> Shape:
 
 SMALL = Limits(16 * 1024, REQUEST_SHAPE._replace(values=512))
 PUBLICATION = Limits(4608 * 1024, REQUEST_SHAPE)
-# A little over the limits of content, which gives a better message.
+# This is a little over the limits of content, whose own check gives a better message.
 DRAFT = Limits(PUBLICATION.size, Shape(64, MAX_VALUES + 10_000, MAX_VALUES + 10_000))
 ARTIFACT = Limits(32 * 2**20, _manifest_of(MAX_SITE_FILES))
 VAULT = Limits(PUBLICATION.size, _manifest_of(50_000))  # no more entries fit in that size
@@ -54,10 +58,10 @@ class Bodies:
         body = await self._receive(request, caller, limits.size)
         values = await in_thread(count_values, body, limits.shape.values + 1)
         if values > limits.shape.values:
-            raise refusal_of(model, "", f"The request has over {limits.shape.values:,} values")
+            raise _refusal(model, "", f"The request has over {limits.shape.values:,} values")
         if values > SMALL.shape.values:
             await caller.hold(self._values, values)
-        return await in_thread(parse, body, model)
+        return await in_thread(_parse, body, model)
 
     async def _receive(self, request: Request, caller: Caller, max_bytes: int) -> bytearray:
         declared, allowed, body = declared_length(request.scope), SMALL_BODY_BYTES, bytearray()
@@ -75,3 +79,43 @@ class Bodies:
             await make_room(len(body) + len(chunk))
             body += chunk
         return body
+
+
+def _parse(body: bytearray, model: type[RequestModel]) -> Any:
+    """Empties `body`, so that its bytes, its text and its values are never all held at once."""
+    try:
+        text = body.decode("utf-8-sig") or "{}"
+        body.clear()
+        # The hooks are Python, so a thread that parses much gives way to the event loop.
+        return json.loads(
+            text, object_pairs_hook=unique_members, parse_int=lambda digits: int(digits)
+        )
+    except (ValueError, RecursionError) as error:
+        reason = "is nested too deeply" if isinstance(error, RecursionError) else str(error)
+    raise _refusal(model, "", f"The body is not usable JSON: {reason}")
+
+
+def validate(value: object, model: type[M], shape: Shape) -> M:
+    """The shape comes first, because pydantic collects every error before it reports one."""
+    if excess := shape.excess(value):
+        members = value.items() if isinstance(value, dict) else ()
+        member = next((name for name, held in members if shape.excess({name: held})), "")
+        raise _refusal(model, member, f"The request {excess}{member and f', in {member!r:.80}'}")
+    try:
+        return model.model_validate(value, by_name=False)
+    except ValidationError as invalid:
+        faults = invalid.errors(include_url=False, include_context=False, include_input=False)
+    fault = min(faults, key=lambda each: _problem(model, _member_at(each["loc"])).status)
+    raise _refusal(model, _member_at(fault["loc"]), explain(fault, "The request"))
+
+
+def _refusal(model: type[RequestModel], member: str, message: str) -> PublishError:
+    return PublishError(_problem(model, member), message)
+
+
+def _member_at(location: tuple[int | str, ...]) -> str:
+    return str(location[0]) if location else ""
+
+
+def _problem(model: type[RequestModel], member: str) -> Problem:
+    return model.problems.get(member) or model.problems.get("", Problem.BAD_REQUEST)

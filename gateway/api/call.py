@@ -9,12 +9,15 @@ from typing import Any, Generic, Self, TypeVar
 
 from starlette.requests import Request
 
+from gateway.api.models import InSite
 from gateway.concurrency import for_trusted
 from gateway.publishing.access.actor import Actor, Shares
 from gateway.publishing.access.quotas import Counters, Quota
 from gateway.publishing.access.tokens import Tokens
 from gateway.publishing.actions.patch import RunningPatches
+from gateway.publishing.build.builder import Builder
 from gateway.publishing.build.render import RenderQueue
+from gateway.publishing.commit.operations import Site
 from gateway.publishing.files.tickets import UploadTickets
 from gateway.publishing.records import Records
 from gateway.site.hosts import Hosts
@@ -113,6 +116,14 @@ class Call(Generic[P, B]):
     @property
     def quota(self) -> Quota:
         return Quota(self.service.counters, self.caller.address, self.authenticated)
+
+
+def site_of(call: Call[InSite, object]) -> Site:
+    return Site(call.actor.namespace, call.params.slug, quota=call.quota)
+
+
+def builder_of(call: Call[InSite, object]) -> Builder:
+    return Builder(site_of(call), call.actor.holder, call.service.renders)
 
 
 def _origin_of_socket(request: Request) -> str:

@@ -1,54 +1,60 @@
 """One action of the API, and the checks that come before it, in their order."""
 
-import re
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from types import NoneType
+from typing import Any, get_args, get_type_hints
 
-from gateway.api.bodies import SMALL, Limits
+from gateway.api.bodies import SMALL, Limits, validate
 from gateway.api.call import Call, Caller
-from gateway.api.replies import Reply
-from gateway.api.requests import RequestModel
-from gateway.api.validation import validate
+from gateway.api.models import Reply, RequestModel
 from gateway.concurrency import in_thread
 from gateway.errors import Problem, PublishError
 from gateway.publishing.access.actor import Scope
 
 ROOT = "/api/v1"
 
-# A body that takes longer than this is worth another look at its sender's rights.
+# If a body takes longer than this to arrive, its token may have been revoked meanwhile.
 _PROMPT_SECONDS = 0.05
+
+Handler = Callable[[Call[Any, Any]], Awaitable[Reply]]
 
 
 @dataclass(frozen=True)
 class Contract:
     """How a route that follows a contract of its own differs from the others."""
 
-    problems: Mapping[Problem, Problem]  # its names for ours
+    problems: Mapping[Problem, Problem]  # the contract's error for each of ours
     slug_member: str  # in the body; a tool takes it in place of `slug`
 
 
-@dataclass(frozen=True)
+@dataclass
 class Endpoint:
-    """The handler's name is the operation's id, and its docstring the description."""
+    """The handler's name is the operation's id, and its docstring the description.
 
+    Its annotations give the models, as in `(call: Call[Params, Body]) -> Reply | OtherReply`.
+    Parameters that are not in the path or a header are in the query.
+    """
+
+    handler: Handler
     method: str
     path: str  # below ROOT
-    handler: Callable[[Call[Any, Any]], Awaitable[Reply]]
-    scope: Scope | None  # None: no token is needed
-    replies: Sequence[type[Reply]]
-    params: type[RequestModel] = RequestModel  # those not in the path or a header are in the query
-    body: type[RequestModel] | None = None
-    tool: str | None = None  # its name in MCP
+    scope: Scope | None  # None if no token is needed
     limits: Limits = SMALL  # of the body
     trusted_only: bool = False
     owners_only: bool = False
     contract: Contract | None = None
+    is_tool: bool = True
 
-    @property
-    def description(self) -> str:
-        return re.sub(r"\s+", " ", self.handler.__doc__ or "").strip()
+    def __post_init__(self) -> None:
+        hints = get_type_hints(self.handler)
+        params, body = get_args(hints["call"])
+        self.params: type[RequestModel] = params
+        self.body: type[RequestModel] | None = None if body is NoneType else body
+        self.replies: Sequence[type[Reply]] = get_args(hints["return"]) or [hints["return"]]
+        self.description = " ".join((self.handler.__doc__ or "").split())
+        self.tool = self.handler.__name__ if self.is_tool else None
 
     async def answer(
         self, caller: Caller, params: Mapping[str, Any], read_body: Callable[[], Awaitable[Any]]
@@ -79,6 +85,25 @@ class Endpoint:
             body = await in_thread(validate, raw, self.body, self.limits.shape)
             if actor and time.monotonic() - authenticated_at > _PROMPT_SECONDS:
                 await actor.namespace.check_rights()
-        if actor:  # only now, so that a body that never ends takes no place from another request
+        # The request counts only from here, so that a body that never ends blocks no other.
+        if actor:
             await caller.hold(caller.service.requests)
         return Call(caller, actor, valid_params, body, raw)
+
+
+class Routes:
+    """One module's endpoints."""
+
+    def __init__(self) -> None:
+        self.endpoints: list[Endpoint] = []
+
+    def add(
+        self, method: str, path: str, *, scope: Scope | None, **options: Any
+    ) -> Callable[[Handler], Handler]:
+        """Decorate a handler. `options` are the other fields of `Endpoint`."""
+
+        def register(handler: Handler) -> Handler:
+            self.endpoints.append(Endpoint(handler, method, path, scope, **options))
+            return handler
+
+        return register

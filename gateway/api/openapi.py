@@ -1,4 +1,4 @@
-"""The OpenAPI 3.1 document, made from the table and from the models that validate."""
+"""The OpenAPI 3.1 document, made from the endpoints and their models."""
 
 import json
 from collections.abc import Sequence
@@ -7,11 +7,10 @@ from typing import Any
 
 from pydantic.json_schema import JsonSchemaMode, models_json_schema
 
-from gateway.api.access import VERSION
 from gateway.api.endpoint import ROOT, Endpoint
-from gateway.api.replies import BareFailure, Failure, Reply, Stored
-from gateway.api.table import ENDPOINTS
-from gateway.api.uploads import GRANT_PATH
+from gateway.api.models import VERSION, BareFailure, Failure, Reply
+from gateway.api.routes import ENDPOINTS
+from gateway.api.routes.uploads import GRANT_PATH, Stored
 
 _Json = dict[str, Any]
 _Use = tuple[Any, JsonSchemaMode]  # a model, and the direction it is used in

@@ -14,11 +14,10 @@ from gateway import web
 from gateway.api.bodies import Bodies
 from gateway.api.call import Caller, Service
 from gateway.api.endpoint import ROOT, Endpoint
+from gateway.api.models import Reply, RequestModel, failure_of
 from gateway.api.openapi import document
-from gateway.api.replies import Reply, Stored, failure_of
-from gateway.api.requests import RequestModel
-from gateway.api.table import ENDPOINTS
-from gateway.api.uploads import GRANT_PATH
+from gateway.api.routes import ENDPOINTS
+from gateway.api.routes.uploads import GRANT_PATH, Stored
 from gateway.concurrency import for_trusted, in_thread
 from gateway.errors import Problem, PublishError
 
@@ -97,7 +96,7 @@ class Api:
 
 
 async def _send_in_pieces(send: Send, message: Message) -> None:
-    """A client that does not read its reply then keeps its request counted, and so bounded."""
+    """Wait on a client that does not read, so that its request still counts against its share."""
     body = message.get("body", b"")
     while len(body) > web.SMALL_BODY_BYTES:
         piece, body = bytes(body[: web.SMALL_BODY_BYTES]), memoryview(body)[web.SMALL_BODY_BYTES :]

@@ -1,4 +1,4 @@
-"""The table as MCP tools. A tool's arguments are a route's parameters beside its body."""
+"""The endpoints as MCP tools. A tool's arguments are a route's parameters beside its body."""
 
 import json
 from typing import Any
@@ -12,13 +12,11 @@ from mcp.shared.exceptions import MCPError
 from starlette.datastructures import MutableHeaders
 from starlette.types import Message, Receive, Scope, Send
 
-from gateway.api.access import VERSION
 from gateway.api.bodies import DRAFT, SMALL
 from gateway.api.call import Caller
 from gateway.api.endpoint import Endpoint
-from gateway.api.replies import BareFailure, Failure, Reply, failure_of
-from gateway.api.requests import RequestModel
-from gateway.api.table import ENDPOINTS
+from gateway.api.models import VERSION, BareFailure, Failure, Reply, RequestModel, failure_of
+from gateway.api.routes import ENDPOINTS
 from gateway.errors import Problem, PublishError
 from gateway.web import SMALL_BODY_BYTES
 

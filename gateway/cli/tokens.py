@@ -28,7 +28,7 @@ def create(
     data: Data = None,
 ) -> None:
     """Print a new token, which may publish any files."""
-    from gateway.api.replies import Minted
+    from gateway.api.routes.tokens import Minted
     from gateway.cli.credentials import ClientSettings
     from gateway.cli.mistakes import CommandError
     from gateway.cli.output import note, report

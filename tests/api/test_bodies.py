@@ -7,7 +7,7 @@ import tracemalloc
 
 import pytest
 
-from gateway.api.table import ENDPOINTS
+from gateway.api.routes import ENDPOINTS
 from gateway.errors import Problem, PublishError
 from gateway.publishing.build import render as rendering
 from gateway.render.errors import RenderError

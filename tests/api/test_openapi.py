@@ -4,7 +4,7 @@ import httpx
 import jsonschema
 import pytest
 
-from gateway.api.table import ENDPOINTS
+from gateway.api.routes import ENDPOINTS
 from tests.support import content
 from tests.support.api import fail_head_writes, manifest_of, operation
 from tests.support.processes import SITEGATE

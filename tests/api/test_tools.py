@@ -8,7 +8,7 @@ import pytest
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
-from gateway.api.table import ENDPOINTS
+from gateway.api.routes import ENDPOINTS
 from tests.support.api import operation
 from tests.support.content import DECORATIONS, document, patch_request
 

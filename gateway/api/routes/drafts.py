@@ -4,11 +4,11 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field
 
-from gateway.api.call import Call
-from gateway.api.replies import Success
-from gateway.api.requests import InSite, Release, RequestModel
-from gateway.api.sites import builder_of
-from gateway.api.views import Released, Urls, action_on, preview_of, released, urls_of
+from gateway.api.bodies import DRAFT
+from gateway.api.call import Call, builder_of
+from gateway.api.endpoint import Routes
+from gateway.api.models import InSite, Release, RequestModel, Success
+from gateway.api.routes.versions import Released, Urls, action_on, preview_of, released, urls_of
 from gateway.errors import Problem, PublishError
 from gateway.publishing.actions.draft import Draft, Drafts
 from gateway.publishing.commit.snapshots import Json
@@ -16,6 +16,8 @@ from gateway.render.content import Content
 from gateway.render.quality import QualityReport
 from signer import Condition
 from signer.grants import IDENTITY
+
+routes = Routes()
 
 
 class OfDraft(InSite):
@@ -66,17 +68,20 @@ class DraftPreview(Success):
     urls: Urls
 
 
+@routes.add("GET", "/sites/{slug}/draft", scope="sites:read")
 async def get_draft(call: Call[InSite, None]) -> DraftFound:
     """Read a site's draft, and the `etag` that saving another must name."""
     return DraftFound.of(await Drafts(builder_of(call)).read())
 
 
+@routes.add("PUT", "/sites/{slug}/draft", scope="draft:write", limits=DRAFT)
 async def save_draft(call: Call[OverDraft, NewDraft]) -> DraftFound:
     """Replace a site's draft, if it is still the one that was read. Visitors see no change."""
     drafts = Drafts(builder_of(call))
     return DraftFound.of(await drafts.replace(call.raw["draftContent"], call.params.condition()))
 
 
+@routes.add("POST", "/sites/{slug}/draft/preview", scope="draft:write")
 async def preview_draft(call: Call[InSite, None]) -> DraftPreview:
     """Check the draft's quality, and get a link that shows it. Nothing goes live."""
     build = await Drafts(builder_of(call)).preview()
@@ -86,6 +91,7 @@ async def preview_draft(call: Call[InSite, None]) -> DraftPreview:
     return DraftPreview(quality_report=build.report, preview=preview, urls=urls)
 
 
+@routes.add("POST", "/sites/{slug}/draft/publish", scope="publish:write")
 async def publish_draft(call: Call[OfDraft, Release]) -> Released:
     """Publish the draft: its document, or without one the live files with its snippets and styles.
 

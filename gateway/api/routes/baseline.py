@@ -4,12 +4,18 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from gateway.api.call import Call
-from gateway.api.endpoint import Contract
-from gateway.api.replies import Reply
-from gateway.api.requests import InSite, RequestModel
-from gateway.api.sites import builder_of
-from gateway.api.views import Urls, WholeVersion, action_on, open_version, preview_of, urls_of
+from gateway.api.bodies import PUBLICATION
+from gateway.api.call import Call, builder_of
+from gateway.api.endpoint import Contract, Routes
+from gateway.api.models import InSite, Reply, RequestModel
+from gateway.api.routes.versions import (
+    Urls,
+    WholeVersion,
+    action_on,
+    open_version,
+    preview_of,
+    urls_of,
+)
 from gateway.errors import Problem, PublishError
 from gateway.publishing.actions.draft import Drafts
 from gateway.publishing.actions.patch import Patch, Replacement, commit_patch, preview_patch
@@ -23,7 +29,6 @@ from gateway.render.quality import QualityReport
 from gateway.site.records import Digest, Key8, Record, Slug
 
 MAX_PATCHES = 20
-
 CONTRACT = Contract(
     problems={
         Problem.BAD_REQUEST: Problem.INVALID_PATCH_REQUEST,
@@ -39,7 +44,10 @@ CONTRACT = Contract(
 )
 
 _ARRAYS = {"snippetPatches": SNIPPETS, "styleClassPatches": STYLE_CLASSES}
+
 _Key = Annotated[str, Field(min_length=8, max_length=200)]
+
+routes = Routes()
 
 
 class NewSnippet(Snippet, extra="forbid"):
@@ -121,6 +129,13 @@ class Patched(Reply):
     idempotent: bool = Field(description="The commit was an earlier request's")
 
 
+@routes.add(
+    "POST",
+    "/sites/{slug}/published-baseline/preview",
+    scope="publish:write",
+    limits=PUBLICATION,
+    contract=CONTRACT,
+)
 async def preview_baseline_patch(call: Call[InSite, ProposedPatch]) -> PatchPreview:
     """Check a patch, and get a link that shows its result. The live site and the draft stay."""
     base, build = await preview_patch(builder_of(call), _patch_in(call))
@@ -132,6 +147,13 @@ async def preview_baseline_patch(call: Call[InSite, ProposedPatch]) -> PatchPrev
     )
 
 
+@routes.add(
+    "POST",
+    "/sites/{slug}/published-baseline/patch",
+    scope="publish:write",
+    limits=PUBLICATION,
+    contract=CONTRACT,
+)
 async def patch_baseline(call: Call[InSite, KeyedPatch]) -> Patched:
     """Publish the live version with some snippets or style classes replaced. The draft stays.
 

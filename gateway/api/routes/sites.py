@@ -1,0 +1,355 @@
+"""Reading, publishing and deleting sites."""
+
+import base64
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Discriminator, Field, Tag, field_validator, model_validator
+
+from gateway.api.bodies import PUBLICATION
+from gateway.api.call import Call, builder_of, site_of
+from gateway.api.endpoint import Routes
+from gateway.api.models import Decorations, Error, Failure, InSite, RequestModel, Success
+from gateway.concurrency import for_each, in_thread
+from gateway.errors import Problem, PublishError
+from gateway.publishing.actions.publish import Prebuilt, Vault, publish
+from gateway.publishing.build.sources import MAX_GLOB_LENGTH, MAX_GLOBS
+from gateway.publishing.commit.operations import Site
+from gateway.publishing.commit.snapshots import DECORATIONS
+from gateway.publishing.files.vaults import check_vault_path
+from gateway.publishing.namespace import MAX_SLUGS
+from gateway.render.markdown.options import VaultOptions
+from gateway.site.contract import CONTRACT, MAX_REQUEST_FILES
+from gateway.site.keys import Address
+from gateway.site.records import (
+    CommittedOperation,
+    Digest,
+    Head,
+    Kind,
+    Operation,
+    OperationId,
+    Record,
+    SiteRecord,
+    Slug,
+)
+
+MAX_UPLOADS = 32
+MAX_INLINE_BYTES = 4 * 2**20
+
+_BESIDE_ARTIFACT = {"operation", "artifact", "title", "keepAssets", *DECORATIONS}
+
+_Contract = Literal["hraness.wordcell.hosted-operation.v1"]
+
+routes = Routes()
+
+
+class Lookup(InSite):
+    operation: OperationId | None = Field(None, description="An operation's id, to learn its fate")
+
+
+class Encoded(RequestModel):
+    base64: str
+
+
+class Uploaded(RequestModel):
+    upload: OperationId = Field(description="The id of an upload")
+
+
+def _form_of(entry: object) -> str:
+    if isinstance(entry, dict):
+        return "{upload}" if "upload" in entry else "{base64}"
+    return "text"
+
+
+_File = Annotated[
+    Annotated[str, Tag("text")]
+    | Annotated[Encoded, Tag("{base64}")]
+    | Annotated[Uploaded, Tag("{upload}")],
+    Discriminator(_form_of),
+]
+
+
+class Publish(Decorations, VaultOptions):
+    """Has exactly one of `files`, `vault` and `artifact`. Of a vault's options, the last takes
+    only `title`.
+    """
+
+    problems: ClassVar = {
+        **Decorations.problems,
+        "files": Problem.BAD_FILES,
+        "selection": Problem.BAD_SELECTION,
+        "operation": Problem.OPERATION_REQUIRED,
+    }
+
+    operation: Operation = Field(description="A new id, and the site's present revision or 0")
+    files: (
+        Annotated[
+            dict[str, _File], Field(min_length=1, max_length=MAX_REQUEST_FILES, fail_fast=True)
+        ]
+        | None
+    ) = Field(None, description="Markdown notes and their attachments, by path")
+    vault: Digest | None = Field(None, description="The digest of an uploaded vault")
+    artifact: Digest | None = Field(None, description="The digest of an uploaded prebuilt site")
+    keep_assets: list[Annotated[str, Field(min_length=1, max_length=MAX_GLOB_LENGTH)]] = Field(
+        [], max_length=MAX_GLOBS, description="Globs for files of the live build to keep this once"
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_one_source(cls, body: Any) -> Any:
+        if isinstance(body, dict):
+            if sum(body.get(name) is not None for name in ("files", "vault", "artifact")) != 1:
+                raise ValueError("needs exactly one of files, vault and artifact")
+            if body.get("artifact") and (unused := body.keys() - _BESIDE_ARTIFACT):
+                raise ValueError(f"cannot have {min(unused)[:80]!r} beside artifact")
+        return body
+
+    @field_validator("files", mode="before")
+    @classmethod
+    def _has_usable_paths(cls, files: Any) -> Any:
+        """Paths are checked first, because each error in an entry holds a copy of its path."""
+        for path in files if isinstance(files, dict) else ():
+            check_vault_path(path)
+        return files
+
+    @field_validator("files")
+    @classmethod
+    def _files_fit(cls, files: dict[str, _File] | None) -> dict[str, _File] | None:
+        entries = files or {}
+        if sum(isinstance(entry, Uploaded) for entry in entries.values()) > MAX_UPLOADS:
+            raise ValueError(f"has over {MAX_UPLOADS} uploads")
+        if sum(map(len, _inline(entries).values())) > MAX_INLINE_BYTES:
+            raise ValueError(f"has over {MAX_INLINE_BYTES // 2**20} MiB inline: use uploads")
+        return files
+
+    def options(self) -> VaultOptions:
+        return VaultOptions.model_construct(
+            **{name: getattr(self, name) for name in VaultOptions.model_fields}
+        )
+
+    def inline_files(self) -> dict[str, bytes]:
+        return _inline(self.files or {})
+
+    def uploads(self) -> dict[str, str]:
+        entries = (self.files or {}).items()
+        return {path: entry.upload for path, entry in entries if isinstance(entry, Uploaded)}
+
+
+def _inline(files: Mapping[str, _File]) -> dict[str, bytes]:
+    bodies = {}
+    for path, entry in files.items():
+        try:
+            if isinstance(entry, str):
+                bodies[path] = entry.encode()
+            elif isinstance(entry, Encoded):
+                bodies[path] = base64.b64decode(entry.base64, validate=True)
+        except ValueError:
+            form = "Unicode" if isinstance(entry, str) else "base64"
+            raise PublishError(Problem.BAD_FILES, f"{path!r} is not valid {form}") from None
+    return bodies
+
+
+class Delete(RequestModel):
+    problems: ClassVar = {"": Problem.OPERATION_REQUIRED}
+
+    operation: Operation = Field(description="A new id, and the site's present revision")
+
+
+class UnderContract(Success):
+    contract: _Contract = CONTRACT
+
+
+class LiveSite(SiteRecord):
+    v: int = Field(1, exclude=True)
+    url: str
+
+    @classmethod
+    def of(cls, site: SiteRecord, origin: str) -> Self:
+        return cls(**site.model_dump(), url=origin + Address(site.key8, site.slug).path)
+
+
+class Live(UnderContract):
+    """The site as visitors get it."""
+
+    site: LiveSite
+
+
+class Absent(Failure):
+    """No site is live here. `revision` is the one that a publication must expect."""
+
+    status = 404
+
+    contract: _Contract = CONTRACT
+    revision: int
+    deleted: bool
+
+
+class Committed(UnderContract):
+    operation: CommittedOperation
+    idempotent: bool = Field(description="The commit was an earlier request's")
+
+
+class Published(Committed):
+    """The receipt of a publication."""
+
+    site: LiveSite
+
+
+class Created(Published):
+    """The receipt of a slug's first publication."""
+
+    status = 201
+
+
+class Deleted(Committed):
+    """The receipt of a deletion."""
+
+    deleted: Slug
+    revision: int
+
+
+class UncommittedOperation(Operation):
+    kind: Kind
+    request_digest: Digest
+    status: Literal["pending", "conflict"]
+
+
+class Uncommitted(UnderContract):
+    """An operation that has not committed. While it is pending, the exact request resumes it."""
+
+    operation: UncommittedOperation
+    current_revision: int
+
+
+class UnknownOperation(Record):
+    id: OperationId
+    status: Literal["unknown"]
+
+
+class Unknown(UnderContract):
+    """No request with this operation id has been seen."""
+
+    operation: UnknownOperation
+
+
+_Fate = Published | Deleted | Uncommitted | Unknown  # of an operation
+
+
+class SiteSummary(Record):
+    slug: Slug
+    url: str
+    digest: Digest
+    revision: int
+    notes: int
+    bytes: int
+    updated_at: str
+
+
+class Sites(UnderContract):
+    """The live sites, by slug."""
+
+    sites: list[SiteSummary]
+    truncated: bool
+
+
+class Addresses(Success):
+    """A site's addresses, whether or not it is live."""
+
+    url: str = Field(description="On the origin that all sites share")
+    own_url: str | None = Field(description="At the root of an origin of its own, if it has one")
+
+
+@routes.add("GET", "/sites", scope="sites:read")
+async def list_sites(call: Call[RequestModel, None]) -> Sites:
+    """List the token's live sites."""
+    namespace, found = call.actor.namespace, []
+
+    async def look(slug: str) -> None:
+        if live := (await Site(namespace, slug).state()).live:
+            site = LiveSite.of(live, call.caller.origin)
+            summary = site.model_dump(include=set(SiteSummary.model_fields))
+            found.append(SiteSummary(**summary))
+
+    await for_each(await namespace.slugs(), look)
+    found.sort(key=lambda site: site.slug)
+    return Sites(sites=found[:MAX_SLUGS], truncated=len(found) > MAX_SLUGS)
+
+
+@routes.add("GET", "/sites/{slug}", scope="sites:read")
+async def get_site(call: Call[Lookup, None]) -> Live | Absent | _Fate:
+    """Read a site's revision, which a publication or deletion must name. A 404 has one too.
+
+    With `operation`, learn whether that operation committed. Nothing is changed.
+    """
+    site = site_of(call)
+    if call.params.operation:
+        return await _reconcile(site, call.params.operation, call.caller.origin)
+    state = await site.state()
+    if state.live:
+        return Live(site=LiveSite.of(state.live, call.caller.origin))
+    error = Error(code="NOT_FOUND", message="No site is live at this slug", retryable=False)
+    return Absent(error=error, revision=state.revision, deleted=state.head is not None)
+
+
+@routes.add("PUT", "/sites/{slug}", scope="publish:write", limits=PUBLICATION)
+async def publish_site(call: Call[InSite, Publish]) -> Published | Created:
+    """Publish Markdown `files`, or an uploaded `vault` or `artifact`, in place of the whole site.
+
+    `operation` has a new lowercase UUID, and the revision that was read first. If the outcome is
+    unclear, repeat the exact request: it commits at most once.
+    """
+    body = call.body
+    files: Prebuilt | Vault
+    if body.artifact:
+        call.actor.require_trust()
+        files = Prebuilt(body.artifact, body.title)
+    else:
+        inline = await in_thread(body.inline_files)
+        files = Vault(body.vault, inline, body.uploads(), body.options(), call.caller.origin)
+    receipt = await publish(builder_of(call), body.operation, call.raw, files, body.keep_assets)
+    return _published(receipt.head, call.caller.origin, receipt.idempotent, receipt.created)
+
+
+@routes.add("DELETE", "/sites/{slug}", scope="publish:write")
+async def delete_site(call: Call[InSite, Delete]) -> Deleted:
+    """Take a site down. Its slug stays reserved, and its revision goes on counting."""
+    receipt = await site_of(call).delete(call.body.operation, call.raw)
+    return _deleted(receipt.head, receipt.idempotent)
+
+
+@routes.add("GET", "/sites/{slug}/addresses", scope="sites:read")
+async def get_addresses(call: Call[InSite, None]) -> Addresses:
+    """Learn a site's addresses. A build whose links start with / works only at `ownUrl`."""
+    address, origin = call.actor.namespace.address(call.params.slug), call.caller.origin
+    return Addresses(
+        url=origin + address.path, own_url=call.service.options.hosts.url_of(address, origin)
+    )
+
+
+async def _reconcile(site: Site, operation_id: str, origin: str) -> _Fate:
+    resolution = await site.reconcile(operation_id)
+    if resolution is None:
+        return Unknown(operation=UnknownOperation(id=operation_id, status="unknown"))
+    if head := resolution.result:
+        return _published(head, origin, True) if head.site else _deleted(head, True)
+    assert resolution.status != "committed"
+    intent = resolution.intent
+    operation = UncommittedOperation(
+        **dict(intent.operation),
+        kind=intent.kind,
+        request_digest=intent.request_digest,
+        status=resolution.status,
+    )
+    return Uncommitted(operation=operation, current_revision=resolution.state.revision)
+
+
+def _published(head: Head, origin: str, idempotent: bool, created: bool = False) -> Published:
+    assert head.site
+    model, site = Created if created else Published, LiveSite.of(head.site, origin)
+    return model(operation=head.operation, idempotent=idempotent, site=site)
+
+
+def _deleted(head: Head, idempotent: bool) -> Deleted:
+    return Deleted(
+        operation=head.operation, idempotent=idempotent, deleted=head.slug, revision=head.revision
+    )

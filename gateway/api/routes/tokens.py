@@ -1,0 +1,122 @@
+"""Registering a token, and sharing its namespace with members, who have fewer rights."""
+
+from typing import Self
+
+from pydantic import Field
+
+from gateway.api.call import Call
+from gateway.api.endpoint import Routes
+from gateway.api.models import RequestModel, Success
+from gateway.errors import Problem, PublishError
+from gateway.publishing.access.actor import ALL_SCOPES, Scope
+from gateway.publishing.access.tokens import ID_DIGITS, MAX_LABEL, Members, TokenInfo, digest_of
+from gateway.site.records import Key8, Record
+
+routes = Routes()
+
+
+class NewToken(RequestModel):
+    label: str | None = Field(None, min_length=1, max_length=MAX_LABEL)
+
+
+class Minted(Success):
+    """A new token."""
+
+    token: str
+    key8: Key8
+    sites: str = "/api/v1/sites"
+    url_base: str
+    note: str = "Keep the token now: only its digest is stored."
+
+    @classmethod
+    def of(cls, token: str, key8: str, origin: str) -> Self:
+        return cls(token=token, key8=key8, url_base=f"{origin}/p/{key8}/")
+
+
+class NewMember(RequestModel):
+    label: str = Field(min_length=1, max_length=MAX_LABEL, description="Who or what it is for")
+    scopes: list[Scope] = Field(min_length=1, max_length=len(ALL_SCOPES))
+
+
+class OfMember(RequestModel):
+    member_id: str = Field(pattern=f"^[0-9a-f]{{{ID_DIGITS}}}$", description="From the list")
+
+
+class Member(Record):
+    id: str
+    label: str | None
+    scopes: list[Scope]
+    created_at: str
+    revoked: bool
+
+    @classmethod
+    def of(cls, token: TokenInfo) -> Self:
+        return cls(
+            id=token.digest[:ID_DIGITS],
+            label=token.label,
+            scopes=sorted(token.scopes),
+            created_at=token.created_at,
+            revoked=token.revoked,
+        )
+
+
+class MemberAdded(Success):
+    """The token is shown only this once."""
+
+    token: str
+    member: Member
+
+
+class MemberList(Success):
+    """Oldest first."""
+
+    members: list[Member]
+
+
+class MemberRevoked(Success):
+    """Its token is refused from now on."""
+
+    member: Member
+
+
+@routes.add("POST", "/tokens", scope=None)
+async def create_token(call: Call[RequestModel, NewToken]) -> Minted:
+    """Register a token that publishes Markdown, if the server allows registration.
+
+    Send it as `Authorization: Bearer <token>` from then on. It is shown only once.
+    """
+    if not call.service.options.open_registration:
+        message = "Registration is closed: the operator makes tokens with `sitegate token create`"
+        raise PublishError(Problem.REGISTRATION_CLOSED, message)
+    try:
+        await call.quota.spend("token_mints")
+        token = await call.service.tokens.mint(call.body.label)
+    except PublishError as error:
+        if error.problem is not Problem.STORAGE_UNAVAILABLE:
+            raise
+        raise PublishError(Problem.TOKEN_STORE_FAILED, str(error)) from error
+    return Minted.of(token, digest_of(token)[:8], call.caller.origin)
+
+
+@routes.add("GET", "/members", scope="sites:read", owners_only=True)
+async def list_members(call: Call[RequestModel, None]) -> MemberList:
+    """List the namespace's member tokens, by ids that are not secret."""
+    return MemberList(members=list(map(Member.of, await _members(call).listing())))
+
+
+@routes.add("POST", "/members", scope="publish:write", owners_only=True)
+async def add_member(call: Call[RequestModel, NewMember]) -> MemberAdded:
+    """Issue a token for this namespace with the given scopes. It lasts as long as this token."""
+    await call.quota.spend("members")
+    token, member = await _members(call).add(call.body.label, call.body.scopes)
+    return MemberAdded(token=token, member=Member.of(member))
+
+
+@routes.add("DELETE", "/members/{memberId}", scope="publish:write", owners_only=True)
+async def revoke_member(call: Call[OfMember, None]) -> MemberRevoked:
+    """Refuse a member's token from now on. What it published stays live."""
+    return MemberRevoked(member=Member.of(await _members(call).revoke(call.params.member_id)))
+
+
+def _members(call: Call[RequestModel, object]) -> Members:
+    return Members(call.service.tokens, call.actor)
