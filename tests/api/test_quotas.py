@@ -96,3 +96,20 @@ async def test_a_failed_write_or_a_lost_reply_gains_nothing(stranger, store, whe
     setattr(store, when, hook)
     lost_block = 11 if (when, nth) == ("after", 0) else 0
     assert await uploads_left(stranger) == 40 - lost_block
+
+
+async def test_a_block_outlasts_a_spending_that_runs_out_of_tries(stranger, store, monkeypatch):
+    monkeypatch.setattr("gateway.concurrency._SWAP_ATTEMPTS", 2)
+    store.before = lambda method, key: fail() if method == "write" and "." in key else nothing()
+    for _ in range(5):
+        assert refusal(await ask_for_upload(stranger)) == (502, "STORAGE_UNAVAILABLE")
+    store.before = nothing
+    assert await uploads_left(stranger) == 40
+
+
+async def test_a_block_that_may_be_in_a_balance_is_not_kept_as_well(stranger, store):
+    """The balance is written, but its reply is lost and it cannot be read back."""
+    store.after = lambda method, key: fail() if method != "keys" and "." in key else nothing()
+    assert refusal(await ask_for_upload(stranger)) == (502, "STORAGE_UNAVAILABLE")
+    store.after = nothing
+    assert await uploads_left(stranger) == 40 - 1

@@ -1,7 +1,7 @@
 """Who is asking, what they may do, and their share of a worker.
 
-Anyone can register many tokens, so all of those together have an amount of their own, apart from
-that of the operator's tokens.
+Anyone can register many tokens, so self-registered tokens share one pool, and the operator's
+tokens have another that strangers cannot use up.
 """
 
 from contextlib import AbstractContextManager
@@ -40,8 +40,8 @@ ALL_SCOPES: frozenset[Scope] = frozenset(get_args(Scope))
 @dataclass(frozen=True)
 class Actor:
     namespace: Namespace
-    digest: str  # of the token in use, which need not be the namespace's first
-    trusted: bool  # may publish HTML and script, and has no quota
+    digest: str  # This is the token in use, which need not be the namespace's first.
+    trusted: bool  # A trusted token may publish HTML and scripts, and has no quota.
     role: Role = "owner"
     scopes: frozenset[Scope] = ALL_SCOPES
 

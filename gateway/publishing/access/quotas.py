@@ -1,4 +1,4 @@
-"""Daily limits on those whom the operator has not vouched for. A day is UTC's.
+"""Daily limits on self-registered tokens and on client addresses. Days are counted in UTC.
 
 A counter is one key, which the Worker's API server adds to as well. R2 takes one write a second to
 a key, so we add to it ahead of need, a block at a time, and spend from the block:
@@ -14,6 +14,7 @@ import secrets
 import time
 from typing import Annotated
 
+from cachetools import LRUCache
 from pydantic import Field
 
 from gateway.concurrency import Semaphores, until_swapped
@@ -38,6 +39,8 @@ PER_NAMESPACE = {
 }
 PER_ADDRESS = {"publishes": 120, "token_mints": 8}
 
+_MAX_UNBANKED_COUNTERS = 10_000
+
 
 class Counter(Record):
     n: Annotated[int, Field(ge=0)]
@@ -48,22 +51,24 @@ class Balance(Record):
     v: V1
     number: Annotated[int, Field(ge=0)]
     left: Annotated[int, Field(ge=0)]
-    nonce: str  # tells a writer whose reply was lost that the record is its own
+    nonce: str  # A writer whose reply was lost recognises its own record by this.
 
 
 class Counters:
     def __init__(self, records: Records) -> None:
         self._records = records
         self._turns = Semaphores()
+        # These units were added to a counter and are in no balance yet. If a spending fails, they
+        # stay here for the next one, since the counter would otherwise run out too early.
+        self._unbanked = LRUCache[str, int](_MAX_UNBANKED_COUNTERS)
 
     async def spend(self, scope: str, name: str, amount: int, limit: int) -> None:
         day = time.strftime("%Y%m%d", time.gmtime())
-        key, added = COUNTER(scope, day, name), 0
+        key = COUNTER(scope, day, name)
 
         async def attempt() -> bool:
-            nonlocal added  # to the counter, and in no balance yet
             last = await self._last_balance(key)
-            if (lacking := amount - last.left - added) > 0:
+            if (lacking := amount - last.left - self._unbanked.get(key, 0)) > 0:
                 counter, unchanged = await self._records.read_versioned(key, Counter)
                 total = lacking + (counter.n if counter else 0)
                 if total > limit:
@@ -72,11 +77,17 @@ class Counters:
                 ahead = min(limit // 4, (limit - total) // 2)
                 if not await self._records.swap(key, Counter(n=total + ahead, d=day), unchanged):
                     return False
-                added += lacking + ahead
-            return await self._append_balance(key, last, last.left + added - amount)
+                self._unbanked[key] = self._unbanked.get(key, 0) + lacking + ahead
+            # The units are put back only if the balance is known not to hold them.
+            units = self._unbanked.pop(key, 0)
+            banked = await self._append_balance(key, last, last.left + units - amount)
+            if units and not banked:
+                self._unbanked[key] = units
+            return banked
 
         failure = PublishError(Problem.STORAGE_UNAVAILABLE, "The quota could not be counted")
-        async with self._turns.of(key):  # so that only workers race, and not all their requests
+        # Requests take turns, so that only whole workers race for a counter.
+        async with self._turns.of(key):
             await until_swapped(attempt, failure)
 
     async def _last_balance(self, counter_key: str) -> Balance:

@@ -28,7 +28,7 @@ from gateway.site.records import OMITTABLE, V1, Digest, Key8, Moment, Record, ti
 from signer import StorageClient
 
 MAX_LABEL = 80
-ID_DIGITS = 16  # of a token's digest
+ID_DIGITS = 16  # A token's id is this many digits of its digest.
 
 _DRAWS = 5
 _UNKNOWN = "The token is not known here"
@@ -62,8 +62,8 @@ class TokenInfo(NamedTuple):
 class Delegate(Record):
     v: V1
     owner_digest: Digest
-    issuer_digest: Annotated[Digest | None, *OMITTABLE] = None  # absent if the operator made it
-    role: Role  # a replacement for the namespace's first token is an owner
+    issuer_digest: Annotated[Digest | None, *OMITTABLE] = None  # The operator's tokens have none.
+    role: Role  # A replacement for the namespace's first token is an owner.
     scopes: list[Scope]
     trusted: bool
     label: _Label
@@ -75,7 +75,7 @@ class Delegate(Record):
 
 
 class Marker(Record):
-    """A fact that its key states."""
+    """A record whose presence is all that matters, such as a revocation."""
 
     v: V1
     created_at: Moment
@@ -99,11 +99,11 @@ class Tokens:
     async def register(
         self, token: str, label: str | None = None, *, trusted: bool = False
     ) -> bool:
-        """Idempotent. False if the token is a delegate, or its `key8` belongs to another."""
+        """Returns False if the token is a delegate or its `key8` is taken. It is idempotent."""
         owner = digest_of(token)
         key8 = owner[:8]
         if trusted and await self._is(TRUST, owner):
-            return True  # done before, so a `tok/` record that has been deleted stays so
+            return True  # Registering again must not bring back a deleted `tok/` record.
         if await self._others_share(owner) or await self._delegate(owner):
             return False
         if (
@@ -177,7 +177,7 @@ class Tokens:
         return delegate.listed(digest, owner_trusted=trusted, revoked=revoked)
 
     async def _check_again(self, digest: str, delegate: Delegate | None) -> None:
-        """In one round trip. Of a token's records, only its `tok/` can be taken away."""
+        """Repeat only the checks whose answer can change after `authenticate`, side by side."""
         known, _ = await asyncio.gather(
             self._delegate(digest) if delegate else self._owner_record(digest),
             self._check_not_revoked(digest, delegate),
@@ -190,7 +190,7 @@ class Tokens:
             raise _unauthorized("The token has been revoked")
 
     async def _is_revoked(self, digest: str, delegate: Delegate | None) -> bool:
-        """A member falls with its issuer, or whoever stole a token could outlast its revocation."""
+        """Revoking a token revokes its members too, or a thief could keep access through one."""
         issuer = delegate and delegate.issuer_digest
         marks = (self._is(REVOKED, each) for each in (digest, issuer) if each)
         return any(await asyncio.gather(*marks))
@@ -208,7 +208,7 @@ class Tokens:
         return await self._records.read(mark(digest), Marker) is not None
 
     async def _owns_namespace(self, owner: str) -> bool:
-        """A token from before `ns/` existed does only if it is alone under its `key8`."""
+        """A token without an `ns/` record owns its namespace if no other has the same `key8`."""
         ownership = await self._records.read(NAMESPACE(owner[:8]), Ownership)
         return ownership.digest == owner if ownership else not await self._others_share(owner)
 
@@ -233,7 +233,7 @@ def _unauthorized(message: str) -> PublishError:
 
 
 class Members:
-    """For an actor who is an owner."""
+    """The member tokens of a namespace. The caller has checked that `actor` owns it."""
 
     def __init__(self, tokens: Tokens, actor: Actor) -> None:
         self._tokens = tokens
@@ -255,7 +255,7 @@ class Members:
             created_at=now(),
         )
         digest = digest_of(token := draw())
-        # In this order, so that no token works which its owner cannot find.
+        # The member is listed first, so that no token works which its owner cannot find.
         await self._records.create(self._prefix + digest, Marker(v=1, created_at=now()))
         await self._actor.namespace.check_rights()
         await self._records.create(DELEGATE(digest), delegate)
