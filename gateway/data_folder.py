@@ -10,6 +10,8 @@ from pathlib import Path
 from gateway.errors import SitegateError
 from signer.signing import MIN_SECRET_LENGTH
 
+DEFAULT_PATH = Path(".sitegate")
+
 
 class DataFolderError(SitegateError):
     pass

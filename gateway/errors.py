@@ -11,6 +11,10 @@ class SitegateError(Exception):
     """Its message names the cause, and holds no secret."""
 
 
+class CommandError(SitegateError):
+    """A command cannot do what it was asked."""
+
+
 class BackendError(SitegateError):
     """The store failed. A change may or may not have applied, and no key is known to be absent."""
 

@@ -1,4 +1,8 @@
-"""What an operator can set. Each field is also a `SITEGATE_*` environment variable."""
+"""What an operator can set.
+
+Each field but the secrets is a `SITEGATE_*` variable and an option of `sitegate serve`. Its
+description is the option's help, and its title stands for the value there.
+"""
 
 import re
 from ipaddress import IPv4Network, IPv6Network, ip_network
@@ -9,7 +13,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from gateway.data_folder import DataFolder
+from gateway.data_folder import DEFAULT_PATH, DataFolder
 from gateway.site.contract import parse_origin
 from gateway.site.hosts import HOST_NAME, Hosts
 from gateway.site.keys import KEY8, SLUG, Address
@@ -45,41 +49,44 @@ Networks = Annotated[
     NoDecode,
     BeforeValidator(lambda value: list(map(ip_network, _words(value)))),
 ]
+Words = Annotated[list[str], NoDecode, BeforeValidator(_words)]
+HostName = Annotated[str, AfterValidator(_host_name)]
 Origin = Annotated[str, AfterValidator(parse_origin)]
 Secret = Annotated[str, Field(min_length=MIN_SECRET_LENGTH)]
 
 
-class Environment(BaseSettings):
-    """What the server and the commands that talk to it have in common."""
-
+class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="SITEGATE_", env_ignore_empty=True, hide_input_in_errors=True, frozen=True
     )
 
-    data: Path = Path(".sitegate")
-    public_url: Origin | None = None
+    host: str = Field("127.0.0.1", description="Where to listen.")
+    port: int = Field(8787, ge=0, le=65_535, title="PORT", description="0 picks a free one.")
+    data: Path = Field(DEFAULT_PATH, title="FOLDER", description="The server's data folder.")
+    workers: int = Field(1, ge=1, le=256, title="N", description="Serving processes.")
+    store: str | None = Field(None, description="s3://bucket/prefix, in place of the data folder.")
+    public_url: Origin | None = Field(None, description="The origin visitors use, behind a proxy.")
+    site_domain: HostName = Field("localhost", description="Sites are also at SLUG--KEY8 under it.")
+    custom_host: Words = Field([], title="HOST=KEY8/SLUG", description="A site's own name.")
+    cache_mib: int = Field(256, ge=1, title="N", description="Each worker's cache budget.")
+    no_api: bool = Field(False, description="Leave out the publication API.")
+    open_registration: bool = Field(False, description="Let anyone get a token for Markdown.")
+    organization_id: str = Field(
+        "default", min_length=1, max_length=200, description="What a baseline patch must name."
+    )
+    preview_seconds: int = Field(
+        3600, ge=1, le=30 * 86_400, title="N", description="How long a preview link works."
+    )
+    trusted_proxy: Networks = Field([], title="NETWORK", description="Believe its X-Forwarded-For.")
+    metrics_port: int | None = Field(
+        None, ge=1, le=65_535, title="PORT", description="Serve Prometheus metrics on it."
+    )
+    metrics_host: str = Field("127.0.0.1", description="Where metrics are served.")
+    access_log: str | None = Field(None, title="FILE", description="Log requests; - is stderr.")
     secret: Secret | None = Field(None, validation_alias="OBJECT_PROXY_SECRET", repr=False)
     previous_secret: Secret | None = Field(
         None, validation_alias="OBJECT_PROXY_SECRET_PREVIOUS", repr=False
     )
-
-
-class Settings(Environment):
-    host: str = "127.0.0.1"
-    port: int = Field(8787, ge=0, le=65_535)
-    workers: int = Field(1, ge=1, le=256)
-    store: str | None = None
-    cache_mib: int = Field(256, ge=1)
-    no_api: bool = False
-    open_registration: bool = False
-    organization_id: str = Field("default", min_length=1, max_length=200)
-    preview_seconds: int = Field(3600, ge=1, le=30 * 86_400)
-    trusted_proxy: Networks = []
-    site_domain: Annotated[str, AfterValidator(_host_name)] = "localhost"
-    custom_host: Annotated[list[str], NoDecode, BeforeValidator(_words)] = []
-    metrics_host: str = "127.0.0.1"
-    metrics_port: int | None = Field(None, ge=1, le=65_535)
-    access_log: str | None = None
 
     @field_validator("custom_host")
     @classmethod

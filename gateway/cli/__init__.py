@@ -1,1 +1,1 @@
-"""The `sitegate` command. Each command imports what it needs as it runs, so `--help` is quick."""
+"""The `sitegate` command."""

@@ -1,37 +1,73 @@
-"""The list of commands, and the one place where an error becomes a line of text."""
+"""The table of commands, and the one place where an error becomes a line of text."""
 
 import sys
+from importlib import import_module
+from typing import Annotated
 
 import typer
 
-from gateway.cli import content, members, stores, tokens
-from gateway.cli.publish import publish
-from gateway.cli.serve import api, serve
-from gateway.cli.sign import sign
-from gateway.cli.sites import delete, sites, status
-from gateway.cli.versions import patch, rollback, versions
-
-app = typer.Typer(
-    help="Publish and serve static sites from an object store.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
-for command in (serve, api, publish, sites, status, delete, versions, rollback, patch, sign):
-    app.command()(command)
-app.add_typer(content.snippets, name="snippet")
-app.add_typer(content.styles, name="style")
-app.add_typer(members.commands, name="member")
-app.add_typer(tokens.commands, name="token")
-app.add_typer(stores.commands)
+# The module in `commands` that has each command, under the command's own name. Only the module of
+# the command that runs is imported, so that a client does not wait for the server's libraries.
+COMMANDS = {
+    "serve": "serve",
+    "api": "serve",
+    "publish": "publish",
+    "sites": "sites",
+    "status": "sites",
+    "delete": "sites",
+    "versions": "versions",
+    "rollback": "versions",
+    "patch": "content",
+    "snippet": "content",
+    "style": "content",
+    "member": "members",
+    "token": "tokens",
+    "sign": "sign",
+    "check": "stores",
+    "copy": "stores",
+}
 
 
 def main() -> None:
+    if sys.argv[1:] == ["--version"]:
+        _print_version(True)
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback()(_sitegate)
+    for name in COMMANDS.keys() & sys.argv[1:2] or COMMANDS:
+        command = getattr(import_module(f"gateway.cli.commands.{COMMANDS[name]}"), name)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name, no_args_is_help=True)
+        else:
+            app.command(name)(command)
     try:
         app()
     except Exception as error:
-        from gateway.cli.mistakes import explain
-
-        if (message := explain(error)) is None:
+        if (message := _explain(error)) is None:
             raise
         sys.exit(f"sitegate: {message}")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"sitegate {version('sitegate')}")
+        sys.exit()
+
+
+def _sitegate(
+    _: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    """Publish and serve static sites from an object store."""
+
+
+def _explain(error: Exception) -> str | None:
+    """The message of an error that the user can put right. Any other keeps its traceback."""
+    from gateway.errors import SitegateError
+    from signer import StorageError
+
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return str(error) if isinstance(error, SitegateError | StorageError | OSError) else None

@@ -1,9 +1,16 @@
 """Options that several commands share."""
 
+from collections.abc import Callable, Iterable
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from gateway.cli.client.remote import Client
+from gateway.data_folder import DEFAULT_PATH
+
+Command = Callable[..., None]
 
 
 def setting(name: str, description: str, default: object = None, **more: Any) -> Any:
@@ -13,15 +20,31 @@ def setting(name: str, description: str, default: object = None, **more: Any) ->
     return typer.Option(name, help=description, envvar=variable, show_default=shown, **more)
 
 
+def option_group(
+    name: str, build: Callable[..., object], options: Iterable[Parameter]
+) -> Callable[[Command], Command]:
+    """Give a command `options`. It gets what `build` makes of them, as its parameter `name`."""
+    added = [option.replace(kind=Parameter.KEYWORD_ONLY) for option in options]
+
+    def decorate(command: Command) -> Command:
+        def run(**values: Any) -> None:
+            group = build(**{option.name: values.pop(option.name) for option in added})
+            command(**values, **{name: group})
+
+        # Typer reads a command's options from its signature, and its help from its docstring.
+        own = [each for each in signature(command).parameters.values() if each.name != name]
+        vars(run)["__signature__"] = Signature(own + added)
+        run.__name__, run.__doc__ = command.__name__, command.__doc__
+        return run
+
+    return decorate
+
+
 def repeated(metavar: str, description: str) -> Any:
     return typer.Option(metavar=metavar, help=f"{description} Can be repeated.")
 
 
-def given(**options: object) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
-
-
-Data = Annotated[Path | None, setting("--data", "The server's data folder.", ".sitegate")]
+Data = Annotated[Path, setting("--data", "The server's data folder.", DEFAULT_PATH)]
 Url = Annotated[
     str | None, setting("--url", "The gateway's address.", "the one in the data folder")
 ]
@@ -45,3 +68,10 @@ SLUG_HELP = "The site's name in its address. By default it is made from the fold
 INCLUDE_HIDDEN_HELP = "Publish dot files that match. Can be repeated."
 FOLLOW_LINKS_HELP = "Publish the targets of links that leave the folder."
 KEEP_ASSETS_HELP = "Keep the live build's matching files, for tabs left open. Can be repeated."
+
+
+def _client(url: Url = None, data: Data = DEFAULT_PATH) -> Client:
+    return Client(url, data)
+
+
+with_client = option_group("client", _client, signature(_client).parameters.values())

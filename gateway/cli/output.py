@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from rich import progress as bars
 from rich.console import Console
@@ -48,3 +49,10 @@ def progress_bars(*, of_bytes: bool = True) -> Iterator[Progress]:
             return lambda done: display.advance(task, done)
 
         yield start
+
+
+def note_issues(quality: dict[str, Any] | None) -> None:
+    for issue in quality["issues"] if quality else ():
+        note(printable(f"{issue['severity']}: {issue['title']}. {issue['detail']}"))
+    if quality and quality["omittedIssues"]:
+        note(f"and {quality['omittedIssues']:,d} more")

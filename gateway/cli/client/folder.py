@@ -1,12 +1,12 @@
-"""A folder as a command meets it: its default slug, and what the user should know about it."""
+"""A folder's default slug, and the checks and hints that come before it is published."""
 
 import os
 import re
 import unicodedata
 from pathlib import Path
 
-from gateway.cli.mistakes import CommandError
 from gateway.cli.output import note, printable
+from gateway.errors import CommandError
 from gateway.site.artifact import check_rules
 from gateway.site.content_types import content_type_of, is_note, is_page
 from gateway.site.keys import check_slug

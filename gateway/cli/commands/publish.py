@@ -5,20 +5,26 @@ from typing import Annotated
 
 import typer
 
+from gateway.cli.client.folder import open_folder, slug_for
+from gateway.cli.client.publish import publish_folder
+from gateway.cli.client.remote import Client, given
 from gateway.cli.options import (
     FOLLOW_LINKS_HELP,
     INCLUDE_HIDDEN_HELP,
     KEEP_ASSETS_HELP,
     SLUG_HELP,
     AsJson,
-    Data,
     Expect,
-    Url,
-    given,
+    with_client,
 )
+from gateway.cli.output import printable, report
+from gateway.errors import CommandError
+from gateway.site_folder import FolderRules
 
 
+@with_client
 def publish(
+    client: Client,
     folder: Annotated[Path, typer.Argument(help="The site, or with --markdown the vault.")],
     slug: Annotated[str | None, typer.Option(help=SLUG_HELP)] = None,
     expect: Expect = None,
@@ -38,26 +44,18 @@ def publish(
         list[str] | None, typer.Option(help=KEEP_ASSETS_HELP, metavar="GLOB")
     ] = None,
     as_json: AsJson = False,
-    url: Url = None,
-    data: Data = None,
 ) -> None:
     """Publish a folder with a token, and print its address. Only what changed is uploaded."""
-    from gateway.cli.credentials import ClientSettings
-    from gateway.cli.folders import open_folder, slug_for
-    from gateway.cli.mistakes import CommandError
-    from gateway.cli.output import printable, report
-    from gateway.cli.publishing import publish_folder, read_options
-    from gateway.site_folder import FolderRules
-
     if options and not markdown:
         raise CommandError("--options goes with --markdown")
-    settings = ClientSettings(**given(url=url, data=data))
-    members = (read_options(options) if options else {}) | given(
-        title=title, keepAssets=keep_assets
-    )
-    rules = FolderRules(include_hidden or (), follow_links, settings.data)
+    members = given(title=title, keepAssets=keep_assets)
+    if options:
+        from gateway.cli.client.vault_options import read_options
+
+        members = read_options(options) | members
+    rules = FolderRules(include_hidden or (), follow_links, client.data.path)
     slug, files = slug_for(folder, slug), open_folder(folder, rules, markdown=markdown)
     receipt = publish_folder(
-        settings, files, slug, "vault" if markdown else "artifact", members, expect
+        client, files, slug, "vault" if markdown else "artifact", members, expect
     )
     report(receipt, as_json, printable(receipt["site"]["url"]))

@@ -1,4 +1,4 @@
-"""`sitegate snippet` and `sitegate style`: adding and removing what `sitegate patch` changes."""
+"""`sitegate snippet` and `style` add and remove, and `sitegate patch` changes what they added."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -6,10 +6,15 @@ from typing import Annotated, Any
 
 import typer
 
-from gateway.cli.options import AsJson, Data, Slug, Url, given
+from gateway.cli.client.patch import NOUNS, object_in, parse_edits, patch_site, read_code, restyled
+from gateway.cli.client.pending import Change
+from gateway.cli.client.remote import Client, Json, Remote
+from gateway.cli.options import AsJson, Label, Slug, repeated, with_client
+from gateway.cli.output import note, note_issues, printable, report
+from gateway.errors import CommandError
 
-snippets = typer.Typer(help="Add code to every page of a live site.", no_args_is_help=True)
-styles = typer.Typer(help="Add a CSS rule to every page of a live site.", no_args_is_help=True)
+snippet = typer.Typer(help="Add code to every page of a live site.")
+style = typer.Typer(help="Add a CSS rule to every page of a live site.")
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="Its name in `sitegate patch`.")]
 
@@ -20,8 +25,30 @@ class Slot(StrEnum):
     BODY_END = "body-end"
 
 
-@snippets.command("add")
+@with_client
+def patch(
+    client: Client,
+    slug: Slug,
+    disable: Annotated[list[str] | None, repeated("ID", "Switch a snippet off.")] = None,
+    enable: Annotated[list[str] | None, repeated("ID", "Switch a snippet on.")] = None,
+    code: Annotated[list[str] | None, repeated("ID=FILE", "Replace a snippet's code.")] = None,
+    style: Annotated[
+        list[str] | None,
+        repeated("ID.PROPERTY=VALUE", "Set a style's property; no value removes it."),
+    ] = None,
+    label: Label = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Publish without asking.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Change snippets or styles of the live site, after a preview. Its files and draft stay."""
+    edits = parse_edits(disable or (), enable or (), code or (), style or ())
+    patch_site(client, slug, edits, label, ask=not yes, as_json=as_json)
+
+
+@snippet.command("add")
+@with_client
 def add_snippet(
+    client: Client,
     slug: Slug,
     name: Id,
     file: Annotated[Path, typer.Argument(help="Markup if it starts with <, or else a script.")],
@@ -30,72 +57,51 @@ def add_snippet(
         bool, typer.Option("--disabled", help="Leave it off, to preview it with `patch --enable`.")
     ] = False,
     as_json: AsJson = False,
-    url: Url = None,
-    data: Data = None,
 ) -> None:
     """Publish the live site with one more snippet."""
-    from gateway.cli.edits import read_code
-
     code = read_code(file)
-    snippet = {"id": name, "label": name, "slot": slot, "code": code, "enabled": not disabled}
-    _publish(slug, "codeSnippets", name, snippet, as_json, given(url=url, data=data))
+    new = {"id": name, "label": name, "slot": slot, "code": code, "enabled": not disabled}
+    _publish(client, slug, "codeSnippets", name, new, as_json)
 
 
-@snippets.command("remove")
-def remove_snippet(
-    slug: Slug, name: Id, as_json: AsJson = False, url: Url = None, data: Data = None
-) -> None:
+@snippet.command("remove")
+@with_client
+def remove_snippet(client: Client, slug: Slug, name: Id, as_json: AsJson = False) -> None:
     """Publish the live site without a snippet."""
-    _publish(slug, "codeSnippets", name, None, as_json, given(url=url, data=data))
+    _publish(client, slug, "codeSnippets", name, None, as_json)
 
 
-@styles.command("add")
+@style.command("add")
+@with_client
 def add_style(
+    client: Client,
     slug: Slug,
     name: Annotated[str, typer.Argument(metavar="CLASS", help="The CSS class; also the id.")],
     declarations: Annotated[list[str], typer.Argument(metavar="PROPERTY=VALUE...")],
     as_json: AsJson = False,
-    url: Url = None,
-    data: Data = None,
 ) -> None:
     """Publish the live site with one more style class."""
-    from gateway.cli.edits import restyled
-
     name = name.removeprefix(".")
-    style = restyled({"id": name, "name": name, "targetKind": name, "style": {}}, declarations)
-    _publish(slug, "styleClasses", name, style, as_json, given(url=url, data=data))
+    new = restyled({"id": name, "name": name, "targetKind": name, "style": {}}, declarations)
+    _publish(client, slug, "styleClasses", name, new, as_json)
 
 
-@styles.command("remove")
-def remove_style(
-    slug: Slug, name: Id, as_json: AsJson = False, url: Url = None, data: Data = None
-) -> None:
+@style.command("remove")
+@with_client
+def remove_style(client: Client, slug: Slug, name: Id, as_json: AsJson = False) -> None:
     """Publish the live site without a style class."""
-    _publish(slug, "styleClasses", name, None, as_json, given(url=url, data=data))
+    _publish(client, slug, "styleClasses", name, None, as_json)
 
 
 def _publish(
-    slug: str,
-    member: str,
-    name: str,
-    new: dict[str, Any] | None,
-    as_json: bool,
-    client: dict[str, Any],
+    client: Client, slug: str, member: str, name: str, new: dict[str, Any] | None, as_json: bool
 ) -> None:
-    from gateway.cli.credentials import ClientSettings
-    from gateway.cli.edits import NOUNS, object_in
-    from gateway.cli.history import note_issues
-    from gateway.cli.mistakes import CommandError
-    from gateway.cli.output import note, printable, report
-    from gateway.cli.pending import Change
-    from gateway.cli.remote import Json, Remote, with_remote
-
-    settings, noun = ClientSettings(**client), NOUNS[member]
+    noun = NOUNS[member]
 
     async def replace_list(remote: Remote) -> Json:
         live = (await remote.live_version(slug))["version"]
         objects, number = live["snapshot"].get(member, []), live["versionNumber"]
-        change = Change(settings, remote, slug)
+        change = Change(client, remote, slug)
         label = f"{'Add' if new else 'Remove'} {noun} {name[:100]}"
         earlier = change.earlier.body if change.earlier else {}
         if earlier.get("label") == label and (new is None or new in earlier[member]):
@@ -116,5 +122,5 @@ def _publish(
         note_issues(receipt.get("qualityReport"))
         return receipt
 
-    receipt = with_remote(settings, replace_list)
+    receipt = client.run(replace_list)
     report(receipt, as_json, printable(receipt["site"]["url"]))

@@ -2,8 +2,8 @@ import httpx
 import pytest
 
 from gateway import concurrency
-from gateway.cli.remote import Refused, Remote
-from gateway.cli.uploading import Upload
+from gateway.cli.client.remote import Refused, Remote
+from gateway.cli.client.upload import Upload
 from gateway.concurrency import silently
 from gateway.errors import Problem, PublishError
 from gateway.publishing.files.tickets import UploadTickets

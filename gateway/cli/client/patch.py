@@ -1,21 +1,29 @@
-"""What `sitegate patch` does once its options are read."""
+"""Edits to snippets and style classes: reading them from a command line, and publishing them."""
 
 import difflib
 import hashlib
 import json
+import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
-from gateway.cli.credentials import ClientSettings
-from gateway.cli.edits import NOUNS, Edit, object_in
-from gateway.cli.history import note_issues
-from gateway.cli.mistakes import CommandError
-from gateway.cli.options import given
-from gateway.cli.output import note, printable, report
-from gateway.cli.remote import Json, Refused, Unanswered, with_remote
+from gateway.cli.client.remote import (
+    Client,
+    Json,
+    given,
+    settled_by_rerun,
+)
+from gateway.cli.output import note, note_issues, printable, report
+from gateway.errors import CommandError
 from gateway.publishing.commit.snapshots import SNIPPETS, STYLE_CLASSES
 from gateway.render.content import Snippet, StyleClass, preimage
 
+NOUNS = {SNIPPETS: "snippet", STYLE_CLASSES: "style"}
+
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,8})(\.[0-9]+)?")
 _ARRAYS = {SNIPPETS: "snippetPatches", STYLE_CLASSES: "styleClassPatches"}
 # A stored object may have other members, but a replacement may not.
 _KNOWN = {
@@ -24,8 +32,65 @@ _KNOWN = {
 }
 
 
+class Edit(NamedTuple):
+    member: str  # of content
+    id: str
+    apply: Callable[[Json], Json]
+
+
+def parse_edits(
+    disable: Iterable[str], enable: Iterable[str], code: Iterable[str], style: Iterable[str]
+) -> list[Edit]:
+    edits = [Edit(SNIPPETS, each, partial(_with, enabled=False)) for each in disable]
+    edits += (Edit(SNIPPETS, each, partial(_with, enabled=True)) for each in enable)
+    for text in code:
+        snippet_id, file = _parts("(.+?)=(.+)", text, "ID=FILE")
+        edits.append(Edit(SNIPPETS, snippet_id, partial(_with, code=read_code(Path(file)))))
+    for text in style:
+        style_id, declaration = _parts(r"(.+?)\.([^.=]+=.*)", text, "ID.PROPERTY=VALUE")
+        edits.append(Edit(STYLE_CLASSES, style_id, partial(restyled, declarations=[declaration])))
+    if not edits:
+        raise CommandError("say what to change, with --disable, --enable, --code or --style")
+    return edits
+
+
+def restyled(style_class: Json, declarations: Iterable[str]) -> Json:
+    style = dict(style_class["style"])
+    for text in declarations:
+        name, value = _parts("(.+?)=(.*)", text, "PROPERTY=VALUE")
+        name = re.sub("-([a-z])", lambda dash: dash[1].upper(), name)  # CSS's spelling works too
+        style[name] = json.loads(value) if _NUMBER.fullmatch(value) else value
+    return style_class | {"style": {name: value for name, value in style.items() if value != ""}}
+
+
+def read_code(file: Path) -> str:
+    try:
+        return file.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise CommandError(f"{file} is not UTF-8 text") from None
+
+
+def object_in(snapshot: Json, member: str, object_id: str) -> Json:
+    objects: dict[str, Json] = {each["id"]: each for each in snapshot.get(member, [])}
+    if object_id not in objects:
+        noun, known = NOUNS[member], ", ".join(map(repr, objects))
+        advice = f"it has {known}" if known else f"see `sitegate {noun} add`"
+        raise CommandError(f"the live site has no {noun} {object_id!r}: {advice}")
+    return objects[object_id]
+
+
+def _with(old: Json, **members: object) -> Json:
+    return old | members
+
+
+def _parts(pattern: str, text: str, form: str) -> tuple[str, ...]:
+    if match := re.fullmatch(pattern, text):
+        return match.groups()
+    raise CommandError(f"{text!r} is not {form}")
+
+
 def patch_site(
-    settings: ClientSettings,
+    client: Client,
     slug: str,
     edits: Sequence[Edit],
     label: str | None,
@@ -35,14 +100,14 @@ def patch_site(
 ) -> None:
     def send(action: str) -> Json:
         path = f"/sites/{slug}/published-baseline/{action}"
-        return with_remote(settings, lambda remote: remote.call("POST", path, content=body))
+        return client.call("POST", path, content=body)
 
-    live = with_remote(settings, lambda remote: remote.live_version(slug))
+    live = client.run(lambda remote: remote.live_version(slug))
     if not (patches := _patches(live["version"]["snapshot"], edits)):
         note(f"Nothing to publish: version {live['version']['versionNumber']:d} is already so")
         report(live, as_json, printable(live["urls"]["publicUrl"]))
         return
-    body = _request(live["version"], patches | given(label=label), settings.bearer())
+    body = _request(live["version"], patches | given(label=label), client.token())
 
     preview = send("preview")
     note(f"Preview: {printable(preview['urls']['previewUrl'])}")
@@ -51,18 +116,14 @@ def patch_site(
         raise CommandError("the patch cannot be published with these errors")
     if ask:
         _confirm(f"Publish this change to {slug}?")
-    try:
+    with settled_by_rerun("the patch"):
         reply = send("patch")
-    except (Refused, Unanswered) as error:
-        if isinstance(error, Refused) and error.status < 500:
-            raise
-        raise CommandError(f"{error}; run this again to settle the patch") from None
     note(f"Published version {reply['version']['versionNumber']:d}")
     report(reply, as_json, printable(reply["urls"]["publicUrl"]))
 
 
 def _patches(snapshot: Json, edits: Sequence[Edit]) -> dict[str, list[Json]]:
-    """Also shows each change."""
+    """The patches that change something. Each is also shown to the user, as a diff."""
     edited: dict[tuple[str, str], Json] = {}
     for member, object_id, apply in edits:
         so_far = edited.get((member, object_id)) or object_in(snapshot, member, object_id)

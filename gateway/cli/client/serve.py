@@ -1,15 +1,14 @@
-"""What `sitegate serve` does once its options are read."""
+"""Running the gateway with a token of its own, which publishes the folder of `serve FOLDER`."""
 
 import asyncio
 from collections.abc import Sequence
 from pathlib import Path
 
 from gateway.app import Gateway
-from gateway.cli.folders import note_own_address, open_folder, slug_for
-from gateway.cli.mistakes import CommandError
+from gateway.cli.client.folder import note_own_address, open_folder, slug_for
 from gateway.cli.output import note, progress_bars, result
 from gateway.data_folder import DataFolder
-from gateway.errors import PublishError
+from gateway.errors import CommandError, PublishError
 from gateway.publishing.access.tokens import Tokens
 from gateway.publishing.actions.publish import publish_artifact
 from gateway.publishing.commit.operations import HeadState, Site

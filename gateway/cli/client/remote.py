@@ -1,22 +1,27 @@
 """The publication API, as the commands use it."""
 
 import asyncio
+import os
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 import httpx
 
-from gateway.cli.credentials import ClientSettings
-from gateway.cli.mistakes import CommandError
 from gateway.cli.output import printable
 from gateway.concurrency import with_retries
-from gateway.site.contract import DETAIL_HEADER
+from gateway.data_folder import DataFolder
+from gateway.errors import CommandError
+from gateway.site.contract import DETAIL_HEADER, TOKEN_FORMAT, parse_origin
 from gateway.site.keys import check_slug
+from signer.signing import MIN_SECRET_LENGTH
 
 T = TypeVar("T")
 Json = dict[str, Any]
 
+_DEFAULT_URL = "http://127.0.0.1:8787"
 _TIMEOUT = httpx.Timeout(60, connect=10, read=900)  # a large vault renders within one request
 
 
@@ -30,6 +35,24 @@ class Refused(CommandError):
         self.status = status
         self.code = code
         self.body = body
+
+
+def is_uncertain(error: Exception) -> bool:
+    """Whether a failed request may have applied. Only repeating it exactly will tell."""
+    return isinstance(error, Unanswered) or (isinstance(error, Refused) and error.status >= 500)
+
+
+@contextmanager
+def settled_by_rerun(
+    what: str, unsettled: Callable[[Exception], bool] = is_uncertain
+) -> Iterator[None]:
+    """Around a change whose request is the same when its command is run again."""
+    try:
+        yield
+    except (Refused, Unanswered) as error:
+        if not unsettled(error):
+            raise
+        raise CommandError(f"{error}; run this again to settle {what}") from None
 
 
 class Remote:
@@ -66,7 +89,7 @@ class Remote:
         return await self.version(slug, str(found["site"]["revision"]))
 
     async def call(self, method: str, path: str, **options: Any) -> Json:
-        """Waits for a busy server, which has done nothing yet."""
+        """A busy server has done nothing yet, so any request may be sent to it again."""
         return await with_retries(
             lambda: self.send(method, f"/api/v1{path}", **options),
             lambda error: isinstance(error, Refused) and error.code == "BUSY",
@@ -95,12 +118,60 @@ class Remote:
         raise Unanswered(f"{origin} answered {reply.status_code}, but not as the API does{hint}")
 
 
-def with_remote(settings: ClientSettings, work: Callable[[Remote], Awaitable[T]]) -> T:
-    headers = {"authorization": f"Bearer {settings.bearer()}"}
+class Client:
+    """Which gateway a command talks to, and with which credentials."""
 
-    async def run() -> T:
-        url = settings.gateway_url()
-        async with httpx.AsyncClient(base_url=url, headers=headers, timeout=_TIMEOUT) as http:
-            return await work(Remote(http))
+    def __init__(self, url: str | None, data: Path) -> None:
+        self.data = DataFolder(data)
+        url = url and checked_origin(url, "--url (SITEGATE_URL)")
+        self.url = url or self.data.read("url") or _DEFAULT_URL
 
-    return asyncio.run(run())
+    def run(self, work: Callable[[Remote], Awaitable[T]]) -> T:
+        headers = {"authorization": f"Bearer {self.token()}"}
+
+        async def run() -> T:
+            http = httpx.AsyncClient(base_url=self.url, headers=headers, timeout=_TIMEOUT)
+            async with http:
+                return await work(Remote(http))
+
+        return asyncio.run(run())
+
+    def call(self, method: str, path: str, **options: Any) -> Json:
+        return self.run(lambda remote: remote.call(method, path, **options))
+
+    def token(self) -> str:
+        token = self._credential("SITEGATE_TOKEN", "token").strip()
+        if not TOKEN_FORMAT.fullmatch(token):
+            raise CommandError("the token is malformed: one is wc_pub_ and 48 hex digits")
+        return token
+
+    def secret(self) -> str:
+        secret = self._credential("OBJECT_PROXY_SECRET", "secret")
+        if len(secret) < MIN_SECRET_LENGTH:
+            where = "OBJECT_PROXY_SECRET"
+            where = where if os.environ.get(where) else str(self.data.path / "secret")
+            raise CommandError(f"{where} holds fewer than {MIN_SECRET_LENGTH} characters")
+        return secret
+
+    def _credential(self, variable: str, file: str) -> str:
+        if value := os.environ.get(variable):
+            return value
+        # A folder's credentials go only to the URL that its server recorded there.
+        folder = self.data.path
+        if self.data.read("url") != self.url:
+            raise CommandError(f"set {variable}: {folder} is not the data folder of {self.url}")
+        if (value := self.data.read(file)) is None:
+            raise CommandError(f"set {variable}: {folder} holds no {file}")
+        return value
+
+
+def checked_origin(url: str, name: str) -> str:
+    try:
+        return parse_origin(url)
+    except ValueError as error:
+        raise CommandError(f"{name}: {error}") from None
+
+
+def given(**members: object) -> Json:
+    """Leave out what the user has not said, so that the other side's defaults apply."""
+    return {name: value for name, value in members.items() if value is not None}

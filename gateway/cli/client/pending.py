@@ -10,15 +10,22 @@ If a run finds one there:
 
 import hashlib
 import json
+import uuid
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import NamedTuple
 
-from gateway.cli.credentials import ClientSettings
-from gateway.cli.mistakes import CommandError
+from gateway.cli.client.remote import (
+    Client,
+    Json,
+    Refused,
+    Remote,
+    is_uncertain,
+    settled_by_rerun,
+)
 from gateway.cli.output import note
-from gateway.cli.remote import Json, Refused, Remote, Unanswered
-from gateway.data_folder import DataFolder
-from gateway.site.records import Operation, new_operation
+from gateway.errors import CommandError
+from gateway.site.contract import CONTRACT
 
 # These come after the server has looked for a commit. A 401, say, tells nothing of an earlier try.
 _FINAL = (400, 409, 413, 422)
@@ -30,11 +37,11 @@ class Request(NamedTuple):
 
 
 class Change:
-    def __init__(self, settings: ClientSettings, remote: Remote, slug: str) -> None:
+    def __init__(self, client: Client, remote: Remote, slug: str) -> None:
         self._remote = remote
         self._slug = slug
-        self._data = DataFolder(settings.data)
-        whose = hashlib.sha256(f"{settings.gateway_url()} {settings.bearer()}".encode())
+        self._data = client.data
+        whose = hashlib.sha256(f"{client.url} {client.token()}".encode())
         self._file = f"pending-{slug}-{whose.hexdigest()[:16]}.json"
         self.earlier = self._load()
 
@@ -53,17 +60,16 @@ class Change:
         request = await self._request(route, wanted, present, expect)
         self._data.create()
         self._data.replace(self._file, json.dumps(Request(route, request)))
-        try:
-            if upload and request["operation"]["expectedRevision"] == present:
-                await upload()  # otherwise the answer is a receipt or a conflict
-            path = f"/sites/{self._slug}{route}"
-            receipt = await self._remote.call(method, path, content=json.dumps(request))
-        except (Refused, Unanswered) as error:
-            if isinstance(error, Refused) and self._settles(error.status):
-                self._data.remove(self._file)
+        with settled_by_rerun(f"operation {request['operation']['id']}", self._is_unsettled):
+            try:
+                if upload and request["operation"]["expectedRevision"] == present:
+                    await upload()  # At any other revision the answer is a receipt or a conflict.
+                path = f"/sites/{self._slug}{route}"
+                receipt = await self._remote.call(method, path, content=json.dumps(request))
+            except Refused as error:
+                if not self._is_unsettled(error):
+                    self._data.remove(self._file)
                 raise
-            operation = request["operation"]["id"]
-            raise CommandError(f"{error}; run this again to settle operation {operation}") from None
         self._data.remove(self._file)
         made = request["operation"]["expectedRevision"] + 1
         if present > made and not may_be_replaced:
@@ -73,8 +79,9 @@ class Change:
             )
         return receipt
 
-    def _settles(self, status: int) -> bool:
-        return status in _FINAL or (status < 500 and not self.earlier)
+    def _is_unsettled(self, error: Exception) -> bool:
+        is_final = isinstance(error, Refused) and error.status in _FINAL
+        return is_uncertain(error) or (self.earlier is not None and not is_final)
 
     async def _request(self, route: str, wanted: Json, present: int, expect: int | None) -> Json:
         if earlier := self.earlier:
@@ -88,15 +95,15 @@ class Change:
                 note(f"The interrupted operation {operation['id']} made revision {expected + 1}")
             else:
                 present = expected
-        operation = new_operation(present if expect is None else expect)
-        return {"operation": operation.model_dump()} | wanted
+        revision = present if expect is None else expect
+        operation = {"contract": CONTRACT, "id": str(uuid.uuid4()), "expectedRevision": revision}
+        return {"operation": operation} | wanted
 
     def _load(self) -> Request | None:
         if (text := self._data.read(self._file)) is None:
             return None
-        try:
-            request = Request(*json.loads(text))
-            Operation.from_wire(request.body["operation"])
-        except (ValueError, LookupError, TypeError):
-            raise CommandError(f"{self._data.path / self._file} is damaged: remove it") from None
-        return request
+        with suppress(ValueError):
+            match json.loads(text):
+                case [str(route), {"operation": {"id": str(), "expectedRevision": int()}} as body]:
+                    return Request(route, body)
+        raise CommandError(f"{self._data.path / self._file} is damaged: remove it")

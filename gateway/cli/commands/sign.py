@@ -6,7 +6,10 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.options import Data, Url, given
+from gateway.cli.client.remote import Client
+from gateway.cli.options import with_client
+from gateway.errors import CommandError
+from signer import Condition, Grant, Refusal, Signer
 
 _ADVICE = {
     "invalid_key": "a key starts with a known prefix, such as q/, and has no empty, . or .. part",
@@ -22,7 +25,9 @@ _ADVICE = {
 }
 
 
+@with_client
 def sign(
+    client: Client,
     method: Annotated[str, typer.Argument(help="GET, HEAD, PUT, DELETE or LIST.")],
     key: Annotated[str, typer.Argument(help="The key, or for LIST the prefix.")],
     file: Annotated[
@@ -36,14 +41,8 @@ def sign(
     ] = None,
     expires: Annotated[int, typer.Option(min=1, max=3600, help="Seconds of validity.")] = 300,
     limit: Annotated[int, typer.Option(min=1, max=512, help="Keys in a LIST.")] = 100,
-    url: Url = None,
-    data: Data = None,
 ) -> None:
     """Print a signed URL for one storage request."""
-    from gateway.cli.credentials import ClientSettings
-    from gateway.cli.mistakes import CommandError
-    from signer import Condition, Grant, Refusal
-
     action = method.upper()
     if action not in ("GET", "HEAD", "PUT", "DELETE", "LIST"):
         raise CommandError(f"{method!r} is not GET, HEAD, PUT, DELETE or LIST")
@@ -58,12 +57,11 @@ def sign(
             max_bytes = body.tell() if max_bytes is None else max_bytes
         sha256 = (sha256 or digest) if condition else ""
 
-    settings = ClientSettings(**given(url=url, data=data))
-    signer = settings.signer()
+    signer = Signer(client.secret())
     try:
         grant = Grant(action, key, signer.expiry(expires), max_bytes, condition, sha256)
         grant.check_policy()
     except Refusal as refusal:
         raise CommandError(f"{refusal.code.text}: {_ADVICE[refusal.code.text]}") from None
     unsigned = {"limit": limit} if action == "LIST" else {}
-    print(settings.gateway_url() + signer.sign(grant, **unsigned))
+    print(client.url + signer.sign(grant, **unsigned))

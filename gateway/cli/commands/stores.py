@@ -1,4 +1,4 @@
-"""What `sitegate check` and `sitegate copy` do once their options are read."""
+"""The commands that work on a store directly."""
 
 import asyncio
 import tempfile
@@ -6,10 +6,14 @@ from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
+from typing import Annotated
 
-from gateway.cli.mistakes import CommandError
+import typer
+
+from gateway.cli.options import Data
 from gateway.cli.output import note, progress_bars, result
-from gateway.data_folder import DataFolder
+from gateway.data_folder import DEFAULT_PATH, DataFolder
+from gateway.errors import CommandError
 from gateway.maintenance.check import Finding, Verdict, check_sites, count_objects
 from gateway.maintenance.copy import Report, copy_store
 from gateway.maintenance.heads import Obstacle
@@ -18,8 +22,18 @@ from gateway.storage import open_store
 from gateway.storage.store import Store
 from signer.keys import AREAS
 
+_PLACE = "s3://bucket/prefix, or a data folder."
 
-def run_check(place: str) -> None:
+
+def check(
+    store: Annotated[
+        str | None, typer.Argument(help=_PLACE, envvar="SITEGATE_STORE", show_default="--data")
+    ] = None,
+    data: Data = DEFAULT_PATH,
+) -> None:
+    """Verify that every head parses and every live artifact is whole."""
+    place = store or str(data)
+
     async def work() -> tuple[dict[str, int], list[Finding]]:
         async with _open_source(place) as store:
             with progress_bars(of_bytes=False) as progress:
@@ -39,7 +53,18 @@ def run_check(place: str) -> None:
         raise CommandError(f"{place} has sites that are damaged or unreadable")
 
 
-def run_copy(source: str, target: str, *, prune: bool) -> None:
+def copy(
+    source: Annotated[str, typer.Argument(metavar="FROM", help=_PLACE)],
+    target: Annotated[str, typer.Argument(metavar="TO", help=_PLACE)],
+    prune: Annotated[
+        bool,
+        typer.Option(
+            "--prune", help="Remove all that FROM has deleted, not only tokens and pointers."
+        ),
+    ] = False,
+) -> None:
+    """Back up or move a store, even one in use. Run it again to resume, or to catch up."""
+
     async def work() -> Report:
         async with _open_source(source) as origin, _open(target, writing=True) as destination:
             with progress_bars(of_bytes=False) as progress:

@@ -1,49 +1,39 @@
-"""What `sitegate publish` does once its options are read."""
+"""Publishing a folder through the API: hash it, upload what is new, and commit."""
 
 import base64
-import json
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Literal
 
-from pydantic import ValidationError
-
-from gateway.cli.credentials import ClientSettings
-from gateway.cli.folders import note_own_address
-from gateway.cli.history import note_issues
-from gateway.cli.mistakes import CommandError
-from gateway.cli.output import note, printable, progress_bars
-from gateway.cli.pending import Change
-from gateway.cli.remote import Json, Remote, with_remote
-from gateway.cli.uploading import Upload
-from gateway.json_shape import unique_members
-from gateway.publishing.files.objects import body_of
-from gateway.render.errors import explain
-from gateway.render.markdown.options import VaultOptions
+from gateway.cli.client.folder import note_own_address
+from gateway.cli.client.pending import Change
+from gateway.cli.client.remote import Client, Json, Remote
+from gateway.cli.client.upload import Upload
+from gateway.cli.output import note, note_issues, progress_bars
+from gateway.errors import CommandError
 from gateway.site.artifact import Artifact, ArtifactFile
 from gateway.site.contract import MAX_REQUEST_FILES
-from gateway.site_folder import Folder
+from gateway.site_folder import Folder, read_chunks
 
 _INLINE_BYTES = 2 * 2**20  # leaves room in a request for base64 and for long paths
 
 
 def publish_folder(
-    settings: ClientSettings,
+    client: Client,
     folder: Folder,
     slug: str,
     kind: Literal["artifact", "vault"],
     members: Json,
     expect: int | None,
 ) -> Json:
-    # First, so that a bad token is known at once, and a publication made meanwhile is a conflict.
-    present, addresses = with_remote(settings, lambda remote: _look_first(remote, slug))
+    # This comes first, so that a bad token shows at once and a later publication is a conflict.
+    present, addresses = client.run(lambda remote: _look_first(remote, slug))
     with progress_bars() as progress:
         artifact = folder.hash(progress)  # outside an event loop, where Ctrl-C stops it at once
 
         async def commit(remote: Remote) -> tuple[Json, int]:
             make = partial(
-                Change(settings, remote, slug).make,
+                Change(client, remote, slug).make,
                 "PUT",
                 present=present,
                 expect=expect,
@@ -56,7 +46,7 @@ def publish_folder(
             body = members | {kind: artifact.digest}
             return await make(body, upload=lambda: upload.run(progress)), upload.files_sent
 
-        receipt, sent = with_remote(settings, commit)
+        receipt, sent = client.run(commit)
     site = receipt["site"]
     outcome = "Already published as" if receipt["idempotent"] else "Published"
     note(f"{outcome} revision {site['revision']:d} (uploaded: {sent:,} of {len(artifact.files):,})")
@@ -67,7 +57,7 @@ def publish_folder(
     if kind == "artifact" and "keepAssets" in members:
         note(f"Files kept from the build before: {site['files'] - len(artifact.files):,d}")
     with suppress(CommandError):  # it is published, whether or not its warnings can be read
-        version = with_remote(settings, lambda remote: remote.version(slug, str(site["revision"])))
+        version = client.run(lambda remote: remote.version(slug, str(site["revision"])))
         note_issues(version["qualityReport"])
     note_own_address(folder, addresses["ownUrl"])
     return receipt
@@ -82,18 +72,5 @@ def _fits_one_request(vault: Artifact) -> bool:
 
 
 async def _inline(file: ArtifactFile) -> Json:
-    return {"base64": base64.b64encode(await body_of(file)).decode()}
-
-
-def read_options(path: Path) -> Json:
-    """Checked here too, so that a mistake in a selection is found before any note is sent."""
-    try:
-        options: Json = json.loads(path.read_bytes(), object_pairs_hook=unique_members)
-        VaultOptions.model_validate(options)
-    except ValidationError as error:
-        raise CommandError(
-            printable(f"{path}: {explain(error.errors()[0], 'its content')}")
-        ) from None
-    except ValueError as error:
-        raise CommandError(f"{path} is not usable JSON: {error}") from None
-    return options
+    body = b"".join([chunk async for chunk in read_chunks(file)])
+    return {"base64": base64.b64encode(body).decode()}

@@ -1,14 +1,17 @@
 """The commands for tokens and sites, against real servers."""
 
 import json
+import re
 import socket
 import subprocess
 import sys
 from functools import partial
+from importlib.metadata import version
 
 import httpx
 import pytest
 
+from gateway.cli.main import COMMANDS
 from tests.support.processes import sitegate
 from tests.support.sites import write_folder
 
@@ -62,6 +65,8 @@ def test_an_operator_creates_revokes_and_replaces_tokens_of_a_separate_api(serve
         (["publish", "site", "--markdown", "--options", "bad.json"], "selection.tag"),
         (["status", "../tokens"], "is not a slug"),
         (["token", "revoke", "wc_pub_mistyped"], "give a token"),
+        (["sites", "--url", "127.0.0.1:1"], "--url (SITEGATE_URL): must be an origin"),
+        (["serve", "--workers", "two"], "--workers (SITEGATE_WORKERS)"),
         (["serve", "--trusted-proxy", "nginx"], "--trusted-proxy"),
     ],
 )
@@ -79,6 +84,7 @@ def test_a_mistake_gets_one_line(run, arguments, cause):
     ("module", "heavy"),
     [
         ("gateway.cli.main", {"pydantic", "httpx"}),
+        ("gateway.cli.commands.publish", {"pydantic", "sqlite3", "starlette", "jinja2"}),
         ("gateway.app", {"mcp", "markdown_it", "jinja2"}),
     ],
 )
@@ -87,3 +93,14 @@ def test_heavy_libraries_are_imported_only_when_used(module, heavy):
     assert heavy.isdisjoint(
         subprocess.check_output([sys.executable, "-c", script], text=True).split()
     )
+
+
+def test_the_version_is_the_packages(run):
+    assert run("--version").stdout == f"sitegate {version('sitegate')}\n"
+
+
+def test_help_lists_every_command_and_no_secret_is_an_option(run):
+    assert set(COMMANDS) <= set(re.findall(r"^\W (\w+) ", run("--help").stdout, re.MULTILINE))
+    text = run("serve", "--help").stdout
+    assert "--cache-mib" in text
+    assert "secret" not in text.lower()

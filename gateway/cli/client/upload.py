@@ -2,11 +2,10 @@
 
 from collections.abc import AsyncIterator
 
-from gateway.cli.remote import Json, Refused, Remote, Unanswered
+from gateway.cli.client.remote import Json, Refused, Remote, is_uncertain
 from gateway.concurrency import Advance, Progress, for_each, with_retries
-from gateway.publishing.files.objects import chunks_of
 from gateway.site.artifact import Artifact, ArtifactFile
-from gateway.site_folder import changed
+from gateway.site_folder import changed, read_chunks
 
 _AT_ONCE = 8
 
@@ -52,7 +51,7 @@ class Upload:
         try:
             await with_retries(
                 lambda: self._remote.send("PUT", href, content=_exactly(file), headers=headers),
-                _may_pass,
+                is_uncertain,
             )
         except Refused as refusal:
             if refusal.code == "UPLOAD_MISMATCH":
@@ -61,14 +60,10 @@ class Upload:
                 raise
 
 
-def _may_pass(error: Exception) -> bool:
-    return isinstance(error, Unanswered) or (isinstance(error, Refused) and error.status >= 500)
-
-
 async def _exactly(file: ArtifactFile) -> AsyncIterator[bytes]:
     """A body of another length than the declared one would break the connection instead."""
     left = file.size
-    async for chunk in chunks_of(file):
+    async for chunk in read_chunks(file):
         if (left := left - len(chunk)) < 0:
             break
         yield chunk

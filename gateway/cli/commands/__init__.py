@@ -1,0 +1,1 @@
+"""Each command: its options, its help, and what it prints."""

@@ -1,0 +1,51 @@
+"""`sitegate member`. These are a namespace owner's, and need only that token."""
+
+import re
+from typing import Annotated
+
+import typer
+
+from gateway.cli.client.remote import Client
+from gateway.cli.options import AsJson, repeated, with_client
+from gateway.cli.output import note, printable, report, table
+from gateway.errors import CommandError
+
+member = typer.Typer(help="Share a namespace, with fewer rights.")
+
+
+@member.command()
+@with_client
+def add(
+    client: Client,
+    label: Annotated[str, typer.Argument(help="Who or what the token is for.")],
+    scope: Annotated[list[str], repeated("SCOPE", "sites:read, draft:write or publish:write.")],
+    as_json: AsJson = False,
+) -> None:
+    """Print a new token for this token's sites."""
+    reply = client.call("POST", "/members", json={"label": label, "scopes": scope})
+    note(printable(f"The token of member {reply['member']['id']} is shown only once."))
+    report(reply, as_json, printable(reply["token"]))
+
+
+@member.command("list")
+@with_client
+def list_members(client: Client, as_json: AsJson = False) -> None:
+    """List the member tokens, by ids that are not secret."""
+    reply, rows = client.call("GET", "/members"), []
+    for each in reply["members"]:
+        scopes = "revoked" if each["revoked"] else ",".join(each["scopes"])
+        rows.append([each["id"], scopes, each["createdAt"], each["label"]])
+    report(reply, as_json, table([["ID", "SCOPES", "CREATED", "LABEL"], *rows]))
+
+
+@member.command()
+@with_client
+def revoke(
+    client: Client,
+    which: Annotated[str, typer.Argument(metavar="ID", help="An id from the list.")],
+    as_json: AsJson = False,
+) -> None:
+    """Refuse a member's token from now on."""
+    if not re.fullmatch("[0-9a-f]+", which):
+        raise CommandError("give an id from `sitegate member list`")
+    report(client.call("DELETE", f"/members/{which}"), as_json, f"Revoked {which}")

@@ -1,0 +1,95 @@
+"""`sitegate serve` and `sitegate api`. Most of their options are the fields of `Settings`."""
+
+from collections.abc import Iterable, Iterator
+from inspect import Parameter
+from pathlib import Path
+from typing import Annotated, Any, get_origin
+
+import typer
+from pydantic import ValidationError
+
+from gateway.cli.client.remote import Client, given
+from gateway.cli.options import (
+    FOLLOW_LINKS_HELP,
+    INCLUDE_HIDDEN_HELP,
+    KEEP_ASSETS_HELP,
+    SLUG_HELP,
+    option_group,
+    setting,
+    with_client,
+)
+from gateway.cli.output import note
+from gateway.errors import CommandError
+from gateway.settings import Settings
+from gateway.site_folder import FolderRules
+
+# A secret is no option, because other users of the machine can read a command line.
+_OF_SERVE = [name for name, field in Settings.model_fields.items() if field.repr]
+_OF_API = (
+    *("host", "public_url", "site_domain", "custom_host", "trusted_proxy"),
+    *("open_registration", "organization_id", "preview_seconds"),
+)
+
+
+def _options(names: Iterable[str]) -> Iterator[Parameter]:
+    """Values are handed to `Settings` as they were typed, so it is the only one to check them."""
+    for name in names:
+        field = Settings.model_fields[name]
+        kind: Any = bool if field.annotation is bool else str
+        flag, text = "--" + name.replace("_", "-"), field.description or ""
+        if get_origin(field.annotation) is list:
+            kind, text = list[str], f"{text} Can be repeated."
+        option = setting(flag, text, field.default or None, metavar=field.title)
+        annotation = Annotated[kind | None, option]
+        yield Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def _settings(**values: Any) -> Settings:
+    try:
+        return Settings(**values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        name = str(first["loc"][0])
+        if name.islower():
+            name = f"--{name.replace('_', '-')} (SITEGATE_{name.upper()})"
+        raise CommandError(f"{name}: {first['msg'].removeprefix('Value error, ')}") from None
+
+
+@option_group("options", given, _options(_OF_SERVE))
+def serve(
+    options: dict[str, Any],
+    folder: Annotated[
+        Path | None, typer.Argument(help="A site to publish at start.", envvar="SITEGATE_FOLDER")
+    ] = None,
+    slug: Annotated[str | None, setting("--slug", SLUG_HELP)] = None,
+    include_hidden: Annotated[
+        list[str] | None, setting("--include-hidden", INCLUDE_HIDDEN_HELP, metavar="GLOB")
+    ] = None,
+    follow_links: Annotated[bool, setting("--follow-links", FOLLOW_LINKS_HELP)] = False,
+    keep_assets: Annotated[
+        list[str] | None, setting("--keep-assets", KEEP_ASSETS_HELP, metavar="GLOB")
+    ] = None,
+) -> None:
+    """Run the gateway. With a folder, publish it too, and print its address once it is live."""
+    from gateway.cli.client.serve import serve_folder, serve_only  # `--help` needs no server.
+
+    settings = _settings(**options)
+    if folder is None:
+        serve_only(settings)
+    else:
+        rules = FolderRules(include_hidden or (), follow_links, settings.data)
+        serve_folder(settings, folder, slug, rules, keep_assets or ())
+
+
+@option_group("options", given, _options(_OF_API))
+@with_client
+def api(
+    client: Client,
+    options: dict[str, Any],
+    port: Annotated[int, setting("--port", "0 picks a free one.", 8788)] = 8788,
+) -> None:
+    """Run the publication API alone, against a gateway."""
+    from gateway.server.supervisor import run_api
+
+    settings = _settings(OBJECT_PROXY_SECRET=client.secret(), port=port, **options)
+    run_api(settings, client.url, lambda own: note(f"Listening on {own}"))

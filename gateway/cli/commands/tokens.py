@@ -1,0 +1,108 @@
+"""`sitegate token`. These are the operator's, and reach storage with the signing secret."""
+
+import asyncio
+import os
+import re
+from collections.abc import Awaitable, Callable
+from typing import Annotated, TypeVar
+
+import typer
+
+from gateway.cli.client.remote import Client, checked_origin
+from gateway.cli.options import AsJson, with_client
+from gateway.cli.output import note, report, table
+from gateway.errors import CommandError
+from gateway.publishing.access.tokens import ID_DIGITS, MAX_LABEL, TokenInfo, Tokens, digest_of
+from gateway.site.contract import TOKEN_FORMAT
+from signer import Signer, StorageClient
+
+T = TypeVar("T")
+
+token = typer.Typer(help="Create, list and revoke publishing tokens.")
+
+
+@token.command()
+@with_client
+def create(
+    client: Client,
+    label: Annotated[str | None, typer.Option(help="What the token is for.")] = None,
+    namespace: Annotated[
+        str | None, typer.Option(metavar="KEY8", help="Make a replacement token for these sites.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print a new token, which may publish any files."""
+    from gateway.api.routes.tokens import Minted
+
+    if label is not None and not (1 <= len(label) <= MAX_LABEL and label.isprintable()):
+        raise CommandError(f"--label takes 1 to {MAX_LABEL} printable characters")
+    origin = checked_origin(
+        os.environ.get("SITEGATE_PUBLIC_URL") or client.url, "SITEGATE_PUBLIC_URL"
+    )
+    if namespace is None:
+        new = _run(client, lambda tokens: tokens.mint(label, trusted=True))
+    else:
+        new = _run(client, lambda tokens: tokens.replace(namespace, label))
+    digest = digest_of(new)
+    minted = Minted.of(new, namespace or digest[:8], origin)
+    note(f"Token {digest[:ID_DIGITS]} publishes under {minted.url_base} and is shown only once.")
+    report(minted.model_dump(), as_json, new)
+
+
+@token.command("list")
+@with_client
+def list_tokens(client: Client, as_json: AsJson = False) -> None:
+    """List every token, by an id that is not secret."""
+    found = _run(client, lambda tokens: tokens.listing())
+    rows = [
+        {
+            "id": each.digest[:ID_DIGITS],
+            "key8": each.key8,
+            "publishes": _publishes(each),
+            "role": each.role,
+            "scopes": sorted(each.scopes),
+            "revoked": each.revoked,
+            "createdAt": each.created_at,
+            "label": each.label,
+        }
+        for each in found
+    ]
+    members = ("id", "key8", "publishes", "role", "createdAt", "label")
+    lines = [[row[name] or "" for name in members] for row in rows]
+    heading = ["ID", "KEY8", "PUBLISHES", "ROLE", "CREATED", "LABEL"]
+    report({"tokens": rows}, as_json, table([heading, *lines]))
+
+
+@token.command()
+@with_client
+def revoke(
+    client: Client,
+    which: Annotated[str, typer.Argument(metavar="ID", help="An id from the list, or the token.")],
+    as_json: AsJson = False,
+) -> None:
+    """Refuse a token from now on. Its sites stay live."""
+    prefix = digest_of(which) if TOKEN_FORMAT.fullmatch(which) else which
+    if not re.fullmatch("[0-9a-f]{8,64}", prefix):
+        raise CommandError("give a token, or its id from `sitegate token list`")
+    found = _run(client, lambda tokens: tokens.listing(prefix))
+    if len(found) != 1:
+        raise CommandError(f"{len(found) or 'no'} tokens have the id {prefix[:ID_DIGITS]}")
+    _run(client, lambda tokens: tokens.revoke(found[0].digest))
+    token_id = found[0].digest[:ID_DIGITS]
+    report({"revoked": token_id, "key8": found[0].key8}, as_json, f"Revoked {token_id}")
+
+
+def _publishes(info: TokenInfo) -> str:
+    if info.revoked:
+        return "revoked"
+    if "publish:write" not in info.scopes:
+        return "nothing"
+    return "anything" if info.trusted else "markdown"
+
+
+def _run(client: Client, work: Callable[[Tokens], Awaitable[T]]) -> T:
+    async def run() -> T:
+        async with StorageClient(client.url, Signer(client.secret())) as storage:
+            return await work(Tokens(storage))
+
+    return asyncio.run(run())

@@ -1,0 +1,97 @@
+"""`sitegate versions` and `rollback`."""
+
+import re
+from typing import Annotated
+
+import typer
+
+from gateway.cli.client.pending import Change
+from gateway.cli.client.remote import Client, Json, Remote, given
+from gateway.cli.options import AsJson, Expect, Slug, with_client
+from gateway.cli.output import note, note_issues, printable, report, table
+from gateway.errors import CommandError
+
+_VERSION = "A version's number or id."
+
+
+@with_client
+def versions(
+    client: Client,
+    slug: Slug,
+    version: Annotated[
+        str | None, typer.Argument(help=f"{_VERSION} Shows its content, and a preview link.")
+    ] = None,
+    limit: Annotated[int, typer.Option(min=1, max=100, help="How many to list.")] = 20,
+    before: Annotated[
+        int | None, typer.Option(min=1, metavar="NUMBER", help="List only older versions.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List a site's versions, newest first, or show one."""
+    if version is None:
+        _list_versions(client, slug, given(limit=limit, before=before), as_json)
+    else:
+        _show_version(client, slug, version, as_json)
+
+
+@with_client
+def rollback(
+    client: Client,
+    slug: Slug,
+    version: Annotated[
+        str | None, typer.Argument(help=_VERSION, show_default="the one before the live one")
+    ] = None,
+    expect: Expect = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make an earlier version live again, also after a delete. Nothing is uploaded."""
+
+    async def restore(remote: Remote) -> tuple[Json, Json]:
+        change, present = Change(client, remote, slug), await remote.revision(slug)
+        # If an interrupted rollback committed, the version before the live one is what it undid.
+        resumed = change.earlier and re.fullmatch("/versions/(.+)/restore", change.earlier.route)
+        wanted = version or (resumed[1] if resumed else await _previous(remote, slug, present))
+        old = (await remote.version(slug, wanted))["version"]
+        route = f"/versions/{old['id']}/restore"
+        return old, await change.make("POST", {}, route=route, present=present, expect=expect)
+
+    old, receipt = client.run(restore)
+    note(f"Restored version {old['versionNumber']:d} as version {receipt['site']['revision']:d}")
+    report(receipt, as_json, printable(receipt["site"]["url"]))
+
+
+def _list_versions(client: Client, slug: str, query: Json, as_json: bool) -> None:
+    reply = client.run(lambda remote: remote.versions(slug, **query))
+    if not (reply["versions"] or "before" in query):
+        raise CommandError(f"nothing has been published at {slug!r}")
+    members = ("versionNumber", "publishedAt", "action", "files", "label")
+    rows = [
+        ["live" if each["active"] else "", *(each[name] or "" for name in members)]
+        for each in reply["versions"]
+    ]
+    report(reply, as_json, table([["", "VERSION", "PUBLISHED", "ACTION", "FILES", "LABEL"], *rows]))
+    if older := reply["nextBefore"]:
+        note(f"There are more: add --before {older:d}")
+
+
+def _show_version(client: Client, slug: str, name: str, as_json: bool) -> None:
+    reply = client.run(lambda remote: remote.version(slug, name))
+    version, snapshot = reply["version"], reply["version"]["snapshot"]
+    members = ("versionNumber", "id", "active", "publishedAt", "action", "label", "files", "bytes")
+    rows = [[name, version[name]] for name in members if version[name] is not None]
+    for snippet in snapshot.get("codeSnippets", []):
+        state = "on" if snippet["enabled"] else "off"
+        rows.append(["snippet", f"{snippet['id']} ({snippet['slot']}, {state})"])
+    for each in snapshot.get("styleClasses", []):
+        style = " ".join(f"{name}={value}" for name, value in each["style"].items())
+        rows.append(["style", f"{each['id']} (.{each['targetKind']}) {style}"])
+    if link := reply["urls"]["previewUrl"]:
+        rows.append(["preview", link])
+    report(reply, as_json, table(rows))
+    note_issues(reply["qualityReport"])
+
+
+async def _previous(remote: Remote, slug: str, present: int) -> str:
+    for version in (await remote.versions(slug, limit=1, before=max(present, 1)))["versions"]:
+        return str(version["id"])
+    raise CommandError(f"{slug!r} has no earlier version")
