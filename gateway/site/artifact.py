@@ -10,6 +10,7 @@ from gateway.site.content_types import content_type_of
 from gateway.site.contract import MAX_SITE_BYTES, MAX_SITE_FILES
 from gateway.site.keys import artifact_prefix
 from gateway.site.rules import Rules
+from gateway.site.rules.syntax import describe_faults
 from signer.grants import MAX_OBJECT_BYTES
 from signer.keys import MAX_KEY_BYTES, MAX_KEY_UNITS, is_key
 
@@ -71,7 +72,7 @@ def check_path(path: str) -> None:
 
 def check_rules(rule_files: Mapping[str, bytes]) -> None:
     if faults := Rules(rule_files).faults:
-        raise PublishError(Problem.BAD_RULES, faults[0])
+        raise PublishError(Problem.BAD_RULES, describe_faults(faults))
 
 
 class SiteSize:

@@ -25,18 +25,19 @@ Three need care. `Vary` adds to the gateway's own. `Content-Encoding` describes 
 path, which must not be compressed again. `Service-Worker-Allowed` is for a site's own origin only.
 """
 
+import gc
+import sys
 import unicodedata
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from gateway.site.rules import headers, redirects
-from gateway.site.rules.headers import Changes
-from gateway.site.rules.redirects import Action
-from gateway.site.rules.syntax import MAX_FILE_BYTES, is_canonical
+from gateway.site.rules.headers import Changes, HeaderRules
+from gateway.site.rules.redirects import Action, Redirects
+from gateway.site.rules.syntax import HEADERS, MAX_FILE_BYTES, NETLIFY_TOML, REDIRECTS, Source
 
 __all__ = ["MAX_FILE_BYTES", "NO_RULES", "RULE_FILES", "Action", "Changes", "Dependencies", "Rules"]
 
-RULE_FILES = (redirects.FILE, headers.FILE, "netlify.toml")
+RULE_FILES = (REDIRECTS, HEADERS, NETLIFY_TOML)
 
 
 class Dependencies(NamedTuple):
@@ -50,16 +51,22 @@ class Dependencies(NamedTuple):
 class Rules:
     """Holds every good line. A publisher stops at `faults`; the gateway logs them and serves.
 
-    `weight` is about how many bytes of memory the compiled rules take.
+    `weight` is how many bytes of memory the compiled rules take.
     """
 
     def __init__(self, files: Mapping[str, bytes]) -> None:
-        self._redirects = redirects.Redirects(files.get(redirects.FILE, b""))
-        self._headers = headers.HeaderRules(files.get(headers.FILE, b""))
-        self.faults = self._redirects.faults + self._headers.faults
-        self.depends_on = Dependencies()
-        entries = len(self._redirects.index) + len(self._headers.index)
-        self.weight = 400 * entries + 2 * sum(map(len, files.values()))
+        source = Source(files)
+        self._redirects = redirects = Redirects()
+        self._headers = HeaderRules(source.warnings)
+        source.feed(REDIRECTS, redirects.add)
+        source.feed(HEADERS, self._headers.add)
+        self.faults, self.warnings = source.faults, source.warnings
+        self.depends_on = Dependencies(
+            host=redirects.uses_host or self._headers.uses_host,
+            query=redirects.by_query is not None,
+            language=redirects.by_language is not None,
+        )
+        self.weight = _deep_size(self)
 
     def action(
         self,
@@ -70,21 +77,35 @@ class Rules:
         query: bytes = b"",
         accept_language: bytes = b"",
     ) -> Action | None:
-        if not (self._redirects.index and is_canonical(path)):
-            return None
-        # A rule that a file overrides still ends the search.
-        rule = next(self._redirects.matching(unicodedata.normalize("NFC", path)), None)
-        if rule is None or (file_exists and not rule.forced):
-            return None
-        return Action(rule.status, rule.target, bool(rule.pattern.captured))
+        path = unicodedata.normalize("NFC", path)
+        return self._redirects.action(path, file_exists, host, query, accept_language)
 
     def dependencies(self, path: str) -> Dependencies:
-        return self.depends_on
+        by_query, by_language = self._redirects.by_query, self._redirects.by_language
+        if not (by_query or by_language):
+            return self.depends_on
+        path = unicodedata.normalize("NFC", path)
+        return Dependencies(
+            self.depends_on.host,
+            query=bool(by_query and by_query.candidates(path)),
+            language=bool(by_language and by_language.candidates(path)),
+        )
 
     def header_changes(self, path: str, host: bytes = b"") -> Changes:
-        if not self._headers.index:
-            return {}
-        return self._headers.changes(unicodedata.normalize("NFC", path))
+        return self._headers.changes(unicodedata.normalize("NFC", path), host)
+
+
+def _deep_size(root: object) -> int:
+    """Rules differ so much in size that no estimate from their number would be safe."""
+    sizes: dict[int, int] = {}
+    waiting = [root]
+    while waiting:
+        if id(item := waiting.pop()) in sizes or isinstance(item, type):
+            continue
+        sizes[id(item)] = sys.getsizeof(item)
+        # The garbage collector does not look at a dictionary's keys if they are all strings.
+        waiting += [*item, *item.values()] if isinstance(item, dict) else gc.get_referents(item)
+    return sum(sizes.values())
 
 
 NO_RULES = Rules({})

@@ -1,40 +1,116 @@
-"""What `_redirects` and `_headers` have in common: lines, and the path patterns in them."""
+"""Rule files as lines of text, and what can be wrong with a line.
+
+`netlify.toml` is translated into the lines that `_redirects` and `_headers` would have, so each
+kind of rule has one parser.
+"""
 
 import codecs
 import re
-import unicodedata
-from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
-from urllib.parse import unquote
+import tomllib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+REDIRECTS = "_redirects"
+HEADERS = "_headers"
+NETLIFY_TOML = "netlify.toml"
 
 MAX_FILE_BYTES = 2 * 2**20
 MAX_LINE_BYTES = 8192
 
-_MAX_FAULTS = 100
+_MAX_FAULTS = 10_000
+_MAX_LISTED = 200
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+_RESTRICTS_ACCESS = re.compile(
+    r"\brole\s*=|basic-auth|\s(?:40[13]|451|[45][0-9][0-9]!)(?!\w)", re.IGNORECASE
+)
 
 
 class BadLine(ValueError):
-    pass
+    """The line is wrong or unsupported, and stops a publication."""
 
 
-def read_lines(name: str, body: bytes, take: Callable[[str], None]) -> list[str]:
-    """Give `take` each line that says something. Returns the faults, each with its line."""
-    if len(body) > MAX_FILE_BYTES:
-        return [f"{name} is over {MAX_FILE_BYTES // 2**20} MiB"]
-    faults: list[str] = []
-    for number, line in enumerate(body.removeprefix(codecs.BOM_UTF8).splitlines(), 1):
-        try:
-            if line.strip() and not line.lstrip().startswith(b"#"):
-                take(_text_of(line))
-        except BadLine as fault:
-            faults.append(f"{name}, line {number}: {fault}")
-            if len(faults) == _MAX_FAULTS:
+class IdleLine(ValueError):
+    """The line can never do anything useful, so it is left out with a warning."""
+
+
+class Line(NamedTuple):
+    place: str
+    text: bytes
+
+
+class Fault(NamedTuple):
+    place: str
+    reason: str
+    skippable: bool = False  # The site can be published without the line.
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.reason}"
+
+
+def describe_faults(faults: Sequence[Fault]) -> str:
+    """One message with a line for each fault, so that all can be mended before the next attempt."""
+    lines = [str(fault) for fault in faults[:_MAX_LISTED]]
+    if unlisted := len(faults) - len(lines):
+        lines.append(f"There are {unlisted:,} more.")
+    return "\n".join(lines)
+
+
+class Source:
+    """The lines of a site's rule files, and the faults and warnings that reading them gave."""
+
+    def __init__(self, files: Mapping[str, bytes]) -> None:
+        self.faults: list[Fault] = []
+        self.warnings: list[str] = []
+        self._files = files
+        self._config = self._read_config()
+
+    def lines(self, name: str) -> Iterator[Line]:
+        """The lines of `REDIRECTS` or `HEADERS`, followed by those from `netlify.toml`."""
+        for number, text in enumerate(self._body(name).splitlines(), 1):
+            if text.strip() and not text.lstrip().startswith(b"#"):
+                yield Line(f"{name}, line {number}", text)
+        key = name.removeprefix("_")
+        translate = _redirect_lines if name == REDIRECTS else _header_lines
+        tables = self._config.get(key, [])
+        for number, table in enumerate(tables if isinstance(tables, list) else [tables], 1):
+            place = f"{NETLIFY_TOML}, [[{key}]] number {number}"
+            try:
+                yield from translate(place, _table(table, "it"))
+            except BadLine as fault:
+                self.faults.append(Fault(place, str(fault)))
+
+    def feed(self, name: str, parse: Callable[[str, str], None]) -> None:
+        """Call `parse` with the place and the text of each line, and note what it raises."""
+        for place, text in self.lines(name):
+            try:
+                parse(place, _decoded(text))
+            except IdleLine as warning:
+                self.warnings.append(f"{place}: {warning}")
+            except BadLine as fault:
+                self.faults.append(Fault(place, str(fault), _is_skippable(text)))
+            if len(self.faults) + len(self.warnings) > _MAX_FAULTS:
+                self.faults.append(Fault(name, "it has too many faults to read on"))
                 break
-    return faults
+
+    def _body(self, name: str) -> bytes:
+        body = self._files.get(name, b"")
+        if len(body) > MAX_FILE_BYTES:
+            self.faults.append(Fault(name, f"it is over {MAX_FILE_BYTES // 2**20} MiB"))
+            return b""
+        return body.removeprefix(codecs.BOM_UTF8)
+
+    def _read_config(self) -> dict[str, Any]:
+        try:
+            config = tomllib.loads(self._body(NETLIFY_TOML).decode())
+        except (ValueError, RecursionError) as error:
+            self.faults.append(Fault(NETLIFY_TOML, f"it is not TOML in UTF-8: {error}"))
+            return {}
+        if "edge_functions" in config:
+            self.warnings.append(f"{NETLIFY_TOML}: its edge functions are not run")
+        return config
 
 
-def _text_of(line: bytes) -> str:
+def _decoded(line: bytes) -> str:
     if len(line) > MAX_LINE_BYTES:
         raise BadLine(f"it is over {MAX_LINE_BYTES:,} bytes")
     try:
@@ -46,107 +122,51 @@ def _text_of(line: bytes) -> str:
     return text
 
 
-MAX_SEGMENTS = 32
-
-Captures = dict[str, str]
-
-PLACEHOLDER = re.compile(r":([A-Za-z][A-Za-z0-9_]*)")
+def _is_skippable(line: bytes) -> bool:
+    """Leaving out a line must not expose anything. One in UTF-16 cannot be checked for that."""
+    return b"\0" not in line and not _RESTRICTS_ACCESS.search(line.decode(errors="replace"))
 
 
-class Pattern(NamedTuple):
-    """Whole segments, then perhaps a `*` for all the rest. A final slash means nothing."""
-
-    segments: tuple[str | None, ...]  # None stands for a `:name`
-    names: tuple[str, ...]
-    around_splat: tuple[str, str] | None
-
-    @classmethod
-    def parse(cls, text: str) -> "Pattern":
-        if not text.startswith("/"):
-            raise BadLine(f"{text!r} must be a path that starts with /, without a host name")
-        parts = text[1:].removesuffix("/").split("/") if text != "/" else []
-        if "?" in text or len(parts) > MAX_SEGMENTS or {"", ".", ".."} & set(parts):
-            raise BadLine(
-                f"{text!r} must have no query, no empty, . or .. part, "
-                f"and at most {MAX_SEGMENTS} parts"
-            )
-        around_splat = None
-        if parts and "*" in parts[-1]:
-            before, _, after = parts.pop().partition("*")
-            around_splat = _decoded(before), _decoded(after)
-        names = [part[1:] for part in parts if part.startswith(":")]
-        if text.count("*") > bool(around_splat):
-            raise BadLine(f"{text!r} may have one *, in its last part")
-        if len({*names, "splat"}) <= len(names) or not all(
-            PLACEHOLDER.fullmatch(f":{n}") for n in names
-        ):
-            raise BadLine(f"each :name in {text!r} must be a whole part, with a name of its own")
-        segments = tuple(None if part.startswith(":") else _decoded(part) for part in parts)
-        return cls(segments, tuple(names), around_splat)
-
-    @property
-    def captured(self) -> set[str]:
-        return {*self.names, *(["splat"] if self.around_splat else [])}
-
-    def match(self, path: str) -> Captures | None:
-        """`path` is decoded, canonical and relative to the site's root."""
-        parts, count = segments_of(path), len(self.segments)
-        pairs = list(zip(self.segments, parts, strict=False))
-        if len(pairs) < count or any(wanted not in (None, part) for wanted, part in pairs):
-            return None
-        values = (part for wanted, part in pairs if wanted is None)
-        captures = dict(zip(self.names, values, strict=True))
-        if self.around_splat is None:
-            return captures if len(parts) == count else None
-        (before, after), rest = self.around_splat, "/".join(path.split("/")[count:])
-        if rest.startswith(before) and rest[len(before) :].removesuffix("/").endswith(after):
-            return captures | {"splat": rest[len(before) :]}
-        return None
+def _redirect_lines(place: str, table: dict[str, Any]) -> Iterator[Line]:
+    """Netlify still reads the older names `origin`, `destination` and `params`."""
+    source = table.get("from", table.get("origin"))
+    if not isinstance(source, str) or not source:
+        raise BadLine("it needs `from`")
+    query = _table(table.get("query", table.get("params", {})), "`query`")
+    conditions = _table(table.get("conditions", {}), "`conditions`")
+    words = [
+        _as_path(source),
+        *(f"{name}={_joined(value, ',')}" for name, value in query.items()),
+        _as_path(str(table.get("to", table.get("destination", "")))),
+        f"{table.get('status', 301)}{'!' if table.get('force') else ''}",
+        *(f"{name}={_joined(value, ',')}" for name, value in conditions.items()),
+    ]
+    text = " ".join(re.sub(r"\s", "%20", word.strip()) for word in words)
+    yield Line(f"{place} ({source[:60]!r})", text.encode())
 
 
-class PatternIndex:
-    """A trie whose branches are all followed together, so a path is read once."""
-
-    def __init__(self, patterns: Iterable[Pattern]) -> None:
-        self._patterns = list(patterns)
-        self._edges: dict[tuple[int, str | None], int] = {}
-        # By node, then by what the next segment must start with; None if there must be none.
-        self._ending_at: dict[int, dict[str | None, list[int]]] = {}
-        self._longest_start = 0
-        for number, pattern in enumerate(self._patterns):
-            node = 0
-            for segment in pattern.segments:
-                node = self._edges.setdefault((node, segment), len(self._edges) + 1)
-            start = pattern.around_splat[0].partition("/")[0] if pattern.around_splat else None
-            self._longest_start = max(self._longest_start, len(start or ""))
-            self._ending_at.setdefault(node, {}).setdefault(start, []).append(number)
-
-    def __len__(self) -> int:
-        return len(self._patterns) + len(self._edges)
-
-    def matches(self, path: str) -> Iterator[tuple[int, Captures]]:
-        """The number of each pattern that matches, in order, with what it captured."""
-        nodes, numbers = [0], list[int]()
-        for segment in [*segments_of(path)[: MAX_SEGMENTS + 1], None]:
-            head = (segment or "")[: self._longest_start]
-            starts: list[str | None] = [head[:length] for length in range(len(head) + 1)]
-            starts += [None] if segment is None else []
-            for endings in filter(None, map(self._ending_at.get, nodes)):
-                numbers += (number for start in starts for number in endings.get(start, ()))
-            edges = ((node, label) for node in nodes for label in (segment, None))
-            nodes = [self._edges[edge] for edge in edges if edge in self._edges]
-        for number in sorted(numbers):
-            if (captures := self._patterns[number].match(path)) is not None:
-                yield number, captures
+def _header_lines(place: str, table: dict[str, Any]) -> Iterator[Line]:
+    path, values = table.get("for"), _table(table.get("values", {}), "`values`")
+    if not isinstance(path, str) or not path:
+        raise BadLine("it needs `for`")
+    yield Line(place, re.sub(r"\s", "%20", _as_path(path.strip())).encode())
+    for name, value in values.items():
+        # A long value, such as a content security policy, is often written over several lines.
+        text = " ".join(f"{name}: {_joined(value, ', ')}".split())
+        yield Line(f"{place} ({name!r})", f"  {text}".encode())
 
 
-def is_canonical(path: str) -> bool:
-    return {"", ".", ".."}.isdisjoint(segments_of(path))
+def _as_path(text: str) -> str:
+    is_relative = text and not re.match(r"/|[A-Za-z]+:", text)
+    return f"/{text.removeprefix('./')}" if is_relative else text
 
 
-def segments_of(path: str) -> list[str]:
-    return path.removesuffix("/").split("/") if path else []
+def _joined(value: object, separator: str) -> str:
+    values = value if isinstance(value, list) else [value]
+    return separator.join(str(v).lower() if isinstance(v, bool) else str(v) for v in values)
 
 
-def _decoded(text: str) -> str:
-    return unicodedata.normalize("NFC", unquote(text))
+def _table(value: object, name: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise BadLine(f"{name} must be a table")
+    return value
