@@ -21,9 +21,10 @@ from gateway.data_folder import DataFolder
 from gateway.errors import BackendError
 from gateway.proxy.app import Proxy
 from gateway.public.app import Previews, Public
+from gateway.public.bodies import Bodies
 from gateway.public.cache import CacheStats
-from gateway.public.files import Files, RuleCache
 from gateway.public.heads import Heads
+from gateway.public.versions import Versions
 from gateway.settings import Settings
 from gateway.site.keys import READINESS
 from gateway.site.preview_links import PreviewLinks
@@ -88,8 +89,8 @@ def _wire(
     settings: Settings, signer: Signer, store: Store, stamps: Stamps, clock: Callable[[], float]
 ) -> Gateway:
     share = settings.cache_mib * 2**20 // 16
-    heads, files = Heads(store, stamps, share, clock), Files(store, 7 * share, clock)
-    public = Public(heads, RuleCache(store, 2 * share), files, settings.hosts())
+    heads, bodies = Heads(store, stamps, share, clock), Bodies(6 * share)
+    public = Public(heads, Versions(store, bodies, 6 * share, clock), bodies, settings.hosts())
     proxy = Proxy(store, signer, stamps)
 
     async def readyz(_: Request) -> JSONResponse:
@@ -114,7 +115,7 @@ def _wire(
     if not settings.no_api:
         app.routes.append(_api_route(settings, storage, settings.public_url, settings.data))
     app.routes.append(RawRoute(b"", _no_such_route))
-    return Gateway(app, storage, 6 * share, {"heads": heads.stats, "files": files.stats})
+    return Gateway(app, storage, 3 * share, {"heads": heads.stats, "files": bodies.stats})
 
 
 def _api_route(

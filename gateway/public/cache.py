@@ -1,21 +1,40 @@
-"""What the caches share: one load for many callers, and their figures for the metrics."""
+"""Caches that synchronous code can ask.
+
+A response is decided without waiting. When something that it needs is not in memory, the cache
+raises `NotLoaded`. The caller awaits the load and then decides again from the start.
+"""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Hashable
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Hashable, Mapping
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from functools import partial
+from typing import Any, Generic, TypeVar
 
 from gateway.errors import BackendError
 
 T = TypeVar("T")
 
+# A request keeps what was loaded for it, so it makes progress even if the caches drop it at once.
+Loaded = dict[Hashable, Any]
+Loads = Mapping[Hashable, Callable[[], Awaitable[T]]]
+
+_LOAD_SECONDS = 45
+
+
+class NotLoaded(Exception):
+    """Each of `loads` starts a read, and gives a future of what belongs under its key."""
+
+    def __init__(self, loads: Loads[object]) -> None:
+        self.loads = loads
+
 
 class SingleFlight(Generic[T]):
-    """The work fills its cache before its flight ends, so a caller always finds one or the other.
+    """Runs one piece of work for each key, however many callers ask for it at once.
 
-    It runs as a task of its own. Run by its first caller, it would be cancelled along with that
-    caller, and would fail everyone who had joined. It has a deadline, because everyone who comes
-    later joins it: one hung read would otherwise outlast the store's recovery.
+    The work is a task of its own, so that cancelling its first caller does not fail the others. It
+    has a deadline, because later callers join it: one hung read would otherwise keep failing them
+    after the store has recovered.
     """
 
     def __init__(self, seconds: float) -> None:
@@ -54,6 +73,59 @@ class SingleFlight(Generic[T]):
 
 @dataclass(slots=True)
 class CacheStats:
-    size: Callable[[], float]  # in bytes
+    size: Callable[[], float]  # It is in bytes.
     hits: int = 0
     misses: int = 0
+
+
+class Cache(Generic[T]):
+    """Drops the least recently used entries to stay within a number of bytes.
+
+    It does not use cachetools, whose lookup costs five times as much, several times per request.
+    """
+
+    def __init__(self, budget: int) -> None:
+        self.budget = budget
+        self.size = 0
+        self._entries = OrderedDict[Hashable, T]()
+        self._weights: dict[Hashable, int] = {}
+        self._flights = SingleFlight[T](_LOAD_SECONDS)
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._entries
+
+    def get(self, key: Hashable) -> T | None:
+        if (value := self._entries.get(key)) is not None:
+            self._entries.move_to_end(key)
+        return value
+
+    def put(self, key: Hashable, value: T, weight: int) -> T:
+        """An entry that outweighs the whole budget is kept alone, since it is in use anyway."""
+        self.drop(key)
+        self.size += weight
+        while self.size > self.budget and self._entries:
+            self.drop(next(iter(self._entries)))
+        self._entries[key], self._weights[key] = value, weight
+        return value
+
+    def drop(self, key: Hashable) -> None:
+        self._entries.pop(key, None)
+        self.size -= self._weights.pop(key, 0)
+
+    def start(self, key: Hashable, load: Callable[[], Awaitable[T]]) -> None:
+        """Load a missing entry in the background. It is up to `load` to `put` its result."""
+        if key not in self._entries:
+            self._flights.start(key, load)
+
+    def need(self, key: Hashable, loaded: Loaded, loads: Loads[T]) -> T:
+        """What was loaded for this request in place of a missing entry, or else `NotLoaded`.
+
+        `loads` has the load for `key`, and any others that are worth running beside it.
+        """
+        if key not in loaded:
+            missing = [each for each in loads if each not in self and each not in loaded]
+            raise NotLoaded(
+                {each: partial(self._flights.join, each, loads[each]) for each in missing}
+            )
+        value: T = loaded[key]
+        return value

@@ -1,9 +1,11 @@
-"""Which artifact a site serves. The sixty-second promise is kept here, by these rules:
+"""Which version a site serves, and what its ledger says. The two are read and cached together.
 
-1. A reading's age counts from the moment before the store was asked.
-2. A reading is used only while it is under 60 s old and its site's stamp has not changed.
-3. One that is in use is confirmed in the background. If it turns out that another machine has moved
-   the head, the stamp is renewed, so that all workers switch together.
+No visitor gets a version more than sixty seconds after it was replaced, by these rules:
+
+1. A cached head's age counts from the moment before the store was asked.
+2. It is used only while it is under 60 s old and its site's stamp has not changed.
+3. One that is in use is confirmed in the background. If another machine has changed the head or the
+   ledger, the stamp is renewed, so that all workers switch together.
 4. A read is cached only if the stamp held while it ran. There is one read at a time for each site
    and stamp, so a slow one cannot put an older head back.
 5. A failed read changes nothing.
@@ -15,12 +17,16 @@ import random
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
-from cachetools import LRUCache
+from pydantic import ValidationError
 
 from gateway.errors import BackendError
-from gateway.public.cache import CacheStats, SingleFlight
-from gateway.site.keys import Address, artifact_prefix
+from gateway.public.cache import Cache, CacheStats, Loaded, NotLoaded, SingleFlight
+from gateway.public.versions import VersionId
+from gateway.site.keys import LEDGER, Address
+from gateway.site.ledger import MAX_LEDGER_BYTES, Ledger
 from gateway.site.records import MAX_RECORD_BYTES, parse_head, parse_pointer
 from gateway.stamps import Stamps
 from gateway.storage.store import Store
@@ -32,13 +38,22 @@ RECHECK_SECONDS = 5
 # until a random age, so that they do not all fall due together.
 _RECHECK_GAP = 1 / 100
 _OVERDUE_SECONDS = (20, 40)
-_GATHER_SECONDS = 0.25  # rechecks start on a common beat, so that the store can batch them
+_GATHER_SECONDS = 0.25  # Rechecks start on a common beat, so that the store can batch them.
 
 _READ_SECONDS = 15
-_READING_BYTES = 700
-_MAX_ABSENT_SITES = 10_000
+_HEAD_BYTES = 1200
+_BYTES_PER_LEDGER_BYTE = 8
+_ABSENT_SITES_BYTES = 6 * 2**20
+_NO_LEDGER = Ledger()
 
 log = logging.getLogger(__name__)
+
+
+class SiteState(NamedTuple):
+    version: VersionId | None = None  # It is None if the site is absent or deleted.
+    ledger: Ledger = _NO_LEDGER
+    fault: Code | None = None  # It is set if a record is invalid, and then nothing is served.
+    weight: int = _HEAD_BYTES
 
 
 @dataclass(slots=True)
@@ -50,8 +65,7 @@ class CachedHead:
     stamps: memoryview
     slot: int
     stamp: int
-    artifact: str | None = None  # the live artifact's key prefix
-    fault: Code | None = None  # set if the head is invalid
+    state: SiteState = SiteState()  # noqa: RUF009
     asked_at: float = 0
     recheck_at: float = 0
     overdue_at: float = 0
@@ -79,73 +93,88 @@ class Heads:
         self._stamps = stamps
         self._flights = SingleFlight[CachedHead](_READ_SECONDS)
         self._next_recheck_at = float("-inf")
-        self._live = LRUCache[Address, CachedHead](budget, lambda _: _READING_BYTES)
-        # Kept apart, so that a scan of made-up addresses cannot push real sites out.
-        self._absent = LRUCache[Address, CachedHead](_MAX_ABSENT_SITES)
-        self.stats = CacheStats(lambda: self._live.currsize)
+        self._live = Cache[CachedHead](budget)
+        # These are kept apart, so that a scan of made-up addresses cannot push real sites out.
+        self._absent = Cache[CachedHead](_ABSENT_SITES_BYTES)
+        self.stats = CacheStats(lambda: self._live.size)
 
-    async def read(self, address: Address) -> CachedHead:
-        """The caller checks its `age` as it answers, since the store may have been slow."""
-        known = self._live.get(address) or self._absent.get(address)
-        if known and known.renew(self.clock()):
-            self.stats.hits += 1
-            return known
+    def get(self, address: Address, loaded: Loaded) -> tuple[CachedHead, int]:
+        """The head and its age. A request keeps to its first head for as long as that lasts."""
+        now = self.clock()
+        if (head := loaded.get(address)) and (age := head.age(now)):
+            return head, age
+        head = self._live.get(address) or self._absent.get(address)
+        if head is None or (term := head.renew(now)) is None:
+            raise NotLoaded({address: partial(self._read, address)})
+        self.stats.hits += 1
+        loaded[address] = head
+        return head, term[0]
+
+    def recheck(self, head: CachedHead, now: float) -> None:
+        if now < self._next_recheck_at and now < head.overdue_at:
+            return
+        self._next_recheck_at = min(now, max(self._next_recheck_at, now - 1)) + _RECHECK_GAP
+        head.recheck_at = now + RECHECK_SECONDS  # A failing store is not asked on every request.
+        self._flights.start((head.address, head.stamp), lambda: self._confirm(head))
+
+    async def _read(self, address: Address) -> CachedHead:
         self.stats.misses += 1
         slots, slot = self._stamps.slots, self._stamps.slot(address)
         fresh = CachedHead(self, address, slots, slot, slots[slot])
         return await self._flights.join((address, fresh.stamp), lambda: self._ask(fresh))
 
-    def recheck(self, reading: CachedHead, now: float) -> None:
-        if now < self._next_recheck_at and now < reading.overdue_at:
-            return
-        self._next_recheck_at = min(now, max(self._next_recheck_at, now - 1)) + _RECHECK_GAP
-        reading.recheck_at = now + RECHECK_SECONDS  # a failing store is not asked every request
-        self._flights.start((reading.address, reading.stamp), lambda: self._confirm(reading))
-
-    async def _ask(self, reading: CachedHead) -> CachedHead:
+    async def _ask(self, head: CachedHead) -> CachedHead:
         asked_at = self.clock()
-        reading.artifact, reading.fault = await self._look_up(reading.address)
-        return self._keep(reading, asked_at)
+        head.state = await self._look_up(head.address)
+        return self._keep(head, asked_at)
 
-    async def _confirm(self, reading: CachedHead) -> CachedHead:
+    async def _confirm(self, head: CachedHead) -> CachedHead:
         await asyncio.sleep(-time.monotonic() % _GATHER_SECONDS)
-        asked_at, address = self.clock(), reading.address
+        asked_at, address = self.clock(), head.address
         try:
-            if await self._look_up(address) == (reading.artifact, reading.fault):
-                return self._keep(reading, asked_at)
+            if await self._look_up(address) == head.state:
+                return self._keep(head, asked_at)
             await self._stamps.renew(address)
         except BackendError as error:
             log.warning("cannot confirm %s: %s", address.head_key, error)
             raise
-        return await self.read(address)
+        return await self._read(address)
 
-    def _keep(self, reading: CachedHead, asked_at: float) -> CachedHead:
-        reading.asked_at = asked_at
-        reading.recheck_at = asked_at + RECHECK_SECONDS
-        reading.overdue_at = asked_at + random.uniform(*_OVERDUE_SECONDS)
-        if reading.stamps[reading.slot] == reading.stamp:
-            (self._absent if reading.artifact else self._live).pop(reading.address, None)
-            (self._live if reading.artifact else self._absent)[reading.address] = reading
-        return reading
+    def _keep(self, head: CachedHead, asked_at: float) -> CachedHead:
+        head.asked_at = asked_at
+        head.recheck_at = asked_at + RECHECK_SECONDS
+        head.overdue_at = asked_at + random.uniform(*_OVERDUE_SECONDS)
+        if head.stamps[head.slot] == head.stamp:
+            is_live = head.state.version is not None
+            (self._absent if is_live else self._live).drop(head.address)
+            (self._live if is_live else self._absent).put(head.address, head, head.state.weight)
+        return head
 
-    async def _look_up(self, address: Address) -> tuple[str | None, Code | None]:
-        """The live artifact's prefix, or what is wrong with the head."""
-        digest = None
+    async def _look_up(self, address: Address) -> SiteState:
         try:
-            if (head := await self._record(address.head_key)) is not None:
-                site = parse_head(head, address).site
-                digest = site.digest if site else None
-            elif (pointer := await self._record(address.pointer_key)) is not None:
-                digest = parse_pointer(pointer)
-        except Refusal as invalid:
-            log.error("%s is not served: %s", address.path, invalid.code.text)
-            return None, invalid.code
-        return digest and artifact_prefix(address.key8, digest), None
+            version, body = await asyncio.gather(
+                self._live_version(address), self._record(LEDGER(*address), MAX_LEDGER_BYTES)
+            )
+            if body is None:
+                return SiteState(version)
+            weight = _HEAD_BYTES + _BYTES_PER_LEDGER_BYTE * len(body)
+            return SiteState(version, Ledger.decode(body), weight=weight)
+        except (Refusal, ValidationError) as error:
+            fault = error.code if isinstance(error, Refusal) else Code.INVALID_SITE_METADATA
+            log.error("%s is not served: %s", address.path, fault.text)
+            return SiteState(fault=fault)
 
-    async def _record(self, key: str) -> bytes | None:
+    async def _live_version(self, address: Address) -> VersionId | None:
+        if (head := await self._record(address.head_key)) is not None:
+            return VersionId.of(parse_head(head, address))
+        if (pointer := await self._record(address.pointer_key)) is not None:
+            return VersionId(address, parse_pointer(pointer))
+        return None
+
+    async def _record(self, key: str, max_bytes: int = MAX_RECORD_BYTES) -> bytes | None:
         stored = await self._store.read(key)
         if stored is None:
             return None
-        if stored.info.size > MAX_RECORD_BYTES:
+        if stored.info.size > max_bytes:
             raise Refusal(Code.INVALID_SITE_METADATA)
         return await stored.body()

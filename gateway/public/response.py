@@ -2,17 +2,27 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from starlette.types import Scope
 
-from gateway.public.files import CACHED, SVG_POLICY, File, Files
+from gateway.public.bodies import Bodies, Body, File
+from gateway.public.cache import Loaded
 from gateway.public.heads import LIFETIME_SECONDS
+from gateway.public.versions import Version
 from gateway.site.content_types import HTML, SVG, content_type_of, is_page, is_page_part, media_type
 from gateway.site.keys import Address
 from gateway.site.lookup import NOT_FOUND_PAGE
-from gateway.site.rules import Action, Changes, Rules
-from gateway.web import NO_STORE, Headers, Response, content_length, refusal, response_with
+from gateway.site.rules import Action, Changes
+from gateway.web import (
+    NO_SNIFF,
+    NO_STORE,
+    Headers,
+    Response,
+    content_length,
+    refusal,
+    response_with,
+)
 from signer import Code
 
 # A 200 or 304 depends on the method, the path and these, and on nothing else in the request.
@@ -28,6 +38,7 @@ class Visit:
     path: str | None  # decoded, from the root; None if even the root's slash is missing
     scope: Scope
     headers: dict[bytes, bytes]
+    loaded: Loaded = field(default_factory=dict)
 
     @property
     def shares_origin(self) -> bool:
@@ -42,6 +53,13 @@ def deciding_headers(scope: Scope) -> dict[bytes, bytes]:
     return headers
 
 
+CACHED = (b"cache-control", b"public, max-age=%d" % LIFETIME_SECONDS)
+# A picture must not act: no script, and with the sandbox no form and no refresh. Links still work.
+SVG_POLICY = (
+    b"content-security-policy",
+    b"script-src 'none'; sandbox allow-same-origin allow-top-navigation-by-user-activation "
+    b"allow-popups allow-popups-to-escape-sandbox",
+)
 _ACCEPT_RANGES = (b"accept-ranges", b"bytes")
 _KEPT_IN_304 = (b"etag", b"x-object-etag", b"vary", b"cache-control")
 _NOT_FOUND_HTML = (
@@ -52,76 +70,84 @@ _NOT_FOUND_HTML = (
 
 
 class Responder:
-    def __init__(self, files: Files, artifact: str, rules: Rules, visit: Visit, path: str) -> None:
-        self._files = files
-        self._artifact = artifact
-        self._rules = rules
+    def __init__(self, bodies: Bodies, version: Version, visit: Visit, path: str) -> None:
+        self._bodies = bodies
+        self._version = version
+        self._rules = version.rules(path, visit.loaded)
         self._visit = visit
         self._path = path
-        self._changes = rules.header_changes(path)
+        self._changes = self._rules.header_changes(path)
 
-    async def reply(self) -> Response:
-        found = await self._files.find(self._artifact, self._path)
+    def reply(self) -> Response:
+        found = self._version.find(self._path, self._visit.loaded)
         if rule := self._rules.action(self._path, file_exists=found is not None):
-            return await self._follow(rule, file_exists=found is not None)
+            return self._follow(rule, file_exists=found is not None)
         if found is None:
-            return await self._miss(404)
+            return self._miss(404)
         candidate, file = found
         if candidate.needs_slash:
             return self._amended(add_slash(self._visit.scope))
-        return await self._send(file, own_file=True)
+        return self._send(file, own_file=True)
 
-    async def _follow(self, rule: Action, *, file_exists: bool) -> Response:
+    def _follow(self, rule: Action, *, file_exists: bool) -> Response:
         if rule.is_redirect:
             location = rule.location(self._visit.root, self._visit.scope["query_string"])
             return self._amended(_redirect(rule.status, location))
-        found = await self._files.find(self._artifact, rule.file_path)
+        found = self._version.find(rule.file_path, self._visit.loaded)
         if rule.status != 200:
-            return await self._miss(rule.status, found[1] if found else None)
+            return self._miss(rule.status, found[1] if found else None)
         # A page in place of a missing script would only turn a 404 into a syntax error.
         is_fallback = rule.is_wildcard and not file_exists
         misleads = is_fallback and is_page_part(content_type_of(self._path))
-        if found is None or (misleads and is_page(found[1].info.attributes.content_type)):
-            return await self._miss(404)
-        return await self._send(found[1], own_file=False)
+        if found is None or (misleads and is_page(found[1].content_type)):
+            return self._miss(404)
+        return self._send(found[1], own_file=False)
 
-    async def _miss(self, status: int, page: File | None = None) -> Response:
-        page = page or await self._files.get(self._artifact + NOT_FOUND_PAGE)
+    def _miss(self, status: int, page: File | None = None) -> Response:
+        page = page or self._version.file(NOT_FOUND_PAGE, self._visit.loaded)
         if page is None:
             return self._amended(not_found(self._visit.scope, status))
-        page = await self._encoded(page)
-        headers = [*page.headers, content_length(page.size)]
-        return self._amended(Response(status, headers, await self._files.content(page), page))
+        body = self._bodies.get(page, self._encoding(page), self._visit.loaded)
+        headers = [*_describe(page, body), content_length(body.size)]
+        return self._amended(Response(status, headers, self._bodies.content(page, body), body))
 
-    async def _send(self, file: File, *, own_file: bool) -> Response:
+    def _send(self, file: File, *, own_file: bool) -> Response:
         """Conditions are weighed in the order of RFC 9110, section 13.2.2."""
         asked, span = self._visit.headers, None
         etag = validator(file.etag, self._changes)
         if b"range" in asked and asked.get(b"if-range", etag) == etag:
             span = wanted_span(asked[b"range"], file.size)
-        if span is None:
-            file = await self._encoded(file)
-            etag = validator(file.etag, self._changes)
+        encoding = self._encoding(file) if span is None else None
+        if b"if-match" not in asked and (known := asked.get(b"if-none-match")):
+            # Any encoding that the visitor already has will do, so no body has to be read.
+            for coding in (encoding, None) if known != b"*" else ():
+                etag = validator(_encoded_etag(file, coding), self._changes)
+                if matches_weakly(known, etag):
+                    return self._not_modified(file, etag, own_file=own_file)
+        body = self._bodies.get(file, encoding, self._visit.loaded)
+        etag = validator(_encoded_etag(file, body.encoding), self._changes)
         if not matches_strongly(asked.get(b"if-match", b"*"), etag):
             return refusal(Code.PRECONDITION_FAILED)
-        headers = self._changed(file.headers, own_file=own_file)
-        headers += [(b"etag", etag), (b"x-object-etag", file.info.identity.encode())]
         if matches_weakly(asked.get(b"if-none-match", b""), etag):
-            return Response(304, [header for header in headers if header[0] in _KEPT_IN_304])
-        headers.append(_ACCEPT_RANGES)
+            return self._not_modified(file, etag, own_file=own_file)
+        headers = self._changed(_describe(file, body), own_file=own_file)
+        headers += [(b"etag", etag), (b"x-object-etag", file.etag), _ACCEPT_RANGES]
         if span is None:
-            headers.append(content_length(file.size))
-            return Response(200, headers, await self._files.content(file), file)
+            headers.append(content_length(body.size))
+            return Response(200, headers, self._bodies.content(file, body), body)
         if not span:
             return Response(416, [_content_range(b"*", file), content_length(0), NO_STORE])
         headers += [_content_range(b"%d-%d" % (span[0], span[-1]), file), content_length(len(span))]
-        return Response(206, headers, await self._files.content(file, span), file)
+        return Response(206, headers, self._bodies.content(file, body, span), body)
 
-    async def _encoded(self, file: File) -> File:
+    def _not_modified(self, file: File, etag: bytes, *, own_file: bool) -> Response:
+        headers = self._changed(_describe(file, None), own_file=own_file)
+        headers += [(b"etag", etag), (b"x-object-etag", file.etag)]
+        return Response(304, [header for header in headers if header[0] in _KEPT_IN_304])
+
+    def _encoding(self, file: File) -> bytes | None:
         accepted = self._visit.headers.get(b"accept-encoding")
-        if accepted is None:
-            return file
-        return await self._files.encoded(file, preferred_encoding(accepted))
+        return preferred_encoding(accepted) if accepted and file.is_compressible else None
 
     def _amended(self, reply: Response) -> Response:
         reply.headers = self._changed(reply.headers, own_file=False)
@@ -132,6 +158,21 @@ class Responder:
             return [*headers]
         shared = self._visit.shares_origin
         return with_changes(headers, self._changes, shares_origin=shared, own_file=own_file)
+
+
+def _encoded_etag(file: File, encoding: bytes | None) -> bytes:
+    return b'%s-%s"' % (file.etag[:-1], encoding) if encoding else file.etag
+
+
+def _describe(file: File, body: Body | None) -> Headers:
+    headers = [(b"content-type", file.content_type.encode()), NO_SNIFF, CACHED]
+    if file.is_compressible:
+        headers.append((b"vary", b"Accept-Encoding"))
+    if body and body.encoding:
+        headers.append((b"content-encoding", body.encoding))
+    if media_type(file.content_type) == SVG:
+        headers.append(SVG_POLICY)
+    return headers
 
 
 def add_slash(scope: Scope) -> Response:

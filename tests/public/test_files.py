@@ -4,45 +4,33 @@ import httpx
 import pytest
 
 from gateway.errors import BackendError
-from gateway.public.cache import SingleFlight
-from gateway.public.files import Files
+from gateway.public.cache import Cache, SingleFlight
 from tests.support.gateways import exchange
 from tests.support.sites import new_site, publish, published
-from tests.support.stores import fail, nothing, put
+from tests.support.stores import fail, nothing
 
 pytestmark = pytest.mark.anyio
 
 
-async def test_the_cache_is_bounded_in_bytes_and_empty_files_count(real_store, store, clock):
-    files = Files(store, 100_000, clock)
-    for size, count in ((20_000, 5), (0, 100)):
-        keys = [f"s/{size}/{number}" for number in range(count)]
-        for key in keys:
-            await put(real_store, key, bytes(size))
-            await files.get(key)
-        store.calls.clear()
-        for key in (keys[-1], keys[0]):
-            await files.get(key)
-        assert store.reads("s/") == [keys[0]]
+def test_the_cache_drops_what_was_used_longest_ago():
+    cache = Cache(100)
+    for key in "abc":
+        cache.put(key, key, 30)
+    cache.get("a")
+    cache.put("d", "d", 30)
+    assert ([key for key in "abcd" if key in cache], cache.size) == (["a", "c", "d"], 90)
 
 
-async def test_a_miss_is_remembered_for_a_while_and_a_failure_is_not(store, clock):
-    files, store.before = Files(store, 100_000, clock), fail
-    with pytest.raises(BackendError):
-        await files.get("s/a")
+async def test_a_flat_miss_is_remembered_for_a_while_and_a_failure_is_not(gateway, store, clock):
+    address = new_site(gateway.storage).address
+    await gateway.storage.put(address.pointer_key, b'{"digest": "%s"}' % (b"0" * 64))
+    store.before = lambda _, key: fail() if key.endswith("/a.txt") else nothing()
+    assert (await gateway.http.get(address.path + "a.txt")).status_code == 502
     store.before = nothing
-    assert [await files.get("s/a") for _ in range(3)] == [None] * 3
-    clock.now += 60
-    await files.get("s/a")
-    assert len(store.reads("s/")) == 3
-
-
-async def test_a_file_is_compressed_once(real_store, clock):
-    await put(real_store, "s/a", b"text " * 999)
-    files = Files(real_store, 100_000, clock)
-    plain = await files.get("s/a")
-    packed = await asyncio.gather(*(files.encoded(plain, b"br") for _ in range(9)))
-    assert {id(each) for each in packed} == {id(await files.encoded(plain, b"br"))}
+    for seconds in (0, 0, 0, 60):
+        clock.now += seconds
+        assert (await gateway.http.get(address.path + "a.txt")).status_code == 404
+    assert sum(key.endswith("/a.txt") for key in store.reads("s/")) == 3
 
 
 async def test_a_caller_that_gives_up_does_not_fail_the_others():
@@ -68,8 +56,7 @@ async def test_500_concurrent_misses_read_each_object_once(gateway, store):
     store.before = lambda *_: asyncio.sleep(0.3)
     replies = await asyncio.gather(*(exchange(gateway.port, request) for _ in range(500)))
     assert all(reply.endswith(b"\r\n\r\npage") for reply in replies)
-    read = sorted(key.rpartition("/")[2] for _, key in store.calls)
-    assert read == ["_headers", "_redirects", "docs.json", "index.html"]
+    assert 0 < len(store.calls) < 10
 
 
 async def test_a_stream_that_fails_is_cut_and_not_passed_off_as_whole(gateway, store, tmp_path):

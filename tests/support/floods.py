@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import httpx
 
-from gateway.public.files import MAX_BODY_BYTES
+from gateway.public.bodies import MAX_BODY_BYTES
 
 HELD_FILES = 150
 

@@ -1,10 +1,16 @@
 """Writes a packed version straight into a store, for tests of what reads one."""
 
 import hashlib
+import time
 
 from gateway.site.artifact import Artifact, Extent, file_of
-from gateway.site.index import BLOCK_BYTES, Blob, Index, PackName, Page, paginate
+from gateway.site.index import BLOCK_BYTES, Blob, Index, PackName, Page, index_id, paginate
+from gateway.site.keys import INDEX, PACK, VERSION, Address
+from gateway.site.records import CommittedOperation, Head, SiteRecord, new_operation, timestamp
 from gateway.site.rules import RULE_FILES
+from tests.support.stores import put
+
+OWNER = "abcd1234" * 8
 
 
 def packed(files, *, epoch=0, **fields):
@@ -37,3 +43,39 @@ def packed(files, *, epoch=0, **fields):
     }
     parts = {"trees": {"served": tree}, "rule_files": rules, "contents": {}, "packs": list(packs)}
     return Index(v=1, digest=artifact.digest, epoch=epoch, **parts, **fields), packs
+
+
+async def go_live(gateway, store, files, slug="docs", revision=1, at=None, **fields):
+    """Makes a packed version of `files` live in one namespace, and returns its head."""
+    address, owner = Address(OWNER[:8], slug), OWNER
+    index, packs = packed(files, **fields)
+    moment = timestamp(at or time.time())
+    site = SiteRecord(
+        v=1,
+        **address._asdict(),
+        digest=index.digest,
+        source_digest=f"sha256:{index.digest}",
+        revision=revision,
+        notes=0,
+        files=len(files),
+        bytes=sum(map(len, files.values())),
+        created_at=moment,
+        updated_at=moment,
+    )
+    operation = CommittedOperation(
+        **dict(new_operation(revision - 1)),
+        kind="publish",
+        request_digest=index.digest,
+        revision=revision,
+        status="committed",
+    )
+    parts = {"owner_digest": owner, "revision": revision, "site": site, "operation": operation}
+    head = Head(v=2, **address._asdict(), **parts)
+    objects = {PACK(*address, name): body for name, body in packs.items()}
+    objects[INDEX(*address, index_id(head))] = index.encode()
+    objects[VERSION(owner, slug, operation.id, index.digest)] = b"{}"
+    for key, body in objects.items():
+        await put(store, key, body)
+    await put(store, address.head_key, head.encode())
+    await gateway.storage.get(address.head_key)  # Reading it through the proxy renews the stamp.
+    return head

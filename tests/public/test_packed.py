@@ -1,0 +1,137 @@
+"""Packed versions, written straight into the store."""
+
+import asyncio
+import random
+
+import httpx
+import pytest
+
+from gateway.site.index import index_id
+from gateway.site.keys import INDEX, LEDGER, Address
+from gateway.site.preview_links import PreviewLinks
+from tests.support.gateways import SECRET, eventually, running_gateway
+from tests.support.packed import OWNER, go_live
+from tests.support.stores import get, put
+
+pytestmark = pytest.mark.anyio
+
+ADDRESS = Address(OWNER[:8], "docs")
+ROOT = ADDRESS.path
+LARGE = random.Random(1).randbytes(3_000_000)
+MANY = {f"page/{number}.html": b"page %d" % number for number in range(1000)}
+SITE = MANY | {"index.html": b"home" * 99, "empty": b"", "_redirects": b"/old /page/1"}
+
+
+async def damage(store, original):
+    for key in await store.keys("pack/", 99):
+        if original in (body := await get(store, key)):
+            await put(store, key, body.replace(original, bytes(len(original))))
+
+
+async def test_every_file_is_served_also_from_a_cache_that_is_too_small(tmp_path, store, clock):
+    files = SITE | {"large": LARGE, "medium": LARGE[:600_000]}
+    async with running_gateway(tmp_path / "data", store, clock, cache_mib=1) as gateway:
+        await go_live(gateway, store, files)
+        for path in ["empty", "large", "medium", *random.Random(0).sample(sorted(MANY), 50)]:
+            assert (await gateway.http.get(ROOT + path)).content == files[path]
+
+
+async def test_any_range_of_a_streamed_file(gateway, store):
+    await go_live(gateway, store, {"a": b"before", "large": LARGE})
+    dice, edges = random.Random(2), [0, 1, 2**18 - 1, 2**18, 2**19, 999_999, len(LARGE) - 1]
+    for first, last in (sorted(dice.choices(edges, k=2)) for _ in range(20)):
+        reply = await gateway.http.get(ROOT + "large", headers={"range": f"bytes={first}-{last}"})
+        assert (reply.status_code, reply.content) == (206, LARGE[first : last + 1])
+
+
+async def test_a_cold_page_takes_four_round_trips(gateway, store):
+    await go_live(gateway, store, SITE)
+    waiting, trips = [], 0
+
+    async def hold(*_):
+        waiting.append(turn := asyncio.Event())
+        await turn.wait()
+
+    store.before, visit = hold, asyncio.create_task(gateway.http.get(ROOT + "page/7"))
+    while not (await asyncio.wait([visit], timeout=0.15))[0]:
+        trips += bool(waiting)
+        while waiting:
+            waiting.pop().set()
+    assert (visit.result().content, trips <= 4) == (b"page 7", True)
+
+
+async def test_a_warm_site_misses_redirects_and_revalidates_without_the_store(
+    gateway, store, real_store, clock, tmp_path
+):
+    await go_live(gateway, store, SITE)
+    async with running_gateway(tmp_path / "other", real_store, clock) as other:
+        known = {"if-none-match": (await other.http.get(ROOT + "page/500")).headers["etag"]}
+    await gateway.http.get(ROOT)
+
+    async def is_quiet():
+        calls = len(store.calls)
+        await asyncio.sleep(0.2)
+        return calls == len(store.calls)
+
+    await eventually(is_quiet)
+    store.calls.clear()
+    paths = ["old", "page/500", *(f"page/{number}x" for number in range(0, 999, 50))]
+    statuses = [(await gateway.http.get(ROOT + path, headers=known)).status_code for path in paths]
+    assert (statuses, store.calls) == ([301, 304] + [404] * 20, [])
+
+
+async def test_a_deploy_leaves_bodies_cached_and_another_type_has_another_tag(gateway, store):
+    await go_live(gateway, store, {"a.txt": b"same"})
+    before = await gateway.http.get(ROOT + "a.txt")
+    await go_live(gateway, store, {"a.txt": b"same", "a.css": b"same"}, revision=2)
+    store.calls.clear()
+    text, style = [await gateway.http.get(ROOT + name) for name in ("a.txt", "a.css")]
+    assert before.headers["etag"] == text.headers["etag"] != style.headers["etag"]
+    assert (style.headers["content-type"][:8], len(store.reads("pack/"))) == ("text/css", 1)
+
+
+@pytest.mark.parametrize("original", [b"the body", b'"index.html"', b"/old /new"])
+async def test_a_damaged_body_page_or_rule_file_is_a_502(gateway, store, original):
+    await go_live(gateway, store, {"index.html": b"the body", "_redirects": b"/old /new"})
+    await damage(store, original)
+    assert (await gateway.http.get(ROOT)).status_code == 502
+
+
+@pytest.mark.parametrize("prefix", ["pack/", "index/"])
+@pytest.mark.parametrize("body", [None, b"{}"], ids=["missing", "replaced"])
+async def test_a_lost_pack_or_index_is_never_a_404(gateway, store, prefix, body):
+    await go_live(gateway, store, {"index.html": b"home"})
+    for key in await store.keys(prefix, 99):
+        await (put(store, key, body) if body else store.delete(key))
+    for path in ("", "missing"):
+        assert (await gateway.http.get(ROOT + path)).status_code == 502
+
+
+async def test_without_its_index_a_version_that_is_also_flat_is_served(gateway, store):
+    head = await go_live(gateway, store, {"a": b"packed"})
+    await store.delete(INDEX(*ADDRESS, index_id(head)))
+    await put(store, f"s/{head.key8}/{head.site.digest}/a", b"flat")
+    assert (await gateway.http.get(ROOT + "a")).content == b"flat"
+
+
+async def test_a_stream_that_turns_out_wrong_is_cut(gateway, store):
+    await go_live(gateway, store, {"large": LARGE})
+    await damage(store, LARGE[-99:])
+    with pytest.raises(httpx.RemoteProtocolError):
+        await gateway.http.get(ROOT + "large")
+    assert (
+        await gateway.http.get(ROOT + "large", headers={"range": "bytes=-9"})
+    ).status_code == 502
+
+
+async def test_a_preview_link_names_an_index(gateway, store):
+    head = await go_live(gateway, store, {"index.html": b"old"})
+    await go_live(gateway, store, {"index.html": b"live"}, revision=2)
+    link, _ = PreviewLinks([SECRET]).issue(ADDRESS, index_id(head), 60)
+    assert (await gateway.http.get(link)).content == b"old"
+
+
+async def test_a_site_whose_ledger_cannot_be_read_is_not_served(gateway, store):
+    await put(store, LEDGER(*ADDRESS), b'{"unknown": 1}')
+    await go_live(gateway, store, {"index.html": b"home"})
+    assert (await gateway.http.get(ROOT)).status_code == 502
