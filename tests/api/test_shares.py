@@ -9,8 +9,8 @@ import pytest
 
 from gateway.app import open_gateway
 from gateway.errors import Problem, PublishError
-from gateway.publishing import operations
 from gateway.publishing.build.render import RenderQueue
+from gateway.publishing.commit import operations
 from tests.support.api import Publisher, operation, refusal
 from tests.support.gateways import eventually, settings_for
 from tests.support.stores import nothing
