@@ -91,4 +91,4 @@ async def test_a_render_is_stopped_at_its_time_limit(monkeypatch):
     monkeypatch.setattr(rendering, "MAX_SECONDS", 1)
     notes = [file_of(f"{n}.md", SLOW["0.md"].encode()) for n in range(300)]
     with pytest.raises(PublishError, match=f"needed over 1 s .status -{signal.SIGALRM:d}"):
-        await rendering.render(notes, VaultOptions(), "/", "https://sites.example")
+        await rendering.render_vault(notes, VaultOptions(), "/", "https://sites.example")
