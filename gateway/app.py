@@ -82,7 +82,16 @@ def create_app() -> Starlette:
             app.router.default = gateway.app
             yield
 
-    return Starlette(lifespan=lifespan)
+    app = Starlette(lifespan=lifespan)
+    app.router.default = _not_started
+    return app
+
+
+async def _not_started(scope: Scope, receive: Receive, send: Send) -> None:
+    raise RuntimeError(
+        "The gateway opens its store in its lifespan, which has not run. Wrap the client in "
+        "`async with app.router.lifespan_context(app)`, or test with gateway.emulator.Emulator"
+    )
 
 
 def _wire(

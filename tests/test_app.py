@@ -35,6 +35,12 @@ async def test_the_factory_needs_only_the_environment(tmp_path, monkeypatch):
         assert (await http.get("http://gateway/readyz")).json() == {"ok": True}
 
 
+async def test_the_factory_says_when_its_lifespan_has_not_run():
+    async with httpx.AsyncClient(transport=httpx.ASGITransport(create_app())) as http:
+        with pytest.raises(RuntimeError, match="lifespan"):
+            await http.get("http://gateway/readyz")
+
+
 async def test_a_body_cut_in_process_is_a_storage_error(tmp_path):
     async with open_gateway(settings_for(tmp_path)) as gateway:
         await gateway.storage.put("q/a", bytes(900_000))

@@ -20,9 +20,14 @@ from gateway.publishing.commit.operations import REQUEST_SHAPE
 from gateway.render.content import MAX_VALUES
 from gateway.render.errors import explain
 from gateway.site.contract import MAX_SITE_FILES
+from gateway.site.records import MAX_SAFE_INTEGER
 from gateway.web import SMALL_BODY_BYTES, declared_length
 
 M = TypeVar("M", bound=RequestModel)
+
+
+class NotJson(PublishError):
+    """A body cannot be decoded. MCP has an error of its own for that."""
 
 
 class Limits(NamedTuple):
@@ -88,11 +93,20 @@ def _parse(body: bytearray, model: type[RequestModel]) -> Any:
         body.clear()
         # The hooks are Python, so a thread that parses much gives way to the event loop.
         return json.loads(
-            text, object_pairs_hook=unique_members, parse_int=lambda digits: int(digits)
+            text,
+            object_pairs_hook=unique_members,
+            parse_int=lambda digits: int(digits),
+            parse_float=_number,
         )
     except (ValueError, RecursionError) as error:
         reason = "is nested too deeply" if isinstance(error, RecursionError) else str(error)
-    raise _refusal(model, "", f"The body is not usable JSON: {reason}")
+    raise NotJson(_problem(model, ""), f"The body is not usable JSON: {reason}")
+
+
+def _number(text: str) -> int | float:
+    """JSON has one kind of number, so `1.0` is the integer 1."""
+    number = float(text)
+    return int(number) if number.is_integer() and abs(number) <= MAX_SAFE_INTEGER else number
 
 
 def validate(value: object, model: type[M], shape: Shape) -> M:

@@ -11,7 +11,7 @@ from starlette.routing import compile_path
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gateway import web
-from gateway.api.bodies import Bodies
+from gateway.api.bodies import Bodies, NotJson
 from gateway.api.call import Caller, Service
 from gateway.api.endpoint import ROOT, Endpoint
 from gateway.api.models import Reply, RequestModel, failure_of
@@ -88,7 +88,10 @@ class Api:
         # The SDK takes a second and tens of megabytes to import, which most workers never need.
         tools = await in_thread(import_module, "gateway.api.tools")
         caller = self._caller(request)
-        message = await self._bodies.read(request, caller, tools.MESSAGE)
+        try:
+            message = await self._bodies.read(request, caller, tools.MESSAGE)
+        except NotJson as error:
+            return _json(400, tools.parse_error(str(error)))
         return partial(tools.serve, caller, *await in_thread(tools.take_apart, message))
 
     def _caller(self, request: Request) -> Caller:

@@ -42,6 +42,11 @@ _BY_NAME = {endpoint.tool: endpoint for endpoint in ENDPOINTS if endpoint.tool}
 _TOOLS = [_tool(name, endpoint) for name, endpoint in _BY_NAME.items()]
 
 
+def parse_error(message: str) -> bytes:
+    error = {"code": types.PARSE_ERROR, "message": message}
+    return json.dumps({"jsonrpc": "2.0", "id": None, "error": error}).encode()
+
+
 def take_apart(message: Any) -> tuple[bytes, dict[str, Any]]:
     """A message without its tool's arguments, and those.
 
@@ -91,7 +96,10 @@ async def serve(
         )
 
     scope = {**scope}
-    MutableHeaders(scope=scope)["content-length"] = str(len(envelope))
+    # As over REST, the client's own content type is ignored, so that `curl -d` works.
+    MutableHeaders(scope=scope).update(
+        {"content-length": str(len(envelope)), "content-type": "application/json"}
+    )
     unread: list[Message] = [{"type": "http.request", "body": envelope}]
 
     async def receive_again() -> Message:

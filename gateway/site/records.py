@@ -23,11 +23,24 @@ from signer import Code, Refusal
 MAX_RECORD_BYTES = 16 * 1024
 MAX_POINTER_BYTES = 1024
 MAX_SAFE_INTEGER = 2**53 - 1
+MAX_TITLE = 200
 
 
 def timestamp(seconds: float) -> str:
     moment = datetime.fromtimestamp(seconds, UTC)
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def cut_to_units(text: str, units: int) -> str:
+    """The Worker's API server counts UTF-16 units, and cannot read a record with too many."""
+    return text.encode("utf-16-le", "replace")[: 2 * units].decode("utf-16-le", "ignore")
+
+
+def check_units(text: str | None, units: int) -> str | None:
+    """For new text only. Stored records are held to characters, so that older ones still open."""
+    if text and cut_to_units(text, units) != text:
+        raise ValueError(f"has over {units} UTF-16 units, in which an emoji counts twice")
+    return text
 
 
 def _real_moment(text: str) -> str:
@@ -98,7 +111,7 @@ class SiteRecord(Record):
     files: Count
     bytes: Annotated[int, Field(ge=0, le=MAX_SITE_BYTES)]
     skipped_assets: Annotated[Count | None, *OMITTABLE] = None
-    title: Annotated[Annotated[str, Field(max_length=200)] | None, *OMITTABLE] = None
+    title: Annotated[Annotated[str, Field(max_length=MAX_TITLE)] | None, *OMITTABLE] = None
     created_at: Moment
     updated_at: Moment
 

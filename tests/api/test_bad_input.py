@@ -18,6 +18,7 @@ BEFORE_ANY_WRITE = [
     ({"\ud800": 1}, 400, "BAD_REQUEST", ""),
     ({"index_content": True}, 400, "BAD_REQUEST", "index_content"),
     ({"title": "t" * 201}, 400, "BAD_REQUEST", "title"),
+    ({"title": "😀" * 101}, 400, "BAD_REQUEST", "UTF-16"),
     ({"title": "\ud800"}, 400, "BAD_REQUEST", "title"),
     ({"noindex": "yes"}, 400, "BAD_REQUEST", "noindex"),
     ({"files": ABSENT}, 400, "BAD_REQUEST", "files"),
@@ -26,7 +27,10 @@ BEFORE_ANY_WRITE = [
     ({"files": {}}, 400, "BAD_FILES", "files"),
     ({"files": {"a.md": 1}}, 400, "BAD_FILES", "a.md"),
     ({"files": {"a.md": "\ud800"}}, 400, "BAD_FILES", "a.md"),
-    ({"files": {"a.png": {"base64": "*"}}}, 400, "BAD_FILES", "a.png"),
+    *(
+        ({"files": {"a.png": {"base64": text}}}, 400, "BAD_FILES", "a.png")
+        for text in ("*", "A", "QQ==QQ==", "QUJDé")
+    ),
     ({"files": {"a.png": {"upload": "../x"}}}, 400, "BAD_FILES", "a.png"),
     ({"files": {f"{n}.md": "" for n in range(257)}}, 400, "BAD_FILES", "256"),
     ({"files": {f"{n}.png": UPLOAD for n in range(33)}}, 400, "BAD_FILES", "32 uploads"),

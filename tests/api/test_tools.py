@@ -134,3 +134,18 @@ async def test_a_repeated_member_is_refused(gateway, api):
     body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call})
     reply = await api.call("POST", "/mcp", content=body.replace("again", "excludes"))
     assert (reply.status_code, "'excludes' is given twice" in reply.text) == (400, True)
+
+
+@pytest.mark.parametrize("content_type", [None, "application/x-www-form-urlencoded"])
+async def test_the_content_type_is_ignored(api, content_type):
+    message = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "list_sites"}}
+    headers = content_type and {"content-type": content_type}
+    reply = await api.call("POST", "/mcp", None, headers, content=json.dumps(message))
+    assert reply.json()["result"]["structuredContent"]["sites"] == []
+
+
+@pytest.mark.parametrize("body", [b"{", b"\xff", b"name=list_sites"])
+async def test_a_body_that_is_not_json_is_a_parse_error(api, body):
+    reply = await api.call("POST", "/mcp", content=body)
+    answer = reply.json()
+    assert (reply.status_code, answer["id"], answer["error"]["code"]) == (400, None, -32700)

@@ -22,6 +22,7 @@ from gateway.render.markdown.options import VaultOptions
 from gateway.site.contract import CONTRACT, MAX_REQUEST_FILES
 from gateway.site.keys import Address
 from gateway.site.records import (
+    MAX_TITLE,
     CommittedOperation,
     Digest,
     Head,
@@ -31,6 +32,7 @@ from gateway.site.records import (
     Record,
     SiteRecord,
     Slug,
+    check_units,
 )
 
 MAX_UPLOADS = 32
@@ -104,6 +106,19 @@ class Publish(Decorations, VaultOptions):
                 raise ValueError(f"cannot have {min(unused)[:80]!r} beside artifact")
         return body
 
+    @field_validator("title")
+    @classmethod
+    def _fits_a_head(cls, title: str | None) -> str | None:
+        return check_units(title, MAX_TITLE)
+
+    @field_validator("selection", mode="before")
+    @classmethod
+    def _without_empty_scopes(cls, selection: Any) -> Any:
+        """`repositoryScopes` is not supported, but an empty list of them asks for nothing."""
+        if isinstance(selection, dict) and selection.get("repositoryScopes") == []:
+            return {name: value for name, value in selection.items() if name != "repositoryScopes"}
+        return selection
+
     @field_validator("files", mode="before")
     @classmethod
     def _has_usable_paths(cls, files: Any) -> Any:
@@ -142,11 +157,17 @@ def _inline(files: Mapping[str, _File]) -> dict[str, bytes]:
             if isinstance(entry, str):
                 bodies[path] = entry.encode()
             elif isinstance(entry, Encoded):
-                bodies[path] = base64.b64decode(entry.base64, validate=True)
+                bodies[path] = _decode_base64(entry.base64)
         except ValueError:
             form = "Unicode" if isinstance(entry, str) else "base64"
             raise PublishError(Problem.BAD_FILES, f"{path!r} is not valid {form}") from None
     return bodies
+
+
+def _decode_base64(text: str) -> bytes:
+    """It may be wrapped, unpadded or URL-safe, as the Worker's API server allows."""
+    digits = text.encode("ascii").translate(None, b" \t\r\n").rstrip(b"=")
+    return base64.b64decode(digits + b"=" * (-len(digits) % 4), b"-_", validate=True)
 
 
 class Delete(RequestModel):

@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from gateway.api.call import Call
 from gateway.api.endpoint import Routes
@@ -10,13 +10,18 @@ from gateway.api.models import RequestModel, Success
 from gateway.errors import Problem, PublishError
 from gateway.publishing.access.actor import ALL_SCOPES, Scope
 from gateway.publishing.access.tokens import ID_DIGITS, MAX_LABEL, Members, TokenInfo, digest_of
-from gateway.site.records import Key8, Record
+from gateway.site.records import Key8, Record, check_units
 
 routes = Routes()
 
 
 class NewToken(RequestModel):
     label: str | None = Field(None, min_length=1, max_length=MAX_LABEL)
+
+    @field_validator("label")
+    @classmethod
+    def _fits_a_token_record(cls, label: str | None) -> str | None:
+        return check_units(label, MAX_LABEL)
 
 
 class Minted(Success):

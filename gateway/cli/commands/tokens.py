@@ -14,6 +14,7 @@ from gateway.cli.output import note, report, table
 from gateway.errors import CommandError
 from gateway.publishing.access.tokens import ID_DIGITS, MAX_LABEL, TokenInfo, Tokens, digest_of
 from gateway.site.contract import TOKEN_FORMAT
+from gateway.site.records import cut_to_units
 from signer import Signer, StorageClient
 
 T = TypeVar("T")
@@ -34,8 +35,10 @@ def create(
     """Print a new token, which may publish any files."""
     from gateway.api.routes.tokens import Minted
 
-    if label is not None and not (1 <= len(label) <= MAX_LABEL and label.isprintable()):
-        raise CommandError(f"--label takes 1 to {MAX_LABEL} printable characters")
+    if label is not None and not (
+        label.isprintable() and label == cut_to_units(label, MAX_LABEL) != ""
+    ):
+        raise CommandError(f"--label takes 1 to {MAX_LABEL} printable characters (UTF-16 units)")
     origin = checked_origin(
         os.environ.get("SITEGATE_PUBLIC_URL") or client.url, "SITEGATE_PUBLIC_URL"
     )
