@@ -12,10 +12,11 @@ def open_store(
 ) -> AbstractAsyncContextManager[Store]:
     """The store at `url`, or with None the embedded one in `folder`.
 
-    The probe writes to a bucket, to see that it honours conditions. A reader can do without.
+    The probe writes to a bucket, to see that it honours conditions. A reader can do without it,
+    and then also leaves an embedded store in the format that it has.
     """
     if url is None:
-        return EmbeddedStore.open(folder)
+        return EmbeddedStore.open(folder, upgrade=probe)
     from gateway.storage.s3.store import S3Store  # so that only its users load obstore
 
     return S3Store.open(url, folder, probe=probe)

@@ -6,6 +6,7 @@ A spool keeps its file open and locked, which tells the sweep in any process tha
 import asyncio
 import fcntl
 import hashlib
+import math
 import os
 import threading
 import uuid
@@ -102,18 +103,20 @@ class Spool:
                     path.unlink()
 
 
-def sweep_spool(folder: Path, now: float) -> None:
-    """Remove what killed processes left. A new file may not be locked yet, so it stays."""
-    for path in day_old_files(folder, now):
+def sweep_spool(folder: Path, before: float) -> None:
+    """Removes what killed processes left before that time, or with `math.inf` at any time."""
+    for path in files_from_before(folder, before):
         with suppress(FileNotFoundError, BlockingIOError), path.open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            path.unlink()
+            # A spool locks its file before the first write, so a new, empty file may be in use.
+            if math.isfinite(before) or file.read(1):
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                path.unlink()
 
 
-def day_old_files(folder: Path, now: float) -> Iterator[Path]:
+def files_from_before(folder: Path, before: float) -> Iterator[Path]:
     for path in folder.iterdir():
-        with suppress(FileNotFoundError):  # another process got there first
-            if path.stat().st_mtime < now - ORPHAN_SECONDS:
+        with suppress(FileNotFoundError):  # Another process has removed it.
+            if path.stat().st_mtime < before:
                 yield path
 
 

@@ -17,19 +17,27 @@ MAX_DESCRIPTORS = 80
 
 class Attributes(NamedTuple):
     content_type: str
-    metadata: Mapping[str, str]  # names are lower case, without `x-meta-`
+    metadata: Mapping[str, str]  # The names are in lower case, without `x-meta-`.
 
 
 class Info(NamedTuple):
-    identity: str  # strong and quoted; differs whenever the bytes do
+    identity: str  # This is a strong, quoted ETag, which differs whenever the bytes do.
     size: int
     attributes: Attributes
 
 
+class Entry(NamedTuple):
+    """What a listing says about an object."""
+
+    key: str
+    size: int
+    written_at: float  # This is in Unix seconds, by the store's clock.
+
+
 class Stored(NamedTuple):
-    info: Info  # of the whole object, also when a span was read
-    content: bytes | AsyncIterator[bytes]  # a stream that ends early raises StoreError
-    sha256: str | None = None  # of the whole object as it was written, if the store records that
+    info: Info  # This describes the whole object, also when a span was read.
+    content: bytes | AsyncIterator[bytes]  # A stream that ends early raises `BackendError`.
+    sha256: str | None = None  # Some stores record the hash of the whole object as it was written.
 
     def verify(self, key: str, sha256: str) -> None:
         """`sha256` is that of the bytes that were read."""
@@ -50,9 +58,9 @@ class Stored(NamedTuple):
 
 
 class Copied(Enum):
-    PRESENT = auto()  # the target holds the wanted bytes, now or from before
-    MISSING = auto()  # neither key holds those bytes, and a write to the target can supply them
-    CONFLICT = auto()  # the target holds other bytes
+    PRESENT = auto()  # The target holds the wanted bytes, now or from before.
+    MISSING = auto()  # Neither key holds those bytes, and a write to the target can supply them.
+    CONFLICT = auto()  # The target holds other bytes.
 
 
 class Store(Protocol):
@@ -85,6 +93,15 @@ class Store(Protocol):
 
     async def keys(self, prefix: str, limit: int, after: str = "") -> Sequence[str]:
         """The first `limit` keys past `after` that start with the string `prefix`, in order."""
+
+    async def entries(self, prefix: str, limit: int, after: str = "") -> Sequence[Entry]:
+        """Like `keys`, with each object's size and time. `prefix` itself may be left out."""
+
+    async def compact(self, erase: bool) -> None:
+        """Gives back the local space that deleted and replaced objects still take.
+
+        With `erase`, none of their bytes remains in any local file afterwards.
+        """
 
 
 def clamp(span: range | None, size: int) -> range:

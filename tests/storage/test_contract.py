@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import os
 import random
+import time
 
 import pytest
 
@@ -13,7 +14,7 @@ from gateway.storage.store import Attributes, Copied
 from signer import ABSENT, Condition, Copy
 from signer.grants import IDENTITY
 from tests.support.minio import use_minio
-from tests.support.stores import get, put
+from tests.support.stores import files_with, get, put
 
 pytestmark = pytest.mark.anyio
 
@@ -225,3 +226,28 @@ async def test_a_seeded_history_agrees_with_a_dictionary(store):
             await put(store, key, body)
             model[key] = body
         assert {key: await get(store, key) for key in await store.keys("q/", 9)} == model
+
+
+async def test_entries_have_sizes_and_times(store):
+    for key, body in {"q/a/1": b"", "q/a/2": LARGE, "q/a/3": b"small", "q/b": b"other"}.items():
+        await put(store, key, body)
+    entries = [*await store.entries("q/a/", 2), *await store.entries("q/a/", 2, "q/a/2")]
+    assert [each[:2] for each in entries] == [("q/a/1", 0), ("q/a/2", len(LARGE)), ("q/a/3", 5)]
+    assert all(each.written_at == pytest.approx(time.time(), abs=600) for each in entries)
+
+
+async def test_erasing_leaves_no_trace_in_local_files_and_spares_uploads(store, tmp_path):
+    secret = b"a secret that was published by mistake"
+    for number, body in enumerate([secret, secret * 1000, secret + LARGE] * 2):
+        await put(store, f"q/{number}", body + bytes([number]))
+        await put(store, f"q/kept{number}", b"kept")
+    (tmp_path / "store/spool/left-by-a-crash").write_bytes(secret)
+    for number in range(6):
+        await (store.delete(f"q/{number}") if number < 3 else put(store, f"q/{number}", b"new"))
+    async with store.spool() as upload:
+        await upload.add(LARGE)
+        await store.compact(True)
+        await upload.finish()
+        await store.write("q/upload", upload, Attributes("image/png", {}))
+    assert files_with(tmp_path, secret) == []
+    assert [await get(store, key) for key in ("q/kept0", "q/upload")] == [b"kept", LARGE]

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from gateway.errors import BackendError
+from gateway.storage import open_store
 from gateway.storage.embedded.store import EmbeddedStore
 from tests.support.gateways import Clock
 from tests.support.sites import new_site, publish
@@ -161,3 +162,25 @@ async def test_no_write_is_acknowledged_if_sqlite_drops_the_transaction(real_sto
     outcome = await write_together(real_store, tmp_path / "store", "ROLLBACK")
     assert outcome == ([True] * 3, [None, b"old", None])
     assert await put(real_store, "q/a", b"next")
+
+
+async def test_format_1_is_upgraded_by_a_writer_and_left_alone_by_a_reader(tmp_path):
+    async with EmbeddedStore.open(tmp_path) as store:
+        await put(store, "s/small", b"small")
+        await put(store, "s/large", LARGE)
+    query(tmp_path, "PRAGMA user_version = 1")  # The two formats have the same tables.
+    for writing, version in [(False, 1), (True, 2), (False, 2)]:
+        async with open_store(None, tmp_path, probe=writing) as store:
+            assert [await get(store, "s/small"), await get(store, "s/large")] == [b"small", LARGE]
+        assert query(tmp_path, "PRAGMA user_version") == [(version,)]
+
+
+async def test_compacting_gives_the_space_of_deleted_objects_back(real_store, tmp_path):
+    dice = random.Random(1)
+    for number in range(20):
+        await put(real_store, f"q/{number}", dice.randbytes(20_000 * number))
+    for number in range(20):
+        await real_store.delete(f"q/{number}")
+    await real_store.compact(False)
+    assert names(tmp_path / "store/files") == []
+    assert sum(path.stat().st_size for path in (tmp_path / "store").glob("store.db*")) < 100_000

@@ -259,3 +259,15 @@ async def test_writes_that_share_a_slow_link_all_finish(real_store, network):
 
     network.inject(one_at_a_time, "^PUT")
     assert all(await asyncio.gather(*(put(real_store, f"q/{n}", bytes(size)) for n in range(16))))
+
+
+@pytest.mark.parametrize("nth", range(3))
+async def test_one_server_error_does_not_fail_the_probe(tmp_path, monkeypatch, network, nth):
+    async def fail_once(request, forward):
+        if network.count("PUT") == nth + 1:
+            return await answer(503)(request, forward)
+        return await forward(request)
+
+    network.inject(fail_once, "^PUT")
+    async with S3Store.open(use_minio(monkeypatch, network.port), tmp_path):
+        assert len({request.target for request in network.requests}) == (2 if nth else 1)

@@ -1,6 +1,7 @@
 """A real store with hooks around each call, for counting, delaying and failing them."""
 
 import sqlite3
+import subprocess
 from contextlib import closing
 
 from gateway.errors import BackendError
@@ -32,6 +33,13 @@ def damage_bodies(folder, original, damaged):
     for file in (folder / "files").iterdir():
         if file.read_bytes() == original:
             file.write_bytes(damaged)
+
+
+def files_with(folder, text):
+    """Another process reads them, since closing a database's file would drop this one's locks."""
+    found = subprocess.run(["grep", "-rlF", text, folder], capture_output=True, text=True)
+    assert found.returncode < 2, found.stderr
+    return found.stdout.splitlines()
 
 
 async def nothing(*_):

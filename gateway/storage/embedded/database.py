@@ -12,6 +12,7 @@ and removed only under the lock, so a committed row always has its bytes.
 import fcntl
 import hashlib
 import json
+import math
 import sqlite3
 from collections.abc import Container, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -22,12 +23,14 @@ from pydantic import TypeAdapter, ValidationError
 
 from gateway.data_folder import sync_folder
 from gateway.errors import BackendError, DamagedObject
-from gateway.storage.spool import Spool, day_old_files, sha256_of_file, sweep_spool
-from gateway.storage.store import Attributes, Copied, Info
+from gateway.storage.spool import Spool, files_from_before, sha256_of_file, sweep_spool
+from gateway.storage.store import Attributes, Copied, Entry, Info
 from signer import Condition, Copy
 from signer.keys import AREAS
 
-FORMAT_VERSION = 1
+# Format 2 has the tables of format 1. It may hold packed versions, which a Sitegate that reads only
+# format 1 would serve as empty sites.
+FORMAT_VERSION = 2
 
 _SCHEMA = f"""
 BEGIN;
@@ -51,7 +54,7 @@ _METADATA = TypeAdapter(dict[str, str])
 class Database:
     """The reading methods belong to one thread, and the writing ones to another."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, upgrade: bool) -> None:
         self.files, self.spool = folder / "files", folder / "spool"
         self._last_failure = ""
         for each in (folder, self.files, self.spool):
@@ -60,11 +63,11 @@ class Database:
             self._lock = resources.enter_context((folder / "lock").open("ab"))
             with _locked(self._lock):
                 self._writer = resources.enter_context(closing(_connect(folder)))
-                self._prepare(folder)
+                self._prepare(folder, upgrade)
             self._reader = resources.enter_context(closing(_connect(folder)))
             self.close = resources.pop_all().close
 
-    def _prepare(self, folder: Path) -> None:
+    def _prepare(self, folder: Path, upgrade: bool) -> None:
         (version,) = self._writer.execute("PRAGMA user_version").fetchone()
         if version > FORMAT_VERSION:
             raise BackendError(
@@ -78,6 +81,8 @@ class Database:
         if version == 0:
             self._writer.executescript(_SCHEMA)
             sync_folder(folder.parent)
+        elif upgrade and version < FORMAT_VERSION:
+            self._writer.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
     # Reading
 
@@ -101,14 +106,15 @@ class Database:
             raise DamagedObject(f"{key} is not of the size that was written")
         return info, body, sha256
 
-    def keys(self, prefix: str, limit: int, after: str) -> list[str]:
+    def entries(self, prefix: str, limit: int, after: str) -> list[Entry]:
         # No UTF-8 text holds the byte FF, so every key with the prefix sorts before prefix + FF.
         rows = self._reader.execute(
-            "SELECT key FROM objects WHERE key >= max(:prefix, :after) AND key != :after "
+            "SELECT key, CAST(size AS INTEGER), CAST(written_at AS REAL) FROM objects "
+            "WHERE key >= max(:prefix, :after) AND key != :after "
             "AND key < :prefix || CAST(x'ff' AS TEXT) ORDER BY key LIMIT :limit",
             {"prefix": prefix, "after": after, "limit": limit},
         )
-        return [key for (key,) in rows]
+        return list(map(Entry._make, rows))
 
     # Writing, always inside `transaction` and `savepoint`
 
@@ -224,15 +230,33 @@ def whole_files_among(folder: Path, names: Iterable[str]) -> set[str]:
     return whole
 
 
-def remove_orphans(folder: Path, now: float) -> None:
-    """Remove day-old files that no row names, as any other writing process might."""
-    sweep_spool(folder / "spool", now)
+def remove_orphans(folder: Path, before: float) -> None:
+    """Removes the files from before that time that no row names."""
+    sweep_spool(folder / "spool", before)
     with (folder / "lock").open("ab") as lock, closing(_connect(folder)) as connection:
-        for path in day_old_files(folder / "files", now):
+        for path in files_from_before(folder / "files", before):
             with _locked(lock):
                 query = "SELECT 1 FROM objects WHERE sha256 = ? LIMIT 1"
                 if not connection.execute(query, (path.name,)).fetchall():
                     path.unlink(missing_ok=True)
+
+
+def compact(folder: Path, erase: bool) -> None:
+    """SQLite leaves deleted bytes in free pages, in gaps within pages, and in its log.
+
+    Only rebuilding the database clears them all. That holds up every writer, so unless bytes must
+    be erased it is done only when it gives back a quarter of the file.
+    """
+    remove_orphans(folder, math.inf)
+    with (folder / "lock").open("ab") as lock, _locked(lock), closing(_connect(folder)) as database:
+        (free,) = database.execute("PRAGMA freelist_count").fetchone()
+        (total,) = database.execute("PRAGMA page_count").fetchone()
+        if erase or 4 * free >= total:
+            database.execute("PRAGMA fullfsync = ON")
+            database.execute("VACUUM")
+            is_busy, _, _ = database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+            if erase and is_busy:
+                raise BackendError(f"another program is reading {folder / 'store.db'}: close it")
 
 
 @contextmanager

@@ -22,9 +22,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from gateway.errors import BackendError, DamagedObject
-from gateway.storage.embedded.database import Database, remove_orphans, whole_files_among
-from gateway.storage.spool import Spool
-from gateway.storage.store import Attributes, Copied, Info, Stored, clamp
+from gateway.storage.embedded.database import Database, compact, remove_orphans, whole_files_among
+from gateway.storage.spool import ORPHAN_SECONDS, Spool
+from gateway.storage.store import Attributes, Copied, Entry, Info, Stored, clamp
 from signer import Condition, Copy
 
 T = TypeVar("T")
@@ -108,10 +108,11 @@ class EmbeddedStore:
     @classmethod
     @asynccontextmanager
     async def open(
-        cls, folder: Path, clock: Callable[[], float] = time.time
+        cls, folder: Path, clock: Callable[[], float] = time.time, *, upgrade: bool = True
     ) -> AsyncIterator["EmbeddedStore"]:
+        """Only a reader may do without `upgrade`, which locks older releases out of the store."""
         with _failures(folder):
-            database = await asyncio.to_thread(Database, folder)
+            database = await asyncio.to_thread(Database, folder, upgrade)
         store = cls(folder, database, clock)
         async with AsyncExitStack() as resources:
             resources.push_async_callback(asyncio.to_thread, database.close)
@@ -160,14 +161,21 @@ class EmbeddedStore:
         await self._change(lambda: self._database.delete(key))
 
     async def keys(self, prefix: str, limit: int, after: str = "") -> Sequence[str]:
-        return await self._query(lambda: self._database.keys(prefix, limit, after))
+        return [entry.key for entry in await self.entries(prefix, limit, after)]
+
+    async def entries(self, prefix: str, limit: int, after: str = "") -> Sequence[Entry]:
+        return await self._query(lambda: self._database.entries(prefix, limit, after))
+
+    async def compact(self, erase: bool) -> None:
+        with _failures(self._folder):
+            await asyncio.to_thread(compact, self._folder, erase)
 
     async def sweep(self) -> None:
         """Drop expired uploads and counters, and the files that nothing names."""
         now = self._clock()
         await self._change(lambda: self._database.expire(now))
         with _failures(self._folder):
-            await asyncio.to_thread(remove_orphans, self._folder, now)
+            await asyncio.to_thread(remove_orphans, self._folder, now - ORPHAN_SECONDS)
 
     async def _keep_sweeping(self) -> None:
         await asyncio.sleep(60)  # clear of start-up, yet soon enough for a short-lived server

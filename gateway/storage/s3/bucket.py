@@ -21,7 +21,7 @@ from gateway.errors import BackendError
 from gateway.storage.s3.clients import Client, WriterPool, new_client
 from gateway.storage.s3.wire import S3Failure, failure_of, from_s3, to_s3
 from gateway.storage.spool import MEMORY_BYTES, Spool
-from gateway.storage.store import Attributes, Info, Stored, clamp
+from gateway.storage.store import Attributes, Entry, Info, Stored, clamp
 from signer import Condition
 from signer.grants import IDENTITY, MAX_OBJECT_BYTES
 
@@ -107,22 +107,23 @@ class Bucket:
         async with self._request("delete", key):
             await self._change(lambda writer: writer.delete_async(key))
 
-    async def keys(self, prefix: str, limit: int, after: str) -> list[str]:
-        """The keys past both `prefix` and `after`. obstore lists whole segments only."""
+    async def entries(self, prefix: str, limit: int, after: str) -> list[Entry]:
+        """The objects past both `prefix` and `after`. obstore lists whole segments only."""
         parent, start = prefix.rpartition("/")[0], max(prefix, after)
-        keys: list[str] = []
+        found: list[Entry] = []
         async with self._request("list", prefix):
             pages = self._reader.list(parent, offset=start, chunk_size=limit)
-            while len(keys) < limit and (not keys or keys[-1].startswith(prefix)):
+            while len(found) < limit and (not found or found[-1].key.startswith(prefix)):
                 async with self._reads:
                     page = await anext(pages, None)
                 if page is None:
                     break
                 # obstore drops a final slash from the offset, so a page can begin too early.
-                for entry in (each for each in page if each["path"] > start):
-                    if entry["size"] or not await self._marks_a_folder(entry["path"]):
-                        keys.append(entry["path"])
-        return [key for key in keys[:limit] if key.startswith(prefix)]
+                for each in page:
+                    key, size = each["path"], each["size"]
+                    if key > start and (size or not await self._marks_a_folder(key)):
+                        found.append(Entry(key, size, each["last_modified"].timestamp()))
+        return [entry for entry in found[:limit] if entry.key.startswith(prefix)]
 
     async def _marks_a_folder(self, key: str) -> bool:
         """A console's "create folder" stores an empty `name/`, which obstore lists as `name`."""

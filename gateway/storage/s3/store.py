@@ -4,6 +4,7 @@ Objects are laid out as the Worker lays them out, and nothing else is kept in th
 """
 
 import asyncio
+import math
 import re
 import time
 import uuid
@@ -17,13 +18,14 @@ from gateway.site.content_types import OCTETS
 from gateway.site.keys import PROBE
 from gateway.storage.s3.bucket import Bucket
 from gateway.storage.s3.wire import S3Failure
-from gateway.storage.spool import MEMORY_BYTES, Spool, sweep_spool
-from gateway.storage.store import Attributes, Copied, Info, Stored, fill, sha256_of
+from gateway.storage.spool import MEMORY_BYTES, ORPHAN_SECONDS, Spool, sweep_spool
+from gateway.storage.store import Attributes, Copied, Entry, Info, Stored, fill, sha256_of
 from signer import ABSENT, Condition, Copy
 
 DEADLINE_SECONDS = 10
 
 _MAX_SPOOLED_COPIES = 8  # each keeps a file open
+_PROBES = 3
 _NOT_IN_XML = re.compile("[\ufffe\uffff]")
 _NOBODYS = Condition(f'"{"0" * 32}"')
 
@@ -86,10 +88,16 @@ class S3Store:
                 raise
 
     async def keys(self, prefix: str, limit: int, after: str = "") -> Sequence[str]:
-        keys = await self._bucket.keys(prefix, limit, after)
+        keys = [entry.key for entry in await self.entries(prefix, limit, after)]
         if prefix > after and not prefix.endswith("/") and await self.stat(prefix):
             return [prefix, *keys][:limit]
         return keys
+
+    async def entries(self, prefix: str, limit: int, after: str = "") -> Sequence[Entry]:
+        return await self._bucket.entries(prefix, limit, after)
+
+    async def compact(self, erase: bool) -> None:
+        await asyncio.to_thread(sweep_spool, self._spool_folder, math.inf)
 
     async def _copy(self, copy: Copy) -> Copied:
         """The bytes pass through here, since a bucket does not know their SHA-256."""
@@ -113,6 +121,16 @@ class S3Store:
         return None
 
     async def _probe(self) -> None:
+        """After a passing server error, a refused write proves nothing, so the probe restarts."""
+        for _ in range(_PROBES - 1):
+            try:
+                return await self._probe_once()
+            except S3Failure as failure:
+                if failure.status != 412 and not failure.key_is_absent:
+                    raise
+        return await self._probe_once()
+
+    async def _probe_once(self) -> None:
         """Each probe has its own key, in an area that expires in case it is left behind."""
         key, attributes = PROBE(uuid.uuid4()), Attributes(OCTETS, {})
         async with self.spool() as empty:
@@ -131,4 +149,4 @@ class S3Store:
 def _prepare_spool(folder: Path) -> None:
     """Make the folder, and clear out what killed processes left in it."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    sweep_spool(folder, time.time())
+    sweep_spool(folder, time.time() - ORPHAN_SECONDS)
