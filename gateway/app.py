@@ -19,6 +19,8 @@ from gateway.api.call import Options, Service
 from gateway.api.rest import Api
 from gateway.data_folder import DataFolder
 from gateway.errors import BackendError
+from gateway.maintenance.collector import Collector
+from gateway.maintenance.layout import settle_layout
 from gateway.proxy.app import Proxy
 from gateway.public.app import Previews, Public
 from gateway.public.bodies import Bodies
@@ -59,6 +61,12 @@ async def open_gateway(
     signer = settings.signer()
     async with AsyncExitStack() as resources:
         store = store or await resources.enter_async_context(open_store(settings.store, data.store))
+        if settings.store and await settle_layout(store) == "worker":
+            log.warning(
+                "%s already has sites, so every version will also be written flat for a Worker. "
+                "If no Worker or older Sitegate serves it, run `sitegate layout packed`",
+                settings.store,
+            )
         stamps = resources.enter_context(Stamps.open(data.stamps))
         yield _wire(settings, signer, wrap(store) if wrap else store, stamps, clock)
 
@@ -100,7 +108,7 @@ def _wire(
     share = settings.cache_mib * 2**20 // 16
     heads, bodies = Heads(store, stamps, share, clock), Bodies(6 * share)
     public = Public(heads, Versions(store, bodies, 6 * share, clock), bodies, settings.hosts())
-    proxy = Proxy(store, signer, stamps)
+    proxy = Proxy(store, signer, stamps, Collector(store, stamps))
 
     async def readyz(_: Request) -> JSONResponse:
         try:
@@ -113,7 +121,7 @@ def _wire(
     app = Starlette(
         routes=[
             public,
-            RawRoute(rb"/o/|/o-list$|/o-copy$", proxy),
+            RawRoute(rb"/o/|/o-list$|/o-copy$|/o-collect$", proxy),
             RawRoute(rb"/preview/", Previews(public, PreviewLinks(settings.secrets()))),
             Route("/healthz", _healthz),
             Route("/readyz", readyz),

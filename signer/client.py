@@ -22,6 +22,7 @@ from signer.signing import Signer
 _OCTETS = "application/octet-stream"
 _REFUSALS = {(code.status, code.text): code for code in Code if code.status != 502}
 _MAX_JSON_BYTES = 4 * 2**20
+_COLLECT_SECONDS = 3600
 
 _Body = bytes | AsyncIterable[bytes]
 
@@ -157,6 +158,15 @@ class StorageClient:
                     raise OutcomeUnknown(f"COPY {prefix}: the reply is malformed")
         return missing
 
+    async def collect(self, key8: str, order: bytes) -> bytes:
+        """Has the gateway remove what no kept version needs. The order and the report are JSON."""
+        sha256 = hashlib.sha256(order).hexdigest()
+        grant = Grant("COLLECT", f"pack/{key8}/", self._signer.expiry(), sha256=sha256)
+        _, report = await self._send("POST", grant, order)
+        if report is None:
+            raise OutcomeUnknown(f"COLLECT {grant.target}: the reply is too long")
+        return report
+
     async def _write(self, grant: Grant, body: _Body, headers: Mapping[str, str]) -> Written:
         reply_headers, _ = await self._send("PUT", grant, body, headers)
         return Written(_identity(reply_headers))
@@ -176,8 +186,9 @@ class StorageClient:
         what = f"{grant.action} {grant.target}"
         url = self._url + self._signer.sign(grant, **(query or {}))
         fields = httpx.Headers(headers, encoding="utf-8")
+        timeout = self._timeout | ({"read": _COLLECT_SECONDS} if grant.action == "COLLECT" else {})
         request = httpx.Request(
-            method, url, content=body, headers=fields, extensions={"timeout": self._timeout}
+            method, url, content=body, headers=fields, extensions={"timeout": timeout}
         )
         try:
             async with aclosing(await self._transport.handle_async_request(request)) as reply:

@@ -9,6 +9,7 @@ class Code(Enum):
     EXPIRED = "expired", 403
     INVALID_LIST = "invalid_list", 400
     INVALID_COPY = "invalid_copy", 400
+    INVALID_COLLECT = "invalid_collect", 400
     INVALID_KEY = "invalid_key", 400
     METHOD_NOT_ALLOWED = "method_not_allowed", 405
     INVALID_MAX = "invalid_max", 400
@@ -24,6 +25,7 @@ class Code(Enum):
     DIGEST_MISMATCH = "digest_mismatch", 400
     PRECONDITION_FAILED = "precondition_failed", 412
     ARTIFACT_IMMUTABLE = "artifact_immutable", 409
+    ARTIFACT_COLLECTED = "artifact_collected", 409
     NOT_FOUND = "not_found", 404
     PUT_FAILED = "put_failed", 502
     STORE_FAILED = "store_failed", 502

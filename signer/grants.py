@@ -11,7 +11,12 @@ MAX_LIST_KEYS = 512
 
 IDENTITY = re.compile(r'"[a-zA-Z0-9-]{1,128}"')
 SHA256 = re.compile(r"[0-9a-f]{64}")
-_ARTIFACTS = re.compile(r"s/[a-z0-9]{8}/")
+
+# These actions post a body whose digest is signed, and work within one namespace.
+_POSTED = {
+    "COPY": (re.compile(r"s/[a-z0-9]{8}/"), Code.INVALID_COPY),
+    "COLLECT": (re.compile(r"pack/[a-z0-9]{8}/"), Code.INVALID_COLLECT),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +35,7 @@ ABSENT = Condition(None)
 
 @dataclass(frozen=True, slots=True)
 class Grant:
-    action: str  # GET, HEAD, PUT or DELETE of a key; LIST or COPY under a prefix
+    action: str  # GET, HEAD, PUT or DELETE of a key; LIST, COPY or COLLECT under a prefix
     target: str
     expires: int  # Unix seconds
     max_bytes: int | None = None
@@ -39,12 +44,13 @@ class Grant:
 
     def __post_init__(self) -> None:
         _check_target(self.action, self.target)
-        if self.action not in ("GET", "HEAD", "PUT", "DELETE", "LIST", "COPY"):
+        if self.action not in ("GET", "HEAD", "PUT", "DELETE", "LIST", *_POSTED):
             raise Refusal(Code.METHOD_NOT_ALLOWED)
         if not self._cap_is_valid():
             raise Refusal(Code.INVALID_MAX)
         if not self._terms_are_valid():
-            raise Refusal(Code.INVALID_COPY if self.action == "COPY" else Code.INVALID_CONDITION)
+            is_posted = self.action in _POSTED
+            raise Refusal(_POSTED[self.action][1] if is_posted else Code.INVALID_CONDITION)
 
     def _cap_is_valid(self) -> bool:
         if self.action != "PUT":
@@ -54,7 +60,7 @@ class Grant:
     def _terms_are_valid(self) -> bool:
         has_digest = SHA256.fullmatch(self.sha256) is not None
         if self.condition is None:
-            return has_digest if self.action == "COPY" else self.sha256 == ""
+            return has_digest if self.action in _POSTED else self.sha256 == ""
         identity, area = self.condition.identity, area_of(self.target)
         return (
             self.action == "PUT"
@@ -69,7 +75,7 @@ class Grant:
         lines = [self.action, self.target, self.expires, cap]
         if self.condition:
             lines += [2, self.condition.name, self.condition.identity or "", self.sha256]
-        elif self.action == "COPY":
+        elif self.action in _POSTED:
             lines += [self.sha256]
         return "\n".join(map(str, lines)).encode()
 
@@ -97,9 +103,10 @@ def _check_target(action: str, target: str) -> None:
     if action == "LIST":
         if not is_prefix(target):
             raise Refusal(Code.INVALID_LIST)
-    elif action == "COPY":
-        if not _ARTIFACTS.fullmatch(target):
-            raise Refusal(Code.INVALID_COPY)
+    elif action in _POSTED:
+        namespace, code = _POSTED[action]
+        if not namespace.fullmatch(target):
+            raise Refusal(code)
     # A prefix DELETE is well formed, so that the policy can say why it is refused.
     elif not (is_prefix(target) if action == "DELETE" else is_key(target)):
         raise Refusal(Code.INVALID_KEY)

@@ -56,6 +56,7 @@ AREAS = {
     "plan": Area(Writes.ANY),
     "ledger": Area(Writes.CONDITIONAL),
     "layout": Area(Writes.CONDITIONAL),
+    "mark": Area(Writes.CONDITIONAL),
 }
 
 

@@ -41,7 +41,7 @@ class Signer:
     def sign(self, grant: Grant, **unsigned: str | int) -> str:
         """The path and query of the request that `grant` permits."""
         query: dict[str, str | int] = {"exp": grant.expires}
-        if grant.action in ("LIST", "COPY"):
+        if grant.action in ("LIST", "COPY", "COLLECT"):
             path = f"/o-{grant.action.lower()}"
             query["prefix"] = grant.target
         else:
@@ -76,8 +76,15 @@ class Signer:
 
     def verify_copy(self, method: str, query: Query) -> Grant:
         """The grant of a request to `/o-copy`. Its digest still has to be held against the body."""
+        return self._verify_post("COPY", method, query)
+
+    def verify_collect(self, method: str, query: Query) -> Grant:
+        """The same for `/o-collect`."""
+        return self._verify_post("COLLECT", method, query)
+
+    def _verify_post(self, action: str, method: str, query: Query) -> Grant:
         expires = self._expires(query)
-        grant = Grant("COPY", query.get("prefix", ""), expires, sha256=query.get("sha256", ""))
+        grant = Grant(action, query.get("prefix", ""), expires, sha256=query.get("sha256", ""))
         if method != "POST":
             raise Refusal(Code.METHOD_NOT_ALLOWED)
         return self._authorize(grant, query)

@@ -1,1 +1,1 @@
-"""Work on a whole store, with no gateway in between: checking it, and copying it."""
+"""Work on a store with no gateway in between: checking it, copying it and reclaiming its space."""

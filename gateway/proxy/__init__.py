@@ -1,1 +1,1 @@
-"""The signed storage proxy: `/o/<key>`, `/o-list` and `/o-copy`."""
+"""The signed storage proxy: `/o/<key>`, `/o-list`, `/o-copy` and `/o-collect`."""

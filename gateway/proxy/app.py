@@ -5,6 +5,7 @@ import json
 import logging
 import re
 from collections.abc import Awaitable
+from typing import Protocol
 from urllib.parse import parse_qsl
 
 from starlette.types import Receive, Scope, Send
@@ -52,8 +53,18 @@ _RANGE = re.compile(rb"bytes=([0-9]{1,18})-([0-9]{1,18})")
 log = logging.getLogger(__name__)
 
 
+class Collector(Protocol):
+    """The proxy's part in removing old versions. Either method may raise `Refusal`."""
+
+    async def admit(self, key: str, body: Spool) -> None:
+        """Refuses a head or a pointer that names an artifact which has been collected."""
+
+    async def run(self, key8: str, order: bytes) -> bytes: ...
+
+
 class Proxy:
-    def __init__(self, store: Store, signer: Signer, stamps: Stamps) -> None:
+    def __init__(self, store: Store, signer: Signer, stamps: Stamps, collector: Collector) -> None:
+        self._collector = collector
         self._store = store
         self._signer = signer
         self._stamps = stamps
@@ -84,6 +95,8 @@ class Proxy:
             return await self._list(*self._signer.verify_list(method, query))
         if scope["raw_path"] == b"/o-copy":
             return await self._copy(self._signer.verify_copy(method, query), scope, receive)
+        if scope["raw_path"] == b"/o-collect":
+            return await self._collect(self._signer.verify_collect(method, query), scope, receive)
         grant = self._signer.verify(method, key, query)
         if method == "PUT":
             return await self._put(grant, scope, receive)
@@ -124,6 +137,8 @@ class Proxy:
         key, condition = grant.target, grant.condition
         if area_of(key).writes is Writes.SAME_BYTES and condition != ABSENT:
             return await self._write_artifact(grant, body, attributes)
+        if site_decided_by(key):
+            await self._collector.admit(key, body)
         identity = await self._announced(key, self._store.write(key, body, attributes, condition))
         if identity is None:
             raise Refusal(Code.PRECONDITION_FAILED)
@@ -159,12 +174,21 @@ class Proxy:
         keys = await self._store.keys(grant.target, limit + 1, after)
         return _json({"keys": keys[:limit], "truncated": len(keys) > limit})
 
-    async def _copy(self, grant: Grant, scope: Scope, receive: Receive) -> Response:
+    async def _signed_body(self, grant: Grant, scope: Scope, receive: Receive) -> bytes:
         with self._uploads.admit(grant.target, scope, receive, MAX_COPY_BODY_BYTES) as chunks:
             body = b"".join([chunk async for chunk in chunks])
         if hashlib.sha256(body).hexdigest() != grant.sha256:
             raise Refusal(Code.DIGEST_MISMATCH)
-        copies = decode_copies(body, grant.target)
+        return body
+
+    async def _collect(self, grant: Grant, scope: Scope, receive: Receive) -> Response:
+        key8, order = grant.target.split("/")[1], await self._signed_body(grant, scope, receive)
+        return response_with(
+            200, b"application/json", await self._collector.run(key8, order), NO_STORE
+        )
+
+    async def _copy(self, grant: Grant, scope: Scope, receive: Receive) -> Response:
+        copies = decode_copies(await self._signed_body(grant, scope, receive), grant.target)
         outcomes = await self._store.copy(copies)
         if Copied.CONFLICT in outcomes:
             raise Refusal(Code.ARTIFACT_IMMUTABLE)

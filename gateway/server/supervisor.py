@@ -18,6 +18,7 @@ import uvloop
 
 from gateway.app import Gateway, open_api
 from gateway.data_folder import DataFolder
+from gateway.maintenance.collector import collecting_daily
 from gateway.server.tasks import until_first
 from gateway.server.telemetry import exporting_metrics, observed_gateway
 from gateway.server.telemetry.metrics import WorkerMetrics
@@ -70,6 +71,9 @@ async def _supervise(
         if not stop.is_set():
             await until_first(when_serving(gateway, url), stop.wait())
         await starting.aclose()
+        await running.enter_async_context(
+            collecting_daily(settings.store, DataFolder(settings.data))
+        )
         await stop.wait()
 
 

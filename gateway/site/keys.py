@@ -63,6 +63,7 @@ PACK = Template("pack/{key8}/{slug}/{name}")
 INDEX = Template("index/{key8}/{slug}/{id}.json")
 PLAN = Template("plan/{key8}/{slug}/{kind}-{digest}.json")
 LEDGER = Template("ledger/{key8}/{slug}.json")
+MARK = Template("mark/{key8}/{digest}.json")
 LAYOUT = "layout/store.json"
 HISTORY = Template("history/{owner}/{slug}/{revision}.json")
 DRAFT = Template("draft/{owner}/{slug}.json")

@@ -62,6 +62,26 @@ class Ledger(Record):
         """Whether a writer still has all that it packed since `epoch` and took from `bases`."""
         return epoch >= self.cutoff and all(map(self.keeps, bases))
 
+    def count_expired(self) -> int:
+        return sum(last - first + 1 for first, last in self.expired)
+
+    def expiring(self, revisions: Iterable[int]) -> "Ledger":
+        merged: list[Revisions] = []
+        for first, last in sorted([*self.expired, *(Revisions(each, each) for each in revisions)]):
+            if merged and first <= merged[-1].last + 1:
+                merged[-1] = Revisions(merged[-1].first, max(last, merged[-1].last))
+            else:
+                merged.append(Revisions(first, last))
+        return self if merged == list(self.expired) else self.model_copy(update={"expired": merged})
+
+    def advanced(self, now: float, grace: float) -> "Ledger":
+        """Once an epoch is as old as the grace, so is every pack from the epochs before it."""
+        if grace and now - self.epoch_started < grace:
+            return self
+        cutoff = self.epoch if grace else self.epoch + 1
+        changes = {"epoch": self.epoch + 1, "epoch_started": now, "cutoff": cutoff}
+        return self.model_copy(update=changes)
+
     @classmethod
     def decode(cls, body: bytes) -> "Ledger":
         return cls.model_validate_json(body, by_name=False)

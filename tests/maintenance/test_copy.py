@@ -112,7 +112,7 @@ async def test_a_copy_that_dies_at_any_write_is_sound_and_resumes(site, store, t
 
 
 @pytest.mark.parametrize(
-    "before", [("keys", "s/"), ("keys", "ops/"), ("keys", "cap/"), ("read", "")]
+    "before", [("entries", "s/"), ("entries", "ops/"), ("entries", "cap/"), ("read", "")]
 )
 async def test_publishing_during_a_copy_leaves_it_sound(site, store, real_store, target, before):
     source, due = WatchedStore(real_store), [True]

@@ -1,0 +1,117 @@
+"""The record that says whether a Worker also serves the store, and switching it."""
+
+from time import time
+from typing import Literal
+
+from gateway.concurrency import Progress, for_each, silently, until_swapped
+from gateway.errors import BackendError, DamagedObject
+from gateway.maintenance.history import Journals, index_id_of
+from gateway.maintenance.inventory import folders_under, keys_under, read_record, swap
+from gateway.maintenance.marks import Mark
+from gateway.maintenance.packs import pack_reader, read_index, survey_site
+from gateway.maintenance.run import Run
+from gateway.site.artifact import ArtifactFile
+from gateway.site.index import Index
+from gateway.site.keys import HEAD, INDEX, LAYOUT, POINTER, Address
+from gateway.site.ledger import Layout
+from gateway.storage.store import Attributes, Store
+from signer import ABSENT, Refusal
+from signer.grants import MAX_OBJECT_BYTES
+
+LayoutName = Literal["packed", "worker"]
+
+
+async def read_layout(store: Store) -> LayoutName:
+    return ((await read_record(store, LAYOUT, Layout))[0] or Layout()).layout
+
+
+async def layout_of_bucket(store: Store) -> LayoutName:
+    """A bucket with no record may be a Worker's, if it has sites and none of them is packed."""
+
+    async def has(prefix: str) -> bool:
+        return bool(await store.keys(prefix, 1))
+
+    if record := (await read_record(store, LAYOUT, Layout))[0]:
+        return record.layout
+    has_sites = await has(HEAD.prefix()) or await has(POINTER.prefix())
+    return "worker" if has_sites and not await has(INDEX.prefix()) else "packed"
+
+
+async def settle_layout(store: Store) -> LayoutName | None:
+    """Gives a bucket its record. Returns the layout, or None if there already was a record."""
+    if await store.stat(LAYOUT):
+        return None
+    layout = await layout_of_bucket(store)
+    try:
+        return layout if await swap(store, LAYOUT, Layout(layout=layout), ABSENT) else None
+    except BackendError:
+        if await store.stat(LAYOUT) is None:
+            raise
+    return await read_layout(store)  # The write had applied, although its reply was lost.
+
+
+async def set_layout(store: Store, layout: LayoutName, progress: Progress = silently) -> list[str]:
+    """Returns why any site could not be written flat.
+
+    A writer stores its index and then reads the layout. The record is changed before the indexes
+    are read, so either this sees the writer's version, or the writer writes it flat itself.
+    """
+
+    async def attempt() -> bool:
+        _, unchanged = await read_record(store, LAYOUT, Layout)
+        return await swap(store, LAYOUT, Layout(layout=layout), unchanged) is not None
+
+    await until_swapped(attempt, BackendError(f"{LAYOUT} keeps changing"))
+    problems = []
+    for key8 in await folders_under(store, INDEX.prefix()) if layout == "worker" else ():
+        for slug in await folders_under(store, INDEX.prefix(key8)):
+            try:
+                await _flatten_site(store, Address(key8, slug), progress)
+            except BackendError as error:
+                problems.append(f"{key8}/{slug}: {error}")
+    return problems
+
+
+async def _flatten_site(store: Store, address: Address, progress: Progress) -> None:
+    """Writes the live version flat, and every version that could still commit."""
+    survey = await survey_site(Run(store), Journals(store), address, time())
+    history = survey.history
+    heads = {index_id_of(head): head for head in history.kept(survey.ledger)}
+    for outline in survey.needed:
+        if outline.revision is None or outline.revision < history.revision:
+            continue
+        head = heads.get(outline.id)
+        try:
+            if index := await read_index(store, address, outline.id):
+                mark = Mark(store, address.key8, index.digest, time)
+                await _flatten(store, address, index, mark.prefix, progress)
+                if head:
+                    await (await mark.read()).clear(head.site)
+        except Refusal:
+            raise BackendError("its flat files are being collected: run this again") from None
+        except DamagedObject:
+            if head:  # A try that the ledger stopped may have lost its packs, and never commits.
+                raise
+
+
+async def _flatten(
+    store: Store, address: Address, index: Index, prefix: str, progress: Progress
+) -> None:
+    reader, present = pack_reader(store, address), set(await keys_under(store, prefix))
+    files = await reader.files(index.tree("served"))
+    files = [file for file in files if prefix + file.path not in present]
+    for file in files:
+        if file.size > MAX_OBJECT_BYTES:
+            limit = MAX_OBJECT_BYTES // 2**20
+            raise BackendError(f"{file.path!r} is over the {limit} MiB that a flat file may have")
+    advance = progress("/".join(address), len(files))
+
+    async def write(file: ArtifactFile) -> None:
+        async with store.spool() as body:
+            async for block in reader.stream(file.extents):
+                await body.add(block)
+            await body.finish()
+            await store.write(prefix + file.path, body, Attributes(file.content_type, {}), ABSENT)
+        advance(1)
+
+    await for_each(files, write)

@@ -1,0 +1,49 @@
+"""What the API asks of the collector through the proxy, and what the collector reports."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from gateway.site.records import Record, Revision, Slug
+
+GRACE_SECONDS = 86_400
+
+
+class Purge(Record):
+    slug: Slug
+    revisions: Annotated[list[Revision], Field(min_length=1)]
+
+
+class Order(Record):
+    """It is for one namespace. A purge has no grace, and applies no policy."""
+
+    dry_run: bool = False
+    grace: Annotated[int, Field(ge=0)] = GRACE_SECONDS
+    purge: Purge | None = None
+
+
+class _Tally(BaseModel):
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        json_schema_serialization_defaults_required=True,
+    )
+
+
+class Holder(_Tally):
+    """Something that is kept, and has a file of a purged version that the live site lacks."""
+
+    name: str = Field(description="Such as `version 4` or `preview pr-12`.")
+    path: str | None = Field(description="One such file, or null if the files cannot be compared.")
+
+
+class Report(_Tally):
+    expired_versions: int = 0
+    removed_objects: int = 0
+    removed_bytes: int = 0
+    waiting_bytes: int = Field(0, description="Nothing needs them, but their grace is not over.")
+    erased_bytes: int = Field(0, description="A purge zeroed these in packs that are still needed.")
+    holders: list[Holder] = []
+    problems: list[str] = Field([], description="Whatever these name was left as it is.")
