@@ -1,9 +1,11 @@
 """A folder on disk as an artifact: which files belong, under which paths."""
 
 import asyncio
+import atexit
 import hashlib
 import os
 import stat
+import tempfile
 import unicodedata
 from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
@@ -68,8 +70,16 @@ class Folder:
         with self.files[path].source.open("rb") as file:
             return file.read(size)
 
+    def substitute(self, path: str, body: bytes) -> None:
+        """Publish `body` at `path`, and leave the user's folder as it is."""
+        descriptor, name = tempfile.mkstemp(prefix="sitegate-")
+        atexit.register(Path(name).unlink, missing_ok=True)
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(body)
+        self.files[path] = _Found(Path(name), len(body))
+
     def _hashed(self, progress: Progress) -> Iterator[ArtifactFile]:
-        advance = progress("Hashing", self._tally.size)
+        advance = progress("Hashing", sum(found.size for found in self.files.values()))
         for path, (source, size) in self.files.items():
             try:
                 with source.open("rb") as file:

@@ -26,7 +26,7 @@ def publish(serve):
     def run(folder, slug, *arguments):
         done = sitegate("publish", folder, "--slug", slug, "--data", data, *arguments)
         assert done.returncode == 0, done.stderr
-        return OWN.search(done.stderr)[0]
+        return OWN.search(done.stdout + done.stderr)[0]
 
     return run
 

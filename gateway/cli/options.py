@@ -67,6 +67,7 @@ Slug = Annotated[str, typer.Argument(help="The site's name in its address.")]
 SLUG_HELP = "The site's name in its address. By default it is made from the folder's."
 INCLUDE_HIDDEN_HELP = "Publish dot files that match. Can be repeated."
 FOLLOW_LINKS_HELP = "Publish the targets of links that leave the folder."
+SKIP_RULES_HELP = "Go on without the rules that cannot be applied, unless one restricts access."
 KEEP_ASSETS_HELP = "Keep the live build's matching files, for tabs left open. Can be repeated."
 
 

@@ -69,7 +69,7 @@ class ServerProcess:
         return self
 
     def site_url(self):
-        return self._await_line(r"(\S+/p/\S+)\n", lambda: self.stdout)
+        return self._await_line(r"(http\S+/)\n", lambda: self.stdout)
 
     def signer(self):
         return Signer((self.data / "secret").read_text().strip())

@@ -5,17 +5,14 @@ import re
 import unicodedata
 from pathlib import Path
 
-from gateway.cli.output import note, printable
+from gateway.cli.client.rules import prepare_rules
+from gateway.cli.output import note
 from gateway.errors import CommandError
-from gateway.site.artifact import check_rules
 from gateway.site.content_types import content_type_of, is_note, is_page
 from gateway.site.keys import check_slug
-from gateway.site.rules import RULE_FILES
-from gateway.site.rules.syntax import MAX_FILE_BYTES
 from gateway.site_folder import Folder, FolderRules
 
 _NAMES_SHOWN = 5
-_ROOT_LINK = re.compile(rb"""\s(?:src|href)=["']?/(?!/)""", re.IGNORECASE)
 
 
 def slug_for(folder: Path, chosen: str | None) -> str:
@@ -30,7 +27,13 @@ def slug_for(folder: Path, chosen: str | None) -> str:
     return slug
 
 
-def open_folder(path: Path, rules: FolderRules, *, markdown: bool | None = None) -> Folder:
+def open_folder(
+    path: Path,
+    rules: FolderRules,
+    *,
+    markdown: bool | None = None,
+    skip_unsupported_rules: bool = False,
+) -> Folder:
     """`markdown` is None if the user has not said."""
     folder = Folder(path, rules)
     if markdown is None and _looks_like_a_vault(folder):
@@ -45,8 +48,8 @@ def open_folder(path: Path, rules: FolderRules, *, markdown: bool | None = None)
         note(f"Left out: {names} (see --include-hidden)")
     if not markdown and "index.html" not in folder.files:
         note("The folder has no index.html, so the site's root will be a 404.")
-    if not markdown:  # as the server will, but before anything is uploaded
-        check_rules({name: folder.start_of(name, MAX_FILE_BYTES + 1) for name in RULE_FILES})
+    if not markdown:
+        prepare_rules(folder, path, skip_unsupported=skip_unsupported_rules)
     return folder
 
 
@@ -54,12 +57,3 @@ def _looks_like_a_vault(folder: Folder) -> bool:
     notes = sum(is_note(path) and path != "README.md" for path in folder.files)
     pages = sum(is_page(content_type_of(path)) for path in folder.files)
     return "index.html" not in folder.files and notes > pages
-
-
-def note_own_address(folder: Folder, url: str | None) -> None:
-    needs_root = _ROOT_LINK.search(folder.start_of("index.html", 2**20))
-    if url:
-        why = "Its links start with /, so use its own origin" if needs_root else "Its own origin"
-        note(f"{why}: {printable(url)}")
-    elif needs_root:
-        note("Its links start with /, which needs an origin of its own: see serve --site-domain")

@@ -5,7 +5,6 @@ from contextlib import suppress
 from functools import partial
 from typing import Literal
 
-from gateway.cli.client.folder import note_own_address
 from gateway.cli.client.pending import Change
 from gateway.cli.client.remote import Client, Json, Remote
 from gateway.cli.client.upload import Upload
@@ -59,8 +58,7 @@ def publish_folder(
     with suppress(CommandError):  # it is published, whether or not its warnings can be read
         version = client.run(lambda remote: remote.version(slug, str(site["revision"])))
         note_issues(version["qualityReport"])
-    note_own_address(folder, addresses["ownUrl"])
-    return receipt
+    return receipt | {"ownUrl": addresses["ownUrl"]}
 
 
 async def _look_first(remote: Remote, slug: str) -> tuple[int, Json]:

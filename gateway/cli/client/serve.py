@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gateway.app import Gateway
-from gateway.cli.client.folder import note_own_address, open_folder, slug_for
+from gateway.cli.client.addresses import working_address
+from gateway.cli.client.folder import open_folder, slug_for
 from gateway.cli.output import note, progress_bars, result
 from gateway.data_folder import DataFolder
 from gateway.errors import CommandError, PublishError
@@ -38,9 +39,15 @@ def serve_only(settings: Settings) -> None:
 
 
 def serve_folder(
-    settings: Settings, path: Path, slug: str | None, rules: FolderRules, keep_assets: Sequence[str]
+    settings: Settings,
+    path: Path,
+    slug: str | None,
+    rules: FolderRules,
+    keep_assets: Sequence[str],
+    skip_unsupported_rules: bool,
 ) -> None:
-    folder = open_folder(path, rules)  # before listening, so that a mistake starts nothing
+    # The folder is opened before listening, so that a mistake starts nothing.
+    folder = open_folder(path, rules, skip_unsupported_rules=skip_unsupported_rules)
     slug, settled = slug_for(path, slug), False
     with progress_bars() as progress:
         artifact = folder.hash(progress)  # outside an event loop, where Ctrl-C stops it at once
@@ -70,8 +77,8 @@ def serve_folder(
             change = "replaced" if state.live else "deleted"
             note(f"Revision {state.revision} has {change} it: `sitegate publish` brings it back.")
         if state.live or not earlier:
-            note_own_address(folder, settings.hosts().url_of(site.address, origin))
-            result(origin + site.address.path)
+            own_url = settings.hosts().url_of(site.address, origin)
+            result(working_address(folder, origin + site.address.path, own_url))
 
     run(settings, publish)
     if not settled:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from gateway.cli.client.addresses import working_address
 from gateway.cli.client.folder import open_folder, slug_for
 from gateway.cli.client.publish import publish_folder
 from gateway.cli.client.remote import Client, given
@@ -12,6 +13,7 @@ from gateway.cli.options import (
     FOLLOW_LINKS_HELP,
     INCLUDE_HIDDEN_HELP,
     KEEP_ASSETS_HELP,
+    SKIP_RULES_HELP,
     SLUG_HELP,
     AsJson,
     Expect,
@@ -43,6 +45,9 @@ def publish(
     keep_assets: Annotated[
         list[str] | None, typer.Option(help=KEEP_ASSETS_HELP, metavar="GLOB")
     ] = None,
+    skip_unsupported_rules: Annotated[
+        bool, typer.Option("--skip-unsupported-rules", help=SKIP_RULES_HELP)
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Publish a folder with a token, and print its address. Only what changed is uploaded."""
@@ -54,8 +59,14 @@ def publish(
 
         members = read_options(options) | members
     rules = FolderRules(include_hidden or (), follow_links, client.data.path)
-    slug, files = slug_for(folder, slug), open_folder(folder, rules, markdown=markdown)
+    slug = slug_for(folder, slug)
+    files = open_folder(
+        folder, rules, markdown=markdown, skip_unsupported_rules=skip_unsupported_rules
+    )
     receipt = publish_folder(
         client, files, slug, "vault" if markdown else "artifact", members, expect
     )
-    report(receipt, as_json, printable(receipt["site"]["url"]))
+    address = working_address(
+        None if markdown else files, receipt["site"]["url"], receipt["ownUrl"]
+    )
+    report(receipt, as_json, printable(address))

@@ -13,6 +13,7 @@ from gateway.cli.options import (
     FOLLOW_LINKS_HELP,
     INCLUDE_HIDDEN_HELP,
     KEEP_ASSETS_HELP,
+    SKIP_RULES_HELP,
     SLUG_HELP,
     option_group,
     setting,
@@ -69,6 +70,9 @@ def serve(
     keep_assets: Annotated[
         list[str] | None, setting("--keep-assets", KEEP_ASSETS_HELP, metavar="GLOB")
     ] = None,
+    skip_unsupported_rules: Annotated[
+        bool, setting("--skip-unsupported-rules", SKIP_RULES_HELP)
+    ] = False,
 ) -> None:
     """Run the gateway. With a folder, publish it too, and print its address once it is live."""
     from gateway.cli.client.serve import serve_folder, serve_only  # `--help` needs no server.
@@ -78,7 +82,7 @@ def serve(
         serve_only(settings)
     else:
         rules = FolderRules(include_hidden or (), follow_links, settings.data)
-        serve_folder(settings, folder, slug, rules, keep_assets or ())
+        serve_folder(settings, folder, slug, rules, keep_assets or (), skip_unsupported_rules)
 
 
 @option_group("options", given, _options(_OF_API))

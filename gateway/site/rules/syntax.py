@@ -141,7 +141,7 @@ def _redirect_lines(place: str, table: dict[str, Any]) -> Iterator[Line]:
         f"{table.get('status', 301)}{'!' if table.get('force') else ''}",
         *(f"{name}={_joined(value, ',')}" for name, value in conditions.items()),
     ]
-    text = " ".join(re.sub(r"\s", "%20", word.strip()) for word in words)
+    text = " ".join(re.sub(r"\s", "%20", word.strip()) for word in words if word)
     yield Line(f"{place} ({source[:60]!r})", text.encode())
 
 

@@ -1,3 +1,4 @@
+import re
 import shutil
 import signal
 import socket
@@ -182,8 +183,8 @@ def test_an_interrupted_publication_says_so_and_fails(serve, tmp_path):
 def test_a_build_that_needs_the_root_is_pointed_to_its_own_origin(serve, tmp_path):
     folder = write_folder(tmp_path / "app", {"index.html": b'<script src="/a.js"></script>'})
     server = serve(folder)
-    key8 = server.site_url().split("/")[4]
-    assert f"so use its own origin: http://app--{key8}.localhost:{server.port}/" in server.stderr
+    assert re.fullmatch(rf"http://app--\w{{8}}\.localhost:{server.port}/", server.site_url())
+    assert f"so use its own origin, and not {server.url}/p/" in server.stderr
 
 
 def test_a_bad_rule_stops_the_publication_with_its_line(tmp_path):
