@@ -71,7 +71,7 @@ async def render_vault(
     )
     artifact = await in_thread(_artifact_of, site, others)
     facts = (site.source_digest, options.title, site.notes, site.skipped_assets)
-    return Source("rendered", artifact, *facts)
+    return Source("rendered", artifact, *facts, site.issues)
 
 
 async def render_content(content: Content) -> Source:

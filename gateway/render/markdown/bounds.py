@@ -10,11 +10,14 @@ from markdown_it.parser_inline import ParserInline
 from markdown_it.rules_block import StateBlock
 from markdown_it.rules_core import StateCore
 from markdown_it.rules_inline import StateInline
+from mdit_py_plugins.dollarmath.index import math_block_dollar
 from mdit_py_plugins.footnote.index import footnote_ref
 
 MAX_NESTING = 40
 MAX_BLOCK_TOKENS = 200_000
 
+_MAX_UNCLOSED_FORMULAS = 50
+_MATH_BLOCK = math_block_dollar(allow_labels=False)
 _FOOTNOTE = re.compile(r"\[\^[^\s\]]{1,100}\]")
 
 
@@ -23,9 +26,12 @@ class TooComplex(Exception):
 
 
 def bound_work(parser: MarkdownIt) -> None:
-    parser.options["maxNesting"] = MAX_NESTING + 3  # past it, text is dropped without a word
+    """The parser's inline half must already be a `BoundedInlineParser`."""
+    # Past its own limit the parser silently drops text, so ours has to be reached first.
+    parser.options["maxNesting"] = MAX_NESTING + 3
     parser.block.ruler.before("table", "bound_blocks", _bound_blocks)
-    parser.inline = _CountingParser(parser.inline)
+    if "math_block" in parser.block.ruler.get_all_rules():
+        parser.block.ruler.at("math_block", _bounded_math_block)
     parser.inline.ruler.at("footnote_ref", _short_footnote_ref)
     parser.core.ruler.after("block", "bound_tokens", _bound_tokens)
     parser.core.ruler.push("bound_addresses", _bound_addresses)
@@ -35,11 +41,8 @@ def _allowance(text: str) -> int:
     return 4 * len(text) + 4000
 
 
-class _CountingParser(ParserInline):
-    """Each `[` looks ahead for its `]`, over all the other unclosed ones."""
-
-    def __init__(self, configured: ParserInline) -> None:
-        vars(self).update(vars(configured))
+class BoundedInlineParser(ParserInline):
+    """Counts the steps with which each `[` looks for its `]`, past all the other unclosed ones."""
 
     def skipToken(self, state: StateInline) -> None:
         state.env["lookahead"] -= 1
@@ -50,6 +53,17 @@ class _CountingParser(ParserInline):
 
 def _short_footnote_ref(state: StateInline, silent: bool) -> bool:
     return bool(_FOOTNOTE.match(state.src, state.pos)) and footnote_ref(state, silent)
+
+
+def _bounded_math_block(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """Each unclosed `$$` is followed to the next blank line, so only so many are tried."""
+    unclosed = state.env.get("unclosed_formulas", 0)
+    opens = state.src.startswith("$$", state.bMarks[start] + state.tShift[start])
+    if not opens or unclosed > _MAX_UNCLOSED_FORMULAS:
+        return False
+    found = _MATH_BLOCK(state, start, end, silent)
+    state.env["unclosed_formulas"] = unclosed + (not found)
+    return found
 
 
 def _bound_blocks(state: StateBlock, _start: int, _end: int, _silent: bool) -> bool:
@@ -65,14 +79,27 @@ def _bound_tokens(state: StateCore) -> None:
 
 
 def _count_tokens(state: StateBlock | StateCore) -> None:
-    """A table's short rows are padded with cells."""
+    """The parser pads a table's short rows with cells, so a short text can make many tokens."""
     if len(state.tokens) > min(MAX_BLOCK_TOKENS, _allowance(state.src)):
         raise TooComplex("has too many paragraphs, list items and table cells")
 
 
 def _bound_addresses(state: StateCore) -> None:
-    """One long definition can be used by thousands of short references."""
-    inlines = (child for token in state.tokens for child in token.children or ())
-    size = sum(len(str(value)) for token in inlines for value in token.attrs.values())
+    """One long definition can be used by thousands of short references.
+
+    HTML's own parser also repeats a link for each paragraph or list item that is opened inside it.
+    """
+    size = 0
+    for block in state.tokens:
+        open_links: list[int] = []
+        for token in block.children or ():
+            length = sum(len(str(value)) for value in token.attrs.values()) if token.attrs else 0
+            size += length
+            if token.type == "link_open":
+                open_links.append(length)
+            elif token.type == "link_close":
+                open_links.pop()
+            elif token.type == "html_inline":
+                size += sum(open_links)
     if size > 4 * _allowance(state.src):
         raise TooComplex("repeats long link addresses too often")

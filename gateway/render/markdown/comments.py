@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from itertools import accumulate
 
-from gateway.render.markdown.syntax import parse_blocks
+from gateway.render.markdown.syntax import Dialect, parse_blocks
 
 _CLOSERS = {"<!--": "-->", "%%": "%%"}
 _ESCAPE_CODE_OR_OPENER = re.compile(r"\\.|(?<!`)(`{1,8})(?!`).*?(?<!`)\1(?!`)|`+|<!--|%%")
@@ -19,18 +19,18 @@ class UnclearComment(ValueError):
     pass
 
 
-def without_comments(text: str) -> str:
+def without_comments(text: str, dialect: Dialect = "basic") -> str:
     if not any(opener in text for opener in _CLOSERS):
         return text
     kept, position = [], 0
-    for start, end in _comments(text):
+    for start, end in _comments(text, dialect):
         kept.append(text[position:start])
         position = end
     return "".join(kept) + text[position:]
 
 
-def _comments(text: str) -> Iterator[tuple[int, int]]:
-    code_blocks = _code_blocks(text)[::-1]
+def _comments(text: str, dialect: Dialect) -> Iterator[tuple[int, int]]:
+    code_blocks = _code_blocks(text, dialect)[::-1]
     last_closer = {opener: text.rfind(closer) for opener, closer in _CLOSERS.items()}
     position = unsure_until = 0
     has_pair = False
@@ -57,11 +57,14 @@ def _comments(text: str) -> Iterator[tuple[int, int]]:
         yield start, position
         while code_blocks and code_blocks[-1].start < position:
             if code_blocks.pop().stop > position:
-                code_blocks.clear()  # a fence opened in the comment misled the parser from here on
+                code_blocks.clear()  # A fence inside the comment misled the parser from here on.
 
 
 def _hides_the_rest(text: str, start: int, has_pair: bool) -> bool:
-    """For an opener that is never closed. After pairs of `%%`, any of them may be the stray one."""
+    """Whether an opener that is never closed comments out the rest of the note.
+
+    After pairs of `%%`, any of them may be the stray one, so the note is refused.
+    """
     before = text[max(0, start - 40) : start].rpartition("\n")[2]
     starts_line = bool(_MARKERS.fullmatch(before)) and not before[-1:].strip(" \t>")
     if text[start] == "%" and (has_pair or (before[-1:].isspace() and not starts_line)):
@@ -72,10 +75,10 @@ def _hides_the_rest(text: str, start: int, has_pair: bool) -> bool:
     return starts_line
 
 
-def _code_blocks(text: str) -> list[range]:
+def _code_blocks(text: str, dialect: Dialect) -> list[range]:
     line_starts = [0, *accumulate(len(line) + 1 for line in text.split("\n"))]
     return [
         range(line_starts[token.map[0]], line_starts[token.map[1]])
-        for token in parse_blocks(text)
+        for token in parse_blocks(text, dialect)
         if token.type in ("fence", "code_block") and token.map
     ]

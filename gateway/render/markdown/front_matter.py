@@ -1,6 +1,10 @@
-"""A note's YAML 1.2 front matter, as JSON values. What cannot be read for certain is refused."""
+"""A note's YAML 1.2 or TOML front matter, as JSON values.
+
+Front matter says whether a note is private, so what cannot be read for certain is refused.
+"""
 
 import re
+import tomllib
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,8 +21,11 @@ Value = str | bool | int | float | list["Value"] | dict[str, "Value"] | None
 MAX_CHARACTERS = 32 * 1024
 MAX_DEPTH = 16
 
-_OPENING = re.compile(r"[\s\ufeff]*---[ \t]*\n")
-_CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*$", re.MULTILINE)
+_OPENING = re.compile(r"[\s\ufeff]*(---|\+\+\+)[ \t]*\n")
+_CLOSING = {
+    "---": re.compile(r"^(?:---|\.\.\.)[ \t]*$", re.MULTILINE),
+    "+++": re.compile(r"^\+\+\+[ \t]*$", re.MULTILINE),
+}
 _TOO_DEEP = f"is nested over {MAX_DEPTH} levels deep"
 
 
@@ -30,14 +37,17 @@ def split(text: str) -> tuple[dict[str, Value], str]:
     """The members, with their keys in lower case, and the text that follows them."""
     if not (opening := _OPENING.match(text)):
         return {}, text
-    if not (closing := _CLOSING.search(text, opening.end())):
-        raise BadFrontMatter("has no closing --- line")
+    if not (closing := _CLOSING[opening[1]].search(text, opening.end())):
+        raise BadFrontMatter(f"has no closing {opening[1]} line")
     if closing.start() - opening.end() > MAX_CHARACTERS:
         raise BadFrontMatter(f"is over {MAX_CHARACTERS:,} characters")
-    root = _compose(text[opening.end() : closing.start()], first_line=opening[0].count("\n") + 1)
+    source, rest = text[opening.end() : closing.start()], text[closing.end() :]
+    if opening[1] == "+++":
+        return _toml_members(source), rest
+    root = _compose(source, first_line=opening[0].count("\n") + 1)
     if root is not None and not isinstance(root, MappingNode):
         raise BadFrontMatter("must be lines of `key: value`, with a space after the colon")
-    return _Expansion().members(root, depth=0) if root else {}, text[closing.end() :]
+    return _Expansion().members(root, depth=0) if root else {}, rest
 
 
 def items(value: Value) -> Iterator[Value]:
@@ -47,6 +57,28 @@ def items(value: Value) -> Iterator[Value]:
             yield from items(item)
     else:
         yield value
+
+
+def _toml_members(source: str) -> dict[str, Value]:
+    def converted(value: object, depth: int) -> Value:
+        if depth > MAX_DEPTH:
+            raise BadFrontMatter(_TOO_DEEP)
+        if isinstance(value, dict):
+            return {key: converted(member, depth + 1) for key, member in value.items()}
+        if isinstance(value, list):
+            return [converted(item, depth + 1) for item in value]
+        if isinstance(value, bool):
+            return value
+        return _scalar(nfc(str(value)), kind=type(value).__name__)
+
+    try:
+        table = tomllib.loads(source)
+    except (ValueError, RecursionError) as error:
+        raise BadFrontMatter(f"is not TOML: {error}") from None
+    members = {fold(key).strip(): converted(value, 1) for key, value in table.items()}
+    if len(members) < len(table):
+        raise BadFrontMatter("has a key twice")
+    return members
 
 
 def _compose(source: str, first_line: int) -> Node | None:
@@ -64,7 +96,7 @@ def _compose(source: str, first_line: int) -> Node | None:
 
 
 class _Expansion:
-    """Turns nodes into values, paying for an alias each time that it is used."""
+    """Turns nodes into values. Each use of an alias counts towards the limit on their size."""
 
     def __init__(self) -> None:
         self._budget = 2 * MAX_CHARACTERS
@@ -74,7 +106,7 @@ class _Expansion:
         for key, value in node.value:
             if not isinstance(key, ScalarNode):
                 raise BadFrontMatter("has a key that is not text: put {{…}} in quotes")
-            if key.value == "<<":  # it could hide a `publish: false`
+            if key.value == "<<":  # It could hide a `publish: false`.
                 raise BadFrontMatter("has a << merge key, which YAML 1.2 lacks")
             name = self._text(key) if depth else fold(self._text(key)).strip()
             if name in members:
@@ -94,7 +126,7 @@ class _Expansion:
 
     def _text(self, node: ScalarNode) -> str:
         self._spend(len(node.value))
-        try:  # JSON-style escapes spell an emoji as two surrogates
+        try:  # JSON-style escapes spell an emoji as two surrogates.
             return nfc(node.value.encode("utf-16", "surrogatepass").decode("utf-16"))
         except UnicodeError:
             raise BadFrontMatter("has an escape that is not a character") from None
@@ -113,6 +145,6 @@ def _scalar(text: str, kind: str) -> Value:
     if kind in ("int", "float"):
         with suppress(ValueError):
             number = int(text) if kind == "int" else float(text)
-            if str(number) == text and abs(number) <= MAX_SAFE_INTEGER:  # 1.10 and 007 are names
+            if str(number) == text and abs(number) <= MAX_SAFE_INTEGER:  # 1.10 and 007 stay text.
                 return number
     return text

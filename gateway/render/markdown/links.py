@@ -3,87 +3,156 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from markdown_it.token import Token
 
 from gateway.render.markdown.notes import Note
-from gateway.render.markdown.syntax import address_of
+from gateway.render.markdown.syntax import address_of, inlines
 from gateway.render.markdown.text import fold, id_of, nfc
+from gateway.site.content_types import content_type_of, is_note
+
+FOLDER_NOTES = ("index", "README")  # These stand for their folder, and at the top for the site.
 
 _ELSEWHERE = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*:|//")
+_MAX_HASHES_IN_NAME = 3
+# Any other type could be a page or a script, on an origin that sites share.
+_MEDIA_TYPES = ("image/", "audio/", "video/", "application/pdf")
 
 
 class Target(NamedTuple):
     """A place in the vault, as a link spells it."""
 
-    name: str
-    heading: str = ""
-    from_root: bool = True  # tried first from the vault's root, then from the note's folder
+    pieces: tuple[str, ...]  # The address, split at each `#`.
+    is_wiki: bool = True  # A wiki link starts from the vault's root, and others from their note.
+    is_embed: bool = False
+
+    @classmethod
+    def named(cls, text: str) -> "Target":
+        return cls(tuple(text.split("#")))
+
+    def __str__(self) -> str:
+        return "#".join(self.pieces)
+
+    def readings(self) -> Iterator[tuple[str, str]]:
+        """Each name that the link could mean, with its fragment. `[[C#]]` may mean `C#.md`."""
+        longest = min(len(self.pieces), 1 + _MAX_HASHES_IN_NAME) if self.is_wiki else 1
+        for count in range(longest, 0, -1):
+            name, headings = "#".join(self.pieces[:count]), self.pieces[count:]
+            yield name.strip(), headings[-1] if headings else ""
+
+
+class Match(NamedTuple):
+    """A note's id or an attachment's path, and the heading, block or page that is wanted of it."""
+
+    path: str
+    fragment: str = ""
+    is_attachment: bool = False
+
+
+def is_media(path: str) -> bool:
+    return content_type_of(path).startswith(_MEDIA_TYPES)
 
 
 def target_of(token: Token) -> Target | None:
+    """None unless the token is a link or an embed that stays inside the vault."""
     address = address_of(token)
     if address is None or _ELSEWHERE.match(address):
         return None
-    name, _, heading = address.partition("#")
-    name = unquote(name.partition("?")[0]).strip()
-    return Target(name, unquote(heading.rpartition("#")[2]), from_root="wiki" in token.meta)
+    name, *fragments = address.split("#")
+    pieces = tuple(map(unquote, (name.partition("?")[0], *fragments)))
+    return Target(pieces, "wiki" in token.meta, token.type == "image")
 
 
-class Paths:
-    """Finds a path as it is spelled, then in any letter case, then by its last part."""
+def targets_in(note: Note) -> Iterator[Target]:
+    return filter(None, map(target_of, inlines(note.parse())))
+
+
+class Directory:
+    """Resolves links among a vault's files.
+
+    Only `notes` can be found by title or alias. The ids of the other notes are known too, so that
+    a link to one of them leads nowhere rather than to a namesake.
+    """
+
+    def __init__(self, notes: Collection[Note], paths: Collection[str]) -> None:
+        self.notes = {note.id: note for note in notes}
+        self._ids = _Paths(id_of(path) for path in paths if is_note(path))
+        self._attachments = _Paths(path for path in paths if not is_note(path))
+        self._titles = _grouped((fold(note.title), note.id) for note in notes)
+        self._aliases = _grouped((fold(name), note.id) for note in notes for name in note.aliases)
+
+    def match(self, target: Target, source: str = "") -> Match | None:
+        """`source` is the id of the note that has the link."""
+        for name, fragment in target.readings():
+            if not name:
+                return Match(source, fragment)
+            # A note about a picture is often named after it, so an embed means the picture.
+            wants_media = target.is_embed and is_media(name)
+            notes = () if wants_media else self._notes_named(name, source, target.is_wiki)
+            if len(notes) == 1:
+                return Match(next(iter(notes)), fragment)
+            if len(files := self._attachments.find(name, source, target.is_wiki)) == 1:
+                return Match(next(iter(files)), fragment, is_attachment=True)
+            if notes or files:
+                return None
+        return None
+
+    def find(self, target: Target, source: str = "") -> Note | None:
+        match = self.match(target, source)
+        return self.notes.get(match.path) if match and not match.is_attachment else None
+
+    def relations(self, note: Note) -> list[tuple[str, Note]]:
+        targets = ((name, Target.named(target)) for name, target in note.relations if target)
+        found = ((name, self.find(target, note.id)) for name, target in targets)
+        return list(dict.fromkeys((name, other) for name, other in found if other))
+
+    def _notes_named(self, name: str, source: str, is_wiki: bool) -> Collection[str]:
+        if not name.endswith("/") and (
+            found := self._ids.find(id_of(name), source, is_wiki)
+            or self._titles.get(fold(name))
+            or self._aliases.get(fold(name))
+        ):
+            return found
+        if self._attachments.find(name, source, is_wiki):
+            return ()
+        folder = name.rstrip("/")
+        inside = (f"{folder}/{each}" for each in (*FOLDER_NOTES, posixpath.basename(folder)))
+        for guess in (*inside, folder.removesuffix(".html")):
+            if found := self._ids.find(guess, source, is_wiki):
+                return found
+        return ()
+
+
+class _Paths:
+    """Finds a path as it is spelled, then in any letter case, then by its last parts."""
 
     def __init__(self, paths: Iterable[str]) -> None:
         self._exact = {nfc(path): path for path in paths}
         self._folded = _grouped((fold(path), path) for path in self._exact.values())
-        self._names = _grouped(
-            (fold(posixpath.basename(path)), path) for path in self._exact.values()
+        self._endings = _grouped(
+            (ending, path) for path in self._exact.values() for ending in _endings(fold(path))
         )
 
-    def matches(self, target: Target, source: str) -> Collection[str]:
-        name = nfc(target.name)
+    def find(self, name: str, source: str, from_root: bool) -> Collection[str]:
+        name = nfc(name)
         beside = posixpath.normpath(posixpath.join(posixpath.dirname(source), name)).lstrip("/")
-        spellings = (name, beside) if target.from_root else (beside, name)
+        spellings = (name, beside) if from_root else (beside, name)
         for spelling in spellings:
             if spelling in self._exact:
                 return [self._exact[spelling]]
         for spelling in map(fold, spellings):
             if spelling in self._folded:
                 return self._folded[spelling]
-        return self._names.get(fold(name), ())
+        return self._endings.get(fold(name), ())
 
 
-class Directory:
-    """Finds `notes`, and no others.
-
-    It knows the ids of the rest, so that a link to one of them leads nowhere rather than to
-    a namesake.
-    """
-
-    def __init__(self, notes: Collection[Note], all_ids: Iterable[str]) -> None:
-        self._notes = {note.id: note for note in notes}
-        self._ids = Paths(all_ids)
-        self._titles = _grouped((fold(note.title), note.id) for note in notes)
-        self._aliases = _grouped((fold(name), note.id) for note in notes for name in note.aliases)
-
-    def find(self, target: Target, source: str = "") -> Note | None:
-        found = only(
-            self._ids.matches(target._replace(name=id_of(target.name)), source)
-            or self._titles.get(fold(target.name))
-            or self._aliases.get(fold(target.name), ())
-        )
-        return None if found is None else self._notes.get(found)
-
-    def relations(self, note: Note) -> list[tuple[str, Note]]:
-        found = ((name, self.find(Target(target), note.id)) for name, target in note.relations)
-        return list(dict.fromkeys((name, other) for name, other in found if other))
-
-
-def only(matches: Collection[str]) -> str | None:
-    return next(iter(matches)) if len(matches) == 1 else None
+def _endings(path: str) -> list[str]:
+    """The file's name, and that name with up to three of the folders above it."""
+    parts = path.split("/")
+    return ["/".join(parts[-count:]) for count in range(1, 5)]
 
 
 def _grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, set[str]]:

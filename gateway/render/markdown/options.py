@@ -1,13 +1,20 @@
-"""What goes into rendering a vault, and what comes out. Light enough for any process to import."""
+"""What goes into rendering a vault, and what comes out.
+
+The server imports this module but not the renderer, so it must not import a parser.
+"""
 
 from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
+from gateway.render.issues import Issue
+
 MAX_NOTE_BYTES = 256 * 1024
 MAX_NOTES = 5000
 MAX_SELECTORS = 64
+LANGUAGE_TAG = r"^[a-zA-Z]{2,3}(-[a-zA-Z0-9]{1,8}){0,4}$"
+SEARCH_DOCS = "index/docs.json"  # This is the one file that has every note's path and address.
 
 _Text = Annotated[str, Field(min_length=1, max_length=512)]
 _Texts = Annotated[list[_Text], Field(max_length=MAX_SELECTORS)]
@@ -40,7 +47,7 @@ class Neighborhood(_Closed):
 class Selection(_Closed):
     """The union of `includes`, `includeGlobs`, the query and `from`, less what is excluded.
 
-    With none of those four, every note. A note with `publish: false` is never selected.
+    With none of those four, every note. A private note or a draft is never selected.
     """
 
     includes: _Texts = Field([], description="Note ids, note paths or folders to publish")
@@ -50,7 +57,7 @@ class Selection(_Closed):
         [], max_length=MAX_SELECTORS, description="The query: all of these hold as well"
     )
     from_: Neighborhood | None = Field(None, alias="from", description="Notes around one note")
-    excludes: _Texts = Field([], description="Note ids, note paths or folders to leave out")
+    excludes: _Texts = Field([], description="Note ids, paths, folders or patterns to leave out")
     exclude_globs: _Texts = Field([], description="Patterns to leave out")
 
 
@@ -59,10 +66,18 @@ class VaultOptions(_Closed):
         None, max_length=200, description="The site's title; by default the home note's"
     )
     description: str | None = Field(None, max_length=1000, description="What the site is about")
-    index: _Text | None = Field(None, description="The home note's path, if not `index.md`")
+    index: _Text | None = Field(
+        None, description="The home note's path, if not `index.md` or `README.md`"
+    )
+    lang: str | None = Field(
+        None, pattern=LANGUAGE_TAG, description="The notes' language, such as `fr` or `pt-BR`"
+    )
+    properties: _Texts = Field(
+        [], description="Front matter keys to show and to search. No others are published"
+    )
     noindex: bool = Field(False, description="Ask search engines to stay away")
     index_content: bool = Field(
-        True, description="Search the notes' text, besides their titles, paths and front matter"
+        True, description="Search the notes' text, besides their titles, paths and properties"
     )
     selection: Selection = Field(Selection(), description="Which notes to publish")
 
@@ -88,3 +103,4 @@ class RenderedVault(NamedTuple):
     skipped_assets: int  # referred to by a published note, but not in the vault
     source_digest: str
     title: str
+    issues: list[Issue]  # warnings for the author

@@ -2,10 +2,12 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
 from gateway.site.content_types import is_note
 
-_OUTSIDE_SLUG = re.compile(r"[^\w.~-]+")
+_OUTSIDE_ANCHOR = re.compile(r"[^\w.~-]+")
+_SLUG_PUNCTUATION = "._~-"
 
 
 def nfc(text: str) -> str:
@@ -13,7 +15,7 @@ def nfc(text: str) -> str:
 
 
 def fold(text: str) -> str:
-    """Not `casefold`: the reader must reach the same text with `toLowerCase`."""
+    """This avoids `casefold`, because a browser must reach the same text with `toLowerCase`."""
     return nfc(text).lower()
 
 
@@ -36,15 +38,27 @@ def id_of(path: str) -> str:
     return nfc(path[:-3] if is_note(path) else path)
 
 
+def is_word_character(character: str) -> bool:
+    """Unlike `\\w`, this counts combining marks, which are the vowels of scripts such as Hindi."""
+    return unicodedata.category(character)[0] in "LMN" and not "\ufe00" <= character <= "\ufe0f"
+
+
 def slugify(segment: str) -> str:
-    return _OUTSIDE_SLUG.sub("-", fold(segment)).strip("._~-") or "x"
+    """One segment of a new note's address."""
+    kept = (c if c in _SLUG_PUNCTUATION or is_word_character(c) else "-" for c in fold(segment))
+    return re.sub("-+", "-", "".join(kept)).strip(_SLUG_PUNCTUATION) or "x"
+
+
+def anchor_of(heading: str) -> str:
+    """A heading's id. Other sites link to these, so the rule must never change."""
+    return _OUTSIDE_ANCHOR.sub("-", fold(heading)).strip(_SLUG_PUNCTUATION) or "x"
 
 
 class UniqueNames:
     """Hands out `a`, then `a-2`, `a-3`."""
 
-    def __init__(self) -> None:
-        self._last_number: dict[str, int] = {}
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._last_number = dict.fromkeys(taken, 1)
 
     def claim(self, wanted: str) -> str:
         name = wanted

@@ -51,11 +51,16 @@ def test_the_way_a_note_was_saved_changes_only_the_source_digest(path, text):
     [
         ("---\ntitle: 1.10\n---\n# Heading", "1.10"),
         ('---\ntitle: "\\ud83d\\ude00"\n---\n', "😀"),
-        ("```\n# code\n```\n<!--\n# hidden\n-->\n## A *fine* [[x|day]]", "A fine day"),
+        ("<!--\n# hidden\n-->\n# A *fine* [[x|day]]\ntext", "A fine day"),
+        ("Underlined\n===", "Underlined"),
+        ("Text first\n\n# Ingredients", "Some name"),
+        ("## Ingredients", "Some name"),
+        ("```\n# code\n```", "Some name"),
+        ("+++\nTitle = 'From TOML'\ndate = 2024-01-05\n+++\n", "From TOML"),
         ("---\n---\ntext", "Some name"),
     ],
 )
-def test_the_title_is_the_member_or_the_first_heading_or_the_file_name(text, title):
+def test_the_title_is_the_member_or_a_leading_heading_or_the_file_name(text, title):
     assert note(text).title == title
 
 
@@ -99,7 +104,9 @@ def test_unreadable_front_matter_is_refused_with_its_cause(members, cause):
         "---\npublish: false\nNo closing line",
         "# Title\n---\npublish: false\n---\n",
         "---\ntitle: A\n---\n---\npublish: false\n---\n",
-        "+++\npublish = false\n+++\n",
+        "+++\npublish: false\n+++\n",
+        "title:: A page\npublic:: false\n",
+        "<div>\ndraft: true\n</div>",
         "\u200b---\ntags:\n- a\npublish: no\n---\n",
     ],
 )

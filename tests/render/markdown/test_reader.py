@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from tests.render.markdown.vaults import example, write_site
 from tests.support.processes import ServerProcess
 
-ODD = {"Ünï 𠮷.md": "# <img src=x> odd\n\nFirst.\n\nThen constructor and 𠮷野家."}
+ODD = {"Ünï 𠮷.md": "# \\<img src=x> odd\n\nFirst.\n\nThen constructor and 𠮷野家."}
 BULK = {f"bulk/{n}.md": f"{'padding' * 10} " * 240 for n in range(130)}
 
 

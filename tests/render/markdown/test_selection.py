@@ -1,3 +1,4 @@
+import re
 from fnmatch import fnmatchcase
 
 import pytest
@@ -6,7 +7,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from gateway.render.errors import RenderError
-from gateway.render.markdown.options import Selection
+from gateway.render.markdown.options import MAX_NOTES, Selection
 from gateway.site.globs import matcher
 from tests.render.markdown.vaults import render, slugs
 
@@ -44,6 +45,9 @@ def equals(path, value):
         ({"from": {"note": "a", "depth": 8}, "excludes": ["d/b"]}, "a"),
         ({"excludes": ["D/", "A.MD"]}, "dd"),
         ({"includes": ["d"], "excludeGlobs": ["D/E/**"]}, "d/b"),
+        ({"excludes": ["d/*"]}, "a dd"),
+        ({"excludes": ["*c.md"]}, "a d/b dd"),
+        ({"excludeGlobs": ["d/*"]}, "a dd"),
     ],
 )
 def test_selectors_add_up_and_then_exclusions_remove(selection, expected):
@@ -62,6 +66,33 @@ def test_naming_what_cannot_be_published_fails(options, code):
     with pytest.raises(RenderError) as caught:
         render(VAULT, **options)
     assert caught.value.code == code
+
+
+@pytest.mark.parametrize("member", ["excludes", "excludeGlobs"])
+@pytest.mark.parametrize("slip", ["draft", "drafts", "Draft/*", "blog/draft/**", "blog/drafst"])
+def test_an_exclusion_that_nearly_matches_is_refused(member, slip):
+    with pytest.raises(RenderError) as caught:
+        render({"a.md": "", "blog/drafts/b.md": ""}, selection={member: [slip]})
+    assert f"{slip!r} matches no note, but nearly matches 'blog/drafts/'" in caught.value.message
+
+
+def test_an_exclusion_that_matches_nothing_is_a_warning():
+    (issue,) = render({"a.md": "", "drafts/b.md": ""}, selection={"excludes": ["diary"]}).issues
+    assert (issue.severity, issue.detail) == ("warning", "The exclusion 'diary' matches no note.")
+
+
+def test_one_error_names_every_note_whose_privacy_is_unknown():
+    files = {f"{n}.md": "---\ncreated: {{date}}\n---\n" for n in range(28)}
+    files |= {"latin.md": b"caf\xe9", "odd.md": "a %% b"}
+    with pytest.raises(RenderError) as caught:
+        render(files | {"fine.md": ""})
+    assert sorted(re.findall(r"'(\w+\.md)'", caught.value.message)) == sorted(files)
+
+
+@pytest.mark.parametrize("selection", [{"includes": ["a"]}, {"from": {"note": "a"}}])
+def test_limits_apply_after_selection(selection):
+    files = {f"{n}.md": "" for n in range(MAX_NOTES + 1)} | {"long.md": "x" * 2**20}
+    assert slugs(render(files | {"a.md": ""}, selection=selection)) == ["a"]
 
 
 def test_a_note_excluded_by_path_is_never_read():

@@ -3,14 +3,18 @@ import json
 import pickle
 import re
 from html import unescape
+from types import SimpleNamespace
 from urllib.parse import unquote, urljoin, urlsplit
 
 import pytest
 import rfc8785
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from gateway.render.errors import RenderError
+from gateway.render.markdown import layout
 from gateway.render.markdown.options import MAX_NOTES
-from gateway.render.markdown.search import shard_of
+from gateway.render.markdown.records import shard_of
 from tests.render.markdown.vaults import BASE_PATH, example, record, render, slugs
 
 LINKED = {
@@ -32,6 +36,84 @@ def test_slugs_are_tidy_and_unique():
     names = ["A b", "a-b", "a-b-2", "a?b", "index", "x/index", "¿?/.Émile_", "日本"]
     expected = ["a-b", "a-b-2", "a-b-2-2", "a-b-3", "", "x/index", "x/émile", "日本"]
     assert slugs(render({f"{name}.md": "" for name in names})) == expected
+
+
+def test_a_new_slug_has_single_hyphens_and_keeps_combining_marks():
+    names = ["2024-01-05 - Notes", "कल", "काल", "कील", "🗂️ hub"]
+    assert slugs(render({f"{name}.md": "" for name in names})) == [
+        "2024-01-05-notes",
+        *names[1:4],
+        "hub",
+    ]
+
+
+def addresses(site):
+    docs = record(site, "index/docs.json")["docs"]
+    return {record(site, f"n/{doc['s']}.json")["id"]: doc["s"] for doc in docs}
+
+
+@given(st.lists(st.sets(st.sampled_from(["C", "C#", "c", "C++", "c-2"]), min_size=1), max_size=4))
+@settings(max_examples=40)
+def test_a_note_keeps_its_address_and_a_freed_one_goes_to_no_other(versions):
+    live, before = None, {}
+    for names in versions:
+        live = render({f"{name}.md": "" for name in names}, live)
+        after = addresses(live)
+        assert len(set(after.values())) == len(names)
+        for name, slug in after.items():
+            if name in before:
+                assert slug == before[name]
+            else:  # Only a change of letter case is taken for the same note.
+                assert all(old.lower() == name.lower() for old in before if before[old] == slug)
+        before = after
+
+
+def test_a_site_from_the_first_release_keeps_every_address():
+    old = {"2024-01-05 - Notes": "2024-01-05---notes", "README": "readme", "कल": "कल", "काल": "क-ल"}
+    docs = [
+        {"s": slug, "t": "Its first heading", "f": {"p": f"{name}.md\n{name}".lower()}}
+        for name, slug in old.items()
+    ]
+    site = SimpleNamespace(files={"index/docs.json": json.dumps({"docs": docs}).encode()})
+    for _ in range(2):
+        site = render({f"{name}.md": f"Text of {name} [[कल]]" for name in old}, site)
+        assert addresses(site) == old
+        assert b'Text of README <a href="./n/' in site.files["index.html"]
+
+
+@pytest.mark.parametrize("docs", [b"<html>", b"[]", b'{"docs": [{"s": 1, "f": {"p": "a.md"}}]}'])
+def test_a_live_site_of_another_kind_gives_no_addresses(docs):
+    assert slugs(render({"a.md": ""}, SimpleNamespace(files={"index/docs.json": docs}))) == ["a"]
+
+
+def test_a_readme_is_the_home_page_unless_there_is_an_index():
+    assert slugs(render({"Readme.md": "", "a/README.md": ""})) == ["", "a/readme"]
+    assert slugs(render({"README.md": "", "index.md": ""})) == ["readme", ""]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "lang"),
+    [
+        ("Bread", {}, "en"),
+        ("東京のパン", {}, "ja"),
+        ("Pain", {"lang": "fr"}, "fr"),
+        ("---\nlang: pt-BR\n---\nPão", {"lang": "fr"}, "pt-BR"),
+    ],
+)
+def test_a_page_states_its_language(text, options, lang):
+    assert f'<html lang="{lang}">' in pages(render({"index.md": text}, **options))["index.html"]
+
+
+def test_many_notes_do_not_hide_the_folders_beside_them():
+    files = {f"a/{n}.md": "" for n in range(60)} | {"a/inner/b.md": ""}
+    assert ">inner</a>" in pages(render(files))["n/a/0/index.html"]
+
+
+def test_the_readers_folder_is_named_by_its_content():
+    site = render(LINKED)
+    (folder,) = set(re.findall(r"reader/(\w+)/", pages(site)["index.html"]))
+    bodies = (site.files[f"reader/{folder}/{name}"] for name in layout._READER_FILES)
+    assert hashlib.sha256(b"".join(bodies)).hexdigest().startswith(folder)
 
 
 def test_another_note_can_be_the_home_page():
@@ -80,10 +162,16 @@ def test_records_have_the_members_of_the_format():
         "relationBacklinks": [],
     }
     assert record(site, "index.json")["relationBacklinks"] == [{"p": "about", "s": "b", "t": "b"}]
-    members = '{"aliases":["bee"],"tags":["t"],"type":"idea"}'
-    fields = {"t": "b", "a": "bee", "p": "b.md\nb", "g": "t", "m": members}
+    fields = {"t": "b", "a": "bee", "p": "b.md\nb", "g": "t", "m": "idea"}
     doc = {"i": 0, "s": "b", "t": "b", "p": "É text", "f": fields, "x": "é text"}
     assert record(site, "index/docs.json")["docs"][0] == doc
+
+
+def test_json_files_are_canonical():
+    # Code points and UTF-16 put these two kinds of character in opposite orders.
+    words = " ".join(chr(first + n) for first in (0xFA0E, 0x20000) for n in range(400))
+    site = render(LINKED | {"c.md": f'\x7f \x01 \u2028 " \\\\ {words} ' * 9})
+    assert record(site, "manifest.json")["search"]["content"] == "shards"
     for path, data in site.files.items():
         assert not path.endswith(".json") or data == rfc8785.dumps(json.loads(data)) + b"\n"
 
@@ -109,19 +197,13 @@ def test_long_text_is_cut_between_characters_and_flagged():
     site = render({"a.md": "€" * 20_000})
     note, (doc,) = record(site, "n/a.json"), record(site, "index/docs.json")["docs"]
     assert (note["text"], note["textTruncated"]) == ("€" * (32 * 1024 // 3), True)
-    assert (doc["x"], len(doc["p"].encode())) == ("€" * (16 * 1024 // 3), 240)
+    assert len(doc["p"].encode()) == 240
+    assert "€" * 20_000 in record(site, "index/terms.json")["terms"]
     assert record(site, "manifest.json")["truncated"] == {"text": True}
 
 
-def test_too_many_terms_keep_the_shortest(monkeypatch):
-    monkeypatch.setattr("gateway.render.markdown.search.MAX_TERMS", 3)
-    site = render({"a.md": "lengthy z"})
-    assert record(site, "index/terms.json")["terms"] == ["a", "md", "z"]
-    assert record(site, "manifest.json")["truncated"] == {"terms": True}
-
-
 def test_too_many_connections_are_refused(monkeypatch):
-    monkeypatch.setattr("gateway.render.markdown.site.MAX_CONNECTIONS", 1)
+    monkeypatch.setattr("gateway.render.markdown.vault.MAX_CONNECTIONS", 1)
     with pytest.raises(RenderError, match="links and relations"):
         render(LINKED)
 
@@ -134,7 +216,7 @@ def test_shards_follow_the_published_fnv_1a_vectors():
 def test_every_address_is_relative_and_leads_somewhere(files):
     site = render(files)
     html = pages(site)
-    assert not re.search(r"(href|src)=", html["404.html"])
+    assert re.findall('href="(.*?)"', html.pop("404.html")) == [f"https://sites.example{BASE_PATH}"]
     for path, page in html.items():
         for address in re.findall(r'(?:href|src)="([^"]*)"', page):
             url = urlsplit(urljoin(f"/any/prefix/{path}", unescape(address)))
@@ -156,11 +238,13 @@ def test_every_page_has_one_policy_and_users_text_stays_text():
     members = json.dumps(
         dict.fromkeys(("title", "description", "type", "tags"), evil) | {"relations": {evil: "b"}}
     )
-    note = f"---\n{members}\n---\n## {evil}\n## [[b|{evil}]]\n```{evil}\n```\n![{evil}](a.png)"
+    note = f"---\n{members}\n---\n## `{evil}`\n## [[b|{evil}]]\n```{evil}\n```\n![{evil}](a.png)"
     files = {"<i x>/a.md": note, "b.md": "[[a]]", "a.png": ""}
-    for page in pages(render(files, title=evil, description=evil)).values():
+    for page in pages(
+        render(files, title=evil, description=evil, properties=["relations"])
+    ).values():
         assert "<i " not in page
-        assert "'\"'" not in page
+        assert not re.search("<[^>]*'\"'", page)
         assert "{{7*7}}" in page
         policy = '<meta http-equiv="Content-Security-Policy" content="default-src \'self\''
         for tag in ("<head>", policy, "</title>", "</head>", "<body>", "</body>"):

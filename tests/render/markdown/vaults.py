@@ -4,7 +4,7 @@ import hashlib
 import json
 from pathlib import Path
 
-from gateway.render.markdown.options import Attachment, VaultOptions
+from gateway.render.markdown.options import SEARCH_DOCS, Attachment, VaultOptions
 from gateway.render.markdown.vault import render_vault
 from gateway.site.content_types import is_note
 
@@ -12,7 +12,8 @@ BASE_PATH = "/p/0123abcd/notes/"
 EXAMPLE = Path(__file__).parents[3] / "examples" / "notes"
 
 
-def render(files, **options):
+def render(files, live=None, **options):
+    """`live` is the site that this one replaces."""
     files = {path: text.encode() if isinstance(text, str) else text for path, text in files.items()}
     notes = {path: data for path, data in files.items() if is_note(path)}
     attachments = {
@@ -21,7 +22,8 @@ def render(files, **options):
         if path not in notes
     }
     options = VaultOptions.model_validate(options)
-    return render_vault(notes, attachments, options, BASE_PATH, "https://sites.example")
+    docs = live and live.files[SEARCH_DOCS]
+    return render_vault(notes, attachments, options, BASE_PATH, "https://sites.example", docs)
 
 
 def example():
@@ -35,6 +37,7 @@ def write_site(folder, files, **options):
     for path, data in (site.files | assets).items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_bytes(data)
+    return site
 
 
 def record(site, path):
@@ -47,4 +50,8 @@ def slugs(site):
 
 def prose(site, slug):
     page = site.files[f"n/{slug}/index.html"].decode()
-    return page.partition('<div class="prose" dir="auto">')[2].partition("</div>")[0].strip()
+    return (
+        page.partition('<div class="prose" dir="auto">')[2]
+        .partition("</div>\n</article>")[0]
+        .strip()
+    )

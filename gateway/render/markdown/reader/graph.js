@@ -1,12 +1,13 @@
 // The link graph on a canvas. The layout uses no randomness, so every visitor sees the same map.
-import { load, pageUrl } from "./common.js";
+import { pageUrl, withOneVersion } from "./common.js";
 
-const MAX_NODES = 400; // the layout compares every pair, and more would be unreadable anyway
+const MAX_NODES = 400; // The layout compares every pair, and more would be unreadable anyway.
 const SPACING = 60;
 const STEPS = 200;
 
+// Resolves to a caption once the graph is drawn.
 export async function showGraph(figure) {
-  const [{ entries }, { edges }] = await Promise.all([load("catalog.json"), load("graph.json")]);
+  const [{ entries }, { edges }] = await withOneVersion((load) => Promise.all([load("catalog.json"), load("graph.json")]));
   const all = entries.map(({ s, t }) => ({ slug: s, title: t, near: new Set() }));
   const links = edges.map(({ s, t, k }) => ({ from: all[s], to: all[t], dashed: k === "relation" }));
   for (const { from, to } of links) {
@@ -19,16 +20,17 @@ export async function showGraph(figure) {
   const nodes = [...new Set([...(focus ? [focus, ...focus.near] : []), ...busiest])].slice(0, MAX_NODES);
   const shown = new Set(nodes);
   const shownLinks = links.filter(({ from, to }) => shown.has(from) && shown.has(to));
-  if (nodes.length < all.length) figure.querySelector("span").append(` ${nodes.length} notes are drawn.`);
+  const extent = nodes.length < all.length ? ` ${nodes.length} notes are drawn.` : "";
   layOut(nodes, shownLinks);
   present(figure, nodes, shownLinks, focus);
+  return `Drag to move. Choose a note to open it. Dashed lines are relations.${extent}`;
 }
 
 // Fruchterman and Reingold: nodes repel, links pull, and the steps shrink.
 function layOut(nodes, links) {
   nodes.forEach((node, index) => {
     const distance = SPACING * Math.sqrt(index);
-    const angle = index * 2.39996; // the golden angle spreads them evenly
+    const angle = index * 2.39996; // The golden angle spreads them evenly.
     Object.assign(node, { x: distance * Math.cos(angle), y: distance * Math.sin(angle), dx: 0, dy: 0 });
   });
   const push = (a, b, strength) => {
@@ -43,7 +45,7 @@ function layOut(nodes, links) {
     for (let a = 0; a < nodes.length; a++) for (let b = 0; b < a; b++) push(nodes[a], nodes[b], repel);
     for (const { from, to } of links) push(from, to, attract);
     for (const node of nodes) {
-      const dx = node.dx - node.x / 2, dy = node.dy - node.y; // gravity keeps islands in view
+      const dx = node.dx - node.x / 2, dy = node.dy - node.y; // Gravity keeps unlinked notes in view.
       const scale = Math.min(1, (SPACING * step) / STEPS / (Math.hypot(dx, dy) || 1));
       node.x += dx * scale; node.y += dy * scale;
       node.dx = node.dy = 0;
@@ -58,7 +60,9 @@ function present(figure, nodes, links, focus) {
   const at = (node) => [view.x + node.x * view.scaleX, view.y + node.y * view.scaleY];
   const radius = (node) => Math.min(11, 3 + Math.sqrt(node.near.size) * (nodes.length > 80 ? 0.5 : 1.6));
   let lit = focus;
-  let press = null;
+  let labels = [];
+  const pointers = new Map(); // The last position of each finger or mouse button that is down.
+  let travelled = 0;
 
   function fit() {
     const { clientWidth: width, clientHeight: height } = canvas;
@@ -101,12 +105,12 @@ function present(figure, nodes, links, focus) {
     // A label is left out where it would crowd a more important one.
     Object.assign(pen, { font: `12px ${style.fontFamily}`, textAlign: "center", lineWidth: 4, lineJoin: "round", strokeStyle: card });
     const gap = nodes.length > 80 ? 30 : 15;
-    const labels = [];
+    labels = [];
     for (const node of new Set([...(lit ? [lit, ...nodes.filter(isLit)] : []), ...nodes])) {
       const text = node.title.length > 32 ? `${node.title.slice(0, 31)}…` : node.title;
       const [x, y] = at(node), half = (pen.measureText(text).width + gap) / 2;
       if (labels.some((other) => Math.abs(other.x - x) < other.half + half && Math.abs(other.y - y) < gap)) continue;
-      labels.push({ x, y, half });
+      labels.push({ node, x, y, half, baseline: y + radius(node) + 16 });
       pen.fillStyle = isLit(node) ? ink : soft;
       pen.strokeText(text, x, y + radius(node) + 16);
       pen.fillText(text, x, y + radius(node) + 16);
@@ -124,18 +128,27 @@ function present(figure, nodes, links, focus) {
   function nodeUnder({ offsetX, offsetY }) {
     const distance = (node) => Math.hypot(at(node)[0] - offsetX, at(node)[1] - offsetY);
     const nearest = nodes.reduce((a, b) => (distance(b) < distance(a) ? b : a));
-    return distance(nearest) < 22 ? nearest : undefined;
+    const label = labels.findLast(({ x, half, baseline }) => Math.abs(offsetX - x) < half - 4 && Math.abs(offsetY - baseline + 4) < 8);
+    return label?.node ?? (distance(nearest) < 22 ? nearest : undefined); // Names are drawn over dots.
   }
 
   canvas.onpointerdown = (event) => {
     canvas.setPointerCapture(event.pointerId);
-    press = { x: event.offsetX, y: event.offsetY, travelled: 0 };
+    pointers.set(event.pointerId, { x: event.offsetX, y: event.offsetY });
+    travelled = pointers.size > 1 ? Infinity : 0; // A pinch never ends in a tap.
   };
   canvas.onpointermove = (event) => {
-    if (press) {
-      const dx = event.offsetX - press.x, dy = event.offsetY - press.y;
-      view.x += dx; view.y += dy;
-      press = { x: event.offsetX, y: event.offsetY, travelled: press.travelled + Math.hypot(dx, dy) };
+    const before = pointers.get(event.pointerId), now = { x: event.offsetX, y: event.offsetY };
+    if (before) {
+      const other = [...pointers.values()].find((pointer) => pointer !== before);
+      pointers.set(event.pointerId, now);
+      travelled += Math.hypot(now.x - before.x, now.y - before.y);
+      if (other) {
+        const span = ({ x, y }) => Math.hypot(x - other.x, y - other.y) || 1;
+        return zoom(span(now) / span(before), other.x, other.y);
+      }
+      view.x += now.x - before.x;
+      view.y += now.y - before.y;
     } else {
       const node = nodeUnder(event);
       canvas.style.cursor = node ? "pointer" : "";
@@ -144,13 +157,12 @@ function present(figure, nodes, links, focus) {
     draw();
   };
   canvas.onpointerup = (event) => {
-    const node = press?.travelled < 5 && event.button === 0 && nodeUnder(event);
-    press = null;
+    const node = pointers.delete(event.pointerId) && travelled < 5 && event.button === 0 && nodeUnder(event);
     if (node) location.href = pageUrl(node.slug);
   };
-  canvas.onpointercancel = () => (press = null);
+  canvas.onpointercancel = (event) => pointers.delete(event.pointerId);
   canvas.onwheel = (event) => {
-    if (!event.ctrlKey) return; // a plain wheel scrolls the page; a trackpad's pinch sets ctrlKey
+    if (!event.ctrlKey) return; // A plain wheel scrolls the page, and a trackpad's pinch sets ctrlKey.
     event.preventDefault();
     zoom(Math.exp(-event.deltaY / 200), event.offsetX, event.offsetY);
   };

@@ -1,59 +1,88 @@
 // The search dialog, and the graph on its page. Everything else is plain HTML.
-import { element, loadNote, pageUrl } from "./common.js";
-import { search } from "./search.js";
+import { checkVersion, element, loadNote, pageUrl } from "./common.js";
+import { locate, search } from "./search.js";
 
-const SHOWN = 20;
+const PAGE_SIZE = 20;
 const HINT = "Narrow a search with tag:, type: or path:";
 
 const input = element("input", { placeholder: "Search the notes", ariaLabel: "Search", enterKeyHint: "go" });
 const results = element("ul", {});
 const status = element("p", { role: "status" }, HINT);
-const dialog = element("dialog", { className: "search", ariaLabel: "Search" }, input, results, status);
+const more = element("button", { type: "button", hidden: true }, "Show more");
+const footer = element("footer", {}, status, more);
+const dialog = element("dialog", { className: "search", ariaLabel: "Search", lang: "en" }, input, results, footer);
 document.body.append(dialog);
+
+let latest = new AbortController(); // Each keystroke aborts the search before it.
+let updated = Promise.resolve();
 
 function open(query) {
   if (query) input.value = query;
   dialog.showModal();
   if (!query) input.select();
+  checkVersion();
   update();
 }
 
-async function update() {
-  const query = input.value;
-  const answer = query.trim() ? await search(query).catch(() => null) : { docs: [] };
-  if (query !== input.value) return; // a later keystroke has its own answer coming
-  const docs = answer?.docs ?? [];
-  results.replaceChildren(...docs.slice(0, SHOWN).map((doc) => result(doc, answer)));
-  if (!answer) status.textContent = "The search index could not be loaded. Try again.";
-  else status.textContent = query.trim() ? tally(docs.length) : HINT;
+function update() {
+  latest.abort();
+  const { signal } = (latest = new AbortController());
+  const query = input.value.trim();
+  status.textContent = query ? "Searching…" : HINT;
+  updated = (query ? search(query, signal) : Promise.resolve({ docs: [] })).then(
+    (answer) => signal.aborted || show(answer, query ? tally : () => HINT),
+    () => signal.aborted || show({ docs: [] }, () => "The search index could not be loaded. Try again."),
+  );
 }
 
-function tally(count) {
-  if (count > SHOWN) return `The best ${SHOWN} of ${count.toLocaleString("en")} notes`;
+function show(answer, describe) {
+  more.onclick = () => {
+    const shown = results.children.length;
+    results.append(...answer.docs.slice(shown, shown + PAGE_SIZE).map((doc) => result(doc, answer)));
+    more.hidden = results.children.length === answer.docs.length;
+    status.textContent = describe(results.children.length, answer.docs.length);
+    if (shown) results.children[shown]?.firstChild.focus();
+  };
+  results.replaceChildren();
+  more.onclick();
+}
+
+function tally(shown, count) {
+  if (count > shown) return `The best ${shown} of ${count.toLocaleString("en")} notes`;
   return ["No notes match", "1 note"][count] ?? `${count} notes`;
 }
 
 function result(doc, { words, searchedText }) {
   const excerpt = element("span", {}, ...marked(doc.p, words));
-  const unseen = words.find((word) => !`${doc.t} ${doc.p}`.toLowerCase().includes(word));
+  const unseen = words.find((word) => !locate(`${doc.t} ${doc.p}`, [word]).length);
   if (unseen && searchedText) {
-    const show = ({ text }) => {
-      const at = text.toLowerCase().indexOf(unseen);
-      if (at < 0) return;
+    const quote = ({ text }) => {
+      const [at] = locate(text, [unseen])[0] ?? [];
+      if (at === undefined) return;
       const start = at < 60 ? 0 : Math.min(at, text.indexOf(" ", at - 60) + 1 || at);
       excerpt.replaceChildren(start ? "…" : "", ...marked(text.slice(start, at + 200), words));
     };
-    loadNote(doc.s).then(show, () => {}); // on failure the preview stays
+    loadNote(doc.s).then(quote, () => {}); // If that fails, the preview stays.
   }
   const title = element("b", {}, ...marked(doc.t, words));
-  return element("li", {}, element("a", { href: pageUrl(doc.s) }, title, excerpt));
+  return element("li", { lang: document.documentElement.lang }, element("a", { href: pageUrl(doc.s) }, title, excerpt));
 }
 
 function marked(text, words) {
-  if (!words.length) return [text];
-  // Words are letters and digits, so they need no escaping.
-  const parts = text.split(new RegExp(`(${words.join("|")})`, "iu"));
-  return parts.map((part, index) => (index % 2 ? element("mark", {}, part) : part));
+  const parts = [];
+  let position = 0;
+  for (const [start, end] of locate(text, words)) {
+    if (start < position) continue;
+    parts.push(text.slice(position, start), element("mark", {}, text.slice(start, end)));
+    position = end;
+  }
+  return [...parts, text.slice(position)];
+}
+
+async function openFirstResult() {
+  const { signal } = latest;
+  await updated;
+  if (!signal.aborted && dialog.open) results.querySelector("a")?.click();
 }
 
 input.addEventListener("input", update);
@@ -66,7 +95,7 @@ dialog.addEventListener("keydown", (event) => {
     event.preventDefault();
     stops.at((stops.indexOf(event.target) + step) % stops.length).focus();
   } else if (event.key === "Enter" && event.target === input) {
-    stops[1]?.click();
+    openFirstResult();
   }
 });
 document.addEventListener("keydown", (event) => {
@@ -75,6 +104,11 @@ document.addEventListener("keydown", (event) => {
   event.preventDefault();
   open("");
 });
+for (const tag of document.querySelectorAll(".prose span.tag")) {
+  const button = element("button", { type: "button", className: "tag" }, tag.textContent);
+  button.dataset.search = `tag:"${tag.textContent.slice(1)}" `;
+  tag.replaceWith(button);
+}
 for (const button of document.querySelectorAll("[data-search]")) {
   button.hidden = button.disabled = false;
   button.addEventListener("click", () => open(button.dataset.search));
@@ -86,4 +120,8 @@ const tree = document.querySelector(".tree");
 if (current?.offsetTop > tree.clientHeight * 0.8) tree.scrollTop = current.offsetTop - tree.clientHeight / 2;
 
 const figure = document.querySelector(".graph");
-if (figure) import("./graph.js").then(({ showGraph }) => showGraph(figure));
+if (figure) {
+  figure.querySelector("[role=status]").textContent = await import("./graph.js")
+    .then(({ showGraph }) => showGraph(figure))
+    .catch(() => "The graph could not be loaded. Reload the page to try again.");
+}

@@ -1,61 +1,114 @@
-// Finds the notes that have every word of a query. `search.py` writes the files that this reads.
-import { load } from "./common.js";
+// Finds the notes that have every word of a query. `records.py` writes the files that this reads.
+import { withOneVersion } from "./common.js";
 
-const WEIGHTS = { t: 16, a: 8, g: 6, p: 3, m: 2 }; // title, aliases, tags, path, front matter
-const MAX_WORDS = 8;
-const MAX_EXPANSIONS = 32; // each can cost a request
+// These are a match's worth in the title, the aliases, the tags, the path and the properties.
+const WEIGHTS = { t: 16, a: 8, g: 6, p: 3, m: 2 };
 const FILTER = /(?<=^|\s)(tag|type|path):(?:"([^"]*)"|(\S+))/g;
+// This must stay the same as the pattern with which `records.py` splits a note into terms.
+const WORD = /[^\x00-/:-@\[-`{-\xbf\u0964\u0965\u2000-\u200b\u200e-\u206f\u3000-\u3004\u3008-\u3020\u30fb\uff01-\uff0f\uff1a-\uff20]+[+#]*/g;
+// A word that is in very many terms waits for the next keystroke before their shards are fetched.
+const MANY_TERMS = 64;
+const PAUSE_MS = 300;
 
-const fold = (text) => text.normalize("NFC").toLowerCase();
+const lower = (text) => text.normalize("NFC").toLowerCase();
 
-export async function search(query) {
-  const { content, docs } = await load("index/docs.json");
-  const filters = [...fold(query).matchAll(FILTER)];
-  const words = (fold(query).replace(FILTER, " ").match(/[\p{L}\p{N}]+/gu) ?? []).slice(0, MAX_WORDS);
-  const tests = await Promise.all(filters.map(([, name, quoted, bare]) => filter(name, quoted ?? bare)));
-  const inText = await Promise.all(words.map((word) => textTest(word, content)));
+// Drops the accents of Latin, Greek and Cyrillic. The marks of other scripts tell words apart.
+function fold(text) {
+  const folded = text.toLowerCase();
+  if (!/[^\x00-\x7f]/.test(folded)) return folded;
+  return folded.normalize("NFD").replace(/[\u0300-\u036f]/g, "").replaceAll("ς", "σ").normalize("NFC");
+}
 
-  const found = [];
-  for (const doc of words.length || tests.length ? docs : []) {
-    const scores = words.map((word, index) => fieldScore(doc, word) + (inText[index](doc) ? 1 : 0));
-    if (!scores.every(Boolean) || !tests.every((test) => test(doc))) continue;
-    const exact = doc.f.t === words.join(" ") ? WEIGHTS.t : 0;
-    found.push({ doc, score: scores.reduce((sum, score) => sum + score, exact) });
+const foldedForms = new WeakMap();
+
+function folded(value, compute) {
+  if (!foldedForms.has(value)) foldedForms.set(value, compute());
+  return foldedForms.get(value);
+}
+
+const fieldsOf = (doc) =>
+  folded(doc, () => Object.fromEntries(Object.entries({ ...doc.f, x: doc.x ?? "" }).map(([name, text]) => [name, fold(text)])));
+
+export function search(query, signal) {
+  const filters = [...lower(query).matchAll(FILTER)];
+  const words = (lower(query).replace(FILTER, " ").match(WORD) ?? []).map(fold).filter(Boolean);
+
+  return withOneVersion(async (load) => {
+    const { content, docs } = await load("index/docs.json");
+    const tests = await Promise.all(filters.map(([, name, quoted, bare]) => filter(load, name, fold(quoted ?? bare))));
+    const inText = await Promise.all(
+      words.map((word) => (content === "shards" ? shardTest(load, word, signal) : (doc) => fieldsOf(doc).x.includes(word))),
+    );
+    const found = [];
+    for (const doc of words.length || tests.length ? docs : []) {
+      const scores = words.map((word, index) => fieldScore(doc, word) + (inText[index](doc) ? 1 : 0));
+      if (!scores.every(Boolean) || !tests.every((test) => test(doc))) continue;
+      const exact = fieldsOf(doc).t === words.join(" ") ? WEIGHTS.t : 0;
+      found.push({ doc, score: scores.reduce((sum, score) => sum + score, exact) });
+    }
+    found.sort((a, b) => b.score - a.score);
+    return { docs: found.map(({ doc }) => doc), words, searchedText: content !== "none" };
+  }, signal);
+}
+
+// The start and the end of each place where one of a search's words stands in `text`, in order.
+export function locate(text, words) {
+  const characters = [...text];
+  const pieces = characters.map(fold);
+  const origins = []; // For each unit of the folded text, where its character starts in `text`.
+  let offset = 0;
+  pieces.forEach((piece, index) => {
+    for (let unit = 0; unit < piece.length; unit++) origins.push(offset);
+    offset += characters[index].length;
+  });
+  const haystack = pieces.join("");
+  const places = [];
+  for (const word of words) {
+    for (let at = haystack.indexOf(word); at >= 0; at = haystack.indexOf(word, at + word.length)) {
+      places.push([origins[at], origins[at + word.length] ?? text.length]);
+    }
   }
-  found.sort((a, b) => b.score - a.score);
-  return { docs: found.map(({ doc }) => doc), words, searchedText: content !== "none" };
+  return places.sort(([a], [b]) => a - b);
 }
 
 function fieldScore(doc, word) {
+  const fields = fieldsOf(doc);
   let score = 0;
-  for (const field in WEIGHTS) if (doc.f[field].includes(word)) score += WEIGHTS[field];
+  for (const field in WEIGHTS) if (fields[field].includes(word)) score += WEIGHTS[field];
   return score;
 }
 
-async function filter(name, value) {
-  if (name === "tag") return (doc) => doc.f.g.split("\n").includes(value.replace(/^#/, ""));
+async function filter(load, name, value) {
+  if (name === "tag") {
+    const branch = `${value.replace(/^#/, "")}/`; // `tag:food` also finds `#food/bread`.
+    return (doc) => fieldsOf(doc).g.split("\n").some((tag) => `${tag}/`.startsWith(branch));
+  }
   if (name === "path") {
-    const folder = value.replace(/\/?$/, "/");
-    return (doc) => [doc.s, ...doc.f.p.split("\n")].some((path) => `${path}/`.startsWith(folder));
+    const folder = `/${value.replace(/^\/|\/$/g, "")}/`;
+    return (doc) => [fold(doc.s), ...fieldsOf(doc).p.split("\n")].some((path) => `/${path}/`.includes(folder));
   }
   const { entries } = await load("catalog.json");
   return (doc) => fold(entries[doc.i].type ?? "note") === value;
 }
 
-async function textTest(word, content) {
-  if (content !== "shards") return (doc) => doc.x?.includes(word);
+async function shardTest(load, word, signal) {
   const { terms } = await load("index/terms.json");
-  const likeliest = terms
-    .filter((term) => term.includes(word))
-    .sort((a, b) => b.startsWith(word) - a.startsWith(word) || a.length - b.length)
-    .slice(0, MAX_EXPANSIONS);
-  const numbers = new Set((await Promise.all(likeliest.map(postings))).flat());
+  const forms = folded(terms, () => terms.map(fold));
+  const matching = terms.filter((_, index) => forms[index].includes(word));
+  if (matching.length > MANY_TERMS) await new Promise((resolve) => setTimeout(resolve, PAUSE_MS));
+  signal?.throwIfAborted();
+  const numbers = new Set();
+  await Promise.all(
+    [...Map.groupBy(matching, shardOf)].map(async ([shard, members]) => {
+      const { postings } = await load(`index/c/${shard}.json`);
+      for (const term of members) for (const number of postings[term]) numbers.add(number);
+    }),
+  );
   return (doc) => numbers.has(doc.i);
 }
 
-async function postings(term) {
+function shardOf(term) {
   let hash = 0x811c9dc5;
   for (let unit = 0; unit < term.length; unit++) hash = Math.imul(hash ^ term.charCodeAt(unit), 0x01000193);
-  const shard = await load(`index/c/${(hash >>> 24).toString(16).padStart(2, "0")}.json`);
-  return shard.postings[term];
+  return (hash >>> 24).toString(16).padStart(2, "0");
 }
