@@ -17,6 +17,8 @@ COMMANDS = {
     "delete": "sites",
     "versions": "versions",
     "rollback": "versions",
+    "retention": "retention",
+    "purge": "retention",
     "patch": "content",
     "snippet": "content",
     "style": "content",
@@ -25,6 +27,8 @@ COMMANDS = {
     "sign": "sign",
     "check": "stores",
     "copy": "stores",
+    "gc": "stores",
+    "layout": "stores",
 }
 
 

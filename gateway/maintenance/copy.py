@@ -9,20 +9,36 @@
    may be newer too, and none is replaced, removed or brought back.
 6. By rule 4, damage that reached the target would stay there. So an artifact is checked before any
    of it is copied, and a damaged one stays behind with the records that vouch for it.
+7. A collector expires a version before it removes anything. So ledgers are read after all files,
+   and a version that has not expired by then was whole throughout.
 """
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable, Mapping
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
+from time import time
 from typing import NamedTuple
 
-from gateway.concurrency import Progress, silently
+from gateway.concurrency import Progress, for_each, silently
 from gateway.errors import BackendError, DamagedObject
-from gateway.maintenance.check import Verdict, judge_artifact
-from gateway.maintenance.heads import Obstacle, head_in, lacks_files, obstacle_to_replacing
-from gateway.maintenance.inventory import keys_under, run_stage
-from gateway.site.keys import NAMESPACE, Address, artifact_prefix, site_decided_by
+from gateway.maintenance.copy_packs import PackCopy, merged_ledger
+from gateway.maintenance.heads import Obstacle, head_in, obstacle_to_replacing
+from gateway.maintenance.history import index_id_of, read_ledger
+from gateway.maintenance.inventory import keys_under, read_record, run_stage, swap
+from gateway.maintenance.marks import Mark
+from gateway.maintenance.verdicts import Verdict, judge_artifact
+from gateway.site.keys import (
+    INDEX,
+    LEDGER,
+    NAMESPACE,
+    PACK,
+    PLAN,
+    Address,
+    artifact_prefix,
+    site_decided_by,
+)
+from gateway.site.ledger import Ledger
 from gateway.site.records import Head, SiteRecord, parse_pointer
 from gateway.storage.spool import Spool
 from gateway.storage.store import Attributes, Store, fill, sha256_of
@@ -31,6 +47,9 @@ from signer.keys import AREAS, Writes, area_of
 
 _HEADS, _JOURNALS, _ARTIFACTS = "sites", "ops", "s"
 _TOKENS, _POINTERS = "tok", "m"
+_PACKS, _INDEXES = "pack", "index"
+_COLLECTED_AREAS = (_ARTIFACTS, _PACKS, _INDEXES, "manifest", "content", "plan")
+_SITES_AT_ONCE = 4
 
 
 @dataclass
@@ -38,8 +57,8 @@ class Report:
     copied: int = 0
     present: int = 0
     removed: int = 0
-    surplus: int = 0  # deletable keys that only the target has
-    in_use: bool = False  # the target has publications of its own
+    surplus: int = 0  # This counts the deletable keys that only the target has.
+    in_use: bool = False  # This says that the target has publications of its own.
     held_back: dict[str, Obstacle] = field(default_factory=dict)
 
 
@@ -76,7 +95,9 @@ class _Copy:
         self._spools = spools
         self._progress = progress
         self._report = Report()
-        self._revisions: dict[str, int] = {}  # of the source's heads, by key
+        self._revisions: dict[str, int] = {}  # These are the source's heads that are copied.
+        self._packed: set[str] = set()  # These are the packs and indexes that the target has.
+        self._files = Counter[str]()  # This counts the source's files under each artifact's prefix.
 
     async def run(self, prune: bool) -> Report:
         fixed, changing = _areas_in_writing_order()
@@ -84,12 +105,16 @@ class _Copy:
         ours: dict[str, list[str]] = {}
         changes: dict[str, list[_Change]] = {}
         for area in reversed(fixed + changing):
-            ours[area] = await keys_under(self._source, f"{area}/")
+            keys = await keys_under(self._source, f"{area}/")
+            # A plan may build on a version that the target does not get, so it is left behind.
+            ours[area] = [key for key in keys if not (PLAN.parse(key) or LEDGER.parse(key))]
             if area in changing:
                 found = await run_stage(self._progress, f"Read {area}/", self._compare, ours[area])
                 changes[area] = [change for change in found if change]
 
         report = self._report
+        self._files.update(map(_artifact_of, ours[_ARTIFACTS]))
+        self._packed = theirs[_PACKS] | theirs[_INDEXES]
         await self._hold_back_heads(changes[_HEADS], ours)
         report.in_use = bool(
             theirs[_HEADS].difference(ours[_HEADS])
@@ -97,9 +122,16 @@ class _Copy:
         )
         wanted = {area: [key for key in ours[area] if key not in theirs[area]] for area in fixed}
         await self._hold_back_damage(changes[_HEADS] + changes[_POINTERS], wanted)
+        report.present += sum(len(ours[area]) - len(wanted[area]) for area in fixed)
         for area in fixed:
-            report.present += len(ours[area]) - len(wanted[area])
-            await run_stage(self._progress, f"Copy {area}/", self._create, wanted[area])
+            if area == _PACKS:
+                await self._copy_packs(wanted[_PACKS] + wanted[_INDEXES])
+            if area == _JOURNALS:
+                ledgers = await self._read_ledgers()
+                self._hold_back_incomplete(changes[_HEADS] + changes[_POINTERS], ledgers)
+            keys = [key for key in wanted[area] if not _site_of_packed(key)]
+            await run_stage(self._progress, f"Copy {area}/", self._create, keys)
+        await for_each(ledgers.items(), lambda each: self._merge_ledger(*each))
         for area in changing:
             if report.in_use and area != _HEADS:
                 undoing = (each.key for each in changes[area] if _may_undo(each, theirs["ns"]))
@@ -140,7 +172,8 @@ class _Copy:
         except DamagedObject:
             self._hold_back(key, Obstacle.DAMAGED)
             return None
-        if area_of(key).deletable:
+        if area_of(key).deletable or key.partition("/")[0] in _COLLECTED_AREAS:
+            self._files[_artifact_of(key)] = 0
             return None
         raise BackendError(f"the source lists {key}, but does not have it")
 
@@ -149,16 +182,85 @@ class _Copy:
         self._revisions.pop(key, None)
 
     async def _hold_back_heads(self, changes: list[_Change], ours: dict[str, list[str]]) -> None:
-        journals = set(ours[_JOURNALS])
-        files = Counter(map(_artifact_of, ours[_ARTIFACTS]))
+        journals, indexes = set(ours[_JOURNALS]), set(ours[_INDEXES])
         for key, body, *_ in changes:
             new, obstacle = head_in(key, bytes(body.held)), None
             if new is None and site_decided_by(key):
                 obstacle = Obstacle.INVALID
             elif old := await self._target.read(key):
                 obstacle = obstacle_to_replacing(head_in(key, await old.body()), new, journals)
-            if obstacle or lacks_files(new, files):
+            if obstacle or self._lacks_files(_claim_in(key, bytes(body.held)), indexes):
                 self._hold_back(key, obstacle or Obstacle.INCOMPLETE)
+
+    def _lacks_files(self, claim: _Claim | None, indexes: Container[str]) -> bool:
+        if claim is None:
+            return False
+        head, stored = claim.head, self._files[artifact_prefix(claim.key8, claim.digest)]
+        if head and head.site:
+            is_packed = INDEX(head.key8, head.slug, index_id_of(head)) in indexes
+            return not is_packed and stored < head.site.files
+        return not stored
+
+    async def _copy_packs(self, keys: list[str]) -> None:
+        by_site = defaultdict(list)
+        for key in keys:
+            if address := _site_of_packed(key):
+                by_site[address].append(key)
+        advance, before = self._progress("Copy packs", len(keys)), len(self._packed)
+
+        async def copy(address: Address) -> None:
+            site = PackCopy(self._source, self._target, address, self._packed)
+            await site.run(by_site[address])
+            self._report.held_back |= dict.fromkeys(site.damaged, Obstacle.DAMAGED)
+            advance(len(by_site[address]))
+
+        await for_each(by_site, copy, _SITES_AT_ONCE)
+        self._report.copied += len(self._packed) - before
+
+    async def _read_ledgers(self) -> dict[Address, Ledger]:
+        ledgers = {}
+
+        async def read(address: Address) -> None:
+            try:
+                ledgers[address], _ = await read_ledger(self._source, address)
+            except DamagedObject:
+                self._hold_back(LEDGER(*address), Obstacle.DAMAGED)
+                self._hold_back(address.head_key, Obstacle.DAMAGED)
+
+        keys = await keys_under(self._source, LEDGER.prefix())
+        await for_each((Address(*site) for site in map(LEDGER.parse, keys) if site), read)
+        return ledgers
+
+    def _hold_back_incomplete(self, changes: list[_Change], ledgers: dict[Address, Ledger]) -> None:
+        for key, body, *_ in changes:
+            address, claim = site_decided_by(key), _claim_in(key, bytes(body.held))
+            ledger = ledgers.get(address) if address else None
+            if claim and claim.head and ledger and ledger.has_expired(claim.head.revision):
+                if self._report.held_back.get(key) is Obstacle.INCOMPLETE:
+                    del self._report.held_back[key]
+                self._hold_back(key, Obstacle.COLLECTED)
+            elif self._lacks_files(claim, self._packed):
+                self._hold_back(key, Obstacle.INCOMPLETE)
+
+    async def _merge_ledger(self, address: Address, ours: Ledger) -> None:
+        """A ledger speaks of revisions, so it goes only to a site with the same history."""
+        key, report = LEDGER(*address), self._report
+        head = await self._target.read(address.head_key)
+        old = head_in(address.head_key, await head.body()) if head else None
+        obstacle = report.held_back.get(address.head_key)
+        is_their_own = head and not obstacle and address.head_key not in self._revisions
+        if is_their_own or obstacle in (Obstacle.NEWER, Obstacle.DIVERGED):
+            return
+        revision = self._revisions.get(address.head_key, old.revision if old else 0)
+        theirs, unchanged = await read_record(self._target, key, Ledger)
+        pair = (theirs, ours) if theirs and report.in_use else (ours, theirs or Ledger())
+        merged = merged_ledger(*pair, address, revision, self._packed)
+        if theirs and merged.encode() == theirs.encode():
+            report.present += 1
+        elif await swap(self._target, key, merged, unchanged):
+            report.copied += 1
+        else:
+            raise _changed(key)
 
     async def _hold_back_damage(self, changes: list[_Change], wanted: dict[str, list[str]]) -> None:
         """An artifact that no record vouches for is an upload under way, and cannot be checked."""
@@ -180,35 +282,51 @@ class _Copy:
                     unchecked.remove(prefix)
                     verdict, _ = await judge_artifact(self._source, *claim)
                     if verdict is Verdict.DAMAGED:
-                        self._hold_back(prefix, Obstacle.DAMAGED)
+                        self._files[prefix] = 0
+                        mark = await Mark(self._source, claim.key8, claim.digest, time).read()
+                        if mark.state == "cleared":  # Otherwise a collector took the files.
+                            self._hold_back(prefix, Obstacle.DAMAGED)
                 if prefix in self._report.held_back:
                     self._hold_back(key, Obstacle.DAMAGED)
             advance(1)
 
     async def _create(self, key: str) -> None:
-        if key in self._report.held_back or _artifact_of(key) in self._report.held_back:
+        is_unwanted_file = key.startswith(f"{_ARTIFACTS}/") and not self._files[_artifact_of(key)]
+        if key in self._report.held_back or is_unwanted_file:
             return
         async with self._target.spool() as body:
             attributes = await self._fetch(key, body)
-            if attributes is None or self._is_early_receipt(key, body):
+            if attributes is None or self._is_premature(key, bytes(body.held)):
                 return
             if await self._target.write(key, body, attributes, ABSENT):
                 self._report.copied += 1
             else:
                 self._report.present += 1
 
-    def _is_early_receipt(self, key: str, body: Spool) -> bool:
+    def _is_premature(self, key: str, body: bytes) -> bool:
+        """An operation that is ahead of the copied head could still commit in the target."""
         match key.split("/"):
-            case ["ops", owner, slug, _, "receipt.json"]:
+            case ["ops", owner, slug, _, "receipt.json" | "prepared.json" as name]:
                 head_key = Address(owner[:8], slug).head_key
-                receipt = head_in(head_key, bytes(body.held))
-                return receipt is not None and receipt.revision > self._revisions.get(head_key, 0)
+                head = head_in(head_key, body)
+                if head and head.revision > self._revisions.get(head_key, 0):
+                    claim = _claim_in(key, body)
+                    return name == "receipt.json" or self._lacks_files(claim, self._packed)
         return False
 
     async def _apply(self, change: _Change) -> None:
         if not await self._target.write(*change):
-            raise BackendError(f"{change.key} changed in the target during the copy: run it again")
+            raise _changed(change.key)
         self._report.copied += 1
+
+
+def _changed(key: str) -> BackendError:
+    return BackendError(f"{key} changed in the target during the copy: run it again")
+
+
+def _site_of_packed(key: str) -> Address | None:
+    fields = PACK.parse(key) or INDEX.parse(key)
+    return Address(*fields[:2]) if fields else None
 
 
 def _artifact_of(key: str) -> str:

@@ -1,9 +1,9 @@
 """Whether a head may take the place of the one in another store."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container
 from enum import Enum
 
-from gateway.site.keys import JOURNAL, artifact_prefix, site_decided_by
+from gateway.site.keys import JOURNAL, site_decided_by
 from gateway.site.records import Head, SiteRecord, parse_head
 from signer import Refusal
 
@@ -11,7 +11,8 @@ from signer import Refusal
 class Obstacle(Enum):
     NEWER = "the target's head is newer"
     DIVERGED = "the target's head is not in the source's history"
-    INCOMPLETE = "the source lacks files of its artifact"
+    INCOMPLETE = "the source lacks some of its files"
+    COLLECTED = "it was replaced and collected during the copy: run it again"
     DAMAGED = "it is damaged in the source, or names an artifact that is"
     INVALID = "it is invalid in the source, so its receipts stay behind too"
     IN_USE = "the target has publications of its own, and may have changed or removed it"
@@ -37,12 +38,6 @@ def obstacle_to_replacing(
     if isinstance(old, Head) and _receipt_key(old) not in journals:
         return Obstacle.DIVERGED
     return None
-
-
-def lacks_files(head: Head | SiteRecord | None, files_by_artifact: Mapping[str, int]) -> bool:
-    if site := head and head.site:
-        return files_by_artifact.get(artifact_prefix(site.key8, site.digest), 0) < site.files
-    return False
 
 
 def _receipt_key(head: Head) -> str:

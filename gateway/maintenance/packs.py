@@ -49,11 +49,12 @@ def own_extents(index: Index) -> Iterator[Extent]:
         yield from blob.extents
 
 
-def epoch_of(pack: Entry) -> int | None:
+def is_before_cutoff(pack_key: str, ledger: Ledger) -> bool:
+    """A key that is no pack's name never is, so it is kept."""
     try:
-        return PackName.parse(pack.key.rpartition("/")[2]).epoch
+        return PackName.parse(pack_key.rpartition("/")[2]).epoch < ledger.cutoff
     except ValueError:
-        return None
+        return False
 
 
 class PageSummaries(Generic[T]):
@@ -109,10 +110,6 @@ class Survey:
 
     def packs_of(self, outlines: Iterable[Outline]) -> set[str]:
         return {PACK(*self.address, name) for outline in outlines for name in outline.packs}
-
-    def is_before_cutoff(self, pack: Entry) -> bool:
-        epoch = epoch_of(pack)
-        return epoch is not None and epoch < self.ledger.cutoff
 
 
 async def survey_site(run: Run, journals: Journals, address: Address, now: float) -> Survey:
@@ -170,7 +167,9 @@ async def remove_unneeded(run: Run, survey: Survey) -> list[Entry]:
     packs = await entries_under(run.store, PACK.prefix(*survey.address))
     needed = survey.packs_of(survey.needed)
     kept = needed | survey.packs_of(survey.recent)
-    dead = {pack for pack in packs if pack.key not in kept and survey.is_before_cutoff(pack)}
+    dead = {
+        pack for pack in packs if pack.key not in kept and is_before_cutoff(pack.key, survey.ledger)
+    }
     if packs:
         await _check_live_version(run.store, survey)
     await run.remove(survey.dead)

@@ -26,6 +26,7 @@ from gateway.maintenance.marks import LEASE_SECONDS
 from gateway.maintenance.packs import (
     PageSummaries,
     Survey,
+    is_before_cutoff,
     own_extents,
     pack_reader,
     pages_of,
@@ -113,7 +114,7 @@ async def _zero_dead_ranges(run: Run, survey: Survey, packs: Iterable[Entry]) ->
 
     async def zero(pack: Entry) -> None:
         name = pack.key.rpartition("/")[2]
-        if survey.is_before_cutoff(pack) and name not in whole:
+        if is_before_cutoff(pack.key, survey.ledger) and name not in whole:
             size = PackName.parse(name).size
             if gaps := _gaps(live[name], size):
                 await _zero(run, PACK(*survey.address, name), size, gaps)

@@ -8,7 +8,8 @@ import subprocess
 import pytest
 
 from gateway.maintenance import inventory
-from gateway.maintenance.check import Verdict, check_sites, collation_key
+from gateway.maintenance.check import check_sites
+from gateway.maintenance.verdicts import Verdict, collation_key
 from gateway.site.artifact import artifact_digest
 from gateway.site.records import SiteRecord, timestamp
 from tests.support.api import Publisher

@@ -5,10 +5,11 @@ from contextlib import suppress
 import pytest
 
 from gateway.errors import BackendError
-from gateway.maintenance.check import Verdict, check_sites
+from gateway.maintenance.check import check_sites
 from gateway.maintenance.copy import copy_store
 from gateway.maintenance.heads import Obstacle
 from gateway.maintenance.inventory import keys_under
+from gateway.maintenance.verdicts import Verdict
 from gateway.storage.embedded.store import EmbeddedStore
 from signer.keys import AREAS, Area, Writes
 from tests.support.api import Publisher

@@ -36,6 +36,7 @@ PER_NAMESPACE = {
     "drafts": 600,
     "previews": 120,
     "members": 20,
+    "collections": 20,
 }
 PER_ADDRESS = {"publishes": 120, "token_mints": 8}
 
