@@ -18,12 +18,14 @@ SCOPES = {"sites:read", "draft:write", "publish:write"}
 NEEDS = {
     action: need
     for need, actions in {
-        "sites:read": "list_sites get_site get_addresses list_versions get_version get_draft",
+        "sites:read": "list_sites get_site get_addresses list_versions get_version get_draft "
+        "get_retention",
         "draft:write": "save_draft preview_draft",
         "publish:write": "publish_site delete_site restore_version set_content publish_draft "
         "preview_baseline_patch patch_baseline create_upload declare_artifact declare_vault "
         "grant_artifact_files grant_vault_files",
-        "owner": "list_members add_member revoke_member",
+        "owner": "list_members add_member revoke_member "
+        "set_retention collect_garbage purge_versions",
     }.items()
     for action in actions.split()
 }
@@ -76,6 +78,7 @@ async def test_tools_are_listed_without_a_token_and_refuse_as_rest_does(gateway,
             *("list_versions", "get_version", "restore_version", "set_content"),
             *("get_draft", "save_draft", "preview_draft", "publish_draft"),
             *("preview_baseline_patch", "patch_baseline"),
+            *("get_retention", "set_retention", "collect_garbage", "purge_versions"),
             *("list_members", "add_member", "revoke_member"),
         }
         assert tools["publish_site"]["required"] == ["slug", "operation"]
