@@ -103,6 +103,21 @@ def write_vault(folder: Path, count: int) -> Path:
     return folder
 
 
+def add_rich_syntax(vault: Path) -> Path:
+    """Gives every note a callout, an embed, a picture, a formula, code, HTML, a tag and a URL."""
+    notes = sorted(vault.glob("*.md"))
+    for number, note in enumerate(notes):
+        with note.open("a") as file:
+            file.write(
+                f"\n> [!tip]- Tip {number}\n> ==Marked== <kbd>K</kbd> #tag{number % 9}\n\n"
+                f"![[{(number + 1) % len(notes)}#Part 2]]\n\n"
+                f"![[picture.svg]] $x_{{{number}}} = \\frac{{a}}{{b}}$ https://example.org/\n\n"
+                f"```python\ndef square(x):\n    return x * x + {number}\n```\n"
+            )
+    (vault / "picture.svg").write_text('<svg xmlns="http://www.w3.org/2000/svg"/>')
+    return vault
+
+
 def one_run(home: Path) -> Iterator[tuple[str, Sample]]:
     manual = Path(shutil.copytree(MANUAL, home / "manual"))
     yield "The Python manual, first time", publish(manual)
@@ -118,6 +133,11 @@ def one_run(home: Path) -> Iterator[tuple[str, Sample]]:
     for count in (256, 257, 5000):  # the first is the most that goes in one request
         vault = write_vault(home / f"notes-{count}", count)
         yield f"A vault of {count:,} notes of 2 KiB", publish(vault, "--markdown")
+    with (vault / "0.md").open("a") as note:
+        note.write("\nOne more line.\n")
+    yield "That vault of 5,000, one note changed", publish(vault, "--markdown")
+    rich = add_rich_syntax(write_vault(home / "rich", 256))
+    yield "A vault of 256 notes with all the syntax", publish(rich, "--markdown")
 
 
 def main() -> None:

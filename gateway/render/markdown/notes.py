@@ -40,6 +40,7 @@ _PRIVATE_IF_SET = ("draft", "isdraft", "private", "password")
 _PRIVATE_IF_NO = ("published", "public", "share", "dg-publish")
 _PRIVATE_STATES = ("draft", "private", "unpublished")
 _STATE_KEYS = ("status", "visibility")
+_HTML_ID = re.compile(r"""\s(?:id|name)=["']?([^\s"'<>]{1,200})""")
 _PRIVATE_FOLDER = re.compile(r"(?:\A|/)(?:_drafts|logseq/(?:bak|version-files))/")
 
 
@@ -163,6 +164,11 @@ class Note:
         """Finds a heading by its text, by our anchor or GitHub's, or a block by its `^id`."""
         parts = self._parts
         return parts.get(fold(fragment).strip()) or parts.get(_letters_of(fragment))
+
+    @cached_property
+    def html_ids(self) -> set[str]:
+        """The anchors that the author wrote in HTML."""
+        return set(_HTML_ID.findall(self.markdown))
 
     def text_of(self, part: Part) -> str:
         return textwrap.dedent("\n".join(self._lines[part.lines]))

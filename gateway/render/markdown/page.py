@@ -135,8 +135,8 @@ class Page:
         part = other.part(match.fragment) if match.fragment else None
         anchor = part.anchor if part else match.fragment and anchor_of(match.fragment)
         if match.fragment and not part:
-            if any(f"={mark}{match.fragment}{mark}" in other.markdown for mark in "\"'"):
-                anchor = match.fragment  # It is an id in the note's own HTML.
+            if match.fragment in other.html_ids:
+                anchor = match.fragment
             elif is_own:
                 self.missing_parts.append(target)
         href = "" if other is self.note and anchor else self.root + self._site.hrefs[other]

@@ -34,7 +34,8 @@ _PHRASES = _names(
     "abbr b bdi bdo big cite code del dfn em i ins kbd mark q rp rt ruby s samp small span strike "
     "strong sub sup time tt u var wbr"
 )
-_NEED_NO_END = _names("br col colgroup dd dt hr li p rp rt tbody td tfoot th thead tr wbr")
+_NEED_NO_END = _names("br col colgroup hr p tbody td tfoot th thead tr wbr")
+_ENDED_BY_THE_NEXT = _names("dd dt li rp rt")
 _MEDIA = _names("audio embed iframe img source video")
 _LEFT_OUT = _names("body button font form head html input label main nav picture track")
 _LEFT_OUT_WITH_CONTENT = _names("iframe noscript object script select style svg textarea")
@@ -177,6 +178,8 @@ class _OpenTags:
         self._closers: list[tuple[str, Token]] = []
 
     def open(self, name: str, attributes: dict[str, str]) -> Iterator[Token]:
+        if self._closers and {name, self._closers[-1][0]} <= _ENDED_BY_THE_NEXT:
+            yield self._closers.pop()[1]
         if name not in _NEED_NO_END:
             if len(self._closers) >= MAX_OPEN_TAGS:
                 return

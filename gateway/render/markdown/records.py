@@ -33,7 +33,7 @@ PATHS = {
 # in a note exactly if it occurs in one of the note's terms.
 _TERM = re.compile(
     r"[^\x00-/:-@\[-`{-\xbf\u0964\u0965\u2000-\u200b\u200e-\u206f\u3000-\u3004\u3008-\u3020\u30fb"
-    r"\uff01-\uff0f\uff1a-\uff20]+[+#]*"
+    r"\uff01-\uff0f\uff1a-\uff20]+[+#]*|\++"
 )
 
 

@@ -1,16 +1,48 @@
 """The rendered site in Chromium, served by a real gateway."""
 
 import json
+import math
+import random
 import re
+import unicodedata
+from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.render.markdown.vaults import example, write_site
+from tests.render.markdown.vaults import BASE_PATH, example, write_site
 from tests.support.processes import ServerProcess
 
 ODD = {"Ünï 𠮷.md": "# \\<img src=x> odd\n\nFirst.\n\nThen constructor and 𠮷野家."}
-BULK = {f"bulk/{n}.md": f"{'padding' * 10} " * 240 for n in range(130)}
+BULK = {"bulk.md": "padding " * 3000}  # This is too long for an inline index.
+WORDS = [
+    "Crème",
+    "brûlée",
+    "C++",
+    "cello",
+    "naïve",
+    "ΟΔΌΣ",
+    "東京",
+    "京都",
+    "大学",
+    "タワー",
+    "한국어",
+]
+WORDS += ["किताब", "किताबें", "कातिब", "पानी", "हिन्दी"]
+
+
+def mixed_text(number):
+    """Words that are joined as Japanese joins them, so that there are hundreds of terms."""
+    draw = random.Random(number)
+    words = (draw.choice(WORDS) + draw.choice([" ", "", "", "の", "。", ", "]) for _ in range(8))
+    return f"{''.join(words)} #all/many"
+
+
+MANY = {f"many/design/{n}.md": mixed_text(n) for n in range(120)}
+RICH = {
+    "rich.md": f"Rich\n\n{'|some words' * 12}\n{'|-' * 12}\n\n![[schedule.svg]]\n\n"
+    "- [x] Feed it\n\n> [!warning]- Hot oven\n> Mind it"
+}
 
 
 @pytest.fixture(scope="module")
@@ -19,8 +51,8 @@ def url(tmp_path_factory):
     folder = tmp_path_factory.mktemp("reader")
     write_site(folder / "site", example())
     write_site(folder / "site/none", example() | ODD, indexContent=False)
-    write_site(folder / "site/inline", example() | ODD)
-    write_site(folder / "site/shards", example() | ODD | BULK)
+    write_site(folder / "site/inline", example() | ODD | MANY | RICH)
+    write_site(folder / "site/shards", example() | ODD | MANY | BULK)
     write_site(folder / "site/single", {"only.md": ""})
     server = ServerProcess(folder / "data", folder / "site")
     try:
@@ -74,7 +106,7 @@ def test_a_note_in_the_graph_opens_its_page(url, page):
 
 
 def test_a_long_tree_shows_the_current_note(url, page):
-    page.goto(f"{url}shards/n/bulk/129/")
+    page.goto(f"{url}shards/n/many/design/119/")
     expect(page.locator(".tree .current")).to_be_in_viewport()
 
 
@@ -88,6 +120,146 @@ def test_pages_read_on_a_phone_without_javascript(url, browser):
         assert page.evaluate("document.documentElement.scrollWidth") == phone["width"]
 
 
-def test_the_not_found_page_is_styled_at_any_depth(url, page):
+def test_the_not_found_page_is_styled_and_links_home_from_any_depth(url, page):
     assert page.goto(f"{url}n/no/such/note/").status == 404
     expect(page.locator("body")).to_have_css("display", "grid")
+    expect(page.get_by_role("link")).to_have_attribute("href", f"https://sites.example{BASE_PATH}")
+
+
+def results_of(page, query):
+    """Every result's title, once the dialog has answered."""
+    page.locator(".search input").fill(query)
+    expect(page.locator(".search [role=status]")).to_contain_text("note")
+    while page.get_by_role("button", name="Show more").is_visible():
+        page.evaluate("document.querySelector('.search button').click()")
+    return page.locator(".search b").all_inner_texts()
+
+
+@pytest.mark.parametrize("mode", ["inline", "shards"])
+def test_search_finds_what_a_plain_scan_finds(url, page, mode):
+    def plain(text):
+        unaccented = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text.casefold()))
+        return unicodedata.normalize("NFC", unaccented)
+
+    def occurs(query, text):
+        return all(word in plain(text) for word in plain(query).split())
+
+    draw = random.Random(16)
+    queries = ["東京", "東京 大学", "creme brulee", "C++", "किताब"]
+    for _ in range(60):
+        words = draw.sample(WORDS, draw.randint(1, 2))
+        queries.append(" ".join(word[draw.randrange(2) :][: draw.randint(2, 9)] for word in words))
+    page.goto(f"{url}{mode}/")
+    found = page.evaluate(
+        """async (queries) => {
+            const { search } = await import(new URL("search.js", document.scripts[0].src));
+            const answers = await Promise.all(queries.map((query) => search(`path:many ${query}`)));
+            return answers.map(({ docs }) => docs.map((doc) => `many/design/${doc.t}.md`).sort());
+        }""",
+        queries,
+    )
+    scans = [
+        sorted(path for path, text in MANY.items() if occurs(query, text)) for query in queries
+    ]
+    assert found == scans
+    assert all(0 < len(scan) < len(MANY) for scan in scans[:5])
+
+
+def test_every_result_can_be_reached(url, page):
+    page.goto(f"{url}shards/n/many/design/0/")
+    page.get_by_role("button", name="#all/many").click()
+    expect(page.get_by_role("status")).to_have_text(f"The best 20 of {len(MANY)} notes")
+    assert len(set(results_of(page, "path:design tag:all"))) == len(MANY)
+
+
+def test_an_open_tab_never_mixes_two_versions(page, tmp_path):
+    """The files are served from a folder, which changes in the middle of a search."""
+    files = {f"{n}.md": f"word{n}x" for n in range(9)} | BULK
+    write_site(tmp_path / "1", files)
+    write_site(tmp_path / "2", {path: files[path] for path in list(files)[2:]})
+    live = tmp_path / "1"
+
+    def answer(route):
+        path = urlsplit(route.request.url).path[1:] or "index.html"
+        route.fulfill(path=live / path) if (live / path).exists() else route.fulfill(status=404)
+
+    page.route("http://127.0.0.1/**", answer)
+    page.goto("http://127.0.0.1/")
+    page.keyboard.press("/")
+    assert results_of(page, "word3x") == ["3"]
+    live = tmp_path / "2"
+    assert [results_of(page, f"word{n}x") for n in (7, 0)] == [["7"], []]
+
+
+def test_enter_waits_for_the_query_that_was_typed(url, page):
+    page.goto(f"{url}shards/")
+    page.keyboard.press("/")
+    assert "Starter" in results_of(page, "starter")
+    held = []
+    page.route("**/index/c/*", lambda route: held.append(route))
+    with page.expect_request("**/index/c/*"):
+        page.locator(".search input").fill("rosemary")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("status")).to_have_text("Searching…")
+    page.unroute("**/index/c/*")  # This lets the held requests go on.
+    expect(page).to_have_url(f"{url}shards/n/recipes/focaccia/")
+
+
+def test_search_and_the_graph_say_when_they_cannot_load(url, page):
+    page.route("**/*.json*", lambda route: route.abort())
+    page.goto(f"{url}graph/")
+    expect(page.locator(".graph")).to_contain_text("could not be loaded")
+    page.keyboard.press("/")
+    page.keyboard.type("bread")
+    expect(page.locator(".search")).to_contain_text("could not be loaded")
+
+
+RECORD_LABELS = """
+    const { fillText, reset } = CanvasRenderingContext2D.prototype;
+    Object.assign(CanvasRenderingContext2D.prototype, {
+        reset() { window.labels = {}; reset.call(this); },
+        fillText(text, x, y) { labels[text] = [x, y]; fillText.call(this, text, x, y); },
+    });
+"""
+
+
+def drawn_labels(page):
+    page.wait_for_function("() => window.labels")
+    return page.evaluate("labels")
+
+
+def test_a_name_in_a_crowded_graph_opens_its_own_note(url, page):
+    page.add_init_script(RECORD_LABELS)
+    for choice in (3, 11):
+        page.goto(f"{url}inline/graph/")
+        name, (x, y) = [each for each in drawn_labels(page).items() if each[0].isdigit()][choice]
+        page.locator("canvas").click(position={"x": x, "y": y - 2})
+        expect(page.locator("h1")).to_have_text(name)
+
+
+def test_a_pinch_zooms_the_graph(url, browser):
+    with browser.new_page(viewport={"width": 390, "height": 800}, has_touch=True) as page:
+        page.add_init_script(RECORD_LABELS)
+        page.goto(f"{url}graph/")
+        before, box = drawn_labels(page), page.locator("canvas").bounding_box()
+        touch = page.context.new_cdp_session(page)
+        for kind, spread in (("touchStart", 30), ("touchMove", 60), ("touchMove", 90)):
+            points = [{"x": 195 + side * spread, "y": box["y"] + 200} for side in (-1, 1)]
+            touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+        touch.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+        after = drawn_labels(page)
+        a, b, *_ = before
+        assert math.dist(after[a], after[b]) > 2 * math.dist(before[a], before[b])
+        assert page.url == f"{url}graph/"
+
+
+def test_a_rich_note_is_readable_on_a_dark_phone(url, browser):
+    with browser.new_page(viewport={"width": 360, "height": 700}, color_scheme="dark") as page:
+        page.goto(f"{url}inline/n/rich/")
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        assert page.locator("table").evaluate("table => table.scrollWidth") > 12 * 80
+        expect(page.locator(".prose img")).to_have_css("background-color", "rgb(228, 226, 220)")
+        expect(page.get_by_role("checkbox", name="Feed it")).to_be_checked()
+        expect(page.get_by_text("Mind it")).to_be_hidden()
+        page.get_by_text("Hot oven").first.click()
+        expect(page.get_by_text("Mind it")).to_be_visible()

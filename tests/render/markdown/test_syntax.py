@@ -59,6 +59,7 @@ def link(address):
             "<details><summary>A</summary>\n\n*b*\n\n</details>",
             "<details><summary>A</summary><p><em>b</em></p></details>",
         ),
+        ("<ul><li>a<li>b</ul>", "<ul><li>a</li><li>b</li></ul>"),
         ("<pre>\n *a*\n</pre>", "<pre> *a*</pre>"),
         ("Vec<T> and <name>", "<p>Vec&lt;T&gt; and &lt;name&gt;</p>"),
         ("a <script> tag\n\nb", "<p>a &lt;script&gt; tag</p><p>b</p>"),

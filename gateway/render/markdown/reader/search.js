@@ -5,7 +5,7 @@ import { withOneVersion } from "./common.js";
 const WEIGHTS = { t: 16, a: 8, g: 6, p: 3, m: 2 };
 const FILTER = /(?<=^|\s)(tag|type|path):(?:"([^"]*)"|(\S+))/g;
 // This must stay the same as the pattern with which `records.py` splits a note into terms.
-const WORD = /[^\x00-/:-@\[-`{-\xbf\u0964\u0965\u2000-\u200b\u200e-\u206f\u3000-\u3004\u3008-\u3020\u30fb\uff01-\uff0f\uff1a-\uff20]+[+#]*/g;
+const WORD = /[^\x00-/:-@\[-`{-\xbf\u0964\u0965\u2000-\u200b\u200e-\u206f\u3000-\u3004\u3008-\u3020\u30fb\uff01-\uff0f\uff1a-\uff20]+[+#]*|\++/g;
 // A word that is in very many terms waits for the next keystroke before their shards are fetched.
 const MANY_TERMS = 64;
 const PAUSE_MS = 300;
