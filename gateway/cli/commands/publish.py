@@ -38,6 +38,9 @@ def publish(
         Path | None,
         typer.Option(help="With --markdown: a JSON file of options, such as selection."),
     ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="With --markdown: only list what would be public.")
+    ] = False,
     include_hidden: Annotated[
         list[str] | None, typer.Option(help=INCLUDE_HIDDEN_HELP, metavar="GLOB")
     ] = None,
@@ -51,18 +54,22 @@ def publish(
     as_json: AsJson = False,
 ) -> None:
     """Publish a folder with a token, and print its address. Only what changed is uploaded."""
-    if options and not markdown:
-        raise CommandError("--options goes with --markdown")
+    if (options or dry_run) and not markdown:
+        raise CommandError(f"{'--options' if options else '--dry-run'} goes with --markdown")
     members = given(title=title, keepAssets=keep_assets)
-    if options:
-        from gateway.cli.client.vault_options import read_options
-
-        members = read_options(options) | members
     rules = FolderRules(include_hidden or (), follow_links, client.data.path)
     slug = slug_for(folder, slug)
     files = open_folder(
         folder, rules, markdown=markdown, skip_unsupported_rules=skip_unsupported_rules
     )
+    if markdown:
+        from gateway.cli.client.vault import Vault, read_options
+
+        vault = Vault(files, read_options(options) if options else {})
+        if dry_run:
+            vault.dry_run(as_json)
+            return
+        members = vault.options | members
     receipt = publish_folder(
         client, files, slug, "vault" if markdown else "artifact", members, expect
     )

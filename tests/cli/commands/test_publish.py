@@ -151,11 +151,11 @@ async def test_an_upload_that_fails_once_is_tried_again(terminal, api, store):
 @pytest.mark.parametrize(("count", "stored"), [(10, 0), (257, 257)])
 async def test_a_vault_of_any_size_is_rendered(gateway, real_store, tmp_path, count, stored):
     stranger = await Publisher.new(gateway, trusted=False)
-    notes = {f"n{number}.md": b"# Note %d" % number for number in range(count)}
+    notes = {f"n{number}.md": b"# Note %d" % number for number in range(count + 1)}
     terminal = Terminal(write_folder(tmp_path / "docs", notes), gateway.url, stranger.token)
     (tmp_path / "options.json").write_text('{"selection": {"excludes": ["n7"]}}')
     done = await terminal.publish("--markdown", "--options", "../options.json", "--json")
-    assert json.loads(done.stdout)["site"]["notes"] == count - 1
+    assert json.loads(done.stdout)["site"]["notes"] == count
     assert len(await real_store.keys("vault/", 500)) == stored
     assert "Note 8" in (await stranger.visit("n/n8/")).text
     assert "MARKDOWN_ONLY" in (await terminal.publish("--no-markdown")).stderr

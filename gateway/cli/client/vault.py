@@ -1,0 +1,102 @@
+"""Decides on the author's machine what of a vault is sent, so that the rest never leaves it.
+
+Only `publish --markdown` imports this module, because it loads the Markdown parser.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from gateway.cli.client.remote import Json
+from gateway.cli.output import note, printable, report, table
+from gateway.errors import CommandError
+from gateway.json_shape import unique_members
+from gateway.render.errors import RenderError, explain
+from gateway.render.markdown.options import Attachment, VaultOptions
+from gateway.render.markdown.selection import PLACEHOLDER, files_in_use, require_notes, select
+from gateway.site.content_types import is_note
+from gateway.site_folder import Folder, unreadable
+
+
+def read_options(path: Path) -> Json:
+    """Reads and checks the file of `--options`."""
+    try:
+        options: Json = json.loads(path.read_bytes(), object_pairs_hook=unique_members)
+        VaultOptions.model_validate(options)
+    except ValidationError as error:
+        raise CommandError(
+            printable(f"{path}: {explain(error.errors()[0], 'its content')}")
+        ) from None
+    except ValueError as error:
+        raise CommandError(f"{path} is not usable JSON: {error}") from None
+    return options
+
+
+class Vault:
+    """Making one removes from `folder` every file that the site does not need, and says so."""
+
+    def __init__(self, folder: Folder, options: Json) -> None:
+        self._folder = folder
+        selection = VaultOptions.model_validate(options).selection
+        with _render_errors():
+            selected = select(folder.files, partial(_read, folder), selection)
+            for error in selected.unreadable.values():
+                note(printable(f"Withheld, because it may be private: {error}"))
+            for warning in selected.warnings:
+                note(printable(f"warning: {warning}"))
+            require_notes(selected)
+            attachments, placeholders = files_in_use(selected.notes, folder.files)
+        self.published = [each.path for each in selected.notes]
+        self.attachments = sorted(attachments)
+        self.withheld = selected.withheld | dict.fromkeys(selected.unreadable, "it may be private")
+
+        folder.files = {path: folder.files[path] for path in self.published + self.attachments}
+        for path in placeholders:
+            folder.substitute(path, PLACEHOLDER)
+        # The exclusions have been applied, and they name what is private.
+        self.options = dict(options)
+        if written := options.get("selection"):
+            self.options["selection"] = {
+                key: written[key] for key in written if key not in ("excludes", "excludeGlobs")
+            }
+        counts = f"Notes: {len(self.published):,} to publish, {len(self.withheld):,} withheld"
+        note(f"{counts}. Attachments: {len(self.attachments):,}")
+
+    def dry_run(self, as_json: bool) -> None:
+        """Renders the site here for its errors and warnings, and lists what would be public."""
+        from gateway.render.markdown.vault import render_vault
+
+        notes, attachments = {}, {}
+        for file in self._folder.hash().files:
+            if is_note(file.path):
+                notes[file.path] = _read(self._folder, file.path)
+            else:
+                attachments[file.path] = Attachment(file.size, file.sha256)
+        options = VaultOptions.model_validate(self.options)
+        with _render_errors():
+            site = render_vault(notes, attachments, options, base_path="/", origin=None)
+        for issue in site.issues:
+            note(printable(f"{issue.severity}: {issue.title}. {issue.detail}"))
+        rows = [("publish", path) for path in self.published + self.attachments]
+        rows += [("withhold", f"{path} ({why})") for path, why in sorted(self.withheld.items())]
+        lists = {"notes": self.published, "attachments": self.attachments}
+        report(lists | {"withheld": self.withheld}, as_json, table(rows))
+
+
+def _read(folder: Folder, path: str) -> bytes:
+    try:
+        return folder.files[path].source.read_bytes()
+    except OSError as error:
+        raise unreadable(path, error) from error
+
+
+@contextmanager
+def _render_errors() -> Iterator[None]:
+    try:
+        yield
+    except RenderError as error:
+        raise CommandError(printable(f"{error.code}: {error.message}")) from None
