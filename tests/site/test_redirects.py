@@ -178,6 +178,7 @@ def test_a_rule_that_can_do_nothing_useful_is_left_out_with_a_warning(line, reas
         ("/a /b 200! Role=admin", "'Role' is not supported"),
         ("/api/* https://x.example/:splat 200", "nothing is proxied"),
         ("/:year-:month /b", "must be one :name"),
+        ("/* " + "/:splat" * 33, "may have 32 :names"),
         ("/a /b/:splat", "captures no :splat"),
         ("/a /b\x0b", "control character"),
     ],

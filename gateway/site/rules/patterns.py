@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from gateway.site.rules.syntax import BadLine, IdleLine
 
 MAX_SEGMENTS = 32
-PLACEHOLDER = re.compile(r":([A-Za-z]\w*(?:-\w+)*)", re.ASCII)
+PLACEHOLDER = re.compile(r":([A-Za-z]\w*(?:-\w+){0,8})", re.ASCII)
 
 Captures = dict[str, str]
 

@@ -11,6 +11,7 @@ from urllib.parse import quote, unquote_to_bytes
 
 from gateway.site.hosts import HOST_NAME
 from gateway.site.rules.patterns import (
+    MAX_SEGMENTS,
     PLACEHOLDER,
     Captures,
     Pattern,
@@ -49,6 +50,9 @@ class Target(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Target":
+        # Each name can repeat a visitor's whole path, so many would make a huge address.
+        if len(PLACEHOLDER.findall(text)) > MAX_SEGMENTS:
+            raise BadLine(f"a target may have {MAX_SEGMENTS} :names")
         if match := _TARGET.fullmatch(quote(text, _KEPT_IN_URLS)):
             target = cls(*match.groups(""))
             if target.origin or (target.path and is_canonical(target.file_path)):
