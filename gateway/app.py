@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import httpx
 from starlette.applications import Starlette
@@ -22,7 +23,7 @@ from gateway.errors import BackendError
 from gateway.maintenance.collector import Collector
 from gateway.maintenance.layout import settle_layout
 from gateway.proxy.app import Proxy
-from gateway.public.app import Previews, Public
+from gateway.public.app import Public
 from gateway.public.bodies import Bodies
 from gateway.public.cache import CacheStats
 from gateway.public.heads import Heads
@@ -47,6 +48,7 @@ class Gateway:
     storage: StorageClient  # if `app` has a proxy, this reaches it without a socket
     replay_budget: int  # the bytes of the cache budget that are left for a server to use
     caches: Mapping[str, CacheStats]
+    public: Public | None = None  # A server can ask this directly, without going through `app`.
 
 
 @asynccontextmanager
@@ -106,8 +108,10 @@ def _wire(
     settings: Settings, signer: Signer, store: Store, stamps: Stamps, clock: Callable[[], float]
 ) -> Gateway:
     share = settings.cache_mib * 2**20 // 16
-    heads, bodies = Heads(store, stamps, share, clock), Bodies(6 * share)
-    public = Public(heads, Versions(store, bodies, 6 * share, clock), bodies, settings.hosts())
+    heads, bodies = Heads(store, stamps, share, clock), Bodies(7 * share, clock)
+    versions, links = Versions(store, bodies, 6 * share, clock), PreviewLinks(settings.secrets())
+    mount = urlsplit(settings.public_url or "").path
+    public = Public(heads, versions, bodies, settings.hosts(), links, mount)
     proxy = Proxy(store, signer, stamps, Collector(store, stamps))
 
     async def readyz(_: Request) -> JSONResponse:
@@ -122,7 +126,6 @@ def _wire(
         routes=[
             public,
             RawRoute(rb"/o/|/o-list$|/o-copy$|/o-collect$", proxy),
-            RawRoute(rb"/preview/", Previews(public, PreviewLinks(settings.secrets()))),
             Route("/healthz", _healthz),
             Route("/readyz", readyz),
         ]
@@ -132,7 +135,7 @@ def _wire(
     if not settings.no_api:
         app.routes.append(_api_route(settings, storage, settings.public_url, settings.data))
     app.routes.append(RawRoute(b"", _no_such_route))
-    return Gateway(app, storage, 3 * share, {"heads": heads.stats, "files": bodies.stats})
+    return Gateway(app, storage, 2 * share, {"heads": heads.stats, "files": bodies.stats}, public)
 
 
 def _api_route(

@@ -33,6 +33,14 @@ def _host_name(text: str) -> str:
     return name
 
 
+def _public_url(text: str) -> str:
+    """An origin, and perhaps the path at which a reverse proxy mounts the gateway."""
+    match = re.fullmatch(r"(.*?//[^/]*)((?:/(?!\.\.?(?:/|$))[-.~\w]+)*)/*", text, re.ASCII)
+    if match is None:
+        raise ValueError("must be an origin and perhaps a path, such as https://example.com/sites")
+    return parse_origin(match[1]) + match[2]
+
+
 def _custom_hosts(mappings: list[str]) -> dict[str, Address]:
     hosts: dict[str, Address] = {}
     for mapping in mappings:
@@ -51,7 +59,6 @@ Networks = Annotated[
 ]
 Words = Annotated[list[str], NoDecode, BeforeValidator(_words)]
 HostName = Annotated[str, AfterValidator(_host_name)]
-Origin = Annotated[str, AfterValidator(parse_origin)]
 Secret = Annotated[str, Field(min_length=MIN_SECRET_LENGTH)]
 
 
@@ -65,7 +72,9 @@ class Settings(BaseSettings):
     data: Path = Field(DEFAULT_PATH, title="FOLDER", description="The server's data folder.")
     workers: int = Field(1, ge=1, le=256, title="N", description="Serving processes.")
     store: str | None = Field(None, description="s3://bucket/prefix, in place of the data folder.")
-    public_url: Origin | None = Field(None, description="The origin visitors use, behind a proxy.")
+    public_url: Annotated[str, AfterValidator(_public_url)] | None = Field(
+        None, description="The origin visitors use, behind a proxy."
+    )
     site_domain: HostName = Field("localhost", description="Sites are also at SLUG--KEY8 under it.")
     custom_host: Words = Field([], title="HOST=KEY8/SLUG", description="A site's own name.")
     cache_mib: int = Field(256, ge=1, title="N", description="Each worker's cache budget.")

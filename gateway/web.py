@@ -1,8 +1,8 @@
-"""The few ASGI pieces that the gateway's two faces share."""
+"""The few ASGI pieces that the public path and the proxy share."""
 
 import asyncio
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from typing import Protocol
 from urllib.parse import unquote_to_bytes
@@ -12,22 +12,30 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from signer import Code
 
-Headers = list[tuple[bytes, bytes]]
+Header = tuple[bytes, bytes]
+Headers = list[Header]
 Content = bytes | memoryview | AsyncIterator[bytes]
 
 NO_SNIFF = (b"x-content-type-options", b"nosniff")
 NO_STORE = (b"cache-control", b"no-store")
 
-SMALL_BODY_BYTES = 64 * 1024  # what the server buffers for any connection anyway
+SMALL_BODY_BYTES = 64 * 1024  # The server buffers this much for any connection anyway.
+CHUNK_BYTES = 256 * 1024
 
-# An ASGI extension. A server that has it is told which responses it may repeat without the app.
-REPLAY_EXTENSION = "sitegate.replay"
-CACHE_ENTRY = "sitegate.cache_entry"  # where a body's message holds the entry that it came from
-REFUSAL = "sitegate.refusal"  # where a request's scope holds the error code that it was given
+# A stream awaits this before it reads a chunk, and is told how many bytes it may then hold. That
+# is a multiple of `CHUNK_BYTES`, or 0 if the client has left. It is an ASGI extension.
+Room = Callable[[], Awaitable[int]]
+ROOM_EXTENSION = "sitegate.room"
+
+CACHE_ENTRY = "sitegate.cache_entry"  # Here a body's message holds the entry that it came from.
+REFUSAL = "sitegate.refusal"  # Here a request's scope holds the error code that it was given.
 
 
 class Lease(Protocol):
-    """Leave to repeat a response. It lapses as soon as `stamps[slot]` is not `stamp`."""
+    """Permission for the server to replay a response while its head is still current.
+
+    It lapses as soon as `stamps[slot]` is not `stamp`.
+    """
 
     stamps: memoryview
     slot: int
@@ -40,9 +48,9 @@ class Lease(Protocol):
 @dataclass(slots=True)
 class Response:
     status: int
-    headers: Headers  # with `content-length`, also for a stream, so that a cut body shows
+    headers: Headers  # Even a stream has `content-length`, so that a cut body shows.
     content: Content = b""
-    cache_entry: object = None  # while a cache keeps this, sending `content` costs no memory
+    cache_entry: object = None  # While a cache keeps this, sending `content` costs no memory.
     lease: Lease | None = None
     refusal: str | None = None
 
@@ -54,12 +62,15 @@ class Response:
             await _stream(content, receive, send)
             return
         await send({"type": "http.response.body", "body": content, CACHE_ENTRY: self.cache_entry})
-        if self.lease and (replay := scope.get("extensions", {}).get(REPLAY_EXTENSION)):
-            replay["offer"](self, content, self.lease)
+
+
+def room_of(scope: Scope) -> Room | None:
+    room: Room | None = scope.get("extensions", {}).get(ROOM_EXTENSION, {}).get("wait")
+    return room
 
 
 async def _stream(chunks: AsyncIterator[bytes], receive: Receive, send: Send) -> None:
-    """Starlette's own cancels its stream, and the cancellation keeps the last chunk in a cycle."""
+    """Starlette's streaming response is cancelled in a way that keeps its last chunk alive."""
 
     async def until_the_client_leaves() -> None:
         while (await receive())["type"] != "http.disconnect":
@@ -69,6 +80,7 @@ async def _stream(chunks: AsyncIterator[bytes], receive: Receive, send: Send) ->
     try:
         async for chunk in chunks:
             await send({"type": "http.response.body", "body": chunk, "more_body": True})
+            del chunk  # The next one may have to wait for room.
             await asyncio.sleep(0)  # The other task must run, even if the chunks never wait.
             if left.done():
                 return
@@ -77,18 +89,16 @@ async def _stream(chunks: AsyncIterator[bytes], receive: Receive, send: Send) ->
         left.cancel()
 
 
-def content_length(size: int) -> tuple[bytes, bytes]:
+def content_length(size: int) -> Header:
     return b"content-length", b"%d" % size
 
 
-def response_with(
-    status: int, content_type: bytes, body: bytes, *headers: tuple[bytes, bytes]
-) -> Response:
+def response_with(status: int, content_type: bytes, body: bytes, *headers: Header) -> Response:
     described = [(b"content-type", content_type), content_length(len(body)), NO_SNIFF]
     return Response(status, [*described, *headers], body)
 
 
-def refusal(code: Code, caching: tuple[bytes, bytes] = NO_STORE) -> Response:
+def refusal(code: Code, caching: Header = NO_STORE) -> Response:
     body = b'{"error":"%s"}' % code.text.encode()
     reply = response_with(code.status, b"application/json", body, caching)
     reply.refusal = code.text
@@ -97,12 +107,12 @@ def refusal(code: Code, caching: tuple[bytes, bytes] = NO_STORE) -> Response:
 
 def declared_length(scope: Scope) -> int | None:
     length = dict(scope["headers"]).get(b"content-length")
-    return None if length is None else int(length.lstrip(b"0") or 0)  # int() caps its digits
+    return None if length is None else int(length.lstrip(b"0") or 0)  # int() limits its digits.
 
 
 def decode_path(raw: bytes) -> str:
     """Decode exactly once. Invalid UTF-8 becomes lone surrogates, which no key may hold."""
-    return unquote_to_bytes(raw).decode(errors="surrogateescape")
+    return (unquote_to_bytes(raw) if b"%" in raw else raw).decode("utf-8", "surrogateescape")
 
 
 class RawRoute(BaseRoute):

@@ -1,149 +1,202 @@
 """Files' bytes, plain and compressed. They never change, so they stay until memory is needed."""
 
 import asyncio
-import zlib
-from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Hashable
 from functools import partial
 
-import brotli
-
 from gateway.public.cache import Cache, CacheStats, Loaded
-from gateway.site.content_types import is_compressible
-from gateway.web import Content
+from gateway.public.compression import (
+    BACKGROUND,
+    LANES,
+    QUICK,
+    THOROUGH,
+    Lane,
+    compress,
+    unpacked_sha256,
+)
+from gateway.public.files import File
+from gateway.web import CHUNK_BYTES, Content, Room
 
 # This is also what a visitor who stops reading can keep in memory after the cache has dropped it.
 MAX_BODY_BYTES = 2 * 2**20
+MIN_COMPRESSED_BYTES = 256  # Below this, the saving is lost in the headers.
+MAX_ENCODED_BYTES = 256 * 2**20  # Up to this size, a compressed sibling can be checked in time.
+LARGE_BYTES = LANES[-2].max_bytes
 
-_MIN_COMPRESSED_BYTES = 256  # Below this, the saving is lost in the headers.
 _MAX_COMPRESSED_BYTES = 32 * 2**20
-_QUICK_TO_COMPRESS_BYTES = 2**20
+_MAX_COMPRESSED_BODY_BYTES = 8 * 2**20
 _ENTRY_BYTES = 600
+
 # Bytes on their way from the store are in no budget, so only this many reads run at once.
 _MAX_READS = 64
-_MAX_LARGE_LOADS = 4
-_LARGE_LOAD_BYTES = 256 * 1024
+_MAX_LARGE_READS = 4
 
-
-class File(ABC):
-    """One path of a version, without its bytes."""
-
-    __slots__ = ("content_type", "key", "path", "size")
-
-    path: str
-    size: int
-    content_type: str
-    key: str  # Files with the same key have the same bytes.
-
-    @property
-    @abstractmethod
-    def etag(self) -> bytes:
-        """It is strong and quoted."""
-
-    @abstractmethod
-    def read(self, span: range) -> AsyncIterator[bytes]:
-        """The bytes from the store. It raises `BackendError` rather than give other bytes."""
-
-    async def read_whole(self) -> bytes:
-        return b"".join([chunk async for chunk in self.read(range(self.size))])
-
-    @property
-    def is_compressible(self) -> bool:
-        fits = _MIN_COMPRESSED_BYTES <= self.size <= _MAX_COMPRESSED_BYTES
-        return fits and is_compressible(self.content_type)
+# A file is popular if it is still in demand a while after it was first compressed.
+_POPULAR_USES = 3
+_POPULAR_SECONDS = 5
+_MAX_RECOMPRESSED_BYTES = 4 * 2**20
+_MAX_AWAITING_RECOMPRESSION = 1000
+_THOROUGH_SUFFIX = b"-br%d" % THOROUGH
 
 
 class Body:
-    """A file's bytes in one encoding. `data` is None if they are streamed from the store."""
+    """A file's bytes in one encoding. If `data` is None, they are streamed from `source`."""
 
-    __slots__ = ("__weakref__", "data", "encoding", "size")
+    __slots__ = ("__weakref__", "data", "encoding", "since", "size", "source", "suffix", "uses")
 
-    def __init__(self, size: int, data: bytes | None = None, encoding: bytes | None = None) -> None:
-        self.size = size
+    def __init__(
+        self,
+        source: File,
+        data: bytes | None = None,
+        encoding: bytes | None = None,
+        suffix: bytes = b"",
+    ) -> None:
+        self.source = source
         self.data = data
+        self.size = source.size if data is None else len(data)
         self.encoding = encoding
+        self.suffix = suffix  # It sets this body's ETag apart from those of the file's others.
+        self.since: float | None = None  # It is set while thorough compression could replace it.
+        self.uses = 0
+
+
+class Stopgap(Body):
+    """The plain bytes, sent only because the compressed ones are not ready."""
+
+    __slots__ = ()
+
+
+def suffixes(encoding: bytes | None, sibling: File | None) -> tuple[bytes, ...]:
+    """Every `Body.suffix` that a visitor who accepts this encoding may hold."""
+    if not encoding:
+        return (b"",)
+    own = (b"-br", _THOROUGH_SUFFIX, b"") if encoding == b"br" else (b"-" + encoding, b"")
+    return (b"-" + sibling.tag(), *own) if sibling else own
 
 
 class Bodies:
-    def __init__(self, budget: int) -> None:
+    def __init__(self, budget: int, clock: Callable[[], float]) -> None:
         self.max_bytes = min(MAX_BODY_BYTES, budget // 4)
-        self.reads = asyncio.Semaphore(_MAX_READS)
-        self.large_loads = asyncio.Semaphore(_MAX_LARGE_LOADS)
         self.stats = CacheStats(lambda: self._cache.size)
+        self._max_compressed_bytes = min(_MAX_COMPRESSED_BODY_BYTES, budget // 4)
+        self._clock = clock
         self._cache = Cache[Body](budget)
-        self._quick_compressions = asyncio.Semaphore(2)
-        self._slow_compressions = asyncio.Semaphore(1)
+        self._reads = asyncio.Semaphore(_MAX_READS)
+        self._large_reads = asyncio.Semaphore(_MAX_LARGE_READS)
+        self._turns = {lane: asyncio.Semaphore(lane.at_once) for lane in LANES}
+        self._popular = deque[tuple[Hashable, File]]()
 
-    def get(self, file: File, encoding: bytes | None, loaded: Loaded) -> Body:
-        """`file` in that encoding, or as it is where that would not help."""
-        if body := self._cache.get(key := (file.key, encoding)):
+    def plain(self, file: File, loaded: Loaded) -> Body:
+        if body := self._cache.get(file.key):
             self.stats.hits += 1
             return body
-        if encoding:
-            plain = self.get(file, None, loaded)
-            return self._cache.need(
-                key, loaded, {key: partial(self._compress, file, plain, encoding)}
-            )
         if file.size > self.max_bytes:
-            return Body(file.size)
-        return self._cache.need(key, loaded, {key: partial(self._load, file)})
+            return Body(file)
+        return self._cache.need(file.key, loaded, {file.key: partial(self._load, file)})
 
-    def content(self, file: File, body: Body, span: range | None = None) -> Content:
+    def encoded(self, file: File, encoding: bytes, sibling: File | None, loaded: Loaded) -> Body:
+        """`file` in that encoding, or as it is where that would not help.
+
+        `sibling` is the site's own compressed copy. It is used if it decodes to the file's bytes.
+        """
+        if body := self._cache.get(key := (file.key, encoding, sibling and sibling.key)):
+            self.stats.hits += 1
+            if body.since is not None:
+                self._note_use(key, file, body, body.since)
+            return body if body.encoding else self.plain(file, loaded)
+        lane = next(lane for lane in LANES if file.size <= lane.max_bytes)
+        load = partial(self._encode, key, file, encoding, sibling, lane)
+        if file.size > LARGE_BYTES and key not in loaded and self._turns[lane].locked():
+            self._cache.start(key, load)  # No visitor waits for another's large file.
+            return Stopgap(file, self.plain(file, loaded).data)
+        body = self._cache.need(key, loaded, {key: load})
+        return body if body.encoding else self.plain(file, loaded)
+
+    def content(self, body: Body, span: range | None, room: Room | None) -> Content:
         if body.data is None:
-            return self._stream(file, span or range(file.size))
+            return self._stream(body.source, span or range(body.size), room)
         return memoryview(body.data)[span.start : span.stop] if span else body.data
 
     def keep(self, file: File, data: bytes) -> Body:
-        return self._put((file.key, None), Body(len(data), data))
+        return self._put(file.key, Body(file, data))
+
+    def turn_to_read(self, size: int) -> asyncio.Semaphore:
+        return self._large_reads if size > CHUNK_BYTES else self._reads
 
     def _put(self, key: Hashable, body: Body) -> Body:
         return self._cache.put(key, body, _ENTRY_BYTES + len(body.data or b""))
 
     async def _load(self, file: File) -> Body:
         self.stats.misses += 1
-        async with self.large_loads if file.size > _LARGE_LOAD_BYTES else self.reads:
-            return self.keep(file, await file.read_whole())
+        async with self.turn_to_read(file.size):
+            return self.keep(file, await file.read(range(file.size)))
 
-    async def _stream(self, file: File, span: range) -> AsyncIterator[bytes]:
-        chunks = file.read(span)
-        while True:
-            async with self.reads:
-                chunk = await anext(chunks, None)
-            if chunk is None:
+    async def _stream(self, file: File, span: range, room: Room | None) -> AsyncIterator[bytes]:
+        """It keeps nothing between chunks, so a stream that waits for room holds no memory."""
+        start = span.start
+        while start < span.stop:
+            if not (size := await room() if room else CHUNK_BYTES):
                 return
-            yield chunk
+            stop = min(start - start % CHUNK_BYTES + size, span.stop)
+            yield await self._read_chunk(file, range(start, stop))
+            start = stop
 
-    async def _compress(self, file: File, plain: Body, encoding: bytes) -> Body:
-        """No visitor waits for another's large file: while one is compressed, others go plain."""
-        is_quick = file.size <= _QUICK_TO_COMPRESS_BYTES
-        if not is_quick and self._slow_compressions.locked():
-            return plain
-        async with self._quick_compressions if is_quick else self._slow_compressions:
-            chunks = _once(plain.data) if plain.data else self._stream(file, range(file.size))
-            data = await compress(chunks, encoding, min(file.size - 1, self.max_bytes))
-        return self._put((file.key, encoding), Body(len(data), data, encoding) if data else plain)
+    async def _read_chunk(self, file: File, span: range) -> bytes:
+        async with self._reads:
+            return await file.read(span)
 
+    async def _chunks(self, file: File) -> AsyncIterator[bytes]:
+        if file.size <= self.max_bytes:
+            yield (self._cache.get(file.key) or await self._load(file)).data or b""
+        else:
+            async for chunk in file.chunks():
+                yield chunk
 
-async def _once(chunk: bytes) -> AsyncIterator[bytes]:
-    yield chunk
+    async def _encode(
+        self, key: Hashable, file: File, encoding: bytes, sibling: File | None, lane: Lane
+    ) -> Body:
+        body = Body(file)  # Without an encoding, it only notes that the plain bytes are best.
+        async with self._turns[lane]:
+            if sibling and await self._is_copy(sibling, file, encoding, lane):
+                fits = sibling.size <= self._max_compressed_bytes
+                data = await sibling.read(range(sibling.size)) if fits else None
+                body = Body(sibling, data, encoding, b"-" + sibling.tag())
+            elif file.size <= _MAX_COMPRESSED_BYTES:
+                max_bytes = min(file.size - 1, self._max_compressed_bytes)
+                if data := await compress(
+                    self._chunks(file), encoding, QUICK, max_bytes, lane.thread
+                ):
+                    body = Body(file, data, encoding, b"-" + encoding)
+                    if encoding == b"br" and file.size <= _MAX_RECOMPRESSED_BYTES:
+                        body.since = self._clock()
+        return self._put(key, body)
 
+    async def _is_copy(self, sibling: File, file: File, encoding: bytes, lane: Lane) -> bool:
+        """A sibling may be left from an earlier build, or from before a page was decorated."""
+        sha256 = await unpacked_sha256(sibling.chunks(), encoding, file.size, lane.thread)
+        return sha256 is not None and sha256 == await file.sha256()
 
-async def compress(chunks: AsyncIterator[bytes], encoding: bytes, max_bytes: int) -> bytes | None:
-    """The same input always gives the same bytes. None if there would be over `max_bytes`."""
-    process, finish = _compressor(encoding)
-    packed = bytearray()
-    async for chunk in chunks:
-        packed += await asyncio.to_thread(process, chunk)
-        if len(packed) > max_bytes:
-            return None
-    packed += await asyncio.to_thread(finish)
-    return bytes(packed) if len(packed) <= max_bytes else None
+    def _note_use(self, key: Hashable, file: File, body: Body, since: float) -> None:
+        body.uses += 1
+        is_popular = body.uses >= _POPULAR_USES and self._clock() - since >= _POPULAR_SECONDS
+        if is_popular and len(self._popular) < _MAX_AWAITING_RECOMPRESSION:
+            body.since = None
+            self._popular.append((key, file))
+            if len(self._popular) == 1:
+                self._recompress_next()
 
+    def _recompress_next(self) -> None:
+        key, file = self._popular[0]
+        self._cache.start((key, THOROUGH), partial(self._recompress, key, file))
 
-def _compressor(encoding: bytes) -> tuple[Callable[[bytes], bytes], Callable[[], bytes]]:
-    # The first visitor waits for this, and the top levels are ten times slower.
-    if encoding == b"br":
-        packer = brotli.Compressor(quality=6, lgwin=20)
-        return packer.process, packer.finish
-    deflater = zlib.compressobj(6, wbits=16 + zlib.MAX_WBITS)
-    return deflater.compress, deflater.flush
+    async def _recompress(self, key: Hashable, file: File) -> None:
+        try:
+            if quick := self._cache.get(key):
+                chunks = self._chunks(file)
+                if data := await compress(chunks, b"br", THOROUGH, quick.size - 1, BACKGROUND):
+                    self._put(key, Body(file, data, b"br", _THOROUGH_SUFFIX))
+        finally:
+            self._popular.popleft()
+            if self._popular:
+                self._recompress_next()

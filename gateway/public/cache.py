@@ -28,6 +28,12 @@ class NotLoaded(Exception):
     def __init__(self, loads: Loads[object]) -> None:
         self.loads = loads
 
+    async def load_into(self, loaded: Loaded) -> None:
+        futures = [load() for load in self.loads.values()]
+        # Gathering one future would only cost another turn of the event loop.
+        values = await asyncio.gather(*futures) if len(futures) > 1 else [await futures[0]]
+        loaded.update(zip(self.loads, values, strict=True))
+
 
 class SingleFlight(Generic[T]):
     """Runs one piece of work for each key, however many callers ask for it at once.
@@ -112,7 +118,7 @@ class Cache(Generic[T]):
         self._entries.pop(key, None)
         self.size -= self._weights.pop(key, 0)
 
-    def start(self, key: Hashable, load: Callable[[], Awaitable[T]]) -> None:
+    def start(self, key: Hashable, load: Callable[[], Awaitable[Any]]) -> None:
         """Load a missing entry in the background. It is up to `load` to `put` its result."""
         if key not in self._entries:
             self._flights.start(key, load)

@@ -1,304 +1,350 @@
-"""What one artifact answers to one request: the rule or file, its conditions and its headers."""
+"""What one version answers to one request: which rule or file, and under which conditions.
 
-import hashlib
-import re
-from dataclasses import dataclass, field
+Nothing here waits. Whatever is not in memory raises `NotLoaded`, and the request is decided anew.
+"""
 
-from starlette.types import Scope
+from functools import lru_cache
+from urllib.parse import quote
 
-from gateway.public.bodies import Bodies, Body, File
-from gateway.public.cache import Loaded
-from gateway.public.heads import LIFETIME_SECONDS
-from gateway.public.versions import Version
-from gateway.site.content_types import HTML, SVG, content_type_of, is_page, is_page_part, media_type
-from gateway.site.keys import Address
-from gateway.site.lookup import NOT_FOUND_PAGE
-from gateway.site.rules import Action, Changes
-from gateway.web import (
-    NO_SNIFF,
-    NO_STORE,
-    Headers,
-    Response,
-    content_length,
-    refusal,
-    response_with,
+from gateway.public.bodies import (
+    LARGE_BYTES,
+    MAX_ENCODED_BYTES,
+    MIN_COMPRESSED_BYTES,
+    Bodies,
+    Body,
+    Stopgap,
+    suffixes,
 )
+from gateway.public.files import File, Found
+from gateway.public.headers import (
+    CACHED,
+    describe,
+    fingerprint,
+    preflight,
+    uncached,
+    with_changes,
+    without_body,
+)
+from gateway.public.request import Visit, entity_tags, seconds_of, wanted_span
+from gateway.public.versions import VersionId, Versions
+from gateway.site import content_types
+from gateway.site.content_types import HTML, OCTETS, content_type_of, is_page, precompressed
+from gateway.site.ledger import Ledger
+from gateway.site.lookup import corrected, is_hashed_asset, not_found_pages
+from gateway.site.rules import NO_RULES, Action, Changes
+from gateway.web import NO_STORE, Headers, Response, content_length, refusal, response_with
 from signer import Code
 
-# A 200 or 304 depends on the method, the path and these, and on nothing else in the request.
-DECIDING_HEADERS = frozenset(
-    [b"host", b"accept-encoding", b"if-match", b"if-none-match", b"if-range", b"range"]
-)
-
-
-@dataclass(slots=True)
-class Visit:
-    address: Address
-    root: str  # where the site is: its `/p/…/` path, or `/` at an origin of its own
-    path: str | None  # decoded, from the root; None if even the root's slash is missing
-    scope: Scope
-    headers: dict[bytes, bytes]
-    loaded: Loaded = field(default_factory=dict)
-
-    @property
-    def shares_origin(self) -> bool:
-        return self.root != "/"
-
-
-def deciding_headers(scope: Scope) -> dict[bytes, bytes]:
-    headers: dict[bytes, bytes] = {}
-    for name, value in scope["headers"]:
-        if name in DECIDING_HEADERS:
-            headers[name] = b"%s, %s" % (headers[name], value) if name in headers else value
-    return headers
-
-
-CACHED = (b"cache-control", b"public, max-age=%d" % LIFETIME_SECONDS)
-# A picture must not act: no script, and with the sandbox no form and no refresh. Links still work.
-SVG_POLICY = (
-    b"content-security-policy",
-    b"script-src 'none'; sandbox allow-same-origin allow-top-navigation-by-user-activation "
-    b"allow-popups allow-popups-to-escape-sandbox",
-)
 _ACCEPT_RANGES = (b"accept-ranges", b"bytes")
-_KEPT_IN_304 = (b"etag", b"x-object-etag", b"vary", b"cache-control")
+_NO_CONTENT = content_length(0)
+_CONDITIONS = frozenset(
+    [b"if-match", b"if-none-match", b"if-modified-since", b"if-unmodified-since"]
+)
+_SIBLING_EXTENSIONS = {b"br": ".br", b"gzip": ".gz"}
 _NOT_FOUND_HTML = (
     b'<!doctype html><html lang="en"><meta charset="utf-8"><title>Not found</title>'
     b'<meta name="viewport" content="width=device-width"><meta name="color-scheme" '
     b'content="light dark"><h1>Not found</h1><p>There is no page at this address.</p></html>\n'
 )
+_NOT_FOUND = {
+    False: refusal(Code.NOT_FOUND, CACHED),
+    True: response_with(404, HTML.encode(), _NOT_FOUND_HTML, CACHED),
+}
+_is_compressible = lru_cache(maxsize=256)(content_types.is_compressible)
 
 
 class Responder:
-    def __init__(self, bodies: Bodies, version: Version, visit: Visit, path: str) -> None:
+    """After `reply`, `is_repeatable` says whether a request that differs only in its query's text
+    or its language would get the same answer, and whether that is worth repeating.
+    """
+
+    __slots__ = (
+        *("_bodies", "_changes", "_ledger", "_name", "_path", "_rules", "_vary", "_version"),
+        *("_versions", "_visit", "is_repeatable"),
+    )
+
+    def __init__(
+        self, versions: Versions, bodies: Bodies, name: VersionId, ledger: Ledger, visit: Visit
+    ) -> None:
+        assert visit.path is not None
+        self._versions = versions
         self._bodies = bodies
-        self._version = version
-        self._rules = version.rules(path, visit.loaded)
+        self._name = name
+        self._ledger = ledger
         self._visit = visit
-        self._path = path
-        self._changes = self._rules.header_changes(path)
+        self._path = visit.path
+        self._version = versions.get(name, visit.loaded)
+        self._rules = self._version.rules(visit.path, visit.loaded)
+        self._changes: Changes = {}
+        self._vary = b""
+        self.is_repeatable = True
 
     def reply(self) -> Response:
-        found = self._version.find(self._path, self._visit.loaded)
-        if rule := self._rules.action(self._path, file_exists=found is not None):
-            return self._follow(rule, file_exists=found is not None)
-        if found is None:
+        visit, path, rules = self._visit, self._path, self._rules
+        if rules is not NO_RULES:
+            self._changes = rules.header_changes(path, visit.headers.get(b"host", b""))
+        if visit.method == "OPTIONS":
+            return self._preflight()
+        found = self._version.find(path, visit.loaded)
+        self._version.preload()
+        exists = found is not None and found[2] and len(found[1]) >= len(path)
+        rule = None if rules is NO_RULES else self._rule(file_exists=exists)
+        is_miss = not exists and (rule is None or self._is_fallback(rule))
+        if is_miss and (reply := self._instead_of_a_miss(found)):
+            return reply
+        if rule:
+            return self._follow(rule, file_exists=exists)
+        if found is None or not exists:
             return self._miss(404)
-        candidate, file = found
-        if candidate.needs_slash:
-            return self._amended(add_slash(self._visit.scope))
-        return self._send(file, own_file=True)
+        file, home, _ = found
+        return self._send(file, own_file=True) if home == path else self._move_to(home)
+
+    # Finding the file
+
+    def _rule(self, *, file_exists: bool) -> Action | None:
+        query, asked = self._visit.query, self._visit.headers
+        _, reads_query, reads_language = self._rules.dependencies(self._path)
+        if reads_language:
+            self._vary = b"Accept-Language"
+        self.is_repeatable = not (reads_language or (reads_query and query))
+        return self._rules.action(
+            self._path,
+            file_exists=file_exists,
+            host=asked.get(b"host", b""),
+            query=query,
+            accept_language=asked.get(b"accept-language", b""),
+        )
+
+    def _is_fallback(self, rule: Action) -> bool:
+        """Whether the rule stands in for any missing file, as `/* /index.html 200` does."""
+        return rule.is_wildcard and not rule.is_redirect and not self._rule(file_exists=True)
+
+    def _instead_of_a_miss(self, near: Found | None) -> Response | None:
+        visit, version = self._visit, self._version
+        if near:
+            file, home, is_exact = near
+            home = home if is_exact else corrected(home, file.path)
+            # A forced rule for the right path might send the visitor straight back.
+            if not self._rules.action(home, file_exists=True, host=visit.headers.get(b"host", b"")):
+                return self._move_to(home)
+        if version.predecessors and not visit.preview and is_hashed_asset(self._path):
+            site = visit.address, self._ledger
+            if old := self._versions.replaced_file(version, *site, self._path, visit.loaded):
+                return self._send(old, own_file=True)
+        return None
 
     def _follow(self, rule: Action, *, file_exists: bool) -> Response:
+        visit = self._visit
         if rule.is_redirect:
-            location = rule.location(self._visit.root, self._visit.scope["query_string"])
-            return self._amended(_redirect(rule.status, location))
-        found = self._version.find(rule.file_path, self._visit.loaded)
+            return self._redirect(rule.status, rule.location(visit.root, visit.query))
+        found = self._version.find(rule.file_path, visit.loaded)
+        file = found[0] if found and found[2] else None
         if rule.status != 200:
-            return self._miss(rule.status, found[1] if found else None)
-        # A page in place of a missing script would only turn a 404 into a syntax error.
-        is_fallback = rule.is_wildcard and not file_exists
-        misleads = is_fallback and is_page_part(content_type_of(self._path))
-        if found is None or (misleads and is_page(found[1].content_type)):
+            return self._miss(rule.status, file)
+        if file is None:
             return self._miss(404)
-        return self._send(found[1], own_file=False)
+        # A page in place of a missing script or of data would only turn a 404 into a syntax error.
+        if rule.is_wildcard and not file_exists and _names_another_type(self._path, file):
+            self._vary = _joined(self._vary, b"Accept")
+            if not visit.headers.get(b"accept"):
+                return self._miss(404)
+        return self._send(file, own_file=False)
+
+    def _move_to(self, path: str) -> Response:
+        return self._redirect(308, location_of(self._visit, path))
+
+    def _redirect(self, status: int, location: bytes) -> Response:
+        self.is_repeatable &= not self._visit.query
+        return self._amended(redirect(status, location))
 
     def _miss(self, status: int, page: File | None = None) -> Response:
-        page = page or self._version.file(NOT_FOUND_PAGE, self._visit.loaded)
+        visit = self._visit
+        for name in () if page else not_found_pages(self._path):
+            if page := self._version.file(name, visit.loaded):
+                break
         if page is None:
-            return self._amended(not_found(self._visit.scope, status))
-        body = self._bodies.get(page, self._encoding(page), self._visit.loaded)
-        headers = [*_describe(page, body), content_length(body.size)]
-        return self._amended(Response(status, headers, self._bodies.content(page, body), body))
+            return self._amended(not_found(visit.headers, status))
+        may_encode = _may_encode(page)
+        encoding = visit.headers.get(b"accept-encoding") if may_encode else None
+        body = self._body(page, encoding, None)
+        headers = self._describe(page.content_type, body.encoding, may_encode, own_file=False)
+        headers.append(content_length(body.size))
+        return Response(status, headers, self._bodies.content(body, None, visit.room), body)
+
+    def _preflight(self) -> Response:
+        asked = self._visit.headers
+        headers = preflight(self._changes, asked.get(b"origin", b"*"))
+        if headers is None or not asked.keys() >= {b"origin", b"access-control-request-method"}:
+            return reads_only()
+        return Response(204, [*headers, NO_STORE])
+
+    # Sending the file
 
     def _send(self, file: File, *, own_file: bool) -> Response:
         """Conditions are weighed in the order of RFC 9110, section 13.2.2."""
-        asked, span = self._visit.headers, None
-        etag = validator(file.etag, self._changes)
-        if b"range" in asked and asked.get(b"if-range", etag) == etag:
-            span = wanted_span(asked[b"range"], file.size)
-        encoding = self._encoding(file) if span is None else None
-        if b"if-match" not in asked and (known := asked.get(b"if-none-match")):
-            # Any encoding that the visitor already has will do, so no body has to be read.
-            for coding in (encoding, None) if known != b"*" else ():
-                etag = validator(_encoded_etag(file, coding), self._changes)
-                if matches_weakly(known, etag):
-                    return self._not_modified(file, etag, own_file=own_file)
-        body = self._bodies.get(file, encoding, self._visit.loaded)
-        etag = validator(_encoded_etag(file, body.encoding), self._changes)
-        if not matches_strongly(asked.get(b"if-match", b"*"), etag):
-            return refusal(Code.PRECONDITION_FAILED)
-        if matches_weakly(asked.get(b"if-none-match", b""), etag):
-            return self._not_modified(file, etag, own_file=own_file)
-        headers = self._changed(_describe(file, body), own_file=own_file)
-        headers += [(b"etag", etag), (b"x-object-etag", file.etag), _ACCEPT_RANGES]
-        if span is None:
-            headers.append(content_length(body.size))
-            return Response(200, headers, self._bodies.content(file, body), body)
-        if not span:
-            return Response(416, [_content_range(b"*", file), content_length(0), NO_STORE])
-        headers += [_content_range(b"%d-%d" % (span[0], span[-1]), file), content_length(len(span))]
-        return Response(206, headers, self._bodies.content(file, body, span), body)
+        visit, asked, tag = self._visit, self._visit.headers, file.tag()
+        etag = b'"' + tag + fingerprint(self._changes) if self._changes else b'"' + tag
+        content_type, stored_encoding = self._stored_form(file, own_file=own_file)
+        may_encode = not stored_encoding and _may_encode(file)
+        span = self._span(file, etag) if b"range" in asked else None
+        encoding = asked.get(b"accept-encoding") if may_encode and span is None else None
+        sibling = self._sibling(file, encoding) if encoding else None
+        dated = self._name.publication
 
-    def _not_modified(self, file: File, etag: bytes, *, own_file: bool) -> Response:
-        headers = self._changed(_describe(file, None), own_file=own_file)
-        headers += [(b"etag", etag), (b"x-object-etag", file.etag)]
-        return Response(304, [header for header in headers if header[0] in _KEPT_IN_304])
+        if not _CONDITIONS.isdisjoint(asked):
+            # Any encoding that the visitor holds will do, so no body has to be read for a 304.
+            etags = [b'%s%s"' % (etag, suffix) for suffix in suffixes(encoding, sibling)]
+            if not self._is_as_expected(etags):
+                reply = refusal(Code.PRECONDITION_FAILED)
+                return self._refused(reply, content_type, own_file=own_file)
+            if (held := self._held(etags)) is not None:
+                held = held or b'%s%s"' % (etag, self._body(file, encoding, sibling).suffix)
+                headers = self._describe(content_type, None, may_encode, own_file=own_file)
+                headers += ((b"etag", held), (b"x-object-etag", b'"%s"' % tag))
+                return Response(304, without_body(headers))
+            if dated and seconds_of(asked.get(b"if-modified-since", b"")) == dated.second:
+                dated = None  # With the date of its own copy, wget would discard the answer.
 
-    def _encoding(self, file: File) -> bytes | None:
-        accepted = self._visit.headers.get(b"accept-encoding")
-        return preferred_encoding(accepted) if accepted and file.is_compressible else None
+        if span is not None and not span:
+            reply = Response(416, [(b"content-range", b"bytes */%d" % file.size), _NO_CONTENT])
+            return self._refused(reply, content_type, own_file=own_file)
+        body = self._body(file, encoding, sibling)
+        encoding = stored_encoding or body.encoding
+        headers = self._describe(content_type, encoding, may_encode, own_file=own_file)
+        headers += (
+            (b"etag", b'%s%s"' % (etag, body.suffix)),
+            (b"x-object-etag", b'"%s"' % tag),
+            _ACCEPT_RANGES,
+            (b"content-length", b"%d" % (len(span) if span else body.size)),
+        )
+        if dated:
+            headers.append((b"last-modified", dated.http_date))
+        if span:
+            self.is_repeatable = False  # Visitors seldom ask for the same range.
+            position = b"bytes %d-%d/%d" % (span.start, span.stop - 1, file.size)
+            headers.append((b"content-range", position))
+        content = self._bodies.content(body, span, visit.room)
+        return Response(206 if span else 200, headers, content, body)
+
+    def _stored_form(self, file: File, *, own_file: bool) -> tuple[str, bytes | None]:
+        """The type of what the file holds, and the encoding that its bytes are already in."""
+        if own_file and self._changes and (declared := self._changes.get(b"content-encoding")):
+            inner = precompressed(file.path)
+            return inner.content_type if inner else file.content_type, declared
+        is_packed = file.path.endswith((".gz", ".br")) and self._version.kind != "rendered"
+        inner = precompressed(file.path) if is_packed else None
+        # Beside its plain file it is only a compressed copy, which is a download.
+        if inner and not self._version.file(file.path[:-3], self._visit.loaded):
+            return inner
+        return file.content_type, None
+
+    def _span(self, file: File, etag: bytes) -> range | None:
+        """Only GET has ranges, and an empty file has none that a 206 could name."""
+        asked = self._visit.headers
+        if self._visit.method != "GET" or not file.size:
+            return None
+        if (condition := asked.get(b"if-range")) and condition != etag + b'"':
+            dated = self._name.publication
+            if not (dated and condition == dated.http_date and self._is_unchanged(dated.second)):
+                return None
+        return wanted_span(asked[b"range"], file.size)
+
+    def _sibling(self, file: File, encoding: bytes) -> File | None:
+        if not (self._version.is_indexed or file.size > LARGE_BYTES):
+            return None
+        return self._version.file(file.path + _SIBLING_EXTENSIONS[encoding], self._visit.loaded)
+
+    def _is_as_expected(self, etags: list[bytes]) -> bool:
+        asked = self._visit.headers
+        if (expected := asked.get(b"if-match")) is not None:
+            return expected == b"*" or any(tag in etags for tag in entity_tags(expected))
+        date = asked.get(b"if-unmodified-since")
+        second = seconds_of(date) if date and self._name.publication else None
+        return second is None or self._is_unchanged(second)
+
+    def _held(self, etags: list[bytes]) -> bytes | None:
+        """If the visitor's copy is current, its ETag, or nothing if the request names none."""
+        asked = self._visit.headers
+        if (known := asked.get(b"if-none-match")) is not None:
+            tags = (tag.removeprefix(b"W/") for tag in entity_tags(known))
+            return b"" if known == b"*" else next((tag for tag in tags if tag in etags), None)
+        second = seconds_of(asked.get(b"if-modified-since", b""))
+        return b"" if second is not None and self._is_unchanged(second) else None
+
+    def _is_unchanged(self, since: int) -> bool:
+        return self._versions.is_unchanged_since(self._name, since, self._visit.loaded)
+
+    def _body(self, file: File, encoding: bytes | None, sibling: File | None) -> Body:
+        visit = self._visit
+        if not encoding:
+            return self._bodies.plain(file, visit.loaded)
+        body = self._bodies.encoded(file, encoding, sibling, visit.loaded)
+        self.is_repeatable &= not isinstance(body, Stopgap)
+        return body
+
+    # Headers
+
+    def _describe(
+        self, content_type: str, encoding: bytes | None, may_encode: bool, *, own_file: bool
+    ) -> Headers:
+        vary = _joined(self._vary, b"Accept-Encoding") if may_encode else self._vary
+        # A prebuilt site's pages can run any script, so its pictures gain nothing by a ban.
+        may_run_scripts = self._visit.root == "/" and self._version.kind == "prebuilt"
+        headers = [*describe(content_type, encoding, vary, may_run_scripts)]
+        return self._changed(headers, own_file=own_file) if self._changes else headers
+
+    def _refused(self, reply: Response, content_type: str, *, own_file: bool) -> Response:
+        described = self._describe(content_type, None, False, own_file=own_file)
+        reply.headers = uncached(reply.headers + without_body(described))
+        self.is_repeatable = False
+        return reply
 
     def _amended(self, reply: Response) -> Response:
-        reply.headers = self._changed(reply.headers, own_file=False)
+        if self._vary:
+            vary = _joined(self._vary, dict(reply.headers).get(b"vary", b""))
+            reply.headers = [*{**dict(reply.headers), b"vary": vary}.items()]
+        if self._changes:
+            reply.headers = self._changed(reply.headers, own_file=False)
         return reply
 
     def _changed(self, headers: Headers, *, own_file: bool) -> Headers:
-        if not self._changes:
-            return [*headers]
-        shared = self._visit.shares_origin
+        shared = self._visit.root != "/"
         return with_changes(headers, self._changes, shares_origin=shared, own_file=own_file)
 
 
-def _encoded_etag(file: File, encoding: bytes | None) -> bytes:
-    return b'%s-%s"' % (file.etag[:-1], encoding) if encoding else file.etag
+def _may_encode(file: File) -> bool:
+    fits = MIN_COMPRESSED_BYTES <= file.size <= MAX_ENCODED_BYTES
+    return fits and _is_compressible(file.content_type)
 
 
-def _describe(file: File, body: Body | None) -> Headers:
-    headers = [(b"content-type", file.content_type.encode()), NO_SNIFF, CACHED]
-    if file.is_compressible:
-        headers.append((b"vary", b"Accept-Encoding"))
-    if body and body.encoding:
-        headers.append((b"content-encoding", body.encoding))
-    if media_type(file.content_type) == SVG:
-        headers.append(SVG_POLICY)
-    return headers
+def _names_another_type(path: str, fallback: File) -> bool:
+    named = content_type_of(path)
+    return named != OCTETS and not is_page(named) and is_page(fallback.content_type)
 
 
-def add_slash(scope: Scope) -> Response:
-    query = scope["query_string"]
-    # Only an encoded backslash is safe: a browser reads `/\host` as `//host`.
-    path = scope["raw_path"].replace(b"\\", b"%5C")
-    return _redirect(308, path + (b"/?" + query if query else b"/"))
+def _joined(names: bytes, name: bytes) -> bytes:
+    if not names:
+        return name
+    return names if not name or name in names.split(b", ") else b"%s, %s" % (names, name)
 
 
-def not_found(scope: Scope, status: int = 404) -> Response:
-    if any(name == b"accept" and b"text/html" in value for name, value in scope["headers"]):
-        reply = response_with(status, HTML.encode(), _NOT_FOUND_HTML, CACHED)
-    else:
-        reply = refusal(Code.NOT_FOUND, CACHED)
-        reply.status = status
-    reply.headers.append((b"vary", b"Accept"))
-    return reply
+def location_of(visit: Visit, path: str) -> bytes:
+    """A backslash is encoded like the rest, because a browser reads `/\\host` as `//host`."""
+    location = (visit.root + quote(path, "/!$&'()*+,;=:@", errors="surrogateescape")).encode()
+    return b"%s?%s" % (location, visit.query) if visit.query else location
+
+
+def redirect(status: int, location: bytes) -> Response:
+    return Response(status, [(b"location", location), _NO_CONTENT, CACHED])
+
+
+def not_found(asked: dict[bytes, bytes], status: int = 404) -> Response:
+    model = _NOT_FOUND[bool(asked.get(b"accept"))]
+    headers = [*model.headers, (b"vary", b"Accept")]
+    return Response(status, headers, model.content, None, None, model.refusal)
 
 
 def reads_only() -> Response:
     reply = refusal(Code.METHOD_NOT_ALLOWED)
     reply.headers.append((b"allow", b"GET, HEAD"))
     return reply
-
-
-def _redirect(status: int, location: bytes) -> Response:
-    return Response(status, [(b"location", location), content_length(0), CACHED])
-
-
-def _content_range(span: bytes, file: File) -> tuple[bytes, bytes]:
-    return b"content-range", b"bytes %s/%d" % (span, file.size)
-
-
-ENCODINGS = (b"br", b"gzip")  # best first
-
-_CODING = re.compile(rb"([a-z*-]+)(?:[ \t]*;[ \t]*q=(0(?:\.[0-9]*)?|1(?:\.0*)?))?")
-_RANGE = re.compile(rb"bytes=([0-9]{0,30})-([0-9]{0,30})", re.IGNORECASE)
-
-
-def preferred_encoding(accept_encoding: bytes) -> bytes | None:
-    """Section 12.5.3. None means unencoded."""
-    codings = (_CODING.fullmatch(each.strip()) for each in accept_encoding.lower().split(b","))
-    weights = {coding[1]: float(coding[2] or 1) for coding in codings if coding}
-    others = weights.get(b"*", 0)
-    best = max(ENCODINGS, key=lambda name: weights.get(name, others))
-    weight = weights.get(best, others)
-    return best if weight > 0 and weight >= weights.get(b"identity", others) else None
-
-
-def matches_strongly(if_match: bytes, etag: bytes) -> bool:
-    """Section 13.1.1."""
-    return if_match == b"*" or etag in _tags(if_match)
-
-
-def matches_weakly(if_none_match: bytes, etag: bytes) -> bool:
-    """Section 13.1.2."""
-    tags = (tag.removeprefix(b"W/") for tag in _tags(if_none_match))
-    return if_none_match == b"*" or etag in tags
-
-
-def wanted_span(header: bytes, size: int) -> range | None:
-    """Section 14.1.2. None means the whole file, and an empty range that none of it is there."""
-    match = _RANGE.fullmatch(header)
-    if match is None or not any(match.groups()):
-        return None
-    first, last = (int(digits) if digits else None for digits in match.groups())
-    if first is None:
-        return range(max(0, size - (last or 0)), size)
-    if last is None:
-        return range(first, size)
-    return range(first, min(last + 1, size)) if first <= last else None
-
-
-def _tags(header: bytes) -> list[bytes]:
-    return [tag.strip() for tag in header.split(b",")]  # none of our own tags holds a comma
-
-
-_WHOLE_ORIGIN = re.compile(
-    rb"strict-transport-security|clear-site-data|alt-svc|nel|report-to|accept-ch"
-    rb"|origin-agent-cluster"
-)
-LIFETIME_HEADER = re.compile(rb".*cache-control|surrogate-control|edge-control|expires")
-_SHORT = re.compile(
-    rb"public|private|no-transform|(must|proxy)-revalidate|(max-age|s-maxage)=([1-5]?[0-9]|60)"
-)
-
-
-def with_changes(
-    headers: Headers, changes: Changes, *, shares_origin: bool, own_file: bool
-) -> Headers:
-    """`headers` are the gateway's. `own_file` is false for a miss, a fallback or a redirect."""
-    merged: Changes = dict(headers)
-    kinds = [merged.get(b"content-type"), changes.get(b"content-type") if own_file else None]
-    media = [media_type(kind.decode()) for kind in kinds if kind]
-    is_asset = own_file and not any(map(is_page, media))
-    if is_svg := SVG in media:
-        merged.update([SVG_POLICY])
-    for name, value in changes.items():
-        if name == b"content-type":
-            allowed = own_file and bool(value)
-        elif LIFETIME_HEADER.fullmatch(name):
-            value = value if is_asset or not value else _shortened(value)
-            allowed = bool(value)
-        else:
-            allowed = not (shares_origin and _WHOLE_ORIGIN.fullmatch(name))
-        if allowed:
-            merged[name] = value
-    result = [(name, value) for name, value in merged.items() if value is not None]
-    if is_svg and shares_origin and SVG_POLICY not in result:
-        result.append(SVG_POLICY)  # a second policy can only narrow the first
-    return result
-
-
-def validator(etag: bytes, changes: Changes) -> bytes:
-    """A 304 cannot take a header back from a browser, so other headers make another validator."""
-    if not changes:
-        return etag
-    return b'%s-%s"' % (etag[:-1], hashlib.sha256(repr(changes).encode()).hexdigest()[:12].encode())
-
-
-def _shortened(cache_control: bytes) -> bytes:
-    """What is left of it within a head's lifetime, which may be nothing."""
-    directives = [each.strip() for each in cache_control.lower().split(b",")]
-    if b"no-store" in directives or b"no-cache" in directives:
-        return cache_control
-    kept = list(filter(_SHORT.fullmatch, directives))
-    if kept and not any(each.startswith(b"max-age") for each in kept):
-        kept.append(b"max-age=%d" % LIFETIME_SECONDS)
-    return b", ".join(kept)

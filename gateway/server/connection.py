@@ -7,6 +7,7 @@ unanswered, and no client that has stopped reading.
 
 import array
 import fcntl
+import re
 import termios
 import weakref
 from contextlib import suppress
@@ -18,11 +19,22 @@ import httptools
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
+from gateway.public.app import Public
+from gateway.public.cache import NotLoaded
+from gateway.public.request import Visit
 from gateway.server.connection_pool import ConnectionPool, Waiting
-from gateway.server.fast_path import Key, Replays, bare_response, key_of
+from gateway.server.fast_path import (
+    Key,
+    Recogniser,
+    Replay,
+    Replays,
+    bare_response,
+    head_of,
+    request_of,
+)
 from gateway.server.limits import MAX_HEAD_BYTES, MAX_HEADERS, MAX_PIPELINED
 from gateway.server.telemetry.events import Observer, RequestEvent
-from gateway.web import CACHE_ENTRY, REPLAY_EXTENSION, SMALL_BODY_BYTES
+from gateway.web import CACHE_ENTRY, ROOM_EXTENSION, SMALL_BODY_BYTES, Response
 
 # What Python spends on these beside their bytes, as measured.
 _HEADER_BYTES = 160
@@ -32,6 +44,7 @@ _LARGEST_REQUEST_BYTES = 2 * MAX_HEAD_BYTES + MAX_HEADERS * _HEADER_BYTES + _REQ
 # Beyond this, a request's body is on disk or in an allowance of the app's.
 _BUFFERED_BODY_BYTES = 320 * 1024
 _TRACKED_BODY_BYTES = 16 * 1024
+_ABSOLUTE_TARGET = re.compile(rb"[a-zA-Z]+://([^/?#]*)/?(.*)")
 
 
 class _Part(Enum):
@@ -41,9 +54,17 @@ class _Part(Enum):
 
 class Connection(HttpToolsProtocol):
     def __init__(
-        self, replays: Replays, pool: ConnectionPool, watch: Observer | None, **uvicorns: Any
+        self,
+        public: Public | None,
+        recogniser: Recogniser,
+        replays: Replays,
+        pool: ConnectionPool,
+        watch: Observer | None,
+        **uvicorns: Any,
     ) -> None:
         super().__init__(**uvicorns)
+        self.public = public
+        self.recogniser = recogniser
         self.replays = replays
         self.pool = pool
         self.watch = watch
@@ -52,12 +73,11 @@ class Connection(HttpToolsProtocol):
         super().connection_made(transport)
         self.receiving: _Part | None = None
         self.running: RequestResponseCycle | None = None
-        self.key: Key | None = None  # of the request being parsed, if its answer may be kept
-        self.room = MAX_HEAD_BYTES  # what may still arrive before a head ends or a body goes on
+        self.room = MAX_HEAD_BYTES  # This much may arrive before a head ends or a body goes on.
         self.given_up = False  # Nothing more is parsed once this is set.
         self.used = False  # Until it is, the time for a head runs from the connection's start.
         self.progress_at = self.loop.time()
-        self.unsent = 0  # as of the last check
+        self.unsent = 0  # This is as of the last check.
         self.unsent_bodies: list[tuple[int, int, weakref.ref[object] | None]] = []
         self._start_afresh()
         self.pool.add(self)
@@ -83,30 +103,67 @@ class Connection(HttpToolsProtocol):
             self.cycle = self.scope = self.headers = None  # type: ignore[assignment]
             self.url = b""
 
-    # Receiving
+    # The fast path
 
     def data_received(self, data: bytes) -> None:
-        busy = self.receiving or self.running or self.given_up or self.flow.write_paused
-        key = None if busy else key_of(data)
-        if key and (found := self.replays.find(key, self.server_state.default_headers)):
-            replay, served = found
+        if self.receiving or self.running or self.given_up or self.flow.write_paused:
+            self._receive(data)
+        elif not (plain := self.recogniser.read(data)):
+            self._start_afresh()
+            self._receive(data)
+        elif replay := self.replays.find(plain[0], self.server_state.default_headers):
             self.progress_at, self.used = self.loop.time(), True
             if replay.body:
-                self._start_afresh()
-                self.transport.writelines((replay.wire, replay.body))
-                self._note_sent(replay.body, replay.cache_entry)
+                self._write(replay.wire, replay.body, replay.cache_entry)
             else:
                 self.transport.write(replay.wire)
             if self.watch:
                 self.replays.stats.hits += 1
-                served.age = replay.age
-                self.watch(served, self.client, data)
+                self.watch(replay.event, self.client, data)
+        elif not self._decide(data, *plain):
+            self._start_afresh()
+            self._receive(data)
+
+    def _decide(self, data: bytes, key: Key, query: bytes, lines: list[bytes]) -> bool:
+        """Answer a visitor from memory. It is false if the request has to go to the app."""
+        if not (self.public and (request := request_of(key, query, lines))):
+            return False
+        if not isinstance(visit := self.public.route(*request), Visit):
+            return False
+        try:
+            return self._answer(data, key, visit, self.public.decide(visit))
+        except NotLoaded:
+            return False
+
+    def _answer(self, data: bytes, key: Key, visit: Visit, reply: Response) -> bool:
+        body = reply.content if visit.method == "GET" else b""
+        if not isinstance(body, (bytes, memoryview)):
+            return False
+        head = head_of(reply, self.server_state.default_headers)
+        self.progress_at, self.used = self.loop.time(), True
+        if len(body) > _TRACKED_BODY_BYTES:
+            self._write(head, body, reply.cache_entry)
         else:
-            if not busy:
-                self._start_afresh()
-            self.key, before = key, self._received_bytes()
-            self._parse(data)
-            self.pool.note_growth(self._received_bytes() - before)
+            self.transport.write(head + body)
+        if reply.lease and self.replays.admits(key):
+            event = _event_of(key, visit, reply, len(body), None)
+            self.replays.keep(key, Replay(head, bytes(body), reply, reply.lease, event))
+        if self.watch:
+            self.watch(_event_of(key, visit, reply, len(body), 0), self.client, data)
+        return True
+
+    def _write(self, head: bytes, body: bytes | memoryview, cache_entry: object) -> None:
+        self.transport.writelines((head, body))
+        if self.transport.get_write_buffer_size():
+            self._start_afresh()
+            self._note_sent(body, cache_entry)
+
+    # Receiving
+
+    def _receive(self, data: bytes) -> None:
+        before = self._received_bytes()
+        self._parse(data)
+        self.pool.note_growth(self._received_bytes() - before)
 
     def _received_bytes(self) -> int:
         """The memory of the unanswered requests. A pipeline may never come to rest."""
@@ -146,8 +203,7 @@ class Connection(HttpToolsProtocol):
         if self.used:
             self.progress_at = self.loop.time()
         self.receiving, self.used = _Part.HEAD, True
-        if self.key:
-            self.scope["extensions"] = {REPLAY_EXTENSION: {"offer": self.replays.taker(self.key)}}
+        self.scope["extensions"] = {ROOM_EXTENSION: {"wait": self._wait_for_room}}
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if len(self.headers) < MAX_HEADERS:
@@ -160,8 +216,20 @@ class Connection(HttpToolsProtocol):
         self.room, self.progress_at = MAX_HEAD_BYTES, self.loop.time()
         if not (self.given_up or self.parser.should_upgrade()):
             self.head_bytes += _REQUEST_BYTES
+            if not self.url.startswith(b"/"):
+                self._take_host_from_target()
             super().on_headers_complete()
             self.receiving = _Part.BODY
+
+    def _take_host_from_target(self) -> None:
+        """RFC 9112 says in section 3.2.2 that an absolute target overrides the `Host` header."""
+        if target := _ABSOLUTE_TARGET.fullmatch(self.url):
+            self.url = b"/" + target[2]
+            hosts = [at for at, (name, _) in enumerate(self.headers) if name == b"host"]
+            if hosts:
+                self.headers[hosts[0]] = (b"host", target[1])
+            elif self.parser.get_http_version() == "1.0":
+                self.headers.append((b"host", target[1]))
 
     def on_body(self, body: bytes) -> None:
         self.room = MAX_HEAD_BYTES
@@ -198,7 +266,19 @@ class Connection(HttpToolsProtocol):
             await self.flow.drain()
             if self.transport.is_closing():
                 return
-        await app(scope, receive, send_and_note)
+        try:
+            await app(scope, receive, send_and_note)
+        finally:
+            self.pool.release_room(self)
+
+    async def _wait_for_room(self) -> int:
+        """A chunk stays in memory until its last byte is sent, so the last one must be gone."""
+        if self.transport.get_write_buffer_size() and not self.transport.is_closing():
+            self.transport.set_write_buffer_limits(0)
+            await self.flow.drain()
+            if not self.transport.is_closing():
+                self.transport.set_write_buffer_limits(SMALL_BODY_BYTES)
+        return await self.pool.wait_for_room(self)
 
     def _note_sent(self, body: bytes | memoryview, cache_entry: object) -> None:
         """The transport keeps a whole body alive until the last of it has been sent."""
@@ -310,3 +390,12 @@ class Connection(HttpToolsProtocol):
         if self.running:  # uvicorn would tell only the last of several pipelined requests.
             self.running.disconnected = True
             self.running.message_event.set()
+
+
+def _event_of(
+    key: Key, visit: Visit, reply: Response, size: int, seconds: float | None
+) -> RequestEvent:
+    name, value = reply.headers[0]
+    request, age = key[0].removesuffix(b"?"), int(value) if name == b"age" else None
+    host = visit.headers[b"host"]
+    return RequestEvent(request, host, "public", reply.status, size, age, seconds, reply.refusal)

@@ -3,22 +3,27 @@
 Past a bound, those who are least likely to mind are closed: first idle connections, then clients
 that keep the worker waiting, and last clients that are waiting for it. Within each group, whoever
 has made no progress for longest goes first.
+
+Streamed files share half of the memory. When that is taken, a stream waits for its next chunk
+instead of being closed, and only readers that have stopped are cut to make room.
 """
 
 import asyncio
 import logging
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Mapping
 from enum import IntEnum
 from typing import Protocol
 
 from gateway.server.limits import Limits
+from gateway.web import CHUNK_BYTES
 
-_CONNECTION_BYTES = 6 * 1024  # what an idle one takes, as measured
+_CONNECTION_BYTES = 6 * 1024  # An idle one takes this much, as measured.
 _RECOUNT_BYTES = 4 * 2**20
-_HEADROOM = (
-    1 / 16
-)  # Shedding goes this far below a bound, so that it does not run for every client.
+# Shedding goes this far below a bound, so that it does not run for every client.
+_HEADROOM = 1 / 16
+# While there is plenty of room, larger chunks make fewer requests to a bucket.
+_LARGE_CHUNK_BYTES = 8 * CHUNK_BYTES
 _WARNING_SECONDS = 60
 
 log = logging.getLogger(__name__)
@@ -54,6 +59,9 @@ class ConnectionPool:
         self._members: set[Member] = set()
         self._uncounted = 0
         self._warned_at = float("-inf")
+        self._free_room = self._all_room = max(limits.memory // 2, CHUNK_BYTES)
+        self._room_held: dict[Member, int] = {}
+        self._awaiting_room = deque[tuple[Member, asyncio.Future[int]]]()
 
     def add(self, member: Member) -> None:
         self._members.add(member)
@@ -64,6 +72,27 @@ class ConnectionPool:
 
     def discard(self, member: Member) -> None:
         self._members.discard(member)
+        self.release_room(member)
+
+    async def wait_for_room(self, member: Member) -> int:
+        """How many bytes a stream may hold next. Whatever it held before has been sent."""
+        turn = asyncio.get_running_loop().create_future()
+        self._awaiting_room.append((member, turn))
+        self.release_room(member)
+        size: int = await turn
+        return size
+
+    def release_room(self, member: Member) -> None:
+        self._free_room += self._room_held.pop(member, 0)
+        while self._awaiting_room and self._free_room >= CHUNK_BYTES:
+            member, turn = self._awaiting_room.popleft()
+            if turn.cancelled():
+                continue
+            is_plenty = self._free_room - _LARGE_CHUNK_BYTES >= self._all_room * 3 // 4
+            if member in self._members:
+                self._room_held[member] = _LARGE_CHUNK_BYTES if is_plenty else CHUNK_BYTES
+                self._free_room -= self._room_held[member]
+            turn.set_result(self._room_held.get(member, 0))
 
     def note_growth(self, size: int) -> None:
         """A connection may have taken this much more. Counting all of them is worth it seldom."""
@@ -76,19 +105,26 @@ class ConnectionPool:
             await asyncio.sleep(self.limits.tick)
             for member in [*self._members]:
                 member.check_deadlines()
+            self._cut_stalled_streams()
             self._bound_memory()
+
+    def _cut_stalled_streams(self) -> None:
+        stalled_at = asyncio.get_running_loop().time() - self.limits.crowded_stall
+        for member in sorted(self._room_held, key=_shedding_order):
+            is_stalled = member.waiting_for() is Waiting.CLIENT and member.progress_at < stalled_at
+            if self._awaiting_room and is_stalled:
+                self._shed(member, "other downloads are waiting for their memory")
 
     def _bound_memory(self) -> None:
         self._uncounted = 0
-        busy = [each for each in self._members if each.waiting_for() is not Waiting.NOBODY]
-        held = {each: (each.held_bytes(), each.held_bodies()) for each in busy}
+        held = {each: (each.held_bytes(), each.held_bodies()) for each in self._members}
         readers = Counter(body for _, bodies in held.values() for body in bodies)
         sizes = {body: size for _, bodies in held.values() for body, size in bodies.items()}
         total = sum(own for own, _ in held.values()) + sum(sizes.values())
         total += _CONNECTION_BYTES * len(self._members)
         if total <= self.limits.memory:
             return
-        for member in sorted(busy, key=_shedding_order):
+        for member in sorted(held, key=_shedding_order):
             own, bodies = held[member]
             readers.subtract(bodies.keys())
             total -= _CONNECTION_BYTES + own + sum(sizes[b] for b in bodies if not readers[b])
@@ -97,7 +133,7 @@ class ConnectionPool:
                 return
 
     def _shed(self, member: Member, reason: str) -> None:
-        self._members.remove(member)
+        self.discard(member)
         member.abort()
         now = asyncio.get_running_loop().time()
         if now - self._warned_at >= _WARNING_SECONDS:

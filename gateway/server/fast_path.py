@@ -1,195 +1,197 @@
-"""Repeats the app's responses to plain requests, without the cost of ASGI.
+"""Answers visitors' plain requests without the cost of ASGI.
 
-This is no HTTP parser. It accepts a strict subset of what the real one does, and leaves it all the
-rest: exactly one whole HTTP/1.1 GET or HEAD, with no body, on a connection that stays open.
+A plain request is exactly one whole HTTP/1.1 GET or HEAD, with no body, on a connection that stays
+open. Everything else is left to uvicorn's parser and the app.
 
-No serving rule lives here. The app says which responses may be repeated, and its lease says for
-how long and with which `Age`.
+No serving rule lives here. The answer comes from the same functions that the app calls. If it has a
+lease, its bytes are kept as a replay, and sent again to requests that have the same key.
 """
 
 import re
 from collections import OrderedDict
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 from http import HTTPStatus
 
+import httptools
+
 from gateway.public.cache import CacheStats
-from gateway.public.response import DECIDING_HEADERS
+from gateway.public.request import DECIDING_HEADERS, essence
 from gateway.server.telemetry.events import RequestEvent
-from gateway.web import Headers, Lease, Response
+from gateway.web import Header, Headers, Lease, Response
 
 MAX_BYTES = 4096
 
-Key = tuple[bytes, bytes]  # the method and path, and the header lines that decide the answer
+# This is the method and the path, with a `?` if there is a query, and the essence of the headers.
+Key = tuple[bytes, bytes]
 
-_REQUEST_LINE = re.compile(rb"((?:GET|HEAD) /[!$->@-~]*+)(?:\?[!$-~]*+)? HTTP/1\.1\r\n")
-_HEADER_LINE = re.compile(rb"([-0-9A-Za-z_]++):([\t -~\x80-\xff]*+)")
+_REQUEST_LINE = re.compile(rb"((?:GET|HEAD) /[!$->@-~]*+\??)([!$-~]*+) HTTP/1\.1\r(?=\n)")
 _FRAMING = (b"content-length", b"transfer-encoding", b"expect", b"upgrade", b"proxy-connection")
-_NOT_PLAIN = 0  # a byte that no header line holds
+_END = b"\r"  # This is the empty line, as `_LINES` finds it.
+_NOT_PLAIN = b"\0"
 
 
-def key_of(data: bytes) -> Key | None:
-    """What the answer depends on. The query is no part of it, so queries cannot fill the cache."""
-    if len(data) <= MAX_BYTES and (line := _REQUEST_LINE.match(data)):
-        deciding = _deciding_lines(data[line.end() :])
-        if deciding is not None:
-            return line[1], deciding
-    return None
+def _line_finder() -> re.Pattern[bytes]:
+    """Each name starts with a set of two letters, which lets the engine skip most lines at once."""
+    names = sorted([*DECIDING_HEADERS, *_FRAMING, b"connection"])
+    initials = {name[:1]: [each[1:] for each in names if each[0] == name[0]] for name in names}
+    branches = (
+        b"[%s%s](?i:%s):" % (initial, initial.upper(), b"|".join(rests))
+        for initial, rests in initials.items()
+    )
+    return re.compile(rb"\n((?:%s|\r).*)" % b"|".join(branches))
 
 
-def host_of(key: Key) -> bytes:
-    return (b"\n" + key[1]).partition(b"\nhost:")[2].partition(b"\n")[0]
+_LINES = _line_finder()
 
 
-@lru_cache(maxsize=256)  # a browser sends the same headers for one file after another
-def _deciding_lines(headers: bytes) -> bytes | None:
-    deciding = b"".join(map(_share_of_key, headers[:-4].split(b"\r\n")))
-    return deciding if headers.endswith(b"\r\n\r\n") and _NOT_PLAIN not in deciding else None
+@lru_cache(maxsize=512)  # Most lines are the same for many visitors.
+def _header(line: bytes) -> Header:
+    name, _, value = line.partition(b":")
+    name = name.lower()
+    return name, essence(name, value.strip(b" \t\r"))
 
 
-@lru_cache(maxsize=1024)  # and most lines are the same for every visitor
+@lru_cache(maxsize=2048)
 def _share_of_key(line: bytes) -> bytes:
-    header = _HEADER_LINE.fullmatch(line)
-    if header is None or (name := header[1].lower()) in _FRAMING:
-        return bytes([_NOT_PLAIN])
-    if name == b"connection" and header[2].strip().lower() != b"keep-alive":
-        return bytes([_NOT_PLAIN])
-    return b"%s:%s\n" % (name, header[2]) if name in DECIDING_HEADERS else b""
+    """No line's share is empty, so a request that repeats a header has a key of its own."""
+    if line == _END:
+        return line
+    name, value = _header(line)
+    if name in _FRAMING or (name == b"connection" and value.lower() != b"keep-alive"):
+        return _NOT_PLAIN
+    # An answer that depends on the language is never repeated.
+    return b"%s:%s\n" % (name, b"" if name == b"accept-language" else value)
 
 
-# A body up to this size is joined to its head: one buffer is quicker to send than two. A larger
-# one is shared with the app's own cache.
+class Recogniser:
+    """Finds the lines that matter with one search, and has the real parser check the syntax."""
+
+    def __init__(self) -> None:
+        self._parser = httptools.HttpRequestParser(None)
+
+    def read(self, data: bytes) -> tuple[Key, bytes, list[bytes]] | None:
+        """The key, the query and the header lines of a plain request."""
+        if len(data) > MAX_BYTES or not (start := _REQUEST_LINE.match(data)):
+            return None
+        lines = _LINES.findall(data)
+        shares = b"".join(map(_share_of_key, lines))
+        # If the only empty line is at the end and no header announces a body, the parser is left
+        # between two requests, ready for the next connection's.
+        is_whole = data.endswith(b"\r\n\r\n") and shares.find(_END) == len(shares) - 1
+        if not is_whole or _NOT_PLAIN in shares:
+            return None
+        try:
+            self._parser.feed_data(data)
+        except httptools.HttpParserError:
+            self._parser = httptools.HttpRequestParser(None)
+            return None
+        return (start[1], shares), start[2], lines
+
+
+def request_of(
+    key: Key, query: bytes, lines: list[bytes]
+) -> tuple[str, bytes, bytes, dict[bytes, bytes]] | None:
+    """The method, path, query and deciding headers. None if `Host` is missing or a name repeats."""
+    headers = dict(map(_header, lines))
+    if len(headers) < len(lines) or b"host" not in headers:
+        return None
+    method, _, path = key[0].removesuffix(b"?").partition(b" ")
+    return "GET" if method == b"GET" else "HEAD", path, query, headers
+
+
+# A body up to this size is joined to its head, since one buffer is quicker to send than two. A
+# larger one is shared with the app's own cache.
 _JOINED_BYTES = 16 * 1024
-_REPLAY_BYTES = 600
-_KEY_BYTES = 400
-_MAX_KEYS = 16  # for one response
+_REPLAY_BYTES = 900
+# A busy response is decided anew this often, so that the app's caches see that it is in use.
+_REPLAY_SECONDS = 5
+_MAX_SEEN = 30_000
 _STATUS_LINES = {
     status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n".encode() for status in HTTPStatus
 }
 
-# A response's lease, header lines, status and size. The lines have its ETag, which fixes the body.
-_Name = tuple[int, bytes, int, int]
+
+def head_of(reply: Response, server_headers: Headers) -> bytes:
+    """The status line and the headers, as uvicorn would write them."""
+    status = _STATUS_LINES.get(reply.status) or b"HTTP/1.1 %d \r\n" % reply.status
+    return b"%s%s\r\n\r\n" % (status, b"\r\n".join(map(b": ".join, server_headers + reply.headers)))
 
 
 class Replay:
-    """One response, to be sent as `wire` and then `body`. Several keys may lead to it."""
+    """One response, to be sent as `wire` and then `body`."""
 
-    __slots__ = (
-        "_dated",
-        "age",
-        "body",
-        "cache_entry",
-        "keys",
-        "lease",
-        "name",
-        "status",
-        "until",
-        "weight",
-        "wire",
-    )
+    __slots__ = ("body", "cache_entry", "ends_at", "event", "lease", "until", "weight", "wire")
 
-    def __init__(self, name: _Name, reply: Response, body: bytes, lease: Lease) -> None:
-        joined = len(body) <= _JOINED_BYTES
-        self.name = name
-        self.keys: list[Key] = []
-        self.status = reply.status
+    def __init__(
+        self, head: bytes, body: bytes, reply: Response, lease: Lease, event: RequestEvent
+    ) -> None:
+        is_joined = len(body) <= _JOINED_BYTES
+        self.wire = head + body if is_joined else head
+        self.body = b"" if is_joined else body
+        self.cache_entry = None if is_joined else reply.cache_entry
         self.lease = lease
-        self.until = float("-inf")
-        self.age = 0
-        self.wire = b"%s\r\n%s" % (name[1], body if joined else b"")
-        self.body = b"" if joined else body
-        self.cache_entry = None if joined else reply.cache_entry
-        self.weight = _REPLAY_BYTES + len(name[1]) + len(self.wire) + len(self.body)
-        self._dated = 0  # how much of `wire` is written anew each second
+        self.event = event
+        self.weight = _REPLAY_BYTES + len(head) + len(body)
+        self.until = self.ends_at = float("-inf")
 
-    def date(self, server_lines: bytes, age: int) -> None:
-        start = b"%s%sage: %d\r\n" % (_STATUS_LINES[self.status], server_lines, age)
-        self.wire = start + memoryview(self.wire)[self._dated :]
-        self.age, self._dated = age, len(start)
+    def redate(self, server_headers: Headers, age: int) -> None:
+        """The server's own headers, which have the date, are followed by `Age`."""
+        status, _, rest = self.wire.partition(b"\r\n")
+        rest = rest.split(b"\r\n", len(server_headers) + 1)[-1]
+        dated = [status, *map(b": ".join, server_headers), b"age: %d" % age, rest]
+        self.wire, self.event.age = b"\r\n".join(dated), age
 
 
 class Replays:
-    """Bounded in bytes. Not cachetools, whose bookkeeping would cost a hit more than its lookup.
+    """The oldest are dropped to stay within a number of bytes, and are soon made again if needed.
 
-    A replay counts as used when its lease is renewed, which for a busy one is every second.
-    A client can make up any number of keys for one response, so those keys share the response, and
-    displace only each other.
+    A key is admitted only the second time that it is seen, so made-up paths displace nothing.
     """
 
     def __init__(self, budget: int, clock: Callable[[], float]) -> None:
         self._clock = clock
         self._free = self._budget = budget
-        self._by_key: dict[Key, tuple[Replay, RequestEvent]] = {}
-        self._replays = OrderedDict[_Name, Replay]()
-        self._server_headers: Headers = []
-        self._server_lines = b""
+        self._replays = OrderedDict[Key, Replay]()
+        self._seen: set[int] = set()
         self.stats = CacheStats(lambda: budget - self._free)
 
-    def find(self, key: Key, server_headers: Headers) -> tuple[Replay, RequestEvent] | None:
-        found = self._by_key.get(key)
-        if found is None:
+    def find(self, key: Key, server_headers: Headers) -> Replay | None:
+        if (replay := self._replays.get(key)) is None:
             return None
-        replay = found[0]
         lease, now = replay.lease, self._clock()
         if now < replay.until and lease.stamps[lease.slot] == lease.stamp:
-            return found
-        if term := lease.renew(now):
+            return replay
+        if now < replay.ends_at and (term := lease.renew(now)):
             age, replay.until = term
-            if server_headers is not self._server_headers:  # replaced once a second, for the date
-                self._server_headers, self._server_lines = server_headers, _lines(server_headers)
-            replay.date(self._server_lines, age)
-            self._replays.move_to_end(replay.name)
-            return found
-        self._drop(replay)
+            replay.redate(server_headers, age)
+            return replay
+        self._drop(key)
+        self._seen.add(hash(key))
         return None
 
-    def taker(self, key: Key) -> Callable[[Response, bytes, Lease], None]:
-        """What the app calls to offer its answer to the request with this key."""
-        return partial(self._keep, key)
-
-    def _keep(self, key: Key, reply: Response, body: bytes, lease: Lease) -> None:
+    def admits(self, key: Key) -> bool:
         self.stats.misses += 1
-        if key in self._by_key:
-            self._drop_key(key)
-        lines = _lines([header for header in reply.headers if header[0] != b"age"])
-        name = (id(lease), lines, reply.status, len(body))
-        if (replay := self._replays.get(name)) is None:
-            replay = Replay(name, reply, body, lease)
-            if replay.weight > self._budget // 4:
-                return
-            self._replays[name] = replay
+        if (mark := hash(key)) in self._seen:
+            return True
+        if len(self._seen) >= _MAX_SEEN:
+            self._seen.clear()
+        self._seen.add(mark)
+        return False
+
+    def keep(self, key: Key, replay: Replay) -> None:
+        replay.weight += 2 * (len(key[0]) + len(key[1]))
+        if replay.weight <= self._budget // 4 and key not in self._replays:
+            replay.ends_at = self._clock() + _REPLAY_SECONDS
+            self._replays[key] = replay
             self._free -= replay.weight
-        if len(replay.keys) == _MAX_KEYS:
-            self._drop_key(replay.keys[0])
-        replay.keys.append(key)
-        self._by_key[key] = (
-            replay,
-            RequestEvent(key[0], host_of(key), "public", reply.status, len(body)),
-        )
-        self._free -= _weight_of(key)
-        while self._free < 0:
-            self._drop(next(iter(self._replays.values())))
+            while self._free < 0:
+                self._drop(next(iter(self._replays)))
 
-    def _drop(self, replay: Replay) -> None:
-        while replay.keys:
-            self._drop_key(replay.keys[0])
-        del self._replays[replay.name]
-        self._free += replay.weight
-
-    def _drop_key(self, key: Key) -> None:
-        replay, _ = self._by_key.pop(key)
-        replay.keys.remove(key)
-        self._free += _weight_of(key)
+    def _drop(self, key: Key) -> None:
+        self._free += self._replays.pop(key).weight
 
 
 def bare_response(status: int) -> bytes:
     """The answer to a request that never reached the app."""
     return _STATUS_LINES[status] + b"content-length: 0\r\nconnection: close\r\n\r\n"
-
-
-def _weight_of(key: Key) -> int:
-    return _KEY_BYTES + len(key[0]) + 2 * len(key[1])
-
-
-def _lines(headers: Headers) -> bytes:
-    return b"".join([b"%s: %s\r\n" % header for header in headers])

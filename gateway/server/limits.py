@@ -19,15 +19,16 @@ _WANTED_DESCRIPTORS = (65_536, 10_240)
 class Limits:
     """Times are in seconds. They are checked once a `tick`, and so may be met up to one late."""
 
-    head: float = 10  # to send a whole request head
-    stall: float = 30  # to send, or to read, any more of a body
-    request: float = 60  # to send a request and read its answer, and more by `bytes_a_second`
+    head: float = 10  # A client has this long to send a whole request head.
+    stall: float = 30  # It has this long to send, or to read, any more of a body.
+    crowded_stall: float = 5  # This replaces `stall` for a download that others are waiting for.
+    request: float = 60  # A request and its answer have this long, and more by `bytes_a_second`.
     bytes_a_second: int = 1024
-    idle: float = 75  # between requests; above the 60 s that load balancers tend to use
-    drain: float = 20  # to finish, once the server is told to stop
+    idle: float = 75  # This is above the 60 s that load balancers tend to wait between requests.
+    drain: float = 20  # Requests have this long to finish, once the server is told to stop.
     tick: float = 1
     connections: int = MAX_CONNECTIONS
-    memory: int = 64 * 2**20  # bytes that all connections together may hold, beside the caches
+    memory: int = 64 * 2**20  # All connections together may hold this much, beside the caches.
 
 
 def raise_descriptor_limit() -> int:

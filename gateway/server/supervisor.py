@@ -1,7 +1,8 @@
 """Binds the socket and keeps the workers running. It answers no request itself.
 
-A worker reads its settings from standard input, says on standard output when it is serving, and
-stops when its input closes. So it stops with its supervisor, even one that was killed outright.
+A worker reads its settings from standard input, writes to a socket of its own when it is serving,
+and stops when its input closes. So it stops with its supervisor, even one that was killed outright.
+It shares the supervisor's standard output, to which an access log may go.
 """
 
 import asyncio
@@ -92,7 +93,7 @@ def _local_url(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-_RESTART_SECONDS = 1  # the least time between two starts in one place
+_RESTART_SECONDS = 1  # A worker that keeps ending is started no more often than this.
 
 log = logging.getLogger(__name__)
 
@@ -127,9 +128,8 @@ async def _keep_one(
                 raise
             log.error("cannot start a worker, and will try again: %s", error)
         else:
-            if (
-                status > 0 and not started.is_set()
-            ):  # A worker that was killed has a status below 0.
+            # A worker that was killed has a status below 0.
+            if status > 0 and not started.is_set():
                 raise ChildProcessError(f"a worker could not start, and ended with status {status}")
             if not stop.is_set():
                 log.error("worker %d ended with status %d; starting another", pid, status)
@@ -141,31 +141,35 @@ async def _run_one(
 ) -> tuple[int, int]:
     """Returns the worker's process id and exit status."""
     # With -P, a `gateway` folder in the working directory cannot stand in for this package.
-    command = (sys.executable, "-P", "-m", __name__, str(listener.fileno()))
+    command = (sys.executable, "-P", "-m", __name__)
     # The secrets are inherited, in the environment or the data folder.
     orders = json.dumps(settings.model_dump(exclude={"secret", "previous_secret"}), default=str)
     # Otherwise glibc gives each thread a heap of its own, and what one frees another cannot use.
     variables = {"MALLOC_ARENA_MAX": "1", **os.environ}
-    worker = await asyncio.create_subprocess_exec(
-        *command,
-        stdin=PIPE,
-        stdout=PIPE,
-        pass_fds=[listener.fileno()],
-        env=variables,
-        start_new_session=True,  # Ctrl-C must reach it only through the supervisor.
-    )
-    assert worker.stdin
-    assert worker.stdout
-    with suppress(RuntimeError):  # uvloop raises this if the worker has been killed already.
-        worker.stdin.write(f"{orders}\n".encode())
-    if await worker.stdout.readline():
-        started.set()
+    ours, theirs = socket.socketpair()
+    with ours:
+        with theirs:
+            descriptors = [listener.fileno(), theirs.fileno()]
+            worker = await asyncio.create_subprocess_exec(
+                *command,
+                *map(str, descriptors),
+                stdin=PIPE,
+                pass_fds=descriptors,
+                env=variables,
+                start_new_session=True,  # Ctrl-C must reach it only through the supervisor.
+            )
+        assert worker.stdin
+        with suppress(RuntimeError):  # uvloop raises this if the worker has been killed already.
+            worker.stdin.write(f"{orders}\n".encode())
+        ours.setblocking(False)
+        if await asyncio.get_running_loop().sock_recv(ours, 1):
+            started.set()
     await until_first(worker.wait(), stop.wait())
     worker.stdin.close()
     return worker.pid, await worker.wait()
 
 
-async def _serve(settings: Settings, listener: socket.socket) -> None:
+async def _serve(settings: Settings, listener: socket.socket, readiness: socket.socket) -> None:
     stop, tallies, loop = stop_signal(), WorkerMetrics(), asyncio.get_running_loop()
     async with (
         observed_gateway(settings, tallies) as (gateway, watch),
@@ -173,11 +177,13 @@ async def _serve(settings: Settings, listener: socket.socket) -> None:
     ):
         tallies.caches = {**gateway.caches, "replays": replays}
         loop.add_reader(sys.stdin, stop.set)
-        print("serving", flush=True)
+        with readiness, suppress(ConnectionError):  # The supervisor may have gone already.
+            readiness.send(b"1")
         await stop.wait()
         loop.remove_reader(sys.stdin)
 
 
 if __name__ == "__main__":
     configure_logging()
-    uvloop.run(_serve(Settings(**json.loads(input())), socket.socket(fileno=int(sys.argv[1]))))
+    sockets = [socket.socket(fileno=int(descriptor)) for descriptor in sys.argv[1:]]
+    uvloop.run(_serve(Settings(**json.loads(input())), *sockets))

@@ -17,10 +17,11 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from gateway.errors import BackendError
+from gateway.public.app import Public
 from gateway.public.cache import CacheStats
 from gateway.server.connection import Connection
 from gateway.server.connection_pool import ConnectionPool
-from gateway.server.fast_path import Replays
+from gateway.server.fast_path import Recogniser, Replays
 from gateway.server.limits import Limits, raise_descriptor_limit
 from gateway.server.telemetry.events import Observer, watched
 
@@ -33,6 +34,9 @@ class Servable(Protocol):
 
     @property
     def replay_budget(self) -> int: ...
+
+    @property
+    def public(self) -> Public | None: ...
 
 
 def configure_logging() -> None:
@@ -84,17 +88,18 @@ async def accepting(
     """Serve for the length of the block, then let the requests under way finish."""
     limits = limits or Limits(connections=raise_descriptor_limit())
     replays, pool = Replays(gateway.replay_budget, clock), ConnectionPool(limits)
+    parts = gateway.public, Recogniser(), replays, pool, watch
     config = uvicorn.Config(
         watched(gateway.app, watch) if watch else gateway.app,
-        http=cast(type[Connection], partial(Connection, replays, pool, watch)),
+        http=cast(type[Connection], partial(Connection, *parts)),
         ws="none",
         lifespan="off",
         log_config=None,
         log_level=logging.ERROR,
-        access_log=False,  # it would hold signatures
+        access_log=False,  # It would hold signatures.
         server_header=False,
         proxy_headers=False,
-        timeout_graceful_shutdown=math.ceil(limits.drain) + 2,  # connections are cut first
+        timeout_graceful_shutdown=math.ceil(limits.drain) + 2,  # Connections are cut first.
     )
     # The caches are many small objects in no cycle, which the collector would keep walking.
     gc.set_threshold(20_000, 20, 20)
@@ -114,4 +119,4 @@ async def accepting(
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        yield  # uvicorn's handlers would kill the process before the store is closed
+        yield  # uvicorn's handlers would kill the process before the store is closed.

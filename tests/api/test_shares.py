@@ -28,7 +28,7 @@ async def start(gateway):
         async def start(route, token, size=2**22):
             reader, writer = await asyncio.open_connection("127.0.0.1", gateway.port)
             senders.callback(writer.close)
-            head = f"{route} HTTP/1.1\r\nauthorization: Bearer {token}\r\n"
+            head = f"{route} HTTP/1.1\r\nhost: x\r\nauthorization: Bearer {token}\r\n"
             writer.write(f"{head}content-length: {size}\r\nexpect: 100-continue\r\n\r\n".encode())
             return int((await reader.readline()).split()[1])
 

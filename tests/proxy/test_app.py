@@ -41,7 +41,7 @@ async def test_a_large_body_streams_in_and_out(gateway):
 @pytest.mark.parametrize(("key", "cap", "status"), [("sites/a", 999, b"428"), ("q/a", 10, b"413")])
 async def test_a_refusal_does_not_wait_for_the_body(gateway, key, cap, status):
     target = signed(gateway, "PUT", key, cap)
-    head = f"PUT {target} HTTP/1.1\r\ncontent-length: 99\r\nexpect: 100-continue\r\n"
+    head = f"PUT {target} HTTP/1.1\r\nhost: x\r\ncontent-length: 99\r\nexpect: 100-continue\r\n"
     reply = await exchange(gateway.port, f"{head}connection: close\r\n\r\n".encode())
     assert reply.startswith(b"HTTP/1.1 " + status)
 
@@ -63,7 +63,8 @@ async def test_a_body_that_ends_early_stores_nothing(gateway, store, tmp_path):
         return not await spooling()
 
     _, writer = await asyncio.open_connection("127.0.0.1", gateway.port)
-    head = f"PUT {signed(gateway, 'PUT', 'q/a', 10**6)} HTTP/1.1\r\ncontent-length: 999999\r\n\r\n"
+    head = f"PUT {signed(gateway, 'PUT', 'q/a', 10**6)} HTTP/1.1\r\nhost: x\r\n"
+    head += "content-length: 999999\r\n\r\n"
     writer.write(head.encode() + bytes(600_000))
     await eventually(spooling)
     writer.close()
@@ -165,7 +166,7 @@ async def test_a_copy_signature_covers_the_whole_list(gateway):
 
 
 async def test_odd_but_legal_headers_do_no_harm(gateway):
-    head = f"PUT {signed(gateway, 'PUT', 'q/a', 2)} HTTP/1.1\r\nconnection: close\r\n"
+    head = f"PUT {signed(gateway, 'PUT', 'q/a', 2)} HTTP/1.1\r\nhost: x\r\nconnection: close\r\n"
     head += f"x-meta-latin: \xe9\r\ncontent-length: {'0' * 5000}2\r\n\r\nok"
     assert (await exchange(gateway.port, head.encode("latin-1"))).startswith(b"HTTP/1.1 200")
     stored = await gateway.storage.get("q/a")
@@ -175,7 +176,7 @@ async def test_odd_but_legal_headers_do_no_harm(gateway):
 async def stall_uploads(gateway, key, stalled):
     """Start 64 large uploads that never finish. Returns how many are admitted."""
     grant = Grant("PUT", key, gateway.signer.expiry(), 10**6, *[ABSENT] * key.startswith("up/"))
-    head = f"PUT {gateway.signer.sign(grant)} HTTP/1.1\r\ncontent-length: 999999\r\n"
+    head = f"PUT {gateway.signer.sign(grant)} HTTP/1.1\r\nhost: x\r\ncontent-length: 999999\r\n"
     admitted = 0
     for _ in range(MAX_LARGE_UPLOADS):
         reader, writer = await asyncio.open_connection("127.0.0.1", gateway.port)

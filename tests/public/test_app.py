@@ -29,10 +29,10 @@ async def test_lookup(gateway):
     assert await visit("/e%CC%81%20+.txt") == "é +.txt"
 
 
-@pytest.mark.parametrize("path", ["/a", "./a", "x/../a", "%2e%2e/a", "%ff", "%00", "a" * 3000])
+@pytest.mark.parametrize("path", ["../docs/a", "x/../a", "%2e%2e/a", "%ff", "%00", "a" * 3000])
 async def test_a_path_that_is_not_canonical_is_a_miss(gateway, path):
     root = await published(gateway.storage, {"a": b"found"})
-    request = f"GET {root}{path} HTTP/1.1\r\nconnection: close\r\n\r\n"
+    request = f"GET {root}{path} HTTP/1.1\r\nhost: x\r\nconnection: close\r\n\r\n"
     assert (await exchange(gateway.port, request.encode())).startswith(b"HTTP/1.1 404")
 
 

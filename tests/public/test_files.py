@@ -5,7 +5,7 @@ import pytest
 
 from gateway.errors import BackendError
 from gateway.public.cache import Cache, SingleFlight
-from tests.support.gateways import exchange
+from tests.support.gateways import eventually, exchange
 from tests.support.sites import new_site, publish, published
 from tests.support.stores import fail, nothing
 
@@ -51,7 +51,7 @@ async def test_a_hung_read_ends_and_does_not_hold_up_the_next():
 
 async def test_500_concurrent_misses_read_each_object_once(gateway, store):
     url = await published(gateway.storage, {"index.html": b"page"})
-    request = f"GET {url} HTTP/1.1\r\nconnection: close\r\n\r\n".encode()
+    request = f"GET {url} HTTP/1.1\r\nhost: x\r\nconnection: close\r\n\r\n".encode()
     store.calls.clear()
     store.before = lambda *_: asyncio.sleep(0.3)
     replies = await asyncio.gather(*(exchange(gateway.port, request) for _ in range(500)))
@@ -67,7 +67,8 @@ async def test_a_stream_that_fails_is_cut_and_not_passed_off_as_whole(gateway, s
     async def truncate(*_):
         file.write_bytes(bytes(1_000_000))
 
-    store.after = truncate
+    store.calls.clear()
+    store.before = lambda *_: truncate() if len(store.calls) > 1 else nothing()
     with pytest.raises(httpx.RemoteProtocolError):
         await gateway.http.get(url)
     assert (await gateway.http.get(url)).status_code == 502
@@ -100,9 +101,12 @@ async def test_large_compressions_keep_no_other_file_waiting(gateway, store):
 
     store.before, first = hold_up_the_first, asyncio.create_task(get("a.js"))
     await started.wait()
-    others = [await get(name) for name in ("b.js", "")]
-    assert [reply.headers.get("content-encoding") for reply in others] == [None, "br"]
+    others = [await get(name) for name in ["b.js"] * 4 + [""]]
+    assert [reply.headers.get("content-encoding") for reply in others] == [None] * 4 + ["br"]
     finish.set()
-    assert {reply.headers["content-encoding"] for reply in (await first, await get("b.js"))} == {
-        "br"
-    }
+    assert (await first).headers["content-encoding"] == "br"
+
+    async def is_compressed():
+        return "content-encoding" in (await get("b.js")).headers
+
+    await eventually(is_compressed)

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.public.response import matches_weakly, preferred_encoding, wanted_span
+from gateway.public.request import preferred_encoding, wanted_span
 
 
 @pytest.mark.parametrize(
@@ -43,8 +43,3 @@ def test_wanted_span(header, span):
 @given(st.text("0123456789-, ", max_size=8), st.integers(0, 500))
 def test_a_span_never_leaves_the_file(text, size):
     assert all(0 <= byte < size for byte in wanted_span(f"bytes={text}".encode(), size) or ())
-
-
-def test_weak_comparison():
-    assert all(matches_weakly(each, b'"a"') for each in (b'"a"', b'W/"a"', b'"b" , "a"', b"*"))
-    assert not any(matches_weakly(each, b'"a"') for each in (b"", b"a", b'"a-br"'))

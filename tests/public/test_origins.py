@@ -49,9 +49,11 @@ async def test_no_spelling_of_a_sites_host_reaches_the_gateways_own_routes(gatew
         lines = [
             f"Host:{dice.choice(['', ' ', chr(9)])}{name}{dice.choice(['', '.', ':1', '.:', ' '])}"
         ]
-        lines += dice.sample(["host: 127.0.0.1", "X-Forwarded-Host: a", "Forwarded: host=a"], k=1)
+        lines += dice.sample(["X-Forwarded-Host: a", "Forwarded: host=a"], k=1)
         dice.shuffle(lines)
-        target = dice.choice(["", "http://127.0.0.1"]) + dice.choice(targets)
+        target = dice.choice(targets)
+        if dice.random() < 0.3:
+            target, lines = f"http://{name}{target}", ["Host: 127.0.0.1"]
         request = "\r\n".join([f"GET {target} HTTP/1.1", *lines, "connection: close", "", ""])
         assert (await exchange(gateway.port, request.encode())).endswith(b"\r\n\r\nthe site")
 

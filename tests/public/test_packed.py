@@ -7,18 +7,16 @@ import httpx
 import pytest
 
 from gateway.site.index import index_id
-from gateway.site.keys import INDEX, LEDGER, Address
+from gateway.site.keys import INDEX, LEDGER
 from gateway.site.preview_links import PreviewLinks
 from tests.support.gateways import SECRET, eventually, running_gateway
-from tests.support.packed import OWNER, go_live
+from tests.support.packed import ADDRESS, ROOT, go_live
 from tests.support.stores import get, put
 
 pytestmark = pytest.mark.anyio
 
-ADDRESS = Address(OWNER[:8], "docs")
-ROOT = ADDRESS.path
 LARGE = random.Random(1).randbytes(3_000_000)
-MANY = {f"page/{number}.html": b"page %d" % number for number in range(1000)}
+MANY = {f"page/{number}.html": b"page %d" % number for number in range(1000) if number != 404}
 SITE = MANY | {"index.html": b"home" * 99, "empty": b"", "_redirects": b"/old /page/1"}
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from gateway.errors import PublishError
-from gateway.public.response import SVG_POLICY
+from gateway.public.headers import SVG_POLICY
 from tests.support.sites import new_site, publish
 from tests.support.stores import fail, nothing, put
 

@@ -1,6 +1,7 @@
 """No number of clients can exhaust a worker's memory or its descriptors."""
 
 import asyncio
+import random
 import resource
 import socket
 import sys
@@ -51,6 +52,59 @@ async def test_slow_readers_of_a_cached_file_are_not_shed(tmp_path, store, clock
         await asyncio.sleep(0.5)
         for reader, writer in readers:
             assert (await reader.read()).count(body) == 4
+            writer.close()
+
+
+async def slow_connection(gateway):
+    """A small window and small segments keep the kernel from taking the answer itself."""
+    client = socket.socket()
+    client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 32_768)
+    client.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 1000)
+    client.connect(("127.0.0.1", gateway.port))
+    return await asyncio.open_connection(sock=client)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("stalled", [0, 6])
+async def test_steady_readers_of_a_stream_all_finish(tmp_path, store, clock, stalled):
+    """There is room for four chunks. Readers that have stopped must give up theirs."""
+    limits = Limits(memory=2**21, tick=0.05, crowded_stall=1)
+    body = random.Random(0).randbytes(2**21 + 1)
+    async with running_gateway(tmp_path / "data", store, clock, limits) as gateway:
+        request = get(await published(gateway.storage, {"a": body}) + "a", "connection: close")
+        clients = [await slow_connection(gateway) for _ in range(stalled + 16)]
+        for _, writer in clients:
+            writer.write(request)
+
+        async def read_steadily(reader):
+            received = bytearray()
+            while chunk := await reader.read(2**17):
+                received += chunk
+                await asyncio.sleep(0.01)
+            return received.endswith(body)
+
+        async with asyncio.timeout(25):
+            assert all(
+                await asyncio.gather(*(read_steadily(each) for each, _ in clients[stalled:]))
+            )
+        for _, writer in clients:
+            writer.close()
+
+
+@pytest.mark.anyio
+async def test_idle_connections_are_shed_for_memory_before_any_other(tmp_path, store, clock):
+    limits, health = Limits(memory=300_000, tick=0.05), get("/healthz")
+    async with running_gateway(tmp_path / "data", store, clock, limits) as gateway:
+        clients = [await asyncio.open_connection("127.0.0.1", gateway.port)]
+        clients[0][1].write(health[:-2])
+        for _ in range(80):
+            clients.append(await asyncio.open_connection("127.0.0.1", gateway.port))
+            clients[-1][1].write(health)
+            await clients[-1][0].readuntil(b"}")
+        assert await asyncio.wait_for(clients[1][0].read(), 20) == b""
+        clients[0][1].write(b"\r\n")
+        assert (await clients[0][0].readline()).startswith(b"HTTP/1.1 200")
+        for _, writer in clients:
             writer.close()
 
 

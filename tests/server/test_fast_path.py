@@ -13,23 +13,41 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.app import open_gateway
-from gateway.server.fast_path import key_of
 from gateway.server.worker import accepting
 from tests.support.gateways import settings_for
-from tests.support.recogniser import assert_the_parser_agrees
+from tests.support.recogniser import RECOGNISER, assert_the_parser_agrees
 from tests.support.sites import delete, new_site, publish
 
 pytestmark = pytest.mark.anyio
 
 
+RULES = {
+    "_redirects": b"""
+        https://y/about /guide/ 301!
+        /about id=:id /guide/:id 302!
+        /guide /about 302! Language=de
+        /old /about
+        /app/* /index.html 200
+    """,
+    "_headers": b"https://y/*\n  X-Host: y\n/shared.js\n  Access-Control-Allow-Origin: *",
+}
+PATHS = ["guide", "guide/", "about", "about/", "ABOUT", "empty.txt", "absent", "old", "/./about"]
+PATHS += ["app/route", "app/data.json", "twin.txt"]
+
+
 def files(revision):
-    return {
-        "index.html": b"<p>Revision %d</p>" % revision * 40,
-        "guide/index.html": b"guide",
-        "about.html": b"about",
-        "empty.txt": b"",
-        "shared.js": b"let text = 1;\n" * 3000,
-    } | ({"404.html": b"lost"} if revision % 2 else {})
+    return (
+        (RULES if revision % 3 else {})
+        | {
+            "twin.txt": b"about",
+            "index.html": b"<p>Revision %d</p>" % revision * 40,
+            "guide/index.html": b"guide",
+            "about.html": b"about",
+            "empty.txt": b"",
+            "shared.js": b"let text = 1;\n" * 3000,
+        }
+        | ({"404.html": b"lost"} if revision % 2 else {})
+    )
 
 
 @asynccontextmanager
@@ -50,22 +68,31 @@ async def plain_uvicorn(app):
 @asynccontextmanager
 async def both_servers(tmp_path, store, clock, budget=2**20):
     async with open_gateway(settings_for(tmp_path / "data"), store, clock) as gateway:
-        reached = []
+        reached, decided = [], []
+
+        def decide(visit):
+            decided.append(visit.path)
+            return gateway.public.decide(visit)
 
         async def counted(scope, receive, send):
             reached.append(scope["raw_path"])
             await gateway.app(scope, receive, send)
 
-        served = SimpleNamespace(app=counted, replay_budget=budget)
+        public = SimpleNamespace(
+            route=gateway.public.route, decide=decide, answer=gateway.public.answer
+        )
+        served = SimpleNamespace(app=counted, replay_budget=budget, public=public)
         with socket.create_server(("127.0.0.1", 0)) as listener:
             async with (
-                accepting(served, listener, clock=clock),
+                accepting(served, listener, clock=clock) as stats,
                 plain_uvicorn(gateway.app) as plain,
             ):
                 yield SimpleNamespace(
                     fast=listener.getsockname()[1],
                     plain=plain,
                     reached=reached,
+                    decided=decided,
+                    stats=stats,
                     site=new_site(gateway.storage),
                 )
 
@@ -108,19 +135,25 @@ def get(path, *headers):
     return "\r\n".join([f"GET {path} HTTP/1.1", "Host: x", *headers, "", ""]).encode()
 
 
-def random_request(dice, root, etags, last):
+def random_request(dice, root, etags, focus, last):
     def pick(usual, *rare):
         return dice.choice(rare) if dice.random() < 0.15 else usual
 
     method = pick("GET", "HEAD", "HEAD", "POST")
-    path = pick(dice.choice(["", "shared.js"]), "guide", "about", "empty.txt", "absent")
+    path = dice.choice(["", "shared.js", *focus])
     version = pick("1.1", "1.0") if last else "1.1"
     lines = [
-        f"{method} {root}{path}{pick('', '?', '?v=1', '?a#b')} HTTP/{version}",
-        "Host: x",
-        pick("", "Accept: text/html", "Cookie: a=\xe9"),
+        f"{method} {root}{path}{pick('', '?', '?id=1', '?id=2', '?a#b')} HTTP/{version}",
+        pick("Host: x", "Host: y", "Host: y", "Host: x\r\nHost: y", ""),
+        pick("", "Accept: text/html", "Accept: text/html", "Accept: */*", "Cookie: a=\xe9"),
+        pick("", "Accept-Language: de", "Accept-Language: de", "Accept-Language: en"),
         pick("", "Accept-Encoding: br", "accept-encoding: gzip", "Accept-Encoding:"),
-        pick("", f"If-None-Match: {dice.choice(etags)}", "If-None-Match: *"),
+        pick(
+            "",
+            f"If-None-Match: {dice.choice(etags)}",
+            "If-None-Match: *",
+            "If-Modified-Since: Sat, 01 Jan 2101 00:00:00 GMT",
+        ),
         pick("", "Range: bytes=0-3", "Range: junk", f"If-Match: {dice.choice(etags)}"),
         pick("", "Connection: keep-alive", "Connection: close" if last else "ACCEPT-ENCODING: br"),
     ]
@@ -135,7 +168,10 @@ def random_request(dice, root, etags, last):
 
 
 @pytest.mark.parametrize("seed", range(3))
-async def test_the_fast_path_answers_as_the_plain_app_does(tmp_path, store, clock, seed):
+async def test_the_fast_path_answers_as_the_plain_app_does(
+    tmp_path, store, clock, seed, monkeypatch
+):
+    monkeypatch.setattr("gateway.public.bodies._POPULAR_USES", 10**9)  # It would change ETags.
     dice, etags, sent = random.Random(seed), ['"none"'], 0
     async with both_servers(tmp_path, store, clock) as servers:
         site = servers.site
@@ -145,46 +181,73 @@ async def test_the_fast_path_answers_as_the_plain_app_does(tmp_path, store, cloc
             elif dice.random() < 0.05:
                 clock.now += 60
             elif step % 10 == 5:
-                clock.now += 1.25  # never far enough for a recheck to change `Age` in mid-step
+                clock.now += 1.25  # This is never enough for a recheck to change `Age` in mid-step.
+            if step % 10 == 0:
+                focus = dice.sample(PATHS, 2) * 2  # With few paths at a time, many are replays.
             sizes = [dice.choice([1, 1, 1, 1, 3]) for _ in range(5)]
             bursts = [
-                [random_request(dice, site.address.path, etags[-3:], last=False) for _ in range(n)]
+                [
+                    random_request(dice, site.address.path, etags[-3:], focus, last=False)
+                    for _ in range(n)
+                ]
                 for n in sizes
-            ] + [[random_request(dice, site.address.path, etags[-3:], last=True)]]
+            ] + [[random_request(dice, site.address.path, etags[-3:], focus, last=True)]]
             expected = await converse(servers.plain, bursts)
             assert await converse(servers.fast, bursts) == expected, bursts
             etags += [dict(head).get(b"etag", b'""').decode() for _, head, _ in expected[0]]
             sent += sum(sizes) + 1
-        assert sent - len(servers.reached) > 100  # the fast path did take part
+        replayed = sent - len(servers.reached) - len(servers.decided)
+        assert min(replayed, len(servers.decided)) > 20
 
 
-async def test_queries_and_other_sites_writes_do_not_reach_the_app(tmp_path, store, clock):
+async def test_queries_cookies_and_other_sites_writes_cost_no_decision(tmp_path, store, clock):
     async with both_servers(tmp_path, store, clock) as servers:
         await publish(servers.site, files(1))
         root = servers.site.address.path
-        await converse(servers.fast, [[get(root)]])
+        await converse(servers.fast, [[get(f"{root}?v")]] * 3)
         await publish(new_site(servers.site.namespace.storage), files(2))
-        answers, _ = await converse(servers.fast, [[get(f"{root}?v={n}")] for n in range(50)])
-        assert {body for *_, body in answers} == {files(1)["index.html"]}
-        assert len(servers.reached) == 1
+        servers.decided.clear()
+        visits = [[get(f"{root}?v={n}", f"Cookie: id={n}")] for n in range(50)]
+        answers, _ = await converse(servers.fast, visits)
+        assert ({body for *_, body in answers}, servers.decided) == ({files(1)["index.html"]}, [])
+
+
+async def test_every_route_of_an_application_is_replayed(tmp_path, store, clock):
+    async with both_servers(tmp_path, store, clock) as servers:
+        await publish(servers.site, files(1))
+        routes = [[get(f"{servers.site.address.path}app/{n}")] for n in range(100)]
+        await converse(servers.fast, routes * 3)
+        servers.decided.clear()
+        answers, _ = await converse(servers.fast, routes)
+        assert ({status for status, *_ in answers}, servers.decided) == ({200}, [])
+
+
+async def test_misses_of_one_size_keep_their_own_pages(tmp_path, store, clock):
+    async with both_servers(tmp_path, store, clock) as servers:
+        await publish(servers.site, {"a/404.html": b"first", "b/404.html": b"other"})
+        misses = [[get(f"{servers.site.address.path}{folder}/x")] for folder in "ab"]
+        answers, _ = await converse(servers.fast, misses * 5)
+        assert [body for *_, body in answers] == [b"first", b"other"] * 5
 
 
 async def test_replays_stay_within_their_budget(tmp_path, store, clock):
     async with both_servers(tmp_path, store, clock, budget=20_000) as servers:
         await publish(servers.site, {f"{n}.txt": b"%d" % n * 500 for n in range(30)})
         pages = [[get(f"{servers.site.address.path}{n}.txt")] for n in range(30)]
-        await converse(servers.fast, [*pages, pages[-1], pages[0]])
-        assert len(servers.reached) == 31
+        await converse(servers.fast, pages * 3)
+        assert 10_000 < servers.stats.size() <= 20_000
 
 
 @pytest.mark.parametrize("header", ["If-None-Match", "If-Range", "Range", "Accept-Encoding"])
-async def test_made_up_headers_displace_no_other_replay(tmp_path, store, clock, header):
-    async with both_servers(tmp_path, store, clock) as servers:
-        await publish(servers.site, {"index.html": b"page", "large.bin": bytes(200_000)})
+async def test_made_up_paths_and_headers_displace_no_replay(tmp_path, store, clock, header):
+    async with both_servers(tmp_path, store, clock, budget=20_000) as servers:
+        await publish(servers.site, files(1))
         root = servers.site.address.path
-        made_up = [[get(f"{root}large.bin", f'{header}: "{n}"')] for n in range(50)]
-        await converse(servers.fast, [[get(root)], *made_up, [get(root)]])
-        assert servers.reached.count(root.encode()) == 1
+        await converse(servers.fast, [[get(root)]] * 3)
+        servers.decided.clear()
+        made_up = [[get(f"{root}app/{n}", f'{header}: "{n}"')] for n in range(50)]
+        await converse(servers.fast, [*made_up, [get(root)]])
+        assert "" not in servers.decided
 
 
 PIECES = [b"\r\n", b"\r", b"\n", b" ", b"\t", b":", b"\0", b"#", b"a", b"\xff", b"\r\n\r\n"]
@@ -197,4 +260,4 @@ def test_a_plain_read_is_one_whole_kept_alive_request_to_the_real_parser(edits):
     for position, piece in edits:
         data = data[:position] + piece + data[position:]
     assert_the_parser_agrees(data)
-    assert edits or key_of(data) == (b"GET /p/a", b"host: x\n")
+    assert edits or RECOGNISER.read(data)

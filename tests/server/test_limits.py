@@ -14,7 +14,7 @@ from tests.support.sites import published
 
 pytestmark = pytest.mark.anyio
 
-HEALTH = b"GET /healthz HTTP/1.1\r\n"
+HEALTH = b"GET /healthz HTTP/1.1\r\nhost: x\r\n"
 
 
 @pytest.fixture(autouse=True)
@@ -46,7 +46,7 @@ async def connection(gateway):
 
 def put_head(gateway, size, *lines):
     target = gateway.signer.sign(Grant("PUT", "q/a", gateway.signer.expiry(), size))
-    return "\r\n".join([f"PUT {target} HTTP/1.1", *lines, "", ""]).encode()
+    return "\r\n".join([f"PUT {target} HTTP/1.1", "host: x", *lines, "", ""]).encode()
 
 
 @pytest.mark.parametrize(("excess", "status"), [(0, b"200"), (1, b"431"), (10**6, b"431")])
@@ -58,7 +58,7 @@ async def test_a_head_may_have_32_kib(gateway, excess, status):
 
 @pytest.mark.parametrize(("excess", "status"), [(0, b"200"), (1, b"431"), (7000, b"431")])
 async def test_a_head_may_have_256_headers(gateway, excess, status):
-    request = HEALTH + b"connection: close\r\n" + b"a:\r\n" * (MAX_HEADERS - 1 + excess) + b"\r\n"
+    request = HEALTH + b"connection: close\r\n" + b"a:\r\n" * (MAX_HEADERS - 2 + excess) + b"\r\n"
     reply = await exchange(gateway.port, request)
     assert (reply.split()[1], reply.count(b"HTTP/1.1")) == (status, 1)
 

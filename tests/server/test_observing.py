@@ -56,7 +56,7 @@ def test_metrics_sum_the_workers_and_count_replays(serve, folder, free_port):
     wait_for(lambda: scrape(free_port).get(("requests_total", "public", "200")) == 40)
     metrics = scrape(free_port)
     assert metrics["sent_bytes_total", "public"] == 160
-    assert metrics["cache_hits_total", "replays"] == 38
+    assert metrics["cache_hits_total", "replays"] == 34
     assert metrics["cache_misses_total", "files"] == 2
     assert metrics["cache_bytes", "files"] > 0
     assert metrics["head_age_seconds_count",] == metrics["head_age_seconds_bucket", "60"] == 40
@@ -76,7 +76,7 @@ def test_store_errors_are_counted(serve, tmp_path, free_port):
 
 def test_the_access_log_has_every_request_and_no_credential(serve, folder, tmp_path):
     server = serve(folder, "--workers", 2, "--access-log", tmp_path / "log")
-    visit_each_worker(server, server.site_url() + "?private=1", 3)
+    visit_each_worker(server, server.site_url() + "?private=1", 5)
     signer, token = server.signer(), server.token()
     signed = signer.sign(Grant("GET", "q/a", signer.expiry()))
     bearer = {"authorization": f"Bearer {token}"}
@@ -91,11 +91,18 @@ def test_the_access_log_has_every_request_and_no_credential(serve, folder, tmp_p
     assert server.stop() == 0
     text = (tmp_path / "log").read_text()
     lines = [json.loads(line) for line in text.splitlines()]
-    assert sorted(line["status"] for line in lines) == [200] * 8 + [403, 404, 404, 405, 431]
+    assert sorted(line["status"] for line in lines) == [200] * 12 + [403, 404, 404, 405, 431]
     assert [line["bytes"] for line in lines if line["replayed"]] == [4] * 4
     assert {line["host"] for line in lines} == {server.url.removeprefix("http://"), None}
     for secret in (signed[-64:], token, link[-43:], "private"):
         assert secret not in text + server.stderr
+
+
+def test_the_access_log_can_go_to_standard_output(serve):
+    server = serve("--workers", 2, "--access-log", "/dev/stdout")
+    assert httpx.get(f"{server.url}/healthz", timeout=30).status_code == 200
+    assert server.stop() == 0
+    assert json.loads(server.stdout.splitlines()[-1])["path"] == "/healthz"
 
 
 def test_a_log_or_a_port_that_cannot_be_used_stops_the_start(tmp_path):
@@ -130,7 +137,7 @@ def test_a_client_that_leaves_is_no_server_error(serve, folder, tmp_path):
     server = serve(folder, "--access-log", tmp_path / "log")
     server.site_url()
     token = server.token()
-    head = f"PUT /api/v1/sites/a HTTP/1.1\r\nauthorization: Bearer {token}\r\n"
+    head = f"PUT /api/v1/sites/a HTTP/1.1\r\nhost: x\r\nauthorization: Bearer {token}\r\n"
     head += "content-type: application/json\r\ncontent-length: 9\r\nexpect: 100-continue\r\n\r\n"
     with socket.create_connection(("127.0.0.1", server.port)) as client:
         client.sendall(head.encode())
@@ -141,10 +148,12 @@ def test_a_client_that_leaves_is_no_server_error(serve, folder, tmp_path):
 @pytest.mark.parametrize(("proxy", "client"), [("127.0.0.1", "192.0.2.7"), ("::1", "127.0.0.1")])
 def test_the_client_is_whoever_a_trusted_proxy_names(serve, folder, tmp_path, proxy, client):
     server = serve(folder, "--access-log", tmp_path / "log", "--trusted-proxy", proxy)
-    for _ in range(2):
+    for _ in range(4):
         httpx.get(server.site_url(), headers={"X-Forwarded-For": "192.0.2.1, 192.0.2.7"})
     lines = logged(server, tmp_path / "log")
-    assert [(line["replayed"], line["client"]) for line in lines] == [(0, client), (1, client)]
+    assert [(line["replayed"], line["client"]) for line in lines] == [(0, client)] * 3 + [
+        (1, client)
+    ]
 
 
 def test_a_log_that_nobody_reads_stops_neither_visits_nor_the_shutdown(serve, folder, tmp_path):

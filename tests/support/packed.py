@@ -11,6 +11,8 @@ from gateway.site.rules import RULE_FILES
 from tests.support.stores import put
 
 OWNER = "abcd1234" * 8
+ADDRESS = Address(OWNER[:8], "docs")
+ROOT = ADDRESS.path
 
 
 def packed(files, *, epoch=0, **fields):
@@ -45,9 +47,9 @@ def packed(files, *, epoch=0, **fields):
     return Index(v=1, digest=artifact.digest, epoch=epoch, **parts, **fields), packs
 
 
-async def go_live(gateway, store, files, slug="docs", revision=1, at=None, **fields):
-    """Makes a packed version of `files` live in one namespace, and returns its head."""
-    address, owner = Address(OWNER[:8], slug), OWNER
+async def go_live(gateway, store, files, revision=1, at=None, kind="prebuilt", **fields):
+    """Makes a packed version of `files` live at `ADDRESS`, and returns its head."""
+    address, owner = ADDRESS, OWNER
     index, packs = packed(files, **fields)
     moment = timestamp(at or time.time())
     site = SiteRecord(
@@ -73,7 +75,9 @@ async def go_live(gateway, store, files, slug="docs", revision=1, at=None, **fie
     head = Head(v=2, **address._asdict(), **parts)
     objects = {PACK(*address, name): body for name, body in packs.items()}
     objects[INDEX(*address, index_id(head))] = index.encode()
-    objects[VERSION(owner, slug, operation.id, index.digest)] = b"{}"
+    objects[VERSION(owner, address.slug, operation.id, index.digest)] = (
+        b'{"kind": "%s"}' % kind.encode()
+    )
     for key, body in objects.items():
         await put(store, key, body)
     await put(store, address.head_key, head.encode())

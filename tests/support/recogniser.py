@@ -4,20 +4,25 @@ from types import SimpleNamespace
 
 import httptools
 
-from gateway.public.response import DECIDING_HEADERS
-from gateway.server.fast_path import key_of
+from gateway.public.request import DECIDING_HEADERS, deciding_headers
+from gateway.server.fast_path import Recogniser, request_of
+
+RECOGNISER = Recogniser()  # It is shared, as in a worker, so one input could spoil the next.
+PLAIN = b"GET /next HTTP/1.1\r\nhost: x\r\n\r\n"
 
 
 def assert_the_parser_agrees(data):
-    """Whatever has a key is one whole request that keeps its connection, and has that key."""
-    if (key := key_of(data)) is None:
+    """Whatever is taken as plain is one whole request that keeps its connection, read rightly."""
+    plain = RECOGNISER.read(data)
+    assert RECOGNISER.read(PLAIN)
+    if not (plain and (request := request_of(*plain))):
         return
     requests, headers, urls = [], [], []
 
     def complete():
-        target = b"%s %s" % (parser.get_method(), httptools.parse_url(urls.pop()).path)
-        deciding = [(name, value) for name, value in headers if name in DECIDING_HEADERS]
-        requests.append((target, deciding, parser.should_keep_alive()))
+        url, method = httptools.parse_url(urls.pop()), parser.get_method().decode()
+        deciding = deciding_headers([each for each in headers if each[0] in DECIDING_HEADERS])
+        requests.append((method, url.path, url.query or b"", deciding, parser.should_keep_alive()))
         headers.clear()
 
     notes = SimpleNamespace(
@@ -27,7 +32,9 @@ def assert_the_parser_agrees(data):
         on_message_complete=complete,
     )
     parser = httptools.HttpRequestParser(notes)
-    parser.feed_data(data + b"GET /next HTTP/1.1\r\n\r\n")
-    lines = (line.partition(b":") for line in key[1].split(b"\n")[:-1])
-    deciding = [(name, value.strip(b" \t")) for name, _, value in lines]
-    assert requests == [(key[0], deciding, True), (b"GET /next", [], True)]
+    parser.feed_data(data + PLAIN)
+    deciding = {name: value for name, value in request[3].items() if name in DECIDING_HEADERS}
+    assert requests == [
+        (*request[:3], deciding, True),
+        ("GET", b"/next", b"", {b"host": b"x"}, True),
+    ]

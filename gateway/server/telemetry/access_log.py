@@ -4,7 +4,6 @@ import json
 import logging
 import re
 import select
-import sys
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -19,14 +18,16 @@ _FLUSH_SECONDS = 0.2
 _MAX_WAITING_BYTES = 16 * 2**20
 _ENTRY_BYTES = 400
 _MAX_TEXT = 600
-# By shape and not by route, so that a credential sent to the wrong place is caught too: a signed
-# link's last part, a token, and a signed URL's query that a client encoded into its path.
+# These are not opened by name, which fails if they are sockets, as they are under systemd.
+_STANDARD_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2, "-": 2}
+# Credentials are found by shape, so that one sent to the wrong route is caught too. These are a
+# signed link's last part, a token, and a signed URL's query that a client encoded into its path.
 _CREDENTIAL = re.compile(
     r"(?<=\.)[\w-]{43}(?![\w-])|(?<=wc_pub_)\w+|(?<=sig=)\w+|(?<=sig%3[dD])\w+"
 )
 _FORWARDED_FOR = re.compile(rb"\nx-forwarded-for:([^\r\n]*)", re.IGNORECASE)
 
-_Entry = tuple[float, str, RequestEvent]  # when, and for whom
+_Entry = tuple[float, str, RequestEvent]  # It starts with the time and the client.
 
 log = logging.getLogger(__name__)
 
@@ -58,15 +59,15 @@ async def access_log(destination: str, proxies: Sequence[Network]) -> AsyncItera
             log.error("the access log fell behind, and lost %d lines", dropped)
             dropped = 0
 
-    _write(destination, [])  # so that a path that cannot be written stops the start
+    _write(destination, [])  # A path that cannot be written must stop the start.
     async with repeating(flush, _FLUSH_SECONDS):
         yield watch
 
 
 def _write(destination: str, batch: list[_Entry]) -> None:
-    """Opened anew each time, so that rotation needs no signal."""
-    to_stderr = destination == "-"
-    with FileIO(sys.stderr.fileno() if to_stderr else destination, "a", not to_stderr) as file:
+    """A file is opened anew each time, so that rotation needs no signal."""
+    descriptor = _STANDARD_STREAMS.get(destination)
+    with FileIO(descriptor or destination, "a", closefd=not descriptor) as file:
         lines = b""
         for entry in batch:
             line = _line(*entry)

@@ -11,24 +11,24 @@ from gateway.public.app import Public
 from gateway.web import REFUSAL
 from signer import Code
 
-_CLIENT_LEFT = 499  # as nginx has it
+_CLIENT_LEFT = 499  # nginx logs this status too.
 
 
 @dataclass(slots=True)
 class RequestEvent:
     """It has no query and no header but `Host`, since those are where credentials travel."""
 
-    request: bytes  # the method and the raw path; empty if the request never got that far
+    request: bytes  # This is the method and the raw path, or empty if they never arrived.
     host: bytes
-    face: str  # public, proxy, api or other
+    face: str  # It is public, proxy, api or other.
     status: int
-    size: int = 0  # of the body
+    size: int = 0  # This counts the body alone.
     age: int | None = None
-    seconds: float | None = None  # None for a replay
+    seconds: float | None = None  # It is None for a replay.
     refusal: str | None = None
 
 
-# Also takes the peer's address, and header lines among which is any `X-Forwarded-For`.
+# An observer also gets the peer's address, and header lines that include any `X-Forwarded-For`.
 Observer = Callable[[RequestEvent, tuple[str, int] | None, bytes], None]
 
 
@@ -48,7 +48,7 @@ def watched(app: ASGIApp, watch: Observer) -> ASGIApp:
 
         try:
             await app(scope, receive, noting)
-        except BackendError:  # in mid-body, when the status has gone out
+        except BackendError:  # This happens in mid-body, when the status has gone out.
             scope[REFUSAL] = Code.STORE_FAILED.text
             raise
         finally:
@@ -61,7 +61,7 @@ def watched(app: ASGIApp, watch: Observer) -> ASGIApp:
 
 
 def _face(scope: Scope) -> str:
-    if isinstance(scope.get("route"), Public) or scope["raw_path"].startswith(b"/preview/"):
+    if isinstance(scope.get("route"), Public):
         return "public"
     if scope["raw_path"].startswith((b"/o/", b"/o-")):
         return "proxy"

@@ -1,0 +1,90 @@
+"""What a visitor's request says, reduced to the parts that can change the answer."""
+
+import re
+from dataclasses import dataclass
+from email.utils import mktime_tz, parsedate_tz
+
+from gateway.public.cache import Loaded
+from gateway.site.keys import Address
+from gateway.web import Headers, Room
+
+# No other header of a request is ever looked at.
+DECIDING_HEADERS = frozenset(
+    [
+        *(b"host", b"accept", b"accept-encoding", b"accept-language", b"range"),
+        *(b"if-match", b"if-none-match", b"if-modified-since", b"if-unmodified-since", b"if-range"),
+    ]
+)
+PREFLIGHT_HEADERS = frozenset([b"origin", b"access-control-request-method"])
+ENCODINGS = (b"br", b"gzip")  # The best comes first.
+
+_CODING = re.compile(rb"([a-z*-]+)(?:[ \t]*;[ \t]*q=(0(?:\.[0-9]*)?|1(?:\.0*)?))?")
+_RANGE = re.compile(rb"bytes=([0-9]{0,30})-([0-9]{0,30})", re.IGNORECASE)
+
+
+@dataclass(slots=True)
+class Visit:
+    """One request to one site."""
+
+    method: str
+    address: Address
+    root: str  # This is the site's path as the visitor sees it, which is `/` at its own origin.
+    path: str | None  # It is decoded and collapsed, or None if the root lacks its final slash.
+    query: bytes
+    headers: dict[bytes, bytes]  # These are the deciding headers, with their `essence` as values.
+    loaded: Loaded
+    preview: str | None = None  # This is the index id or the digest in a preview link.
+    room: Room | None = None
+
+
+def essence(name: bytes, value: bytes) -> bytes:
+    """As much of a deciding header as matters, so that more visitors can share one response."""
+    if name == b"accept":
+        return b"text/html" if b"text/html" in value else b""
+    if name == b"accept-encoding":
+        return preferred_encoding(value) or b""
+    return value
+
+
+def deciding_headers(headers: Headers) -> dict[bytes, bytes]:
+    joined: dict[bytes, bytes] = {}
+    for name, value in headers:
+        if name in DECIDING_HEADERS or name in PREFLIGHT_HEADERS:
+            joined[name] = b"%s, %s" % (joined[name], value) if name in joined else value
+    return {name: essence(name, value) for name, value in joined.items()}
+
+
+def preferred_encoding(accept_encoding: bytes) -> bytes | None:
+    """This follows RFC 9110, section 12.5.3. None means unencoded."""
+    codings = (_CODING.fullmatch(each.strip()) for each in accept_encoding.lower().split(b","))
+    weights = {coding[1]: float(coding[2] or 1) for coding in codings if coding}
+    others = weights.get(b"*", 0)
+    best = max(ENCODINGS, key=lambda name: weights.get(name, others))
+    weight = weights.get(best, others)
+    return best if weight > 0 and weight >= weights.get(b"identity", others) else None
+
+
+def wanted_span(header: bytes, size: int) -> range | None:
+    """This follows section 14.1.2. None means the whole file, and an empty range none of it."""
+    if (match := _RANGE.fullmatch(header)) is None:
+        return None
+    first, last = match.groups()
+    if not first:
+        return range(max(0, size - int(last)), size) if last else None
+    if not last:
+        return range(int(first), size)
+    start, end = int(first), int(last)
+    return range(start, end + 1 if end < size else size) if start <= end else None
+
+
+def entity_tags(header: bytes) -> list[bytes]:
+    return [tag.strip() for tag in header.split(b",")]  # None of our own tags holds a comma.
+
+
+def seconds_of(http_date: bytes) -> int | None:
+    """Seconds since 1970, or None if it is not a date."""
+    try:
+        parts = parsedate_tz(http_date.decode("latin-1"))
+        return mktime_tz(parts) if parts else None
+    except (ValueError, OverflowError):
+        return None

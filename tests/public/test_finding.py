@@ -1,0 +1,138 @@
+"""Which file answers a request, for paths as real links and real clients spell them."""
+
+import time
+
+import pytest
+
+from gateway.site.index import Predecessor, index_id
+from gateway.site.keys import LEDGER
+from gateway.site.ledger import Ledger, Revisions
+from gateway.site.preview_links import PreviewLinks
+from tests.support.gateways import SECRET, exchange, running_gateway
+from tests.support.packed import ADDRESS, ROOT, go_live
+from tests.support.stores import put
+
+pytestmark = pytest.mark.anyio
+
+NAMES = """
+    index.html about.html css/a.css news/index.html Docs/Intro.html twin.txt TWIN.txt
+    404.html es/404.html es/a/b.html
+"""
+FILES = {name: name.encode() for name in NAMES.split()}
+HTML = "accept: text/html,*/*"
+ASSET = "assets/app-Bx7f3kQz.js"
+
+
+async def sees(gateway, path, *lines, root=ROOT):
+    """The path is sent as it is given, which an HTTP library would not do."""
+    head = "\r\n".join([f"GET {root}{path} HTTP/1.1", "host: x", "connection: close", *lines])
+    reply = (await exchange(gateway.port, f"{head}\r\n\r\n".encode())).decode()
+    location = reply.partition("\r\nlocation: ")[2].partition("\r\n")[0]
+    return int(reply.split()[1]), location.removeprefix(ROOT) or reply.partition("\r\n\r\n")[2]
+
+
+async def test_slashes_dots_letter_case_and_the_nearest_404_page(gateway, store):
+    await go_live(gateway, store, FILES | {"_redirects": b"/old/a /about"})
+    expected = {
+        "about/?a=1": (308, "about?a=1"),
+        "css//a.css": (200, "css/a.css"),
+        "/./css/%2e/a.css": (200, "css/a.css"),
+        "/news": (308, "news/"),
+        "old//a": (301, "about"),
+        "css/../about": (404, "404.html"),
+        "News/": (308, "news/"),
+        "NEWS": (308, "news/"),
+        "docs/intro": (308, "Docs/Intro"),
+        "docs/intro.html?q": (308, "Docs/Intro.html?q"),
+        "About/": (308, "about"),
+        "TWIN.txt": (200, "TWIN.txt"),
+        "Twin.txt": (404, "404.html"),
+        "_REDIRECTS": (404, "404.html"),
+        "es/nada": (404, "es/404.html"),
+        "es/a/b/c/": (404, "es/404.html"),
+        "espresso": (404, "404.html"),
+    }
+    assert {path: await sees(gateway, path) for path in expected} == expected
+
+
+async def test_a_flat_version_is_searched_alike_but_for_letter_case(gateway, store):
+    for name, body in FILES.items():
+        await put(store, f"s/{ADDRESS.key8}/{'0' * 64}/{name}", body)
+    await gateway.storage.put(ADDRESS.pointer_key, b'{"digest": "%s"}' % (b"0" * 64))
+    expected = {
+        "about/": (308, "about"),
+        "css//a.css": (200, "css/a.css"),
+        "es/nada": (404, "es/404.html"),
+        "News/": (404, "404.html"),
+    }
+    for _ in range(2):
+        assert {path: await sees(gateway, path) for path in expected} == expected
+
+
+async def test_a_correction_never_makes_a_loop_with_a_rule(gateway, store):
+    await go_live(gateway, store, FILES | {"_redirects": b"/news /News/ 301!\n/about /about/ 301!"})
+    assert [(await sees(gateway, path))[0] for path in ("News/", "about/")] == [404, 404]
+
+
+async def test_an_applications_shell_answers_navigations_and_not_fetches(gateway, store):
+    await go_live(gateway, store, FILES | {"_redirects": b"/* /index.html 200"})
+    for path in ("packages/three.js", "importmap.json"):
+        assert await sees(gateway, path, HTML) == (200, "index.html")
+        assert await sees(gateway, path, "accept: */*") == (404, "404.html")
+        assert (await gateway.http.get(ROOT + path)).headers["vary"] == "Accept"
+    assert await sees(gateway, "users/7") == (200, "index.html")
+    assert await sees(gateway, "about/", HTML) == (308, "about")
+
+
+async def test_rules_see_the_host_the_query_and_the_language(gateway, store):
+    rules = b"/ /de/ 302! Language=de\n/blog post=:id /news/:id\nhttps://x/about /news/ 301!"
+    await go_live(gateway, store, FILES | {"_redirects": rules})
+    assert await sees(gateway, "", "accept-language: de-AT, en;q=0.5") == (302, "de/")
+    assert await sees(gateway, "blog?post=7") == (301, "news/7")
+    assert await sees(gateway, "about") == (301, "news/")
+    assert (await gateway.http.get(ROOT + "about")).status_code == 200
+    for language in ("de", "en"):
+        reply = await gateway.http.get(ROOT, headers={"accept-language": language})
+        assert reply.headers["vary"] == "Accept-Language"
+
+
+async def test_redirects_keep_the_path_at_which_the_gateway_is_mounted(tmp_path, store, clock):
+    url = "https://example.com/extra/"
+    async with running_gateway(tmp_path / "data", store, clock, public_url=url) as gateway:
+        head = await go_live(gateway, store, FILES | {"_redirects": b"/old /about"})
+        link, _ = PreviewLinks([SECRET]).issue(ADDRESS, index_id(head), 60)
+        for root in (ROOT, link):
+            assert await sees(gateway, "old", root=root) == (301, f"/extra{root}about")
+            assert await sees(gateway, "news", root=root) == (308, f"/extra{root}news/")
+            assert await sees(gateway, "", root=root[:-1]) == (308, f"/extra{root}")
+        own = await gateway.http.get("/old", headers={"host": f"docs--{ADDRESS.key8}.localhost"})
+        assert own.headers["location"] == "/about"
+
+
+async def replace(gateway, store, old_files, hours_ago):
+    """Two versions are replaced, and the first one has `old_files`."""
+    heads = [await go_live(gateway, store, old_files), await go_live(gateway, store, FILES, 2)]
+    at = time.time() - 3600 * hours_ago
+    before = [Predecessor(head.revision, head.site.digest, index_id(head), at) for head in heads]
+    files = FILES | {"_redirects": b"/* /index.html 200"}
+    await go_live(gateway, store, files, 3, predecessors=before[::-1])
+
+
+async def test_an_open_tab_gets_its_hashed_assets_and_no_other_old_file(gateway, store):
+    await replace(gateway, store, {ASSET: b"old", "photo.png": b"private"}, hours_ago=23)
+    for _ in range(4):
+        assert (await gateway.http.get(ROOT + ASSET)).content == b"old"
+    assert (await gateway.http.get(ROOT + "photo.png")).status_code == 404
+
+
+async def test_an_old_asset_is_gone_once_its_version_has_expired(gateway, store, clock):
+    await replace(gateway, store, {ASSET: b"old"}, hours_ago=1)
+    assert [(await gateway.http.get(ROOT + ASSET)).status_code for _ in range(4)] == [200] * 4
+    await put(store, LEDGER(*ADDRESS), Ledger(expired=[Revisions(1, 1)]).encode())
+    clock.now += 60
+    assert (await gateway.http.get(ROOT + ASSET)).status_code == 404
+
+
+async def test_an_old_asset_is_gone_after_a_day(gateway, store):
+    await replace(gateway, store, {ASSET: b"old"}, hours_ago=24.01)
+    assert (await gateway.http.get(ROOT + ASSET)).status_code == 404
