@@ -3,7 +3,7 @@
 import asyncio
 import random
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -48,6 +48,7 @@ Ts = TypeVarTuple("Ts")
 PAUSES = (0.5, 1, 2, 4, 8, 15)  # seconds before each further try
 
 _SWAP_ATTEMPTS = 12
+_CHUNK_BYTES = 512 * 1024
 
 # Not the loop's own threads, in whose queue a visitor's work would wait behind a publisher's.
 # For the same reason, the operator's tokens do not share theirs with self-registered ones.
@@ -90,6 +91,12 @@ async def until_swapped(attempt: Callable[[], Awaitable[bool]], failure: Excepti
             return
         await asyncio.sleep(random.uniform(0, 0.02 * earlier))
     raise failure
+
+
+async def in_chunks(body: bytes) -> AsyncIterator[bytes]:
+    """Lets the receiver of a large body give way to other tasks between its parts."""
+    for start in range(0, len(body), _CHUNK_BYTES):
+        yield body[start : start + _CHUNK_BYTES]
 
 
 class Semaphores:

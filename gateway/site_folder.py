@@ -1,13 +1,12 @@
 """A folder on disk as an artifact: which files belong, under which paths."""
 
-import asyncio
 import atexit
 import hashlib
 import os
 import stat
 import tempfile
 import unicodedata
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -15,15 +14,13 @@ from typing import NamedTuple
 
 from gateway.concurrency import Progress, silently
 from gateway.errors import Problem, PublishError
-from gateway.site.artifact import Artifact, ArtifactFile, SiteSize, check_path
+from gateway.site.artifact import PACK_BYTES, Artifact, ArtifactFile, SiteSize, check_path
 from gateway.site.content_types import content_type_of
 from gateway.site.contract import MAX_SITE_FILES
 from gateway.site.globs import name_matcher
 
 # Links can multiply folders without adding a single file.
 MAX_FOLDERS = 2 * MAX_SITE_FILES
-
-_CHUNK_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -81,14 +78,19 @@ class Folder:
     def _hashed(self, progress: Progress) -> Iterator[ArtifactFile]:
         advance = progress("Hashing", sum(found.size for found in self.files.values()))
         for path, (source, size) in self.files.items():
+            whole, parts = hashlib.sha256(), []
             try:
                 with source.open("rb") as file:
-                    sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-                    if file.tell() != size:
+                    for start in range(0, size, PACK_BYTES):
+                        whole.update(part := file.read(min(PACK_BYTES, size - start)))
+                        if size > PACK_BYTES:
+                            parts.append(hashlib.sha256(part).hexdigest())
+                    if file.tell() != size or file.read(1):
                         raise changed(path)
             except OSError as error:
                 raise unreadable(path, error) from error
-            yield ArtifactFile(path, size, sha256, content_type_of(path), source)
+            content_type = content_type_of(path)
+            yield ArtifactFile(path, size, whole.hexdigest(), content_type, source, (), (*parts,))
             advance(size)
 
     def _walk(self, folder: Path, prefix: str, ancestors: set[Path]) -> None:
@@ -159,20 +161,23 @@ def _looks_like_data(folder: Path) -> bool:
     return (folder / "stamps").is_file() and (folder / "store/spool").is_dir()
 
 
-async def read_chunks(file: ArtifactFile) -> AsyncIterator[bytes]:
-    """The bytes of a file that `Folder.hash` has listed."""
+def read_spans(spans: Iterable[tuple[ArtifactFile, int, int]]) -> bytes:
+    """A pack's body, from the start and the length of each of its files' shares."""
+    return b"".join([_read_span(*span) for span in spans])
+
+
+def _read_span(file: ArtifactFile, start: int, length: int) -> bytes:
+    if isinstance(file.source, bytes):
+        return file.source[start : start + length]
     assert isinstance(file.source, Path)
-    for start in range(0, file.size, _CHUNK_BYTES):
-        try:
-            yield await asyncio.to_thread(_read_chunk, file.source, start)
-        except OSError as error:
-            raise unreadable(file.path, error) from error
-
-
-def _read_chunk(path: Path, start: int) -> bytes:
-    with path.open("rb") as file:
-        file.seek(start)
-        return file.read(_CHUNK_BYTES)
+    try:
+        with file.source.open("rb", buffering=0) as opened:
+            body, size = os.pread(opened.fileno(), length, start), opened.seek(0, os.SEEK_END)
+    except OSError as error:
+        raise unreadable(file.path, error) from error
+    if (len(body), size) != (length, file.size):
+        raise changed(file.path)
+    return body
 
 
 def changed(path: str) -> PublishError:

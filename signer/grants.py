@@ -55,7 +55,9 @@ class Grant:
     def _cap_is_valid(self) -> bool:
         if self.action != "PUT":
             return self.max_bytes is None
-        return self.max_bytes is not None and 0 <= self.max_bytes <= MAX_OBJECT_BYTES
+        # A pack of the largest single file still needs room for its table of contents.
+        limit = MAX_OBJECT_BYTES + (2**20 if area_of(self.target).streamed else 0)
+        return self.max_bytes is not None and 0 <= self.max_bytes <= limit
 
     def _terms_are_valid(self) -> bool:
         has_digest = SHA256.fullmatch(self.sha256) is not None

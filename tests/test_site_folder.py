@@ -113,8 +113,8 @@ def test_sizes_are_checked_before_anything_is_read(root):
         os.truncate(root / str(number), 64 * 2**20)
     with pytest.raises(PublishError, match="over 4 GiB"):
         paths(root)
-    os.truncate(root / "0", 64 * 2**20 + 1)
-    with pytest.raises(PublishError, match="'0' is over the 64 MiB"):
+    os.truncate(root / "0", 2 * 2**30 + 1)
+    with pytest.raises(PublishError, match="'0' is over the 2 GiB"):
         paths(root)
 
 
@@ -135,7 +135,7 @@ async def test_a_file_that_changes_after_hashing_stops_the_publication(root, gat
     with pytest.raises(PublishError, match=r"'index\.html' (changed|cannot be read)"):
         await publish_artifact(site, new_operation(0), artifact)
     assert (await site.state()).head is None
-    assert [key async for key in gateway.storage.keys("s/")] == []
+    assert [key async for key in gateway.storage.keys("pack/")] == []
 
 
 def test_another_servers_data_folder_is_left_out_too(root):

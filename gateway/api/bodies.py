@@ -19,7 +19,8 @@ from gateway.publishing.access.actor import Shares
 from gateway.publishing.commit.operations import REQUEST_SHAPE
 from gateway.render.content import MAX_VALUES
 from gateway.render.errors import explain
-from gateway.site.contract import MAX_SITE_FILES
+from gateway.site.artifact import PACK_BYTES
+from gateway.site.contract import MAX_SITE_BYTES, MAX_SITE_FILES
 from gateway.site.records import MAX_SAFE_INTEGER
 from gateway.web import SMALL_BODY_BYTES, declared_length
 
@@ -36,7 +37,8 @@ class Limits(NamedTuple):
 
 
 def _manifest_of(files: int) -> Shape:
-    return Shape(depth=3, values=1 + 4 * files, members=files)
+    parts = 3 * MAX_SITE_BYTES // PACK_BYTES  # This covers the files' lists of parts as well.
+    return Shape(depth=4, values=3 + 4 * files + parts, members=files)
 
 
 SMALL = Limits(16 * 1024, REQUEST_SHAPE._replace(values=512))

@@ -55,7 +55,7 @@ class Records:
             return [key async for key in self.storage.keys(prefix)]
 
     async def swap(
-        self, key: str, record: Record, condition: Condition, check: Check = no_check
+        self, key: str, record: Record, condition: Condition | None, check: Check = no_check
     ) -> bool:
         """Whether the write was acknowledged. If not, it was refused or its reply was lost.
 
@@ -78,10 +78,15 @@ class Records:
 
     async def create(self, key: str, record: R) -> R:
         """Write a key once, and return the record that won: this one, or an earlier one."""
-        await self.swap(key, record, ABSENT)
+        if await self.swap(key, record, ABSENT):
+            return record
         if winner := await self.read(key, type(record)):
             return winner
         raise PublishError(Problem.STORAGE_UNAVAILABLE, f"Storage failed to write {key}")
+
+    async def overwrite(self, key: str, record: Record) -> None:
+        if not await self.swap(key, record, None):
+            raise PublishError(Problem.STORAGE_UNAVAILABLE, f"Storage failed to write {key}")
 
     async def ensure(self, key: str, record: R) -> R:
         """As `create`, but a repeat writes nothing."""

@@ -7,7 +7,7 @@ from typing import IO, NamedTuple
 from gateway.render.content import Content
 from gateway.render.decoration import Decoration
 from gateway.render.errors import RenderError
-from gateway.render.quality import Inspection, Issue, QualityReport
+from gateway.render.quality import Inspection, Issue, PageChecks, QualityReport
 from gateway.site.rules import RULE_FILES
 
 
@@ -18,39 +18,51 @@ class Span(NamedTuple):
 
 class Job(NamedTuple):
     content: Content
-    own: bool  # we rendered the pages
+    own: bool  # It is true if we rendered the pages.
     root: str
-    paths: Sequence[str]  # of all the site's files
-    pages: Mapping[str, Span]  # and its `_redirects`
-    issues: Sequence[Issue]  # found earlier
+    paths: Sequence[str]  # These are all the site's files.
+    pages: Mapping[str, Span]  # These include the rule files.
+    checked: Mapping[str, Span]  # For each other page, this is what was found in it before.
+    issues: Sequence[Issue]  # These were found while rendering.
     max_bytes: int
 
 
 class Outcome(NamedTuple):
-    changed: dict[str, tuple[Span, str]]  # with each one's SHA-256
+    changed: dict[str, tuple[Span, str]]  # Each comes with its SHA-256.
+    checks: dict[str, tuple[Span, str]]
     report: QualityReport
 
 
 def work(job: Job, source: IO[bytes], output: IO[bytes]) -> Outcome:
-    decoration, inspection = Decoration(job.content), Inspection(job.paths, job.root)
-    inspection.add(job.issues)
-    changed = {}
-    for path, span in job.pages.items():
+    def read(span: Span) -> bytes:
         source.seek(span.start)
-        page = plain = source.read(span.size)
-        if path not in RULE_FILES:
-            page, issues = decoration.apply(path, plain, own=job.own)
-            inspection.add(issues)
-        inspection.page(path, page)
-        if page == plain:
-            continue
-        if output.tell() + len(page) > job.max_bytes:
+        return source.read(span.size)
+
+    def write(body: bytes) -> tuple[Span, str]:
+        if output.tell() + len(body) > job.max_bytes:
             reason = f"With snippets and styles, the pages are over {job.max_bytes // 2**20:,} MiB"
             raise RenderError("SITE_TOO_LARGE", reason)
-        changed[path] = Span(output.tell(), len(page)), hashlib.sha256(page).hexdigest()
-        output.write(page)
+        span = Span(output.tell(), output.write(body))
+        return span, hashlib.sha256(body).hexdigest()
+
+    decoration, inspection = Decoration(job.content), Inspection(job.paths, job.root)
+    inspection.add(job.issues)
+    for path, span in job.checked.items():
+        inspection.add_page(path, PageChecks.decode(read(span)))
+    changed, checks = {}, {}
+    for path, span in job.pages.items():
+        plain = read(span)
+        if path in RULE_FILES:
+            inspection.page(path, plain)
+            continue
+        page, issues = decoration.apply(path, plain, own=job.own)
+        inspection.add(issues)
+        found = inspection.page(path, page)
+        checks[path] = write(found._replace(issues=[*issues, *found.issues]).encode())
+        if page != plain:
+            changed[path] = write(page)
     output.flush()
-    return Outcome(changed, inspection.report())
+    return Outcome(changed, checks, inspection.report())
 
 
 def work_on_descriptors(job: Job, source: int, output: int) -> Outcome:

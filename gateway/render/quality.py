@@ -2,10 +2,13 @@
 
 import heapq
 import html
+import json
 import time
+import zlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
+from typing import NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
@@ -15,7 +18,7 @@ from gateway.render.markup import Scanner
 from gateway.render.outline import Outline, is_utf16, proves_ownership
 from gateway.render.site_links import SiteMap, resolve
 from gateway.site.records import timestamp
-from gateway.site.rules import Rules, redirects
+from gateway.site.rules import RULE_FILES, Rules
 
 __all__ = ["Inspection", "Issue", "QualityReport"]
 
@@ -47,6 +50,22 @@ class QualityReport(BaseModel):
         return all(issue.severity != "error" for issue in self.issues)
 
 
+class PageChecks(NamedTuple):
+    """All that a report needs to know of one page."""
+
+    issues: Sequence[Issue] = ()
+    links: Sequence[str] = ()
+
+    def encode(self) -> bytes:
+        issues = [issue.model_dump() for issue in self.issues]
+        return zlib.compress(json.dumps([issues, self.links]).encode())
+
+    @classmethod
+    def decode(cls, body: bytes) -> "PageChecks":
+        issues, links = json.loads(zlib.decompress(body))
+        return cls([Issue(**issue) for issue in issues], links)
+
+
 class Inspection:
     """The order in which it is fed does not change the report."""
 
@@ -54,23 +73,32 @@ class Inspection:
         """`root` is the path at which the site is served: `/p/<key8>/<slug>/`, or `/`."""
         self._paths = frozenset(paths)
         self._root = root
-        self._redirects = b""
+        self._rule_files: dict[str, bytes] = {}
         self._issues: set[Issue] = set()
         self._linking_pages: Counter[str] = Counter()
         self._first_linking_page: dict[str, str] = {}
 
-    def page(self, path: str, body: bytes) -> None:
-        """Takes each HTML page, and the site's `_redirects` if it has one."""
-        if path == redirects.FILE:
-            self._redirects = body
+    def page(self, path: str, body: bytes) -> PageChecks:
+        """Takes each HTML page and each rule file. What it returns can stand in for the page."""
+        found = PageChecks()
+        if path in RULE_FILES:
+            self._rule_files[path] = body
         elif not (proves_ownership(path) or is_utf16(body) or Outline(path, body).is_fragment):
-            self._read(path, body)  # a fragment's links start from the page that takes it in
+            # A fragment is left out, since its links start from the page that takes it in.
+            self.add_page(path, found := self._read(path, body))
+        return found
+
+    def add_page(self, path: str, found: PageChecks) -> None:
+        self.add(found.issues)
+        self._linking_pages.update(found.links)
+        for target in found.links:
+            self._first_linking_page[target] = min(path, self._first_linking_page.get(target, path))
 
     def add(self, issues: Iterable[Issue]) -> None:
         self._issues.update(issues)
 
     def report(self, clock: Callable[[], float] = time.time) -> QualityReport:
-        site = SiteMap(self._paths, Rules({redirects.FILE: self._redirects}))
+        site = SiteMap(self._paths, Rules(self._rule_files))
         found = [*self._issues]
         if not site.answers(""):
             detail = "Nothing answers at the site's root: add index.html, or a page with slug /."
@@ -91,7 +119,7 @@ class Inspection:
             omitted_issues=total - len(listed),
         )
 
-    def _read(self, path: str, page: bytes) -> None:
+    def _read(self, path: str, page: bytes) -> PageChecks:
         title, bases, hrefs = b"", [], set()
         for tag in _SCANNER.tokens(page):
             if attribute := _LINKING.get(tag.name):
@@ -100,15 +128,12 @@ class Inspection:
                 title = title or page[tag.raw_text].strip()
             elif tag.name == b"base" and (href := tag.attributes().get(b"href")):
                 bases.append(href)
-        if not title:
-            self._issues.add(Finding.MISSING_TITLE.issue(f"{path} needs a <title>."))
+        issues = [] if title else [Finding.MISSING_TITLE.issue(f"{path} needs a <title>.")]
         base = resolve(self._root + path, _address(bases[0]) if bases else "")
         if base is None:
-            return
+            return PageChecks(issues)
         addresses = {_address(href).partition("#")[0] for href in hrefs} - {""}
-        for target in filter(None, {resolve(base, address) for address in addresses}):
-            self._linking_pages[target] += 1
-            self._first_linking_page[target] = min(path, self._first_linking_page.get(target, path))
+        return PageChecks(issues, sorted(filter(None, {resolve(base, each) for each in addresses})))
 
     def _is_broken(self, target: str, site: SiteMap) -> bool:
         if f"{target}/".startswith(self._root):

@@ -11,8 +11,10 @@ from gateway.site.contract import MAX_SITE_BYTES, MAX_SITE_FILES
 from gateway.site.keys import artifact_prefix
 from gateway.site.rules import Rules
 from gateway.site.rules.syntax import describe_faults
-from signer.grants import MAX_OBJECT_BYTES
 from signer.keys import MAX_KEY_BYTES, MAX_KEY_UNITS, is_key
+
+MAX_FILE_BYTES = 2 * 2**30
+PACK_BYTES = 8 * 2**20
 
 _ANY_PREFIX = artifact_prefix("0" * 8, "0" * 64)
 
@@ -35,6 +37,7 @@ class ArtifactFile(NamedTuple):
     content_type: str
     source: Path | bytes | Fetch | None = None  # It is None if the bytes are not at hand.
     extents: tuple[Extent, ...] = ()  # Once the file is packed, these hold its bytes in order.
+    parts: tuple[str, ...] = ()  # A file that spans packs has the SHA-256 of each pack's share.
 
 
 class Artifact:
@@ -42,6 +45,9 @@ class Artifact:
         self.files = sorted(files, key=lambda file: file.path)
         self.size = sum(file.size for file in self.files)
         self.digest = artifact_digest({file.path: file.sha256 for file in self.files})
+
+    def by_path(self) -> dict[str, ArtifactFile]:
+        return {file.path: file for file in self.files}
 
     @property
     def source_digest(self) -> str:
@@ -86,8 +92,8 @@ class SiteSize:
         check_path(path)
         self.files += 1
         self.size += size
-        if size > MAX_OBJECT_BYTES:
-            reason = f"{path!r} is over the {MAX_OBJECT_BYTES // 2**20} MiB that a file may have"
+        if size > MAX_FILE_BYTES:
+            reason = f"{path!r} is over the {MAX_FILE_BYTES // 2**30} GiB that a file may have"
         elif self.files > MAX_SITE_FILES:
             reason = f"The site has over {MAX_SITE_FILES:,} files"
         elif self.size > MAX_SITE_BYTES:

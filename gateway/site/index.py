@@ -31,6 +31,7 @@ _MAX_PAGE_EXTENTS = 512
 # build    the source without the assets that it has kept; left out if it is the same
 # checks   what the quality checks found in each page, so that unchanged pages are not read again
 Role = Literal["served", "source", "build", "checks"]
+ContentName = Literal["snapshot", "report"]
 
 
 class PackName(NamedTuple):
@@ -81,7 +82,7 @@ class Index(Record):
     expires_at: Moment | None = None  # Only a preview that the ledger does not name has this.
     trees: dict[Role, list[Page]]
     rule_files: dict[str, Blob]
-    contents: dict[Digest, Blob]  # These are the snapshot and the report.
+    contents: dict[ContentName, Blob]
     packs: list[str]  # This has every pack that a page, a file or a blob is in.
     predecessors: Sequence[Predecessor] = ()  # The latest comes first.
     vault: Digest | None = None  # This names the upload that was rendered, but does not keep it.
@@ -90,6 +91,11 @@ class Index(Record):
         if role in self.trees or role == "checks":
             return self.trees.get(role, [])
         return self.tree("source" if role == "build" else "served")
+
+    def records(self) -> Iterator[Extent]:
+        """Where its pages and its contents are."""
+        yield from (page.extent for tree in self.trees.values() for page in tree)
+        yield from (extent for blob in self.contents.values() for extent in blob.extents)
 
     @classmethod
     def decode(cls, body: bytes) -> "Index":

@@ -20,7 +20,8 @@ class Plan(Record):
     salt: str  # It is not empty if the publication is to reuse nothing.
     tree: list[Page]
     uploads: list[str]  # These are the packs that the publisher sends.
-    pages: Sequence[Sequence[Extent]] = ()  # These list the packs that are granted file by file.
+    # If files are granted one by one, these list the wanted ones of each page of the manifest.
+    pages: Sequence[Extent] = ()
 
     @classmethod
     def decode(cls, body: bytes) -> "Plan":

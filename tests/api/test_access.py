@@ -94,7 +94,7 @@ async def test_a_spent_quota_stops_a_stranger(stranger, real_store, scope, name,
     }
     reply = await stranger.call(*request[action])
     assert (*refusal(reply), reply.json()["error"]["retryable"]) == (429, "RATE_LIMITED", True)
-    assert await real_store.keys("s/", 1) == []
+    assert await real_store.keys("pack/", 1) == []
 
 
 async def test_only_strangers_are_counted(api, stranger, real_store):

@@ -56,7 +56,7 @@ CHANGES = {
     "patch": ("history/", patch),
     "publish draft": ("history/", lambda api, _: api.publish_draft(1)),
     "save draft": ("cap/", lambda api, _: api.save_draft({})),
-    "preview": ("s/", lambda api, _: api.preview_draft()),
+    "preview": ("pack/", lambda api, _: api.preview_draft()),
     "add member": (
         "members/",
         lambda api, _: api.call("POST", "/members", {"label": "a", "scopes": ["sites:read"]}),

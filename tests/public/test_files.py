@@ -6,7 +6,7 @@ import pytest
 from gateway.errors import BackendError
 from gateway.public.cache import Cache, SingleFlight
 from tests.support.gateways import eventually, exchange
-from tests.support.sites import new_site, publish, published
+from tests.support.sites import new_site, publish_flat, published
 from tests.support.stores import fail, nothing
 
 pytestmark = pytest.mark.anyio
@@ -77,7 +77,7 @@ async def test_a_stream_that_fails_is_cut_and_not_passed_off_as_whole(gateway, s
 async def test_publishing_again_restores_a_lost_file(gateway, tmp_path):
     site, body = new_site(gateway.storage), bytes(3_000_000)
     for page in (b"first", b"second", b"second"):
-        await publish(site, {"index.html": page, "large": body})
+        await publish_flat(site, {"index.html": page, "large": body})
         assert (await gateway.http.get(site.address.path + "large")).content == body
         (file,) = (tmp_path / "store/files").iterdir()
         file.unlink()

@@ -5,7 +5,7 @@ import pytest
 from gateway.site.keys import Address
 from gateway.site.preview_links import PreviewLinks
 from tests.support.gateways import SECRET, running_gateway
-from tests.support.sites import artifact_of, new_site, publish
+from tests.support.sites import artifact_of, new_site, publish, publish_flat
 from tests.support.stores import fail
 
 pytestmark = pytest.mark.anyio
@@ -25,7 +25,7 @@ DIGEST = artifact_of(OLD).digest
 @pytest.fixture
 async def address(gateway):
     site = new_site(gateway.storage)
-    await publish(site, OLD)
+    await publish_flat(site, OLD)
     await publish(site, {"index.html": b"live"})
     return site.address
 

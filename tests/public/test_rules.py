@@ -4,7 +4,7 @@ import pytest
 
 from gateway.errors import PublishError
 from gateway.public.headers import SVG_POLICY
-from tests.support.sites import new_site, publish
+from tests.support.sites import new_site, publish, publish_flat
 from tests.support.stores import fail, nothing, put
 
 pytestmark = pytest.mark.anyio
@@ -28,9 +28,9 @@ class Visitor:
         self._http = gateway.http
         self._host = {"host": f"docs--{self.site.address.key8}.localhost"} if own_origin else {}
 
-    async def publish(self, redirects="", headers=""):
+    async def publish(self, redirects="", headers="", flat=False):
         rules = {"_redirects": redirects.encode(), "_headers": headers.encode()}
-        return await publish(self.site, FILES | rules)
+        return await (publish_flat if flat else publish)(self.site, FILES | rules)
 
     async def get(self, path, **headers):
         return await self._http.get(self.root + path, headers=self._host | headers)
@@ -119,18 +119,18 @@ async def test_a_removed_header_does_not_live_on_through_revalidation(visitor):
 
 async def test_rules_are_read_once_and_a_failed_read_is_not_no_rules(visitor, store):
     await visitor.publish("/real /guide/ 302!")
-    store.before = lambda _, key: fail() if key.endswith("/_redirects") else nothing()
+    store.before = lambda _, key: fail() if key.startswith("pack/") else nothing()
     assert (await visitor.get("real")).status_code == 502
     store.before = nothing
-    store.calls.clear()
     assert [(await visitor.get(path)).status_code for path in ("real", "", "a")] == [302, 200, 404]
-    assert sum(key.endswith("/_redirects") for key in store.reads("s/")) == 1
+    store.calls.clear()
+    assert ((await visitor.get("real?again")).status_code, store.reads("pack/")) == (302, [])
 
 
 async def test_another_servers_broken_rule_file_is_logged_and_the_site_is_served(
     visitor, real_store, caplog
 ):
-    site = (await visitor.publish()).head.site
+    site = (await visitor.publish(flat=True)).head.site
     await put(real_store, f"s/{site.key8}/{site.digest}/_redirects", b"junk\n/old /real")
     assert await visitor.sees("") == (200, "shell")
     assert await visitor.sees("old") == (301, f"{visitor.root}real")

@@ -8,7 +8,7 @@ from gateway.publishing.actions.restore import restore
 from gateway.publishing.build.builder import Builder
 from gateway.publishing.commit.history import History
 from gateway.publishing.commit.operations import Site, StoredArtifact
-from gateway.publishing.files.objects import store_artifact
+from gateway.publishing.files.flat import store_artifact
 from gateway.site.records import new_operation
 from tests.support.content import COUNTER, replacing
 from tests.support.sites import artifact_of, delete, publish
@@ -88,7 +88,9 @@ async def test_the_sweep_notices_a_head_written_before_its_artifact(sweep):
         attempt = await site.begin("publish", operation, {})
         if attempt.needs_build:
             await attempt.prepare(
-                StoredArtifact(artifact.digest, artifact.source_digest, 3, artifact.size)
+                attempt.next_head(
+                    StoredArtifact(artifact.digest, artifact.source_digest, 3, artifact.size)
+                )
             )
         receipt = await attempt.commit()
         await store_artifact(site.namespace.storage, site.namespace.key8, artifact)

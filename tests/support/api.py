@@ -6,6 +6,10 @@ import time
 import uuid
 
 from gateway.publishing.access.tokens import Tokens, digest_of
+from gateway.publishing.commit.operations import Site
+from gateway.publishing.commit.versions import Versions
+from gateway.publishing.files.packs import Packs
+from gateway.publishing.namespace import Namespace
 from tests.support.stores import fail, put
 
 CONTRACT = "hraness.wordcell.hosted-operation.v1"
@@ -47,6 +51,18 @@ async def spend_quota(store, scope, name, amount):
     for balance in await store.keys(f"{key}.", 500):
         await store.delete(balance)
     await put(store, key, json.dumps({"n": amount, "d": key.split("/")[3]}).encode())
+
+
+def site_of(gateway, publisher, slug="docs"):
+    return Site(Namespace(gateway.storage, publisher.owner), slug)
+
+
+async def served_files(gateway, publisher):
+    """The live version's files, by path."""
+    site = site_of(gateway, publisher)
+    live = await Versions(site).of((await site.state()).head)
+    files = await Packs(gateway.storage, site.address).files(live.index.tree("served"))
+    return {file.path: file for file in files}
 
 
 class Publisher:

@@ -3,7 +3,8 @@
 import secrets
 
 from gateway.publishing.actions.publish import publish_artifact
-from gateway.publishing.commit.operations import Site
+from gateway.publishing.commit.operations import Site, StoredArtifact
+from gateway.publishing.files.flat import store_artifact
 from gateway.publishing.namespace import Namespace
 from gateway.site.artifact import Artifact, file_of
 from gateway.site.records import new_operation
@@ -20,6 +21,20 @@ def new_site(storage, slug="docs", owner=None):
 async def publish(site, files, operation=None):
     operation = operation or new_operation((await site.state()).revision)
     return await publish_artifact(site, operation, artifact_of(files))
+
+
+async def publish_flat(site, files, operation=None):
+    """As an outside API server does: the shared protocol, and each file an object under `s/`."""
+    operation, artifact = (
+        operation or new_operation((await site.state()).revision),
+        artifact_of(files),
+    )
+    attempt = await site.begin("publish", operation, {"artifact": artifact.digest})
+    if attempt.needs_build:
+        await store_artifact(site.namespace.storage, site.namespace.key8, artifact)
+        stored = StoredArtifact(artifact.digest, artifact.source_digest, len(files), artifact.size)
+        await attempt.prepare(attempt.next_head(stored))
+    return await attempt.commit()
 
 
 async def delete(site, operation=None):

@@ -5,6 +5,7 @@ import subprocess
 from contextlib import closing
 
 from gateway.errors import BackendError
+from gateway.site.index import PackName
 from gateway.storage.store import Attributes
 
 
@@ -72,3 +73,9 @@ class WatchedStore:
 
     def changes(self):
         return [call for call in self.calls if call[0] in ("write", "copy", "delete")]
+
+
+def packed_bytes(watched):
+    """The size of each pack that has been written."""
+    keys = [key for method, key in watched.calls if method == "write" and key.startswith("pack/")]
+    return [PackName.parse(key.rpartition("/")[2]).size for key in keys]

@@ -14,11 +14,12 @@ from gateway.api.routes.versions import (
     action_on,
     open_version,
     preview_of,
-    urls_of,
+    preview_urls,
 )
 from gateway.errors import Problem, PublishError
 from gateway.publishing.actions.draft import Drafts
 from gateway.publishing.actions.patch import Patch, Replacement, commit_patch, preview_patch
+from gateway.publishing.actions.restore import expired
 from gateway.publishing.build.builder import Builder
 from gateway.publishing.commit.operations import HeadState
 from gateway.publishing.commit.snapshots import SNIPPETS, STYLE_CLASSES, Json
@@ -138,9 +139,10 @@ class Patched(Reply):
 )
 async def preview_baseline_patch(call: Call[InSite, ProposedPatch]) -> PatchPreview:
     """Check a patch, and get a link that shows its result. The live site and the draft stay."""
-    base, build = await preview_patch(builder_of(call), _patch_in(call))
+    builder = builder_of(call)
+    base, build = await preview_patch(builder, _patch_in(call))
     assert build.report
-    urls = urls_of(call, build.digest)
+    urls = await preview_urls(call, builder, build)
     preview = preview_of(build.snapshot.json, urls)
     return PatchPreview(
         base_version_id=base.id, quality_report=build.report, preview=preview, urls=urls
@@ -167,7 +169,8 @@ async def patch_baseline(call: Call[InSite, KeyedPatch]) -> Patched:
     state, made = await builder.site.state(), await builder.versions.of(receipt.head)
     assert made
     version, report, urls = await open_version(call, builder, made, state)
-    assert report
+    if report is None:
+        raise expired(made)
     return Patched(
         site=await _site_now(call, builder, state, made),
         version=version,

@@ -8,7 +8,14 @@ from gateway.api.bodies import DRAFT
 from gateway.api.call import Call, builder_of
 from gateway.api.endpoint import Routes
 from gateway.api.models import InSite, Release, RequestModel, Success
-from gateway.api.routes.versions import Released, Urls, action_on, preview_of, released, urls_of
+from gateway.api.routes.versions import (
+    Released,
+    Urls,
+    action_on,
+    preview_of,
+    preview_urls,
+    released,
+)
 from gateway.errors import Problem, PublishError
 from gateway.publishing.actions.draft import Draft, Drafts
 from gateway.publishing.commit.snapshots import Json
@@ -84,9 +91,10 @@ async def save_draft(call: Call[OverDraft, NewDraft]) -> DraftFound:
 @routes.add("POST", "/sites/{slug}/draft/preview", scope="draft:write")
 async def preview_draft(call: Call[InSite, None]) -> DraftPreview:
     """Check the draft's quality, and get a link that shows it. Nothing goes live."""
-    build = await Drafts(builder_of(call)).preview()
+    builder = builder_of(call)
+    build = await Drafts(builder).preview()
     assert build.report
-    urls = urls_of(call, build.digest)
+    urls = await preview_urls(call, builder, build)
     preview = preview_of(build.snapshot.json, urls)
     return DraftPreview(quality_report=build.report, preview=preview, urls=urls)
 

@@ -1,5 +1,6 @@
 """Getting bytes to the server ahead of a publication."""
 
+import math
 import unicodedata
 import uuid
 from typing import Annotated, ClassVar, Literal, Self
@@ -12,18 +13,13 @@ from gateway.api.endpoint import ROOT, Routes
 from gateway.api.models import InSite, RequestModel, Success
 from gateway.concurrency import in_thread
 from gateway.errors import Problem, PublishError
-from gateway.publishing.access.actor import Holder
-from gateway.publishing.files.manifests import Manifests
-from gateway.publishing.files.tickets import (
-    UploadTickets,
-    Wanted,
-    wanted_for_artifact,
-    wanted_for_vault,
-)
+from gateway.publishing.files.packs import Pack
+from gateway.publishing.files.plans import PAGE_FILES, Plans
 from gateway.publishing.files.vaults import MAX_UPLOAD_BYTES, check_vault, upload_key
-from gateway.site.artifact import Artifact, ArtifactFile, SiteSize
+from gateway.site.artifact import PACK_BYTES, Artifact, ArtifactFile, Extent, SiteSize
 from gateway.site.content_types import content_type_of
 from gateway.site.contract import MAX_SITE_FILES
+from gateway.site.plan import PlanKind
 from gateway.site.records import Digest, OperationId, Record
 from signer import ABSENT, Grant
 from signer.keys import MAX_KEY_UNITS
@@ -50,15 +46,25 @@ class ListedFile(RequestModel):
     )
     size: int = Field(ge=0)
     sha256: Digest
+    parts: list[Digest] = Field(
+        default_factory=list,
+        description="For a file over 8 MiB, the SHA-256 of each 8 MiB. Needed over 64 MiB",
+    )
 
     @model_validator(mode="after")
-    def _is_in_nfc(self) -> Self:
+    def _is_consistent(self) -> Self:
         if not unicodedata.is_normalized("NFC", self.path):
             raise ValueError(f"{self.path!a} is not in Unicode NFC")
+        if self.parts and len(self.parts) != (count := math.ceil(self.size / PACK_BYTES)):
+            raise ValueError(f"{self.path!r} has {count} parts of 8 MiB")
         return self
 
     def file(self) -> ArtifactFile:
-        return ArtifactFile(self.path, self.size, self.sha256, content_type_of(self.path))
+        parts, content_type = (
+            (*self.parts,) if self.size > PACK_BYTES else (),
+            content_type_of(self.path),
+        )
+        return ArtifactFile(self.path, self.size, self.sha256, content_type, None, (), parts)
 
 
 class Manifest(RequestModel):
@@ -68,6 +74,9 @@ class Manifest(RequestModel):
     files: list[Annotated[ArtifactFile, ValidateAs(ListedFile, ListedFile.file)]] = Field(
         min_length=1, max_length=MAX_SITE_FILES, fail_fast=True
     )
+
+    by_pack: bool = Field(False, description="Send many files in each request, as `packs` lists")
+    fresh: bool = Field(False, description="Reuse nothing that is stored, which repairs a site")
 
     def artifact(self) -> Artifact:
         tally, paths = SiteSize(), set[str]()
@@ -94,11 +103,19 @@ class UploadGranted(Success):
     note: str = 'PUT the file to the URL, then name it in `files` as {"upload": id} within a day.'
 
 
+class PackGrant(Record):
+    href: str = Field(description="Where to PUT the pack, relative to this API's origin")
+    pieces: list[tuple[str, int, int]] = Field(
+        description="The body is these, end to end: a path, a start in that file, and a length"
+    )
+
+
 class ManifestStored(Success):
-    """Ask for the grants of each page next."""
+    """With `byPack`, send the packs next. Otherwise, ask for the grants of each page."""
 
     digest: Digest
     pages: int
+    packs: list[PackGrant]
 
 
 class FileGrant(Record):
@@ -114,7 +131,7 @@ class Granted(Success):
 
 
 class Stored(Success):
-    """The file is durable."""
+    """The file or the pack is durable."""
 
 
 @routes.add("POST", "/uploads", scope="publish:write", is_tool=False)
@@ -142,9 +159,7 @@ async def create_upload(call: Call[RequestModel, NewUpload]) -> UploadGranted:
 )
 async def declare_artifact(call: Call[InSite, Manifest]) -> ManifestStored:
     """List the files of a prebuilt site. Needs a token that the operator made."""
-    artifact = await in_thread(call.body.artifact)
-    pages = await Manifests(call.actor.namespace, "prebuilt").save(artifact)
-    return ManifestStored(digest=artifact.digest, pages=pages)
+    return await _planned(call, "prebuilt", await in_thread(call.body.artifact))
 
 
 @routes.add("POST", "/sites/{slug}/vaults", scope="publish:write", limits=VAULT, is_tool=False)
@@ -152,11 +167,7 @@ async def declare_vault(call: Call[InSite, Manifest]) -> ManifestStored:
     """List the notes and attachments of a vault that is too large for `files`."""
     vault = await in_thread(call.body.artifact)
     await in_thread(check_vault, vault.files)
-    manifests = Manifests(call.actor.namespace, "vault")
-    if not await manifests.has(vault.digest):
-        await call.quota.spend("vaults")
-        await call.quota.spend("vault_bytes", vault.size)
-    return ManifestStored(digest=vault.digest, pages=await manifests.save(vault))
+    return await _planned(call, "vault", vault)
 
 
 @routes.add(
@@ -168,20 +179,37 @@ async def declare_vault(call: Call[InSite, Manifest]) -> ManifestStored:
 )
 async def grant_artifact_files(call: Call[InManifest, PageWanted]) -> Granted:
     """Get a grant for each file of a page that is neither uploaded nor in the live revision."""
-    wanted = await wanted_for_artifact(site_of(call), call.params.digest, call.body.page)
-    return await in_thread(_granted, call.service.grants, call.actor.holder, wanted)
+    return await _granted(call, "prebuilt")
 
 
 @routes.add("POST", "/sites/{slug}/vaults/{digest}/grants", scope="publish:write", is_tool=False)
 async def grant_vault_files(call: Call[InManifest, PageWanted]) -> Granted:
     """Get a grant for each file of a page whose content the server lacks."""
-    wanted = await wanted_for_vault(call.actor.namespace, call.params.digest, call.body.page)
-    return await in_thread(_granted, call.service.grants, call.actor.holder, wanted)
+    return await _granted(call, "vault")
 
 
-def _granted(grants: UploadTickets, holder: Holder, wanted: list[Wanted]) -> Granted:
-    issued = [
-        FileGrant(path=each.path, href=ROOT + GRANT_PATH.format(grant=grants.issue(each, holder)))
-        for each in wanted
-    ]
-    return Granted(grants=issued, expires_in_seconds=MAX_LIFETIME)
+async def _planned(call: Call[InSite, Manifest], kind: PlanKind, files: Artifact) -> ManifestStored:
+    plans, by_pack = Plans(site_of(call), kind), call.body.by_pack
+    wanted, listings = await plans.make(files, by_pack=by_pack, fresh=call.body.fresh)
+
+    def grant(pack: Pack) -> PackGrant:
+        href = _href(call, pack, listings.get(pack.name))
+        return PackGrant(href=href, pieces=[piece[:3] for piece in pack.pieces])
+
+    return ManifestStored(
+        digest=files.digest,
+        pages=0 if by_pack else math.ceil(len(files.files) / PAGE_FILES),
+        packs=await in_thread(lambda: list(map(grant, wanted))),
+    )
+
+
+async def _granted(call: Call[InManifest, PageWanted], kind: PlanKind) -> Granted:
+    wanted = await Plans(site_of(call), kind).page(call.params.digest, call.body.page)
+    grants = (FileGrant(path=pack.pieces[0].path, href=_href(call, pack)) for pack in wanted)
+    return Granted(grants=await in_thread(lambda: [*grants]), expires_in_seconds=MAX_LIFETIME)
+
+
+def _href(call: Call[InSite, object], pack: Pack, listing: Extent | None = None) -> str:
+    address = call.actor.namespace.address(call.params.slug)
+    ticket = call.service.grants.issue(address, pack, listing, call.actor.holder)
+    return ROOT + GRANT_PATH.format(grant=ticket)

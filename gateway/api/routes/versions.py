@@ -1,5 +1,6 @@
 """Listing, reading and restoring versions, and making one with other snippets or styles."""
 
+import asyncio
 from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
@@ -13,12 +14,13 @@ from gateway.concurrency import in_thread
 from gateway.errors import Problem, PublishError
 from gateway.publishing.actions.content import set_decorations
 from gateway.publishing.actions.restore import restore
-from gateway.publishing.build.builder import Builder
+from gateway.publishing.build.builder import Build, Builder
 from gateway.publishing.commit.operations import HeadState, Receipt
 from gateway.publishing.commit.snapshots import DECORATIONS, Json, decorations_in
 from gateway.publishing.commit.versions import Action, Version
 from gateway.render.content import preimage
 from gateway.render.quality import QualityReport
+from gateway.site.ledger import Ledger
 from gateway.site.records import MAX_SAFE_INTEGER, Digest, Key8, Record, Slug, timestamp
 
 _SHOWN_IN_PREVIEW = ("theme", "navigation", "footerNavigation", "menus", "collections", "seo")
@@ -51,6 +53,7 @@ class VersionSummary(Record):
     action: Action
     published_at: str
     active: bool
+    expired: bool = Field(description="If true, it can be neither restored nor previewed")
     source_artifact: Digest = Field(description="Its files without snippets or styles")
     served_artifact: Digest
     files: int
@@ -62,7 +65,9 @@ class WholeVersion(VersionSummary):
 
 
 class Urls(Record):
-    preview_url: str | None = Field(description="Null if the token may not publish such a site")
+    preview_url: str | None = Field(
+        description="Null if it has expired, or the token may not publish it"
+    )
     preview_expires_at: str | None
     public_url: str
 
@@ -96,11 +101,11 @@ class VersionFound(Success):
 async def list_versions(call: Call[PageOfVersions, None]) -> VersionList:
     """List a site's versions, also after it has been deleted."""
     builder, before = builder_of(call), call.params.before
-    state = await builder.site.state()
+    state, ledger = await asyncio.gather(builder.site.state(), builder.site.ledger())
     start = before - 1 if before else state.revision
     versions, more = await builder.versions.page(state, start, call.params.limit)
     return VersionList(
-        versions=[summary_of(call, version, state) for version in versions],
+        versions=[summary_of(call, version, state, ledger) for version in versions],
         next_before=versions[-1].number if more else None,
     )
 
@@ -154,7 +159,9 @@ def _preimages(snapshot: Json) -> dict[str, dict[str, str]]:
     }
 
 
-def summary_of(call: Call[InSite, object], version: Version, state: HeadState) -> VersionSummary:
+def summary_of(
+    call: Call[InSite, object], version: Version, state: HeadState, ledger: Ledger
+) -> VersionSummary:
     site, record = version.site, version.record
     return VersionSummary(
         id=version.id,
@@ -166,6 +173,7 @@ def summary_of(call: Call[InSite, object], version: Version, state: HeadState) -
         action=record.action,
         published_at=site.updated_at,
         active=version.number == state.revision,
+        expired=ledger.has_expired(version.number),
         source_artifact=record.source,
         served_artifact=site.digest,
         files=site.files,
@@ -176,28 +184,41 @@ def summary_of(call: Call[InSite, object], version: Version, state: HeadState) -
 async def open_version(
     call: Call[InSite, object], builder: Builder, version: Version, state: HeadState
 ) -> tuple[WholeVersion, QualityReport | None, Urls]:
-    snapshot = await builder.contents.load(version.record.snapshot)
-    shown = builder.may_show(version.record.kind, snapshot)
-    return (
-        WholeVersion(**dict(summary_of(call, version, state)), snapshot=snapshot),
-        await builder.contents.load_report(version.record.report),
-        urls_of(call, version.site.digest if shown else None),
+    summary = summary_of(call, version, state, await builder.site.ledger())
+    if summary.expired:
+        return WholeVersion(**dict(summary), snapshot={}), None, urls_of(call, None)
+    snapshot, report = await asyncio.gather(
+        builder.snapshot_of(version), builder.report_of(version)
     )
+    shown = builder.may_show(version.record.kind, snapshot)
+    urls = urls_of(call, version.index_id or version.site.digest if shown else None)
+    return WholeVersion(**dict(summary), snapshot=snapshot), report, urls
 
 
 async def released(call: Call[InSite, object], builder: Builder, receipt: Receipt) -> Released:
-    version = await builder.versions.of(receipt.head)
+    site = builder.site
+    version, state, ledger = await asyncio.gather(
+        builder.versions.of(receipt.head), site.state(), site.ledger()
+    )
     assert version
+    summary = summary_of(call, version, state, ledger)
     return Released(
         operation=receipt.head.operation,
         idempotent=receipt.idempotent,
         site=LiveSite.of(version.site, call.caller.origin),
-        version=summary_of(call, version, await builder.site.state()),
-        quality_report=await builder.contents.load_report(version.record.report),
+        version=summary,
+        quality_report=None if summary.expired else await builder.report_of(version),
+    )
+
+
+async def preview_urls(call: Call[InSite, object], builder: Builder, build: Build) -> Urls:
+    return urls_of(
+        call, await builder.keep_for_preview(build, call.service.options.preview_seconds)
     )
 
 
 def urls_of(call: Call[InSite, object], artifact: str | None) -> Urls:
+    """`artifact` is the id of an index, or the digest of a flat artifact."""
     service, origin = call.service, call.caller.origin
     address, url, expiry = call.actor.namespace.address(call.params.slug), None, None
     if artifact:

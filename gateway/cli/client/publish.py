@@ -1,5 +1,6 @@
 """Publishing a folder through the API: hash it, upload what is new, and commit."""
 
+import asyncio
 import base64
 from contextlib import suppress
 from functools import partial
@@ -12,7 +13,7 @@ from gateway.cli.output import note, note_issues, progress_bars
 from gateway.errors import CommandError
 from gateway.site.artifact import Artifact, ArtifactFile
 from gateway.site.contract import MAX_REQUEST_FILES
-from gateway.site_folder import Folder, read_chunks
+from gateway.site_folder import Folder, read_spans
 
 _INLINE_BYTES = 2 * 2**20  # leaves room in a request for base64 and for long paths
 
@@ -24,6 +25,8 @@ def publish_folder(
     kind: Literal["artifact", "vault"],
     members: Json,
     expect: int | None,
+    *,
+    fresh: bool = False,
 ) -> Json:
     # This comes first, so that a bad token shows at once and a later publication is a conflict.
     present, addresses = client.run(lambda remote: _look_first(remote, slug))
@@ -38,12 +41,12 @@ def publish_folder(
                 expect=expect,
                 may_be_replaced=True,  # a newer build is what a retry of an older one should leave
             )
-            if kind == "vault" and _fits_one_request(artifact):
-                files = {file.path: await _inline(file) for file in artifact.files}
+            if kind == "vault" and _fits_one_request(artifact) and not fresh:
+                files = {file.path: _inline(file) for file in artifact.files}
                 return await make(members | {"files": files}), len(files)
-            upload = Upload(remote, f"/sites/{slug}/{kind}s", artifact)
+            upload = Upload(remote, f"/sites/{slug}/{kind}s", artifact, fresh=fresh)
             body = members | {kind: artifact.digest}
-            return await make(body, upload=lambda: upload.run(progress)), upload.files_sent
+            return await make(body, upload=lambda: upload.run(progress)), len(upload.paths_sent)
 
         receipt, sent = client.run(commit)
     site = receipt["site"]
@@ -62,13 +65,15 @@ def publish_folder(
 
 
 async def _look_first(remote: Remote, slug: str) -> tuple[int, Json]:
-    return await remote.revision(slug), await remote.call("GET", f"/sites/{slug}/addresses")
+    return await asyncio.gather(
+        remote.revision(slug), remote.call("GET", f"/sites/{slug}/addresses")
+    )
 
 
 def _fits_one_request(vault: Artifact) -> bool:
     return len(vault.files) <= MAX_REQUEST_FILES and vault.size <= _INLINE_BYTES
 
 
-async def _inline(file: ArtifactFile) -> Json:
-    body = b"".join([chunk async for chunk in read_chunks(file)])
+def _inline(file: ArtifactFile) -> Json:
+    body = read_spans([(file, 0, file.size)])
     return {"base64": base64.b64encode(body).decode()}

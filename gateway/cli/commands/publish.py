@@ -51,6 +51,9 @@ def publish(
     skip_unsupported_rules: Annotated[
         bool, typer.Option("--skip-unsupported-rules", help=SKIP_RULES_HELP)
     ] = False,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Upload every file again, which repairs a damaged site.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Publish a folder with a token, and print its address. Only what changed is uploaded."""
@@ -71,7 +74,7 @@ def publish(
             return
         members = vault.options | members
     receipt = publish_folder(
-        client, files, slug, "vault" if markdown else "artifact", members, expect
+        client, files, slug, "vault" if markdown else "artifact", members, expect, fresh=fresh
     )
     address = working_address(
         None if markdown else files, receipt["site"]["url"], receipt["ownUrl"]

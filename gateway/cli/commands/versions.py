@@ -66,18 +66,31 @@ def _list_versions(client: Client, slug: str, query: Json, as_json: bool) -> Non
         raise CommandError(f"nothing has been published at {slug!r}")
     members = ("versionNumber", "publishedAt", "action", "files", "label")
     rows = [
-        ["live" if each["active"] else "", *(each[name] or "" for name in members)]
-        for each in reply["versions"]
+        [_state_of(each), *(each[name] or "" for name in members)] for each in reply["versions"]
     ]
     report(reply, as_json, table([["", "VERSION", "PUBLISHED", "ACTION", "FILES", "LABEL"], *rows]))
     if older := reply["nextBefore"]:
         note(f"There are more: add --before {older:d}")
 
 
+def _state_of(version: Json) -> str:
+    return "live" if version["active"] else "expired" if version["expired"] else ""
+
+
 def _show_version(client: Client, slug: str, name: str, as_json: bool) -> None:
     reply = client.run(lambda remote: remote.version(slug, name))
     version, snapshot = reply["version"], reply["version"]["snapshot"]
-    members = ("versionNumber", "id", "active", "publishedAt", "action", "label", "files", "bytes")
+    members = (
+        "versionNumber",
+        "id",
+        "active",
+        "expired",
+        "publishedAt",
+        "action",
+        "label",
+        "files",
+        "bytes",
+    )
     rows = [[name, version[name]] for name in members if version[name] is not None]
     for snippet in snapshot.get("codeSnippets", []):
         state = "on" if snippet["enabled"] else "off"

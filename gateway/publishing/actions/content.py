@@ -18,9 +18,9 @@ async def set_decorations(
         raise absent  # Beginning an operation would use up a slot for a mistyped slug.
     attempt = await builder.site.begin("publish", operation, request)
     if attempt.needs_build:
-        if (live := await builder.versions.of(attempt.state.head)) is None:
+        if (live := await builder.start(attempt.state)) is None:
             raise absent
         snapshot = await builder.check_content(await builder.snapshot_of(live) | decorations)
         build = await builder.redecorate(live, snapshot)
-        await attempt.prepare(await builder.record(operation, build, "content", label))
+        await builder.prepare(attempt, build, "content", label)
     return await attempt.commit()

@@ -86,13 +86,13 @@ class Drafts:
         if attempt.needs_build:
             content = await builder.contents.load(pin.snapshot)
             build = await self._build(attempt.state, content, preview=False)
-            await attempt.prepare(await builder.record(operation, build, "draft", label))
+            await builder.prepare(attempt, build, "draft", label)
         return await attempt.commit()
 
     async def _build(self, state: HeadState, content: Json, *, preview: bool) -> Build:
         """Uses the draft's document, or else the live files. A list that it omits stays live."""
         builder = self._builder
-        live, draft = await builder.versions.of(state.head), await builder.check_content(content)
+        live, draft = await builder.start(state), await builder.check_content(content)
         kept, has_document = await builder.snapshot_of(live), bool(draft.content.document)
         if kept.get("document") and not has_document:
             draft = await builder.check_content(kept | decorations_in(content))
@@ -104,8 +104,8 @@ class Drafts:
         async with builder.render_turn():
             source = await render_content(draft.content)
         await self._site.spend("emitted_bytes", source.artifact.size)
-        stored = await builder.store(source, live)
-        return await builder.decorate(stored, draft, live, preview=preview)
+        stored = await builder.store(source)
+        return await builder.decorate(stored, draft, preview=preview)
 
 
 def _holds(condition: Condition, draft: Draft | None) -> bool:

@@ -80,7 +80,7 @@ async def commit_patch(
         attempt = await site.begin("publish", operation, request)
         if attempt.needs_build:
             build = checked or (await _build(builder, attempt.state, patch, preview=False))[1]
-            await attempt.prepare(await builder.record(operation, build, "patch", patch.label))
+            await builder.prepare(attempt, build, "patch", patch.label)
         return await attempt.commit()
 
 
@@ -113,6 +113,7 @@ async def _build(
     builder: Builder, state: HeadState, patch: Patch, *, preview: bool
 ) -> tuple[Version, Build]:
     live = await _baseline(builder, state, patch.expected_version)
+    await builder.start(state)
     old = await builder.snapshot_of(live)
     snapshot = await builder.check_content(await in_thread(patched, old, patch))
     return live, await builder.redecorate(live, snapshot, preview=preview)

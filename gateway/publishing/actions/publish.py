@@ -1,20 +1,22 @@
 """Publishing new files in place of a whole site."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from gateway.concurrency import Progress, in_thread, silently
 from gateway.errors import Problem, PublishError
-from gateway.publishing.build.builder import Builder
+from gateway.publishing.build.builder import Build, Builder
 from gateway.publishing.build.render import RenderQueue, render_vault
 from gateway.publishing.build.sources import Source
-from gateway.publishing.commit.operations import Receipt, Site
-from gateway.publishing.commit.snapshots import Json, decorations_in
-from gateway.publishing.files.manifests import Manifests
-from gateway.publishing.files.vaults import stored_vault, uploaded_file
+from gateway.publishing.commit.operations import HeadState, Receipt, Site
+from gateway.publishing.commit.snapshots import DECORATIONS, Json, Snapshot, decorations_in
+from gateway.publishing.files.plans import Plans
+from gateway.publishing.files.vaults import readable, uploaded_file
 from gateway.render.markdown.options import VaultOptions
 from gateway.site.artifact import Artifact, file_of
+from gateway.site.plan import Plan
 from gateway.site.records import Operation
 
 # What a vault within one request may grow into, which is also the most that the Worker serves.
@@ -23,9 +25,9 @@ MAX_EMITTED_BYTES = 256 * 2**20
 
 
 class Prebuilt(NamedTuple):
-    """Files that are served as they are."""
+    """Uploaded files that are served as they are."""
 
-    files: Artifact | str  # at hand, or the digest of an uploaded manifest
+    digest: str
     title: str | None = None
 
 
@@ -51,17 +53,31 @@ async def publish(
     decorations = await builder.check_content(decorations_in(request))
     attempt = await builder.site.begin("publish", operation, request)
     if attempt.needs_build:
-        live = await builder.versions.of(attempt.state.head)
-        live_decorations = decorations_in(await builder.snapshot_of(live))
-        snapshot = await builder.check_content(live_decorations | decorations.json)
-        if isinstance(files, Vault):
-            source = await _rendered(builder, files)
-        else:
-            source = await _as_given(builder, files)
-        stored = await builder.store(source, live, keep_assets)
-        build = await builder.decorate(stored, snapshot, live, skip_if_plain=True)
-        await attempt.prepare(await builder.record(operation, build, "publish", label))
+        build = await build_site(builder, attempt.state, decorations, files, keep_assets)
+        await builder.prepare(attempt, build, "publish", label)
     return await attempt.commit()
+
+
+async def build_site(
+    builder: Builder,
+    state: HeadState,
+    decorations: Snapshot,
+    files: Prebuilt | Vault,
+    keep_assets: Sequence[str],
+) -> Build:
+    plans = Plans(builder.site, "vault" if isinstance(files, Vault) else "prebuilt")
+    live, plan = await asyncio.gather(
+        builder.start(state), plans.find(files.digest) if files.digest else asyncio.sleep(0)
+    )
+    kept = {} if decorations.json.keys() >= {*DECORATIONS} else await builder.snapshot_of(live)
+    snapshot = await builder.check_content(decorations_in(kept) | decorations.json)
+    if isinstance(files, Vault):
+        source = await _rendered(builder, files, plan)
+    else:
+        artifact = await builder.uploaded("prebuilt", files.digest, plan)
+        source = Source("prebuilt", artifact, artifact.source_digest, files.title)
+    stored = await builder.store(source, keep_assets)
+    return await builder.decorate(stored, snapshot, skip_if_plain=True)
 
 
 async def publish_artifact(
@@ -78,23 +94,24 @@ async def publish_artifact(
     request: Json = {"operation": operation.model_dump(), "artifact": artifact.digest}
     if keep_assets:
         request["keepAssets"] = list(keep_assets)
-    builder = Builder(site, renders=RenderQueue(scratch), progress=progress)
-    return await publish(builder, operation, request, Prebuilt(artifact), keep_assets, label)
+    builder = Builder(site, renders=RenderQueue(scratch))
+    attempt = await site.begin("publish", operation, request)
+    if attempt.needs_build:
+        await Plans(site, "prebuilt").upload(artifact, progress)
+        files, none = Prebuilt(artifact.digest), await builder.check_content({})
+        build = await build_site(builder, attempt.state, none, files, keep_assets)
+        await builder.prepare(attempt, build, "publish", label)
+    return await attempt.commit()
 
 
-async def _as_given(builder: Builder, site: Prebuilt) -> Source:
-    artifact = site.files
-    if isinstance(artifact, str):
-        artifact = await Manifests(builder.site.namespace, "prebuilt").load(artifact)
-    return Source("prebuilt", artifact, artifact.source_digest, site.title)
-
-
-async def _rendered(builder: Builder, vault: Vault) -> Source:
+async def _rendered(builder: Builder, vault: Vault, plan: Plan | None) -> Source:
     namespace = builder.site.namespace
     async with builder.render_turn():
         await builder.site.spend("publishes")
         if vault.digest:
-            files = await stored_vault(namespace, vault.digest)
+            files = await readable(
+                builder.packs, await builder.uploaded("vault", vault.digest, plan)
+            )
         else:
             files = await in_thread(lambda: [file_of(*each) for each in vault.inline.items()])
             files += [await uploaded_file(namespace, *each) for each in vault.uploads.items()]
@@ -110,4 +127,4 @@ async def _rendered(builder: Builder, vault: Vault) -> Source:
             f"MiB, and the largest here is {largest!r}: send a vault's manifest instead",
         )
     await builder.site.spend("emitted_bytes", artifact.size)
-    return source
+    return source._replace(vault=vault.digest)

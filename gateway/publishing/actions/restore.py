@@ -1,9 +1,11 @@
-"""Making an old version live again. Its artifact is still stored, so only records are written."""
+"""Making an old version live again. Its files are still stored, so only records are written."""
 
-from contextlib import aclosing
+import asyncio
 from typing import Any
 
-from gateway.errors import Problem, PublishError, storage_failure_is
+from gateway.concurrency import for_each
+from gateway.errors import Problem, PublishError
+from gateway.publishing.build import release
 from gateway.publishing.build.builder import Builder
 from gateway.publishing.commit.operations import Receipt, StoredArtifact
 from gateway.publishing.commit.versions import Version
@@ -14,26 +16,42 @@ from gateway.site.records import Operation
 async def restore(
     builder: Builder, version: Version, operation: Operation, request: Any, label: str | None
 ) -> Receipt:
-    old = version.site
+    site, old = builder.site, version.site
     label = label or f"Restore of version {version.number}"
     record = version.record.model_copy(update={"action": "restore", "label": label})
-
-    await builder.check_may_restore(version)
-    attempt = await builder.site.begin("publish", operation, request)
+    attempt = await site.begin("publish", operation, request)
     if attempt.needs_build:
-        await _check_kept(builder, version)
-        await builder.site.spend("publishes")
-        await builder.versions.save(operation.id, old.digest, record)
-        facts = old.model_dump(by_alias=False, include=set(StoredArtifact._fields))
-        await attempt.prepare(StoredArtifact(**facts))
+        live, ledger = await asyncio.gather(builder.versions.of(attempt.state.head), site.ledger())
+        if ledger.has_expired(version.number):
+            raise expired(version)
+        await _check_whole(builder, version)
+        builder.check_trust(record.kind, await builder.snapshot_of(version))
+        await site.spend("publishes")
+        facts = StoredArtifact(
+            **old.model_dump(by_alias=False, include=set(StoredArtifact._fields))
+        )
+        index = version.index and version.index.model_copy(update={"epoch": ledger.epoch})
+        await release.prepare(
+            site, attempt, live, facts, record, index, ledger.epoch, [version.number]
+        )
     return await attempt.commit()
 
 
-async def _check_kept(builder: Builder, version: Version) -> None:
-    """Sitegate removes no artifact, but a bucket's own rules may have."""
-    prefix = artifact_prefix(version.site.key8, version.site.digest)
-    with storage_failure_is(Problem.STORAGE_UNAVAILABLE, "Storage cannot be listed"):
-        async with aclosing(builder.site.namespace.storage.keys(prefix)) as keys:
-            if await anext(keys, None) is None:
-                message = f"The files of version {version.number} have been removed from the store"
-                raise PublishError(Problem.STORAGE_INVALID, message)
+def expired(version: Version) -> PublishError:
+    message = f"Version {version.number} has expired, and its files are no longer kept"
+    return PublishError(Problem.VERSION_EXPIRED, message)
+
+
+async def _check_whole(builder: Builder, version: Version) -> None:
+    """A bucket's own rules, or a mistake, may have removed what Sitegate would keep."""
+    site, index = version.site, version.index
+    if index:
+        is_whole = all(await for_each(index.packs, builder.packs.is_stored))
+        if is_whole:
+            await builder.packs.gather(index.records())
+    else:
+        keys = await builder.site.namespace.records.keys(artifact_prefix(site.key8, site.digest))
+        is_whole = len(keys) >= max(1, site.files)
+    if not is_whole:
+        message = f"Files of version {version.number} have been removed from the store"
+        raise PublishError(Problem.STORAGE_INVALID, message)

@@ -1,21 +1,39 @@
 """The steps from a source to a version: store its files, decorate its pages, and record it.
 
-Each action calls them in that order, and then commits. A preview stops short of the record.
+Each action calls `start`, `store`, `decorate` and `prepare` in that order, and then commits.
 """
 
+import asyncio
+import secrets
+import time
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple
 
-from gateway.concurrency import Progress, in_thread, silently
+from gateway.concurrency import in_thread
 from gateway.errors import Problem, PublishError
 from gateway.publishing.access.actor import OPERATOR, Holder, markdown_only
 from gateway.publishing.access.quotas import PER_NAMESPACE
-from gateway.publishing.build.decorate import decorated
+from gateway.publishing.build import release
+from gateway.publishing.build.decorate import DonePage, decorated, pages_done_in
 from gateway.publishing.build.render import RenderQueue
-from gateway.publishing.build.sources import Source, StoredSource, source_of, store_source
-from gateway.publishing.commit.operations import Site, StoredArtifact
-from gateway.publishing.commit.snapshots import SNIPPETS, ContentStore, Json, Snapshot
+from gateway.publishing.build.sources import (
+    Source,
+    StoredSource,
+    check_stored_rules,
+    files_of,
+    with_kept_assets,
+)
+from gateway.publishing.commit.operations import Attempt, HeadState, Site, StoredArtifact
+from gateway.publishing.commit.snapshots import (
+    SNIPPETS,
+    ContentStore,
+    Json,
+    Snapshot,
+    content_digest,
+    decode_content,
+    encode_content,
+)
 from gateway.publishing.commit.versions import (
     Action,
     SourceKind,
@@ -24,14 +42,22 @@ from gateway.publishing.commit.versions import (
     Versions,
     if_of_kind,
 )
-from gateway.publishing.files.objects import store_artifact
+from gateway.publishing.files.flat import listed_files
+from gateway.publishing.files.packs import Packs
+from gateway.publishing.files.plans import Plans, no_manifest
+from gateway.publishing.files.writer import PackWriter, check_admitted
 from gateway.render.content import parse_content
 from gateway.render.decoration import Decoration
 from gateway.render.errors import RenderError
 from gateway.render.quality import QualityReport
-from gateway.site.artifact import Artifact
+from gateway.site.artifact import Artifact, ArtifactFile, checked_artifact
 from gateway.site.contract import MAX_SITE_BYTES
-from gateway.site.records import Operation
+from gateway.site.index import ContentName, Index, Role
+from gateway.site.ledger import Ledger
+from gateway.site.plan import Plan, PlanKind
+from gateway.site.records import timestamp
+
+_LINK_MARGIN_SECONDS = 60
 
 
 class Blocked(PublishError):
@@ -44,40 +70,45 @@ class Blocked(PublishError):
 
 
 class Build(NamedTuple):
-    """An artifact that is stored, and could go live."""
+    """A version whose files are all stored, and which could go live."""
 
     stored: StoredSource
     snapshot: Snapshot
-    served: Artifact | None = None  # None if there was nothing to add to the source
-    report: QualityReport | None = None
-
-    @property
-    def digest(self) -> str:
-        return self.served.digest if self.served else self.stored.digest
+    served: Artifact
+    checks: Sequence[ArtifactFile] = ()
+    report: QualityReport | None = None  # It is None if there was nothing to add to the source.
 
 
 class Builder:
-    """Builds versions of one site, with the rights of one token."""
+    """Builds one version of one site, with the rights of one token."""
+
+    # These exist from `start` on.
+    _ledger: Ledger
+    _writer: PackWriter
 
     def __init__(
         self,
         site: Site,
         holder: Holder = OPERATOR,
         renders: RenderQueue | None = None,
-        progress: Progress = silently,
     ) -> None:
         self.site = site
         self.versions = Versions(site)
         self.contents = ContentStore(site.namespace)
+        self.packs = Packs(site.namespace.storage, site.address)
         self._holder = holder
         self._renders = renders or RenderQueue()
-        self._progress = progress
+        self._live: Version | None = None
 
     def render_turn(self) -> AbstractAsyncContextManager[None]:
         return self._renders.turn(self._holder)
 
     async def snapshot_of(self, version: Version | None) -> Json:
-        return await self.contents.load(version and version.record.snapshot)
+        return await self._content_of(version, "snapshot") if version else {}
+
+    async def report_of(self, version: Version) -> QualityReport | None:
+        report = await self._content_of(version, "report")
+        return QualityReport.model_validate(report) if report else None
 
     async def check_content(self, json: Json) -> Snapshot:
         """Refuses content that is invalid, or that this token may not publish."""
@@ -97,68 +128,149 @@ class Builder:
         if not self.may_show(kind, snapshot):
             raise markdown_only()
 
-    async def check_may_restore(self, version: Version) -> None:
-        if not self._holder.trusted:
-            self.check_trust(version.record.kind, await self.snapshot_of(version))
+    async def start(self, state: HeadState) -> Version | None:
+        """Makes the live version, which it returns, the base of the one to be built."""
+        live, ledger = await asyncio.gather(self.versions.of(state.head), self.site.ledger())
+        self._live, self._ledger, self._writer = live, ledger, PackWriter(self.packs, ledger.epoch)
+        if live:
+            self._writer.rely_on([live.number], live.index.records() if live.index else ())
+        return live
 
-    async def store(
-        self, source: Source, live: Version | None, keep_assets: Sequence[str] = ()
-    ) -> StoredSource:
-        return await store_source(self.site, source, live, keep_assets, self._progress)
+    async def uploaded(self, kind: PlanKind, digest: str, plan: Plan | None) -> Artifact:
+        """The files of a manifest, once they have all been sent."""
+        if plan is None:
+            if artifact := await listed_files(self.site.namespace, kind, digest):
+                return artifact
+            raise no_manifest(kind, digest)
+        check_admitted(self._ledger, plan.epoch, plan.bases)
+        if plan.salt:
+            self._live, self._writer = None, PackWriter(self.packs, self._ledger.epoch, plan.salt)
+        self._writer.rely_on(plan.bases, (page.extent for page in plan.tree), plan.epoch)
+        return await Plans(self.site, kind).collect(plan)
+
+    async def store(self, source: Source, keep_assets: Sequence[str] = ()) -> StoredSource:
+        build = artifact = await self._packed(source.artifact)
+        await check_stored_rules(self.packs, build)
+        if keep_assets and (before := if_of_kind(self._live, source.kind)):
+            # The same build again, as a repeated CI job sends, still has tabs of the one before it.
+            is_repeat = build.digest == before.record.build
+            old = await files_of(self.site, before, "source" if is_repeat else "build")
+            artifact = await self._packed(
+                await in_thread(with_kept_assets, build, old, keep_assets)
+            )
+            if artifact.digest != build.digest:
+                await self.site.spend("emitted_bytes", artifact.size)
+        return StoredSource(source._replace(artifact=artifact), build)
 
     async def decorate(
         self,
         stored: StoredSource,
         snapshot: Snapshot,
-        live: Version | None,
         *,
         preview: bool = False,
         skip_if_plain: bool = False,
     ) -> Build:
         """Adds the snippets and style classes to the pages, and checks their quality."""
+        source = stored.source
         if skip_if_plain and (await in_thread(Decoration, snapshot.content)).is_empty:
-            return Build(stored, snapshot)
-        self.check_trust(stored.source.kind, snapshot.json)
-        namespace, before = self.site.namespace, if_of_kind(live, stored.source.kind)
+            return Build(stored, snapshot, source.artifact)
+        self.check_trust(source.kind, snapshot.json)
         room = MAX_SITE_BYTES if self._holder.trusted else PER_NAMESPACE["emitted_bytes"]
-        work = decorated(self.site, stored, snapshot.content, self._renders.scratch, room)
-        async with self.render_turn(), work as (served, report):
-            if not (preview or report.can_publish):
-                raise Blocked(report)
-            if differs := served.digest != stored.source.artifact.digest:
-                await self.site.spend("emitted_bytes", served.size)
-                reuse = [stored.digest, *([before.site.digest] if before else [])]
-                await store_artifact(namespace.storage, namespace.key8, served, reuse=reuse)
-        if preview:  # A preview has no commit, but its link will outlast the token.
-            await namespace.check_rights()
-        return Build(stored, snapshot, served if differs else None, report)
+        async with self.render_turn():
+            done = await self._pages_done(source, snapshot)
+            root, scratch = self.site.address.path, self._renders.scratch
+            work = decorated(self.packs, root, source, snapshot.content, done, scratch, room)
+            async with work as (files, checks, report):
+                if not (preview or report.can_publish):
+                    raise Blocked(report)
+                served = await in_thread(checked_artifact, files)
+                if served.digest != source.artifact.digest:
+                    await self.site.spend("emitted_bytes", served.size)
+                packed = await self._writer.pack([*files, *checks])
+        served = await in_thread(Artifact, packed[: len(files)])
+        return Build(stored, snapshot, served, packed[len(files) :], report)
 
     async def redecorate(
         self, live: Version, snapshot: Snapshot, *, preview: bool = False
     ) -> Build:
         """The files of `live`, even if a newer renderer would make others of the same document."""
-        self.check_trust(live.record.kind, snapshot.json)
+        site, record = live.site, live.record
+        self.check_trust(record.kind, snapshot.json)
         await self.site.spend("previews" if preview else "publishes")
         async with self.render_turn():
-            stored = await source_of(self.site.namespace, live)
-        return await self.decorate(stored, snapshot, live, preview=preview)
+            artifact = build = await self._packed(await files_of(self.site, live, "source"))
+            if record.build != record.source:
+                files = (await files_of(self.site, live, "build")).files
+                build = Artifact(await self._writer.pack(files, artifact.files))
+        facts = (site.source_digest, site.title, site.notes, site.skipped_assets)
+        source = Source(
+            record.kind, artifact, *facts, vault=live.index.vault if live.index else None
+        )
+        return await self.decorate(StoredSource(source, build), snapshot, preview=preview)
 
-    async def record(
-        self, operation: Operation, build: Build, action: Action, label: str | None = None
-    ) -> StoredArtifact:
-        """Makes the version durable, ahead of the head that will name it."""
-        source, report = build.stored.source, build.report
+    async def prepare(
+        self, attempt: Attempt, build: Build, action: Action, label: str | None = None
+    ) -> None:
+        """Makes the version durable, and leaves the operation with only its commit to do."""
+        source, served, index = build.stored.source, build.served, await self._index(build)
         record = VersionRecord(
             v=1,
             action=action,
             label=label,
             kind=source.kind,
-            build=build.stored.build,
-            source=build.stored.digest,
-            snapshot=await self.contents.save(build.snapshot.json),
-            report=await self.contents.save(report.model_dump() if report else {}),
+            build=build.stored.build.digest,
+            source=source.artifact.digest,
+            **{name: blob.sha256 for name, blob in index.contents.items()},
         )
-        await self.versions.save(operation.id, build.digest, record)
-        served = build.served or source.artifact
         totals = (len(served.files), served.size, source.notes, source.skipped_assets)
-        return StoredArtifact(build.digest, source.digest, *totals, source.title)
+        artifact = StoredArtifact(served.digest, source.digest, *totals, source.title)
+        relied_on = (self._writer.oldest_epoch, self._writer.bases)
+        await release.prepare(self.site, attempt, self._live, artifact, record, index, *relied_on)
+
+    async def keep_for_preview(self, build: Build, seconds: int) -> str:
+        """Stores an index that lasts as long as a link to it, and returns its id."""
+        index, index_id = await self._index(build), secrets.token_hex(32)
+        expiry = {"expires_at": timestamp(time.time() + seconds + _LINK_MARGIN_SECONDS)}
+        await self.versions.save_index(index_id, index.model_copy(update=expiry))
+        # A preview has no commit at which to check the token again, yet its link will outlast it.
+        ledger, _ = await asyncio.gather(self.site.ledger(), self.site.namespace.check_rights())
+        check_admitted(ledger, self._writer.oldest_epoch, self._writer.bases)
+        return index_id
+
+    async def _index(self, build: Build) -> Index:
+        source, built = build.stored.source.artifact, build.stored.build
+        trees: dict[Role, Sequence[ArtifactFile]] = {"served": build.served.files}
+        if source.digest != build.served.digest:
+            trees["source"] = source.files
+        if built.digest != source.digest:
+            trees["build"] = built.files
+        if build.checks:
+            trees["checks"] = build.checks
+        contents: dict[ContentName, bytes] = {}
+        if build.snapshot.json:
+            contents["snapshot"] = await in_thread(encode_content, build.snapshot.json)
+        if build.report:
+            contents["report"] = encode_content(build.report.model_dump())
+        vault = build.stored.source.vault
+        return await release.write_index(self._writer, build.served.digest, trees, contents, vault)
+
+    async def _packed(self, artifact: Artifact) -> Artifact:
+        if all(file.extents or not file.size for file in artifact.files):
+            return artifact
+        index = self._live and self._live.index
+        stored = await self.packs.files(index.tree("source")) if index else ()
+        return await in_thread(Artifact, await self._writer.pack(artifact.files, stored))
+
+    async def _pages_done(self, source: Source, snapshot: Snapshot) -> dict[str, DonePage]:
+        live = if_of_kind(self._live, source.kind)
+        digest = await in_thread(content_digest, snapshot.json)
+        if live and live.index and live.record.snapshot == digest:
+            return await pages_done_in(self.packs, live.index, source)
+        return {}
+
+    async def _content_of(self, version: Version, name: ContentName) -> Json:
+        if version.index is None:
+            return await self.contents.load(getattr(version.record, name))
+        if blob := version.index.contents.get(name):
+            return await in_thread(decode_content, await self.packs.body(blob.extents))
+        return {}

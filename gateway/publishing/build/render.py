@@ -13,7 +13,7 @@ from gateway.concurrency import Semaphores, for_each, in_thread
 from gateway.errors import Problem, PublishError
 from gateway.publishing.access.actor import Holder, Shares
 from gateway.publishing.build.sources import Source
-from gateway.publishing.files.objects import body_of
+from gateway.publishing.files.flat import body_of
 from gateway.publishing.files.vaults import check_vault
 from gateway.render.content import Content
 from gateway.render.errors import RenderError

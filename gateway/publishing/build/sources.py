@@ -1,105 +1,62 @@
 """A site's files before any snippet or style is added, which is where every change starts."""
 
-import hashlib
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from gateway.concurrency import Progress, for_each, in_thread, silently
-from gateway.errors import Problem, storage_failure_is
+from gateway.concurrency import for_each, in_thread
+from gateway.errors import Problem, PublishError
 from gateway.publishing.commit.operations import Site
-from gateway.publishing.commit.versions import SourceKind, Version, if_of_kind
-from gateway.publishing.files.manifests import Manifests
-from gateway.publishing.files.objects import fetch, store_artifact
-from gateway.publishing.namespace import Namespace
-from gateway.publishing.records import invalid
+from gateway.publishing.commit.versions import SourceKind, Version
+from gateway.publishing.files.flat import listed_files, surveyed_files
+from gateway.publishing.files.packs import Packs
 from gateway.render.quality import Issue
-from gateway.site.artifact import Artifact, ArtifactFile, check_rules, checked_artifact
+from gateway.site.artifact import Artifact, check_rules, checked_artifact
 from gateway.site.globs import tree_matcher
-from gateway.site.keys import artifact_prefix
-from gateway.site.rules import RULE_FILES
+from gateway.site.index import BLOCK_BYTES
+from gateway.site.rules import MAX_FILE_BYTES, RULE_FILES
 
 
 class Source(NamedTuple):
     kind: SourceKind
     artifact: Artifact
-    digest: str  # of what the files were made from
+    digest: str  # This is the digest of what the files were made from.
     title: str | None = None
     notes: int = 0
     skipped_assets: int | None = 0
-    issues: Sequence[Issue] = ()  # found while rendering
+    issues: Sequence[Issue] = ()  # These were found while rendering.
+    vault: str | None = None  # This is the digest of the manifest that was rendered.
 
 
 class StoredSource(NamedTuple):
-    """A source whose every file is stored."""
+    """A source whose every file is in a pack."""
 
     source: Source
-    digest: str  # where it is, which for another server's artifact may not be the digest we compute
-    build: str  # the artifact without the assets that it has kept
+    build: Artifact  # This is the source without the assets that it has kept.
 
 
-async def store_source(
-    site: Site,
-    source: Source,
-    live: Version | None,
-    keep_assets: Sequence[str] = (),
-    progress: Progress = silently,
-) -> StoredSource:
-    assert source.kind != "foreign"
-    namespace = site.namespace
-    manifests, before = Manifests(namespace, source.kind), if_of_kind(live, source.kind)
-
-    async def store(artifact: Artifact, *reuse: str) -> None:
-        reuse += (before.record.source,) if before else ()
-        await store_artifact(
-            namespace.storage, namespace.key8, artifact, reuse=reuse, progress=progress
-        )
-        if not await manifests.has(artifact.digest):
-            await manifests.save(artifact)
-
-    await store(build := source.artifact)
-    await _check_stored_rules(namespace, build)
-    if before and keep_assets:
-        # The same build again, as a repeated CI job sends, still has tabs of the one before it.
-        is_repeat = build.digest == before.record.build
-        old = await manifests.load(before.record.source if is_repeat else before.record.build)
-        source = source._replace(
-            artifact=await in_thread(with_kept_assets, build, old, keep_assets)
-        )
-        if source.artifact.digest != build.digest:
-            await site.spend("emitted_bytes", source.artifact.size)
-            await store(source.artifact, build.digest)
-    return StoredSource(source, source.artifact.digest, build.digest)
-
-
-async def source_of(namespace: Namespace, version: Version) -> StoredSource:
-    site, record = version.site, version.record
+async def files_of(site: Site, version: Version, role: Literal["source", "build"]) -> Artifact:
+    """A packed version's files have extents, and a flat version's can be fetched."""
+    namespace, record = site.namespace, version.record
+    if version.index:
+        files = await Packs(namespace.storage, site.address).files(version.index.tree(role))
+        return await in_thread(Artifact, files)
+    digest = record.source if role == "source" else record.build
     if record.kind == "foreign":
-        artifact = await _survey(namespace, record.source)
-    else:
-        artifact = await Manifests(namespace, record.kind).load(record.source)
-    facts = (site.source_digest, site.title, site.notes, site.skipped_assets)
-    return StoredSource(Source(record.kind, artifact, *facts), record.source, record.build)
+        return await surveyed_files(namespace, digest)
+    if artifact := await listed_files(namespace, record.kind, digest):
+        return artifact
+    message = f"The list of the files of version {version.number} is lost: publish them again"
+    raise PublishError(Problem.STORAGE_INVALID, message)
 
 
-async def _survey(namespace: Namespace, digest: str) -> Artifact:
-    """Another server leaves no manifest, so its files are read."""
-    prefix = artifact_prefix(namespace.key8, digest)
-
-    async def measure(key: str) -> ArtifactFile:
-        with storage_failure_is(Problem.STORAGE_UNAVAILABLE, f"{key} cannot be read"):
-            if (stored := await namespace.storage.get(key)) is None:
-                raise invalid(key)
-        sha256 = (await in_thread(hashlib.sha256, stored.body)).hexdigest()
-        return ArtifactFile(key.removeprefix(prefix), len(stored.body), sha256, stored.content_type)
-
-    return Artifact(await for_each(await namespace.records.keys(prefix), measure, at_once=2))
-
-
-async def _check_stored_rules(namespace: Namespace, artifact: Artifact) -> None:
-    prefix, bodies = artifact_prefix(namespace.key8, artifact.digest), {}
-    for path in (file.path for file in artifact.files if file.path in RULE_FILES):
-        bodies[path] = await fetch(namespace, prefix + path, path)
-    await in_thread(check_rules, bodies)
+async def check_stored_rules(packs: Packs, artifact: Artifact) -> None:
+    """No more of a file is read than it takes to see that it is too large."""
+    enough = MAX_FILE_BYTES // BLOCK_BYTES + 1
+    files = [file for file in artifact.files if file.path in RULE_FILES]
+    bodies = await for_each((file.extents[:enough] for file in files), packs.body)
+    await in_thread(
+        check_rules, {file.path: body for file, body in zip(files, bodies, strict=True)}
+    )
 
 
 MAX_GLOBS = 16

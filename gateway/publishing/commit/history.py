@@ -5,6 +5,7 @@ history is, whoever replaces a head also notes its id under its revision, in `hi
 is a hint. Where it is absent or wrong, as after another API server's write, all receipts are read.
 """
 
+import asyncio
 from collections.abc import AsyncGenerator
 from functools import partial
 
@@ -32,12 +33,15 @@ class History:
 
     async def keep(self, head: AnyHead) -> None:
         """Must be done before `head` is replaced. Idempotent."""
-        if isinstance(head, Head):
-            key = self.journal_key(head.operation.id, "receipt")
-            if await self._records.ensure(key, head) != head:
-                raise invalid(key)
         note = Replaced(v=1, head=head.operation.id if isinstance(head, Head) else head)
-        await self._records.ensure(self._note_key(head.revision), note)
+        noting = self._records.create(self._note_key(head.revision), note)
+        if isinstance(head, SiteRecord):
+            await noting
+            return
+        key = self.journal_key(head.operation.id, "receipt")
+        receipt, _ = await asyncio.gather(self._records.create(key, head), noting)
+        if receipt != head:
+            raise invalid(key)
 
     async def receipt(self, operation_id: str) -> Head | None:
         head = await self._records.read(key := self.journal_key(operation_id, "receipt"), Head)

@@ -11,6 +11,7 @@ and can be repeated, so the exact retry of a request carries on from wherever th
 A committed operation is always in the head or in its receipt, provided they are read in that order.
 """
 
+import asyncio
 import hashlib
 import time
 from collections.abc import Callable
@@ -25,7 +26,9 @@ from gateway.json_shape import Shape
 from gateway.publishing.access.quotas import Quota
 from gateway.publishing.commit.history import History
 from gateway.publishing.namespace import Namespace
-from gateway.publishing.records import invalid
+from gateway.publishing.records import Records, invalid
+from gateway.site.keys import LEDGER
+from gateway.site.ledger import MAX_LEDGER_BYTES, Ledger
 from gateway.site.records import (
     V1,
     CommittedOperation,
@@ -39,7 +42,7 @@ from gateway.site.records import (
     parse_head,
     timestamp,
 )
-from signer import Condition
+from signer import ABSENT, Condition
 
 
 class Intent(Record):
@@ -133,21 +136,39 @@ class Site:
             raise PublishError(Problem.SITE_OWNER_CONFLICT, "Another token owns this site")
         return HeadState(head, unchanged)
 
+    async def ledger(self) -> Ledger:
+        records = Records(self.namespace.storage, MAX_LEDGER_BYTES)
+        return (await records.read_with(LEDGER(*self.address), Ledger.decode)).record or Ledger()
+
     async def begin(self, kind: Kind, operation: Operation, request: Any) -> "Attempt":
         """Binds the operation's id to this request, and finds how far earlier tries came."""
         intent = await self._intent(kind, operation, request)
-        await self._bind(intent)
-        resolution = await self.resolve(intent)
+        key, slug = self._key(operation.id, "intent"), self.address.slug
+        bound, state, is_reserved = await asyncio.gather(
+            self._records.read(key, Intent), self.state(), self.namespace.has_reserved(slug)
+        )
+        if bound is None:
+            await self.count_operation(kind)
+        # If this try wrote the intent, then no other had begun when the head was read.
+        if is_first := bound is None and await self._records.swap(key, intent, ABSENT):
+            resolution = Resolution(intent, state, None)
+        elif (bound or await self._records.ensure(key, intent)) == intent:
+            resolution = await self.resolve(intent)
+        else:
+            message = f"Operation {operation.id} belongs to another request: use a new id"
+            raise PublishError(Problem.OPERATION_ID_REUSED, message)
         if receipt := _settled(resolution):
             return Attempt(self, intent, resolution.state, receipt.head, receipt)
-        await self.namespace.reserve(self.address.slug)
-        prepared = await self._records.read(self._key(operation.id, "prepared"), Head)
+        if not is_reserved:
+            await self.namespace.reserve(slug)
+        key = self._key(operation.id, "prepared")
+        prepared = None if is_first else await self._records.read(key, Head)
         return Attempt(self, intent, resolution.state, prepared)
 
     async def delete(self, operation: Operation, request: Any) -> Receipt:
         attempt = await self.begin("delete", operation, request)
         if attempt.needs_build:
-            await attempt.prepare(None)
+            await attempt.prepare(attempt.next_head(None))
         return await attempt.commit()
 
     async def spend(self, name: str, amount: int = 1) -> None:
@@ -173,15 +194,6 @@ class Site:
         if not self._counted:
             await self.spend("deletes" if kind == "delete" else "operations")
             self._counted = True
-
-    async def _bind(self, intent: Intent) -> None:
-        key = self._key(intent.operation.id, "intent")
-        if (bound := await self._records.read(key, Intent)) is None:
-            await self.count_operation(intent.kind)
-            bound = await self._records.create(key, intent)
-        if bound != intent:
-            message = f"Operation {intent.operation.id} belongs to another request: use a new id"
-            raise PublishError(Problem.OPERATION_ID_REUSED, message)
 
     async def resolve(self, intent: Intent) -> Resolution:
         state, operation_id = await self.state(), intent.operation.id
@@ -225,9 +237,8 @@ class Attempt:
         self._receipt = receipt
         self._key = site.history.journal_key(intent.operation.id, "prepared")
 
-    async def prepare(self, artifact: StoredArtifact | None) -> None:
-        """Stores the head to be written, unless a racing try has. None makes it a tombstone."""
-        head = self._next_head(artifact)
+    async def prepare(self, head: Head) -> None:
+        """Stores the head to be written, unless a racing try has stored its own."""
         self._prepared = await self._site.namespace.records.create(self._key, head)
 
     async def commit(self) -> Receipt:
@@ -257,7 +268,8 @@ class Attempt:
             return receipt
         raise uncertain
 
-    def _next_head(self, artifact: StoredArtifact | None) -> Head:
+    def next_head(self, artifact: StoredArtifact | None) -> Head:
+        """Without an artifact, it is a tombstone."""
         now, state, site = timestamp(self._site.clock()), self.state, None
         place: dict[str, Any] = {**self._site.address._asdict(), "revision": state.revision + 1}
         if artifact:

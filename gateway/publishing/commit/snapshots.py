@@ -1,4 +1,4 @@
-"""Content as it was given, and the store that keeps it, with its reports, under their digests."""
+"""A snapshot is a version's content as it was given. It is stored like its quality report."""
 
 import hashlib
 from typing import Any, NamedTuple
@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 from gateway.publishing.namespace import Namespace
 from gateway.publishing.records import Records, invalid
 from gateway.render.content import MAX_CONTENT_BYTES, Content
-from gateway.render.quality import QualityReport
 from gateway.site.keys import CONTENT
-from gateway.site.records import V1, Record
+from gateway.site.records import V1, Record, decode
 
 Json = dict[str, Any]
 
@@ -31,19 +30,29 @@ class _Stored(Record):
     value: Json
 
 
+def encode_content(value: Json) -> bytes:
+    return _Stored(v=1, value=value).encode()
+
+
+def decode_content(body: bytes) -> Json:
+    return _Stored.from_wire(decode(body, MAX_STORED_BYTES)).value
+
+
+def content_digest(value: Json) -> str | None:
+    """The empty object is never stored, and None stands for its digest."""
+    return hashlib.sha256(encode_content(value)).hexdigest() if value else None
+
+
 class ContentStore:
-    """The empty object is not stored, and None stands for its digest."""
+    """It has drafts that are being published, and flat versions' snapshots and reports."""
 
     def __init__(self, namespace: Namespace) -> None:
         self._records = Records(namespace.storage, MAX_STORED_BYTES)
         self._key8 = namespace.key8
 
     async def save(self, value: Json) -> str | None:
-        if not value:
-            return None
-        record = _Stored(v=1, value=value)
-        digest = hashlib.sha256(record.encode()).hexdigest()
-        await self._records.ensure(CONTENT(self._key8, digest), record)
+        if digest := content_digest(value):
+            await self._records.ensure(CONTENT(self._key8, digest), _Stored(v=1, value=value))
         return digest
 
     async def load(self, digest: str | None) -> Json:
@@ -52,6 +61,3 @@ class ContentStore:
         if record := await self._records.read(CONTENT(self._key8, digest), _Stored):
             return record.value
         raise invalid(CONTENT(self._key8, digest))
-
-    async def load_report(self, digest: str | None) -> QualityReport | None:
-        return QualityReport.model_validate(await self.load(digest)) if digest else None

@@ -5,18 +5,25 @@ id and the artifact's digest. A racer that loses leaves one too, so only a head 
 to it. A head that has none was written by another API server.
 """
 
+import asyncio
 import re
 from contextlib import aclosing
-from typing import Annotated, Literal, NamedTuple
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from gateway.concurrency import for_each
+from gateway.errors import Problem, PublishError
 from gateway.publishing.commit.history import AnyHead
 from gateway.publishing.commit.operations import HeadState, Site
+from gateway.publishing.records import Records
 from gateway.site.contract import OPERATION_ID
-from gateway.site.keys import VERSION
+from gateway.site.index import MAX_INDEX_BYTES, Index, index_id
+from gateway.site.keys import INDEX, VERSION
 from gateway.site.records import V1, Digest, Head, Record, SiteRecord
+from signer import ABSENT
 
 MAX_LABEL = 200
 
@@ -38,10 +45,13 @@ class VersionRecord(Record):
     report: Digest | None = None
 
 
-class Version(NamedTuple):
+@dataclass(frozen=True)
+class Version:
     id: str  # its operation's, or for a v1 head its number
     site: SiteRecord
     record: VersionRecord
+    index_id: str | None = None
+    index: Index | None = None  # It is None if the version is flat, or its index is lost.
 
     @property
     def number(self) -> int:
@@ -61,19 +71,40 @@ class Versions:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._records = site.namespace.records
+        self._indexes = Records(site.namespace.storage, MAX_INDEX_BYTES)
 
-    async def of(self, head: AnyHead | None) -> Version | None:
+    async def of(self, head: AnyHead | None, *, with_index: bool = True) -> Version | None:
         """None for a tombstone."""
         if head is None or (site := head.site) is None:
             return None
-        version_id, record = str(head.revision), None
-        if isinstance(head, Head):
-            version_id = head.operation.id
-            record = await self._records.read(self.key(version_id, site.digest), VersionRecord)
         foreign = VersionRecord(
             v=1, action="publish", kind="foreign", build=site.digest, source=site.digest
         )
-        return Version(version_id, site, record or foreign)
+        if isinstance(head, SiteRecord):
+            return Version(str(head.revision), site, foreign)
+        record, index = await asyncio.gather(
+            self._records.read(self.key(head.operation.id, site.digest), VersionRecord),
+            self.index(index_id(head)) if with_index else asyncio.sleep(0),
+        )
+        own_id = index_id(head) if index else None
+        return Version(head.operation.id, site, record or foreign, own_id, index)
+
+    async def index(self, index_id: str) -> Index | None:
+        """A broken index counts as a lost one, so that a new publication can repair the site."""
+        try:
+            key = INDEX(*self._site.address, index_id)
+            return (await self._indexes.read_with(key, Index.decode)).record
+        except PublishError as error:
+            if error.problem is not Problem.STORAGE_INVALID:
+                raise
+        return None
+
+    async def save_index(self, index_id: str, index: Index) -> None:
+        key = INDEX(*self._site.address, index_id)
+        if not await self._indexes.swap(key, index, ABSENT):
+            stored = await self.index(index_id)
+            if stored is None or stored.encode() != index.encode():
+                raise PublishError(Problem.STORAGE_UNAVAILABLE, f"Storage failed to write {key}")
 
     async def find(self, state: HeadState, name: str) -> Version | None:
         """`name` is a version's id or its number."""
@@ -91,13 +122,14 @@ class Versions:
     async def page(self, state: HeadState, start: int, limit: int) -> tuple[list[Version], bool]:
         """Version `start` and those before it, and whether there are more."""
         found: list[AnyHead] = []
+        summary = partial(self.of, with_index=False)
         if state.head:
             async with aclosing(
                 self._site.history.back_from(state.head, start, limit + 1)
             ) as heads:
                 while len(found) <= limit and (head := await anext(heads, None)):
                     found += [head] if head.site else []
-        return list(filter(None, await for_each(found[:limit], self.of))), len(found) > limit
+        return list(filter(None, await for_each(found[:limit], summary))), len(found) > limit
 
     async def save(self, operation_id: str, served: str, record: VersionRecord) -> None:
         await self._records.create(self.key(operation_id, served), record)

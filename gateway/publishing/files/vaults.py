@@ -7,13 +7,13 @@ from functools import partial
 
 from gateway.concurrency import in_thread
 from gateway.errors import Problem, PublishError
-from gateway.publishing.files.manifests import Manifests
-from gateway.publishing.files.objects import fetch
+from gateway.publishing.files.flat import fetch
+from gateway.publishing.files.packs import Packs
 from gateway.publishing.namespace import Namespace
 from gateway.render.markdown.options import MAX_NOTES
-from gateway.site.artifact import ArtifactFile
+from gateway.site.artifact import Artifact, ArtifactFile
 from gateway.site.content_types import OCTETS, is_note
-from gateway.site.keys import UPLOAD, VAULT_FILE
+from gateway.site.keys import UPLOAD
 
 MAX_PATH = 512
 MAX_UPLOAD_BYTES = 32 * 2**20
@@ -44,22 +44,12 @@ def check_vault(files: Sequence[ArtifactFile]) -> None:
     raise PublishError(Problem.SITE_TOO_LARGE, reason)
 
 
-def vault_prefix(namespace: Namespace) -> str:
-    return VAULT_FILE.prefix(namespace.key8)
-
-
-def vault_key(namespace: Namespace, file: ArtifactFile) -> str:
-    """With the size, so that a manifest cannot understate that of a file that is stored already."""
-    return VAULT_FILE(namespace.key8, file.sha256, file.size)
-
-
-async def stored_vault(namespace: Namespace, digest: str) -> list[ArtifactFile]:
-    """The files of a vault that came by manifest."""
-    files = []
-    for file in (await Manifests(namespace, "vault").load(digest)).files:
-        read = partial(fetch, namespace, vault_key(namespace, file), file.path)
-        files.append(file._replace(source=read))
-    return files
+async def readable(packs: Packs, vault: Artifact) -> list[ArtifactFile]:
+    """The files of a vault that came by manifest, with the notes read in few requests."""
+    notes = [file for file in vault.files if is_note(file.path) and not file.source]
+    parts = await packs.gather(extent for note in notes for extent in note.extents)
+    bodies = {note.path: b"".join(parts[each] for each in note.extents) for note in notes}
+    return [file._replace(source=bodies.get(file.path, file.source)) for file in vault.files]
 
 
 async def uploaded_file(namespace: Namespace, path: str, upload_id: str) -> ArtifactFile:

@@ -185,7 +185,10 @@ async def test_a_preview_shows_what_the_patch_will_publish_and_changes_nothing(a
     assert reply.keys() == {"baseVersionId", "qualityReport", "preview", "urls"}
     assert reply["baseVersionId"] == base["id"]
     assert reply["preview"]["codeSnippets"] == [OFF["replacement"]]
-    assert {key.partition("/")[0] for call, key in store.changes() if call == "write"} == {"s"}
+    assert {key.partition("/")[0] for call, key in store.changes() if call == "write"} == {
+        "pack",
+        "index",
+    }
     shown = (await api.http.get(reply["urls"]["previewUrl"])).content
     assert shown != live == (await api.visit()).content
     await api.patch(request)

@@ -10,9 +10,10 @@ import pytest
 import rfc8785
 
 from gateway.app import open_api, open_gateway
-from tests.support.api import CONTRACT, Publisher, fail_head_writes, operation, refusal
+from tests.support.api import CONTRACT, Publisher, fail_head_writes, operation, refusal, site_of
 from tests.support.gateways import settings_for
 from tests.support.listening import listening
+from tests.support.sites import publish_flat
 from tests.support.stores import fail, get, nothing, put
 
 pytestmark = pytest.mark.anyio
@@ -156,7 +157,8 @@ async def test_two_new_slugs_racing_for_the_fiftieth_slot(api, store):
     await asyncio.gather(*(api.delete(0, f"gone-{number}") for number in range(4)))
     for number in range(4, 48):
         await api.delete(0, f"gone-{number}")
-    request, store.before = await api.staged(ONE), fail_head_writes
+    request, _, _ = [await api.staged(ONE, slug=slug) for slug in ("interrupted", "a", "b")]
+    store.before = fail_head_writes
     await api.put(request, "interrupted")
     store.before = nothing
     replies = await asyncio.gather(api.put(request, "a"), api.put(request, "b"))
@@ -180,7 +182,7 @@ async def test_a_v1_record_is_read_and_migrates_on_its_first_write(api, real_sto
 
 
 async def test_a_tombstone_hides_an_old_pointer_and_shared_bytes_stay(api, gateway):
-    digest = (await api.publish(ONE, slug="twin")).json()["site"]["digest"]
+    digest = (await publish_flat(site_of(gateway, api, "twin"), ONE)).head.site.digest
     await gateway.storage.put(f"m/{api.key8}/docs", json.dumps({"digest": digest}).encode())
     assert (await api.visit()).content == b"one"
     await api.publish(ONE)

@@ -6,8 +6,10 @@ import time
 import pytest
 
 from gateway.publishing.access.actor import Holder
-from gateway.publishing.files.tickets import UploadTickets, Wanted
-from tests.support.api import manifest_of, operation, refusal
+from gateway.publishing.files.packs import Pack, Piece
+from gateway.publishing.files.tickets import UploadTickets
+from gateway.site.keys import Address
+from tests.support.api import manifest_of, operation, refusal, served_files
 from tests.support.gateways import SECRET
 
 pytestmark = pytest.mark.anyio
@@ -36,7 +38,7 @@ async def test_only_what_the_live_revision_lacks_is_granted(api):
 
 async def test_a_commit_waits_for_every_file_and_then_resumes(api):
     digest, hrefs = await api.grants(SITE)
-    for path in SITE.keys() - {"app.js"}:
+    for path in hrefs.keys() - {"app.js"}:
         await api.http.put(hrefs[path], content=SITE[path])
     request = {"operation": operation(), "artifact": digest}
     early = await api.put(request)
@@ -62,15 +64,14 @@ async def test_a_grant_takes_its_own_bytes_once_under_the_servers_type(api):
 
 @pytest.mark.parametrize(("age", "status"), [(3500, 200), (3600, 403)])
 async def test_a_grant_lasts_an_hour(gateway, age, status):
-    wanted = Wanted("a", "vault/a", 0, hashlib.sha256().hexdigest(), "text/plain")
-    grant = UploadTickets(gateway.storage, [SECRET], lambda: time.time() - age).issue(
-        wanted, Holder()
-    )
-    assert (await gateway.http.put(f"/api/v1/grants/{grant}")).status_code == status
+    pack = Pack.of([Piece("a", 0, 1, hashlib.sha256(b"a").hexdigest())], epoch=0, salt="")
+    tickets = UploadTickets(gateway.storage, [SECRET], lambda: time.time() - age)
+    grant = tickets.issue(Address("abcd1234", "docs"), pack, None, Holder())
+    assert (await gateway.http.put(f"/api/v1/grants/{grant}", content=b"a")).status_code == status
 
 
 async def test_grants_come_in_pages(api):
-    files = {f"{number}.txt": b"" for number in range(501)}
+    files = {f"{number}.txt": b"%d" % number for number in range(501)}
     stored = (await api.call("POST", "/sites/docs/artifacts", manifest_of(files))).json()
     route = f"/sites/docs/artifacts/{stored['digest']}/grants"
     *pages, past = [await api.call("POST", route, {"page": page}) for page in range(3)]
@@ -79,19 +80,22 @@ async def test_grants_come_in_pages(api):
 
 
 async def test_a_manifest_cannot_be_restated_with_other_sizes(api):
-    await api.grants({"a": b"12"})
+    await api.publish({"a": b"12"})
     (entry,) = manifest_of({"a": b"12"})["files"]
+    reply = await api.call("POST", "/sites/docs/artifacts", {"files": [entry | {"size": 0}]})
+    assert refusal(reply) == (400, "UPLOAD_MISMATCH")
     reply = await api.call("POST", "/sites/docs/artifacts", {"files": [entry | {"size": 1}]})
-    assert refusal(reply) == (400, "BAD_FILES")
+    reply = await api.put({"operation": operation(1), "artifact": reply.json()["digest"]})
+    assert refusal(reply) == (400, "UPLOAD_MISSING")
 
 
-async def test_a_vault_is_rendered_and_nothing_private_or_active_is_served(stranger, real_store):
+async def test_a_vault_is_rendered_and_nothing_private_or_active_is_served(stranger, gateway):
     site = (await stranger.publish(VAULT, kind="vault")).json()["site"]
     assert site["notes"] == 2
-    prefix = f"s/{stranger.key8}/{site['digest']}/"
-    for key in await real_store.keys("s/", 500):
-        assert key.startswith(prefix)
-        reply = await stranger.visit(key.removeprefix(prefix))
+    files = await served_files(gateway, stranger)
+    assert len(files) == site["files"]
+    for path in files:
+        reply = await stranger.visit(path)
         assert b"hidden t" not in reply.content.lower()
         assert b"hidden picture" not in reply.content
         assert SCRIPT not in reply.content or "html" not in reply.headers["content-type"]
@@ -118,13 +122,6 @@ async def test_an_attachment_does_not_inherit_the_type_of_an_earlier_page(api):
     assert "text/html" in (await api.visit(PAGE)).headers["content-type"]
     await api.publish(VAULT, 1, "vault")
     assert (await api.visit(PAGE)).headers["content-type"] == "application/octet-stream"
-
-
-async def test_a_page_of_a_vault_costs_one_listing(api, store):
-    await api.grants({f"{number}.md": b"%d" % number for number in range(50)}, "vault")
-    assert [key for method, key in store.calls if method == "keys" and "vault" in key] == [
-        f"vault/{api.key8}/"
-    ]
 
 
 async def test_an_excluded_note_may_be_of_any_size(api):

@@ -7,13 +7,18 @@ import pytest
 
 from gateway.maintenance.inventory import keys_under
 from gateway.publishing.access.tokens import Tokens
-from gateway.publishing.commit.operations import Site, StoredArtifact
-from gateway.publishing.files.objects import store_artifact
-from gateway.site.records import new_operation
-from signer import Copy
-from tests.support.api import Publisher, counter_key, fail_head_writes, operation, refusal
+from gateway.publishing.commit.operations import Site
+from tests.support.api import (
+    Publisher,
+    counter_key,
+    fail_head_writes,
+    operation,
+    refusal,
+    served_files,
+    site_of,
+)
 from tests.support.content import COUNTER, DECORATIONS, ROUND, page
-from tests.support.sites import artifact_of
+from tests.support.sites import publish_flat
 from tests.support.stores import fail, get, nothing, put
 
 pytestmark = pytest.mark.anyio
@@ -28,15 +33,8 @@ def numbers(versions):
 async def publish_as_another_server(gateway, api, real_store, text):
     """The shared protocol and nothing else: no manifest, version record or note of history."""
     site = Site((await Tokens(gateway.storage).authenticate(api.token)).namespace, "docs")
-    artifact, state = artifact_of({"index.html": page(text)}), await site.state()
-
-    async def build():
-        await store_artifact(gateway.storage, api.key8, artifact)
-        return StoredArtifact(artifact.digest, f"sha256:{'0' * 64}", 1, artifact.size)
-
-    attempt = await site.begin("publish", new_operation(state.revision), {})
-    await attempt.prepare(await build())
-    await attempt.commit()
+    state = await site.state()
+    await publish_flat(site, {"index.html": page(text)})
     await real_store.delete(f"history/{api.owner}/docs/{state.revision}.json")
 
 
@@ -112,9 +110,6 @@ async def test_one_operation_id_cannot_stand_for_two_actions(api):
 async def test_a_restore_writes_no_file_and_costs_the_same_for_any_size(api, real_store, store):
     async def calls_to_restore(count, slug):
         files = {f"{number}.txt": b"" for number in range(count)}
-        prefix = f"s/{api.key8}/{artifact_of(files).digest}/"
-        await put(real_store, prefix + "0.txt", b"")
-        await real_store.copy([Copy(prefix + "0.txt", prefix + path, EMPTY) for path in files])
         await api.publish(files, slug=slug)
         await api.delete(1, slug)
         store.calls.clear()
@@ -122,16 +117,19 @@ async def test_a_restore_writes_no_file_and_costs_the_same_for_any_size(api, rea
             "POST", f"/sites/{slug}/versions/1/restore", {"operation": operation(2)}
         )
         assert reply.json()["site"]["files"] == count
-        assert {key.partition("/")[0] for _, key in store.changes()}.isdisjoint({"s", "manifest"})
+        assert {key.partition("/")[0] for _, key in store.changes()}.isdisjoint({"s", "pack"})
         return len(store.calls)
 
     assert await calls_to_restore(10, "small") == await calls_to_restore(10_000, "large")
 
 
-async def test_a_version_whose_files_are_gone_is_not_made_live(api, real_store):
-    digest = (await api.publish({"index.html": b"one"})).json()["site"]["digest"]
+@pytest.mark.parametrize("lost", ["s/", "pack/", "index/"])
+async def test_a_version_that_lacks_anything_is_not_made_live(gateway, api, real_store, lost):
+    files = {"index.html": b"one", "other.html": b"other"}
+    await (publish_flat(site_of(gateway, api), files) if lost == "s/" else api.publish(files))
+    [key] = await real_store.keys(lost + api.key8, 1)
     await api.publish({"index.html": b"two"}, 1)
-    await real_store.delete(f"s/{api.key8}/{digest}/index.html")
+    await real_store.delete(key)
     assert refusal(await api.restore(1, 2)) == (502, "STORAGE_INVALID")
     assert (await api.visit()).content == b"two"
 
@@ -152,7 +150,7 @@ async def test_another_servers_publications_are_versions_too(gateway, api, real_
 
 
 async def test_a_v1_record_stays_restorable_once_it_is_replaced(gateway, api, real_store):
-    await api.publish({"index.html": b"legacy"})
+    await publish_flat(site_of(gateway, api), {"index.html": b"legacy"})
     key = f"sites/{api.key8}/docs.json"
     record = json.loads(await get(real_store, key))["site"] | {"revision": 7}
     await put(real_store, key, json.dumps(record).encode())
@@ -261,9 +259,12 @@ async def test_kept_assets_count_against_the_quota(gateway, real_store):
     assert counter["n"] - balance["left"] > 2 * 10**6
 
 
-async def test_a_live_page_that_the_store_has_lost_is_not_the_publishers_fault(api, real_store):
-    site = (await api.publish({"index.html": page(1)})).json()["site"]
-    await real_store.delete(f"s/{api.key8}/{site['digest']}/index.html")
+async def test_a_live_page_that_the_store_has_lost_is_not_the_publishers_fault(
+    gateway, api, real_store
+):
+    await api.publish({"index.html": page(1)})
+    [extent] = (await served_files(gateway, api))["index.html"].extents
+    await real_store.delete(f"pack/{api.key8}/docs/{extent.pack}")
     assert refusal(await api.set_content(1, **DECORATIONS)) == (502, "STORAGE_INVALID")
 
 

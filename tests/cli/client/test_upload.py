@@ -6,6 +6,7 @@ from gateway.cli.client.remote import Refused, Remote
 from gateway.cli.client.upload import Upload
 from gateway.concurrency import silently
 from gateway.errors import Problem, PublishError
+from gateway.publishing.files import packs
 from gateway.publishing.files.tickets import UploadTickets
 from gateway.site_folder import Folder, FolderRules
 from tests.support.api import Publisher
@@ -15,11 +16,16 @@ pytestmark = pytest.mark.anyio
 
 
 @pytest.fixture
-async def upload(gateway, tmp_path):
-    folder = write_folder(tmp_path / "site", {f"{number}.txt": b"text" for number in range(20)})
+async def upload(gateway, tmp_path, monkeypatch):
+    monkeypatch.setattr(packs, "PACK_BYTES", 8)
+    folder = write_folder(
+        tmp_path / "site", {f"{number}.txt": b"t%3d" % number for number in range(20)}
+    )
     headers = {"authorization": f"Bearer {(await Publisher.new(gateway)).token}"}
     async with httpx.AsyncClient(base_url=gateway.url, headers=headers, verify=False) as http:
-        yield Upload(Remote(http), "/sites/docs/artifacts", Folder(folder, FolderRules()).hash())
+        yield Upload(
+            Remote(http), "/sites/docs/artifacts", Folder(folder, FolderRules()).hash(), fresh=False
+        )
 
 
 def refuse(monkeypatch, problem, when):
@@ -38,9 +44,9 @@ def refuse(monkeypatch, problem, when):
 
 @pytest.mark.parametrize("problem", [Problem.GRANT_EXPIRED, Problem.BUSY])
 async def test_an_upload_outlasts_a_passing_refusal(upload, gateway, monkeypatch, problem):
-    refuse(monkeypatch, problem, lambda number: number == 15)
+    refuse(monkeypatch, problem, lambda number: number == 7)
     await upload.run(silently)
-    assert len([key async for key in gateway.storage.keys("s/")]) == 20
+    assert len([key async for key in gateway.storage.keys("pack/") if "/0-8-" in key]) == 10
 
 
 @pytest.mark.parametrize("problem", [Problem.GRANT_EXPIRED, Problem.BUSY])

@@ -13,7 +13,7 @@ from tests.support.api import Publisher, fail_head_writes
 from tests.support.content import COUNTER, DECORATIONS, page
 from tests.support.processes import SITEGATE
 from tests.support.sites import write_folder
-from tests.support.stores import fail, nothing
+from tests.support.stores import fail, nothing, packed_bytes
 
 pytestmark = pytest.mark.anyio
 
@@ -96,8 +96,7 @@ async def test_republishing_uploads_only_the_changed_file(terminal, api, store, 
     done = await terminal.publish("--json")
     assert json.loads(done.stdout)["site"] == (await api.get()).json()["site"]
     assert "Published revision 2 (uploaded: 1 of 3)" in done.stderr
-    written = [key for method, key in store.calls if method == "write" and key.startswith("s/")]
-    assert [key.rpartition("/")[2] for key in written] == ["index.html"]
+    assert sum(packed_bytes(store)) < 2000
     assert ((await api.visit()).content, terminal.pending()) == (b"two", [])
 
 
@@ -139,7 +138,7 @@ async def test_an_older_build_that_finishes_last_fails_visibly(terminal, api):
 
 async def test_an_upload_that_fails_once_is_tried_again(terminal, api, store):
     async def fail_once(method, key):
-        if method == "write" and key.endswith("/big"):
+        if method == "write" and key.startswith("pack/") and packed_bytes(store)[-1] > 2**20:
             store.after = nothing
             await fail()
 
@@ -170,7 +169,7 @@ async def test_a_vault_is_not_published_raw_or_with_half_its_exclusions(terminal
 
 
 async def test_a_rerun_of_an_interrupted_upload_overwrites_nobody(terminal, api, store):
-    interrupt_after_writing("s/", terminal, store)
+    interrupt_after_writing("pack/", terminal, store)
     assert (await terminal.publish()).returncode == 130
     await api.publish({"index.html": b"a colleague's"})
     assert "REVISION_CONFLICT" in (await terminal.publish()).stderr

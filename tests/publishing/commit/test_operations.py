@@ -13,7 +13,7 @@ from gateway.publishing.commit.operations import Receipt, Site, request_digest
 from gateway.site.records import new_operation
 from signer import Code, Refusal
 from tests.support.sites import delete, new_site, publish
-from tests.support.stores import fail, get, nothing, put
+from tests.support.stores import fail, get, nothing, packed_bytes, put
 
 pytestmark = pytest.mark.anyio
 
@@ -89,11 +89,10 @@ async def test_a_lost_reply_is_recognised_even_after_the_head_has_moved_on(site,
 
 
 async def test_only_changed_files_are_uploaded(site, store):
-    await publish(site, {"same": b"same", "changed": b"1"})
+    await publish(site, {"same": bytes(10_000), "changed": b"1"})
     store.calls.clear()
-    await publish(site, {"same": b"same", "changed": b"2"})
-    writes = [key for method, key in store.calls if method == "write" and key.startswith("s/")]
-    assert [key.rpartition("/")[2] for key in writes] == ["changed"]
+    await publish(site, {"same": bytes(10_000), "changed": b"2"})
+    assert sum(packed_bytes(store)) < 1000
 
 
 async def test_creation_time_carries_over_from_a_live_site_only(site, clock):
@@ -197,4 +196,4 @@ async def test_a_busy_proxy_is_waited_for_but_not_for_ever(site, gateway, monkey
     await publish(site, ONE)
     assert (await gateway.http.get(site.address.path)).content == b"one"
     answers = itertools.repeat(False)
-    assert await problem_of(publish(site, TWO)) is Problem.STORAGE_UNAVAILABLE
+    assert await problem_of(publish(site, TWO)) is Problem.BUSY
