@@ -142,7 +142,7 @@ def test_a_picture_cannot_send_its_visitor_elsewhere_but_its_links_work(publish,
     </foreignObject><a href="index.html"><rect width="99" height="99"/></a></svg>"""
     files = {"a.svg": picture, "index.html": b"<h1>Linked</h1>", "sent.html": b"<h1>Sent</h1>"}
     own_url = publish(write_folder(tmp_path / "site", files), "picture")
-    url = re.sub(r"picture--(\w+)\.(.*)", r"\2p/\1/picture/", own_url)  # This origin is shared.
+    url = re.sub(r"picture--(\w+)\.(.*)", r"shared.\2p/\1/picture/", own_url)
     page.goto(f"{url}a.svg", wait_until="networkidle")
     assert page.url == f"{url}a.svg"
     page.mouse.click(50, 50)
