@@ -19,7 +19,7 @@ from starlette.types import Receive, Scope, Send
 from gateway.api.call import Options, Service
 from gateway.api.rest import Api
 from gateway.data_folder import DataFolder
-from gateway.errors import BackendError
+from gateway.errors import BackendError, SitegateError
 from gateway.maintenance.collector import Collector
 from gateway.maintenance.layout import settle_layout
 from gateway.proxy.app import Proxy
@@ -29,13 +29,13 @@ from gateway.public.cache import CacheStats
 from gateway.public.heads import Heads
 from gateway.public.versions import Versions
 from gateway.settings import Settings
-from gateway.site.keys import READINESS
+from gateway.site.keys import READINESS, TRUST
 from gateway.site.preview_links import PreviewLinks
 from gateway.stamps import Stamps
 from gateway.storage import open_store
 from gateway.storage.store import Store
 from gateway.web import RawRoute, refusal
-from signer import Code, Signer, StorageClient
+from signer import Code, Refusal, Signer, StorageClient, StorageError
 
 _READY_SECONDS = 5
 
@@ -57,10 +57,11 @@ async def open_gateway(
     store: Store | None = None,
     clock: Callable[[], float] = time.monotonic,
     wrap: Callable[[Store], Store] | None = None,
+    signer: Signer | None = None,
 ) -> AsyncIterator[Gateway]:
     data = DataFolder(settings.data)
     data.create()
-    signer = settings.signer()
+    signer = signer or settings.signer()
     async with AsyncExitStack() as resources:
         store = store or await resources.enter_async_context(open_store(settings.store, data.store))
         if settings.store and await settle_layout(store) == "worker":
@@ -78,9 +79,22 @@ async def open_api(settings: Settings, gateway_url: str) -> AsyncIterator[Gatewa
     """The API alone, as a client of the gateway at `gateway_url`."""
     # Uploads can hold 96 connections open, and other requests must still find one.
     async with StorageClient(gateway_url, settings.signer(), max_connections=128) as storage:
+        await _require_sitegate(storage, gateway_url)
         api = _api_route(settings, storage, settings.public_url or gateway_url)
         routes = [api, Route("/healthz", _healthz), RawRoute(b"", _no_such_route)]
         yield Gateway(Starlette(routes=routes), storage, replay_budget=0, caches={})
+
+
+async def _require_sitegate(storage: StorageClient, gateway_url: str) -> None:
+    """A gateway that does not answer yet is no error, since it may be starting as well."""
+    try:
+        await asyncio.wait_for(storage.get(TRUST("probe")), _READY_SECONDS)
+    except (StorageError, TimeoutError) as error:
+        if isinstance(error, Refusal) and error.code is Code.INVALID_KEY:
+            raise SitegateError(
+                f"the API needs a Sitegate gateway, and {gateway_url} refuses its records, as the "
+                "Worker does. Run `sitegate serve --store` on the same bucket instead"
+            ) from None
 
 
 def create_app() -> Starlette:

@@ -5,6 +5,7 @@ from signer.copies import Copy
 from signer.errors import BadIdentity, Code, OutcomeUnknown, Refusal, StorageError, Unavailable
 from signer.grants import ABSENT, Condition, Grant
 from signer.signing import Signer
+from signer.sync_client import SyncStorageClient
 
 __all__ = [
     "ABSENT",
@@ -19,6 +20,7 @@ __all__ = [
     "StorageClient",
     "StorageError",
     "StoredObject",
+    "SyncStorageClient",
     "Unavailable",
     "Written",
 ]

@@ -10,7 +10,7 @@ import json
 from collections.abc import AsyncGenerator, AsyncIterable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import httpx
 
@@ -37,7 +37,7 @@ class StoredObject:
 
 @dataclass(frozen=True, slots=True)
 class Written:
-    identity: str | None  # None unless the reply had a strong one: the Worker sends none
+    identity: str | None  # It is None unless the reply had a strong one. The Worker sends none.
 
 
 class StorageClient:
@@ -52,10 +52,9 @@ class StorageClient:
     ) -> None:
         self._url = url.rstrip("/")
         self._signer = signer
-        # A bare transport, since `httpx.AsyncClient` logs each URL with its signature. Idle
-        # connections are dropped before a server would, which would make a write's fate unknown.
+        # This is a bare transport, because `httpx.AsyncClient` logs each URL with its signature.
         self._transport = transport or httpx.AsyncHTTPTransport(
-            limits=httpx.Limits(max_connections=max_connections, keepalive_expiry=2)
+            **transport_options(url, max_connections)
         )
         self._timeout = httpx.Timeout(timeout, connect=10).as_dict()
 
@@ -205,6 +204,15 @@ class StorageClient:
         raise failure(f"{what}: the gateway answered {reply.status_code}")
 
 
+def transport_options(url: str, max_connections: int) -> dict[str, Any]:
+    return {
+        # Idle connections are dropped early: if the server closed one, a write's fate is unknown.
+        "limits": httpx.Limits(max_connections=max_connections, keepalive_expiry=2),
+        # Loading the certificates is slow, and a client of plain HTTP never uses them.
+        "verify": httpx.URL(url).scheme != "http",
+    }
+
+
 async def _read(response: httpx.Response, max_bytes: int) -> bytes | None:
     """The body, or None as soon as it passes `max_bytes`."""
     body = bytearray()
@@ -216,7 +224,7 @@ async def _read(response: httpx.Response, max_bytes: int) -> bytes | None:
 
 
 def _identity(headers: httpx.Headers) -> str | None:
-    # Never `ETag`, which an intermediary may weaken or drop.
+    # `ETag` is never used, because an intermediary may weaken or drop it.
     identity: str = headers.get("x-object-etag", "")
     return identity if IDENTITY.fullmatch(identity) else None
 

@@ -29,9 +29,9 @@ def decode_copies(body: bytes, prefix: str) -> list[Copy]:
     try:
         rows = json.loads(body)
     except (ValueError, RecursionError):
-        raise Refusal(Code.INVALID_COPY) from None
+        rows = None
     if not isinstance(rows, list) or not 1 <= len(rows) <= MAX_COPIES:
-        raise Refusal(Code.INVALID_COPY)
+        raise Refusal(Code.INVALID_COPY, f"the body is a JSON array of 1 to {MAX_COPIES} copies")
     return [_copy(row, prefix) for row in rows]
 
 
@@ -41,4 +41,4 @@ def _copy(row: object, prefix: str) -> Copy:
             key.startswith(prefix) and is_key(key) for key in (source, target)
         ):
             return Copy(source, target, sha256)
-    raise Refusal(Code.INVALID_COPY)
+    raise Refusal(Code.INVALID_COPY, "a copy is [source, target, sha256], within the prefix")

@@ -26,6 +26,7 @@ class Code(Enum):
     PRECONDITION_FAILED = "precondition_failed", 412
     ARTIFACT_IMMUTABLE = "artifact_immutable", 409
     ARTIFACT_COLLECTED = "artifact_collected", 409
+    RANGE_NOT_SATISFIABLE = "range_not_satisfiable", 416
     NOT_FOUND = "not_found", 404
     PUT_FAILED = "put_failed", 502
     STORE_FAILED = "store_failed", 502
@@ -44,9 +45,10 @@ class StorageError(Exception):
 class Refusal(StorageError):
     """The gateway said no. Unless the status is 502, nothing was written."""
 
-    def __init__(self, code: Code) -> None:
-        super().__init__(f"refused with {code.status} {code.text}")
+    def __init__(self, code: Code, reason: str = "") -> None:
+        super().__init__(f"refused with {code.status} {code.text}{reason and f': {reason}'}")
         self.code = code
+        self.reason = reason  # It is not sent over the wire, but the emulator's log shows it.
 
 
 class Unavailable(StorageError):

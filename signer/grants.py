@@ -1,10 +1,10 @@
 """A grant is everything that one signature permits. A malformed one cannot be constructed."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from signer.errors import Code, Refusal
-from signer.keys import Writes, area_of, is_key, is_prefix
+from signer.keys import POLICY, Policy, Writes, area_of
 
 MAX_OBJECT_BYTES = 64 * 2**20
 MAX_LIST_KEYS = 512
@@ -17,6 +17,10 @@ _POSTED = {
     "COPY": (re.compile(r"s/[a-z0-9]{8}/"), Code.INVALID_COPY),
     "COLLECT": (re.compile(r"pack/[a-z0-9]{8}/"), Code.INVALID_COLLECT),
 }
+_CONDITION_RULE = (
+    "a conditional request is a PUT with v=2, the body's sha256 in lowercase hex, and either "
+    "condition=absent with an empty etag, or condition=match with a strong etag in its quotes"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,22 +39,41 @@ ABSENT = Condition(None)
 
 @dataclass(frozen=True, slots=True)
 class Grant:
-    action: str  # GET, HEAD, PUT or DELETE of a key; LIST, COPY or COLLECT under a prefix
+    """GET, HEAD, PUT and DELETE have a key as their target, and the other actions a prefix."""
+
+    action: str
     target: str
-    expires: int  # Unix seconds
+    expires: int  # This is in Unix seconds.
     max_bytes: int | None = None
     condition: Condition | None = None
-    sha256: str = ""  # of the request's body
+    sha256: str = ""  # This is the digest of the request's body.
+    policy: Policy = field(default=POLICY, kw_only=True, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        _check_target(self.action, self.target)
+        self._check_target()
         if self.action not in ("GET", "HEAD", "PUT", "DELETE", "LIST", *_POSTED):
-            raise Refusal(Code.METHOD_NOT_ALLOWED)
-        if not self._cap_is_valid():
-            raise Refusal(Code.INVALID_MAX)
+            raise Refusal(Code.METHOD_NOT_ALLOWED, "a key takes GET, HEAD, PUT or DELETE")
+        least = self.policy.min_cap
+        if not self._cap_is_valid() or (self.max_bytes is not None and self.max_bytes < least):
+            reason = f"a PUT, and only a PUT, has a max, from {least} to {MAX_OBJECT_BYTES}"
+            raise Refusal(Code.INVALID_MAX, reason)
         if not self._terms_are_valid():
-            is_posted = self.action in _POSTED
-            raise Refusal(_POSTED[self.action][1] if is_posted else Code.INVALID_CONDITION)
+            if self.action in _POSTED:
+                raise Refusal(_POSTED[self.action][1], "sha256 is the body's digest in hex")
+            raise Refusal(Code.INVALID_CONDITION, _CONDITION_RULE)
+
+    def _check_target(self) -> None:
+        action, target = self.action, self.target
+        if action in _POSTED:
+            namespace, code = _POSTED[action]
+            if not namespace.fullmatch(target):
+                raise Refusal(code, f"the prefix must match {namespace.pattern}")
+        # A DELETE of a prefix is well formed, so that the policy can say why it is refused.
+        elif action in ("LIST", "DELETE"):
+            if fault := self.policy.prefix_fault(target):
+                raise Refusal(Code.INVALID_LIST if action == "LIST" else Code.INVALID_KEY, fault)
+        elif fault := self.policy.key_fault(target):
+            raise Refusal(Code.INVALID_KEY, fault)
 
     def _cap_is_valid(self) -> bool:
         if self.action != "PUT":
@@ -74,41 +97,29 @@ class Grant:
     def signed_text(self) -> bytes:
         """The action comes first and no field holds a newline, so no two grants share a text."""
         cap = "" if self.max_bytes is None else self.max_bytes
-        lines = [self.action, self.target, self.expires, cap]
-        if self.condition:
-            lines += [2, self.condition.name, self.condition.identity or "", self.sha256]
+        text = f"{self.action}\n{self.target}\n{self.expires}\n{cap}"
+        if condition := self.condition:
+            text += f"\n2\n{condition.name}\n{condition.identity or ''}\n{self.sha256}"
         elif self.action in _POSTED:
-            lines += [self.sha256]
-        return "\n".join(map(str, lines)).encode()
+            text += f"\n{self.sha256}"
+        return text.encode()
 
     def check_policy(self) -> None:
         """Refuse what not even the secret's holder may do."""
-        area = area_of(self.target)
+        area = self.policy.area_of(self.target)
         if self.action == "PUT":
             if self.condition is None and area.writes is Writes.CONDITIONAL:
-                raise Refusal(Code.CONDITIONAL_WRITE_REQUIRED)
+                raise Refusal(Code.CONDITIONAL_WRITE_REQUIRED, "this key needs a signed condition")
             if self.condition != ABSENT and area.writes is Writes.ONCE:
                 permanent = self.condition is None and not area.deletable
                 raise Refusal(
-                    Code.CONDITIONAL_WRITE_REQUIRED if permanent else Code.IMMUTABLE_WRITE_REQUIRED
+                    Code.CONDITIONAL_WRITE_REQUIRED if permanent else Code.IMMUTABLE_WRITE_REQUIRED,
+                    "this key is written once, with the signed condition absent",
                 )
         elif self.action == "DELETE":
-            if area.writes is Writes.SAME_BYTES:
-                raise Refusal(Code.SHARED_ARTIFACT_RETAINED)
+            if area.shared:
+                raise Refusal(Code.SHARED_ARTIFACT_RETAINED, "other sites may use this artifact")
             if not area.deletable:
-                raise Refusal(Code.CONDITIONAL_WRITE_REQUIRED)
-            if self.target.endswith("/"):
-                raise Refusal(Code.PREFIX_DELETE_REFUSED)
-
-
-def _check_target(action: str, target: str) -> None:
-    if action == "LIST":
-        if not is_prefix(target):
-            raise Refusal(Code.INVALID_LIST)
-    elif action in _POSTED:
-        namespace, code = _POSTED[action]
-        if not namespace.fullmatch(target):
-            raise Refusal(code)
-    # A prefix DELETE is well formed, so that the policy can say why it is refused.
-    elif not (is_prefix(target) if action == "DELETE" else is_key(target)):
-        raise Refusal(Code.INVALID_KEY)
+                raise Refusal(Code.CONDITIONAL_WRITE_REQUIRED, "this key can never be deleted")
+            if self.target.endswith("/") and not self.policy.allows_final_slash:
+                raise Refusal(Code.PREFIX_DELETE_REFUSED, "keys are deleted one at a time")

@@ -1,24 +1,20 @@
 """Grants to signed URLs, and signed requests back to grants."""
 
-import hashlib
 import hmac
 import re
 import time
 from collections.abc import Callable, Mapping
 from urllib.parse import quote, urlencode
 
-from itsdangerous import HMACAlgorithm
-
 from signer.errors import Code, Refusal
 from signer.grants import ABSENT, MAX_LIST_KEYS, Condition, Grant
-from signer.keys import is_key
+from signer.keys import POLICY, Policy
 
 MIN_SECRET_LENGTH = 32
 MAX_LIFETIME = 3600
 
 Query = Mapping[str, str]
 
-_HMAC = HMACAlgorithm(hashlib.sha256)
 _INTEGER = re.compile(r"[0-9]{1,15}")
 # Unusable terms become a condition that no grant accepts, so that refusals keep their order.
 _MALFORMED = Condition("")
@@ -27,11 +23,19 @@ _MALFORMED = Condition("")
 class Signer:
     """Signs with the first secret, and accepts any of them, so that secrets can be rotated."""
 
-    def __init__(self, secret: str, *previous: str, clock: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self,
+        secret: str,
+        *previous: str,
+        clock: Callable[[], float] = time.time,
+        policy: Policy = POLICY,
+    ) -> None:
         if any(len(each) < MIN_SECRET_LENGTH for each in (secret, *previous)):
             raise ValueError(f"a signing secret needs at least {MIN_SECRET_LENGTH} characters")
-        self._secrets = [each.encode() for each in (secret, *previous)]
+        # Copying a keyed HMAC is quicker than keying one for each request.
+        self._macs = [hmac.new(each.encode(), digestmod="sha256") for each in (secret, *previous)]
         self._clock = clock
+        self._policy = policy
 
     def expiry(self, lifetime: int = 300) -> int:
         if not 1 <= lifetime <= MAX_LIFETIME:
@@ -52,26 +56,29 @@ class Signer:
             query |= {"v": 2, "condition": condition.name, "etag": condition.identity or ""}
         if grant.condition or grant.sha256:
             query["sha256"] = grant.sha256
-        query["sig"] = _signature(self._secrets[0], grant)
+        query["sig"] = _signature(self._macs[0], grant.signed_text)
         return f"{path}?{urlencode(unsigned | query)}"
 
     def verify(self, method: str, key: str, query: Query) -> Grant:
         """The grant of a request to `/o/<key>`, or the first refusal that applies."""
         expires = self._expires(query)
         if method not in ("GET", "HEAD", "PUT", "DELETE"):
-            raise Refusal(Code.METHOD_NOT_ALLOWED if is_key(key) else Code.INVALID_KEY)
+            if fault := self._policy.key_fault(key):
+                raise Refusal(Code.INVALID_KEY, fault)
+            raise Refusal(Code.METHOD_NOT_ALLOWED, "a key takes GET, HEAD, PUT or DELETE")
         max_bytes = _integer(query.get("max")) if method == "PUT" else None
         terms = (_condition(query), query.get("sha256", "")) if "v" in query else (None, "")
-        return self._authorize(Grant(method, key, expires, max_bytes, *terms), query)
+        grant = Grant(method, key, expires, max_bytes, *terms, policy=self._policy)
+        return self._authorize(grant, query)
 
     def verify_list(self, method: str, query: Query) -> tuple[Grant, int, str]:
         """The grant, `limit` and `after` of a request to `/o-list`."""
-        grant = Grant("LIST", query.get("prefix", ""), self._expires(query))
+        grant = Grant("LIST", query.get("prefix", ""), self._expires(query), policy=self._policy)
         limit, after = _integer(query.get("limit")), query.get("after", "")
-        if not limit or limit > MAX_LIST_KEYS or (after and not is_key(after)):
-            raise Refusal(Code.INVALID_LIST)
+        if not limit or limit > MAX_LIST_KEYS or (after and self._policy.key_fault(after)):
+            raise Refusal(Code.INVALID_LIST, f"limit is 1 to {MAX_LIST_KEYS}, and after is a key")
         if method != "GET":
-            raise Refusal(Code.METHOD_NOT_ALLOWED)
+            raise Refusal(Code.METHOD_NOT_ALLOWED, "a listing takes GET")
         return self._authorize(grant, query), limit, after
 
     def verify_copy(self, method: str, query: Query) -> Grant:
@@ -86,27 +93,29 @@ class Signer:
         expires = self._expires(query)
         grant = Grant(action, query.get("prefix", ""), expires, sha256=query.get("sha256", ""))
         if method != "POST":
-            raise Refusal(Code.METHOD_NOT_ALLOWED)
+            raise Refusal(Code.METHOD_NOT_ALLOWED, "this route takes POST")
         return self._authorize(grant, query)
 
     def _expires(self, query: Query) -> int:
-        expires = _integer(query.get("exp"))
-        if expires is None or not 1 <= expires - int(self._clock()) <= MAX_LIFETIME:
-            raise Refusal(Code.EXPIRED)
+        if (expires := _integer(query.get("exp"))) is None:
+            raise Refusal(Code.EXPIRED, "exp is missing, or is not a whole number of Unix seconds")
+        if not 1 <= (left := expires - int(self._clock())) <= MAX_LIFETIME:
+            raise Refusal(Code.EXPIRED, f"exp is {left} s ahead, and must be 1 to {MAX_LIFETIME}")
         return expires
 
     def _authorize(self, grant: Grant, query: Query) -> Grant:
-        offered = query.get("sig", "")
-        if not offered.isascii() or not any(
-            hmac.compare_digest(offered, _signature(secret, grant)) for secret in self._secrets
-        ):
-            raise Refusal(Code.FORBIDDEN)
-        grant.check_policy()
-        return grant
+        offered, text = query.get("sig", ""), grant.signed_text
+        for mac in self._macs:
+            if offered.isascii() and hmac.compare_digest(offered, _signature(mac, text)):
+                grant.check_policy()
+                return grant
+        raise Refusal(Code.FORBIDDEN, f"sig is not the HMAC of {text.decode()!r}")
 
 
-def _signature(secret: bytes, grant: Grant) -> str:
-    return _HMAC.get_signature(secret, grant.signed_text).hex()
+def _signature(keyed: hmac.HMAC, text: bytes) -> str:
+    mac = keyed.copy()
+    mac.update(text)
+    return mac.hexdigest()
 
 
 def _integer(text: str | None) -> int | None:

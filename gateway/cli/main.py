@@ -11,6 +11,7 @@ import typer
 COMMANDS = {
     "serve": "serve",
     "api": "serve",
+    "emulate": "emulate",
     "publish": "publish",
     "sites": "sites",
     "status": "sites",

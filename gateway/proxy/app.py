@@ -3,13 +3,13 @@
 import hashlib
 import json
 import logging
-import re
-from collections.abc import Awaitable
-from typing import Protocol
-from urllib.parse import parse_qsl
+from collections.abc import Awaitable, Mapping
+from typing import Protocol, TypeVar
+from urllib.parse import unquote_plus
 
 from starlette.types import Receive, Scope, Send
 
+from gateway.conditions import entity_tags, wanted_span
 from gateway.errors import BackendError
 from gateway.proxy.uploads import Uploads, attributes_of
 from gateway.site.keys import LEDGER, Address, site_decided_by
@@ -27,20 +27,24 @@ from gateway.web import (
     refusal,
     response_with,
 )
-from signer import ABSENT, Code, Copy, Grant, Refusal, Signer
+from signer import ABSENT, Code, Condition, Copy, Grant, Refusal, Signer
 from signer.copies import MAX_COPY_BODY_BYTES, decode_copies
-from signer.keys import Writes, area_of, is_key
+from signer.keys import AREAS, Writes
 from signer.signing import Query
+
+T = TypeVar("T")
+
+REFUSAL_REASON = "sitegate.refusal_reason"  # A refused request's scope says why under this name.
 
 _READ_HEADERS = [
     (b"cache-control", b"no-store, no-transform"),
     NO_SNIFF,
-    (b"content-security-policy", b"sandbox"),  # stored HTML must not run on the sites' origin
+    (b"content-security-policy", b"sandbox"),  # Stored HTML must not run on the sites' origin.
 ]
 # The signature is the only credential, so any origin may present one.
 _CORS = [
     (b"access-control-allow-origin", b"*"),
-    (b"access-control-expose-headers", b"x-object-etag"),
+    (b"access-control-expose-headers", b"etag, x-object-etag"),
 ]
 _PREFLIGHT = [
     (b"access-control-allow-methods", b"PUT, GET, HEAD, DELETE"),
@@ -48,7 +52,8 @@ _PREFLIGHT = [
     (b"access-control-max-age", b"900"),
 ]
 
-_RANGE = re.compile(rb"bytes=([0-9]{1,18})-([0-9]{1,18})")
+_PRESIGNED = tuple(f"{name}/" for name, area in AREAS.items() if area.presigned)
+_ANY_SIZE = 2**48  # This stands for a size that is not known yet. No object has even half of it.
 
 log = logging.getLogger(__name__)
 
@@ -68,52 +73,89 @@ class Proxy:
         self._store = store
         self._signer = signer
         self._stamps = stamps
-        self._uploads = Uploads()
+        self._uploads = Uploads(store)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        key = decode_path(scope["raw_path"].removeprefix(b"/o/"))
-        for_browsers = is_key(key) and area_of(key).presigned
+        # Most keys have no escapes but their slashes, and then skip the slower, general decoding.
+        key = decode_path(scope["raw_path"].removeprefix(b"/o/").replace(b"%2F", b"/"))
+        method = scope["method"]
+        for_browsers = key.startswith(_PRESIGNED)
         try:
-            if for_browsers and scope["method"] == "OPTIONS":
+            if for_browsers and method == "OPTIONS":
                 reply = Response(204, [*_PREFLIGHT])
             else:
                 reply = await self._answer(key, scope, receive)
         except Refusal as refused:
-            reply = refusal(refused.code)
-            if refused.code is Code.BUSY:
-                reply.headers.append((b"retry-after", b"1"))
+            reply = refuse(scope, refused)
         except BackendError as error:
-            log.error("%s %s: %s", scope["method"], key, error)
-            reply = refusal(Code.PUT_FAILED if scope["method"] == "PUT" else Code.STORE_FAILED)
+            log.error("%s %s: %s", method, key, error)
+            reply = refuse(scope, store_failure(method, str(error)))
         if for_browsers:
             reply.headers += _CORS
         await reply(scope, receive, send)
 
     async def _answer(self, key: str, scope: Scope, receive: Receive) -> Response:
         method, query = scope["method"], parse_query(scope["query_string"])
-        if scope["raw_path"] == b"/o-list":
-            return await self._list(*self._signer.verify_list(method, query))
-        if scope["raw_path"] == b"/o-copy":
-            return await self._copy(self._signer.verify_copy(method, query), scope, receive)
-        if scope["raw_path"] == b"/o-collect":
-            return await self._collect(self._signer.verify_collect(method, query), scope, receive)
+        match scope["raw_path"]:
+            case b"/o-list":
+                return await self._list(*self._signer.verify_list(method, query))
+            case b"/o-copy":
+                return await self._copy(self._signer.verify_copy(method, query), scope, receive)
+            case b"/o-collect":
+                grant = self._signer.verify_collect(method, query)
+                return await self._collect(grant, scope, receive)
         grant = self._signer.verify(method, key, query)
+        if method == "GET":
+            return await self._get(key, scope)
+        if method == "HEAD":
+            return await self._found(key, _present(await self._store.stat(key)))
         if method == "PUT":
             return await self._put(grant, scope, receive)
-        if method == "DELETE":
-            await self._announced(key, self._store.delete(key))
-            return Response(200, [content_length(0), NO_STORE])
-        if method == "HEAD" and (info := await self._store.stat(key)):
-            return await self._found(key, info)
-        span = _span_of(scope)
-        if method == "GET" and (stored := await self._store.read(key, span)):
-            return await self._found(key, stored.info, stored.content, span)
-        raise Refusal(Code.NOT_FOUND)
+        await self._narrowed(grant, scope)
+        await self._announced(key, self._store.delete(key))
+        return Response(200, [content_length(0), NO_STORE])
+
+    async def _get(self, key: str, scope: Scope) -> Response:
+        headers = dict(scope["headers"])
+        if b"range" in headers and (part := await self._get_part(key, scope, headers)):
+            return part
+        stored = _present(await self._store.read(key))
+        return await self._found(key, stored.info, stored.content)
+
+    async def _get_part(
+        self, key: str, scope: Scope, headers: Mapping[bytes, bytes]
+    ) -> Response | None:
+        """Returns None if the whole object is to be sent, which is a valid answer to any range."""
+        wanted, if_range = headers[b"range"], headers.get(b"if-range")
+        if (span := wanted_span(wanted, _ANY_SIZE)) is None:
+            return None
+        failure = None
+        if span and span.start < _ANY_SIZE // 2 and if_range is None:
+            # The range counts from the start, so it can be read without knowing the object's size.
+            try:
+                stored = _present(await self._store.read(key, span))
+                return await self._found(key, stored.info, stored.content, span)
+            except BackendError as error:
+                failure = error  # A store also fails a read that starts past the end.
+        info = _present(await self._store.stat(key))
+        if if_range not in (None, info.identity.encode()):
+            return None
+        if not (span := wanted_span(wanted, info.size)):
+            reason = f"the object has {info.size} bytes"
+            reply = refuse(scope, Refusal(Code.RANGE_NOT_SATISFIABLE, reason))
+            reply.headers.append((b"content-range", b"bytes */%d" % info.size))
+            return reply
+        if failure:
+            raise failure
+        stored = _present(await self._store.read(key, span))
+        if stored.info.identity != info.identity:
+            return None
+        return await self._found(key, info, stored.content, span)
 
     async def _found(
         self, key: str, info: Info, content: Content = b"", span: range | None = None
     ) -> Response:
-        """An API server that reads a head may acknowledge it, so visitors must get it too."""
+        # An API server that reads a head may acknowledge it, so visitors must get that head too.
         if address := site_decided_by(key):
             await self._stamps.catch_up(address, info.identity)
         if span is None:
@@ -123,39 +165,71 @@ class Proxy:
         return Response(206, [content_length(len(span)), position, *_describe(info)], content)
 
     async def _put(self, grant: Grant, scope: Scope, receive: Receive) -> Response:
-        with self._uploads.admit(grant.target, scope, receive, grant.max_bytes or 0) as chunks:
-            async with self._store.spool() as body:
-                async for chunk in chunks:
-                    await body.add(chunk)
-                await body.finish()
-                if grant.sha256 and grant.sha256 != body.sha256:
-                    raise Refusal(Code.DIGEST_MISMATCH)
-                identity = await self._write(grant, body, attributes_of(scope))
-        return Response(200, [content_length(0), NO_STORE, (b"x-object-etag", identity.encode())])
+        async with (
+            self._uploads.admit(grant.target, scope, receive, grant.max_bytes or 0) as chunks,
+            self._store.spool() as body,
+        ):
+            async for chunk in chunks:
+                await body.add(chunk)
+            await body.finish()
+            _check_digest(grant, body.sha256)
+            condition = await self._narrowed(grant, scope)
+            identity = (await self._write(grant, body, attributes_of(scope), condition)).encode()
+        identities = [(b"etag", identity), (b"x-object-etag", identity)]
+        return Response(200, [content_length(0), NO_STORE, *identities])
 
-    async def _write(self, grant: Grant, body: Spool, attributes: Attributes) -> str:
-        key, condition = grant.target, grant.condition
-        if area_of(key).writes is Writes.SAME_BYTES and condition != ABSENT:
-            return await self._write_artifact(grant, body, attributes)
+    async def _narrowed(self, grant: Grant, scope: Scope) -> Condition | None:
+        """The signed condition, narrowed by any `If-Match` and `If-None-Match` headers.
+
+        The headers are held against the one state of the key on which the write will then depend.
+        """
+        wanted, unwanted = _tags(scope, b"if-match"), _tags(scope, b"if-none-match")
+        if not (wanted or unwanted):
+            return grant.condition
+        if (condition := grant.condition) is None:
+            info = await self._store.stat(grant.target)
+            condition = Condition(info.identity if info else None)
+        matching = {b"*", condition.identity.encode()} if condition.identity else set()
+        if wanted and matching.isdisjoint(wanted):
+            raise Refusal(Code.PRECONDITION_FAILED, "the If-Match header does not hold")
+        if any(tag.removeprefix(b"W/") in matching for tag in unwanted):
+            raise Refusal(Code.PRECONDITION_FAILED, "the If-None-Match header does not hold")
+        return condition
+
+    async def _write(
+        self, grant: Grant, body: Spool, attributes: Attributes, condition: Condition | None
+    ) -> str:
+        key = grant.target
+        if grant.policy.area_of(key).writes is Writes.SAME_BYTES and condition != ABSENT:
+            return await self._write_artifact(key, body, attributes, condition)
         if site_decided_by(key):
             await self._collector.admit(key, body)
         identity = await self._announced(key, self._store.write(key, body, attributes, condition))
         if identity is None:
-            raise Refusal(Code.PRECONDITION_FAILED)
+            raise _condition_failed(condition)
         return identity
 
-    async def _write_artifact(self, grant: Grant, body: Spool, attributes: Attributes) -> str:
-        """Create the object, or agree with the one that is there. Never replace it."""
-        key, condition = grant.target, grant.condition
-        if not condition and (identity := await self._store.write(key, body, attributes, ABSENT)):
-            return identity
+    async def _write_artifact(
+        self, key: str, body: Spool, attributes: Attributes, condition: Condition | None
+    ) -> str:
+        """Create the object, or agree with the one that is there. It is never replaced."""
+        failure = BackendError("the store refused to create an object that it does not hold whole")
+        if condition is None:
+            try:
+                if identity := await self._store.write(key, body, attributes, ABSENT):
+                    return identity
+            except BackendError as error:
+                failure = error  # The object may be there all the same, and that is enough.
         existing = await self._store.stat(key)
         if condition and (existing is None or existing.identity != condition.identity):
-            raise Refusal(Code.PRECONDITION_FAILED)
+            raise _condition_failed(condition)
         if existing is None:
-            raise BackendError("the store refused to create a key that it does not hold")
-        if await self._store.copy([Copy(key, key, body.sha256)]) != [Copied.PRESENT]:
-            raise Refusal(Code.ARTIFACT_IMMUTABLE)
+            raise failure
+        (outcome,) = await self._store.copy([Copy(key, key, body.sha256)])
+        if outcome is Copied.CONFLICT:
+            raise Refusal(Code.ARTIFACT_IMMUTABLE, "the key already holds other bytes")
+        if outcome is Copied.MISSING:
+            raise failure
         return existing.identity
 
     async def _announced(self, key: str, change: Awaitable[str | None]) -> str | None:
@@ -175,10 +249,9 @@ class Proxy:
         return _json({"keys": keys[:limit], "truncated": len(keys) > limit})
 
     async def _signed_body(self, grant: Grant, scope: Scope, receive: Receive) -> bytes:
-        with self._uploads.admit(grant.target, scope, receive, MAX_COPY_BODY_BYTES) as chunks:
+        async with self._uploads.admit(grant.target, scope, receive, MAX_COPY_BODY_BYTES) as chunks:
             body = b"".join([chunk async for chunk in chunks])
-        if hashlib.sha256(body).hexdigest() != grant.sha256:
-            raise Refusal(Code.DIGEST_MISMATCH)
+        _check_digest(grant, hashlib.sha256(body).hexdigest())
         return body
 
     async def _collect(self, grant: Grant, scope: Scope, receive: Receive) -> Response:
@@ -191,20 +264,53 @@ class Proxy:
         copies = decode_copies(await self._signed_body(grant, scope, receive), grant.target)
         outcomes = await self._store.copy(copies)
         if Copied.CONFLICT in outcomes:
-            raise Refusal(Code.ARTIFACT_IMMUTABLE)
+            raise Refusal(Code.ARTIFACT_IMMUTABLE, "a target already holds other bytes")
         pairs = zip(copies, outcomes, strict=True)
         return _json({"missing": [copy.target for copy, end in pairs if end is Copied.MISSING]})
 
 
+def refuse(scope: Scope, refused: Refusal) -> Response:
+    scope[REFUSAL_REASON] = refused.reason or refused.code.text.replace("_", " ")
+    reply = refusal(refused.code)
+    if refused.code is Code.BUSY:
+        reply.headers.append((b"retry-after", b"1"))
+    return reply
+
+
+def store_failure(method: str, reason: str) -> Refusal:
+    return Refusal(Code.PUT_FAILED if method == "PUT" else Code.STORE_FAILED, reason)
+
+
 def parse_query(raw: bytes) -> Query:
-    text = raw.decode(errors="surrogateescape")
-    pairs = parse_qsl(text, keep_blank_values=True, errors="surrogateescape")
-    return dict(reversed(pairs))  # the first of a repeated name counts, as in the Worker
+    """This is quicker than `parse_qsl`, since it decodes only the few pairs that have an escape."""
+    query = {}
+    # The first of a repeated name counts, as in the Worker.
+    for pair in reversed(raw.decode(errors="surrogateescape").split("&")):
+        name, _, value = pair.partition("=")
+        if "%" in pair or "+" in pair:
+            name, value = (unquote_plus(each, errors="surrogateescape") for each in (name, value))
+        query[name] = value
+    return query
 
 
-def _span_of(scope: Scope) -> range | None:
-    wanted = _RANGE.fullmatch(dict(scope["headers"]).get(b"range", b""))
-    return (wanted and range(int(wanted[1]), int(wanted[2]) + 1)) or None
+def _tags(scope: Scope, name: bytes) -> list[bytes]:
+    return [tag for each, value in scope["headers"] if each == name for tag in entity_tags(value)]
+
+
+def _present(found: T | None) -> T:
+    if found is None:
+        raise Refusal(Code.NOT_FOUND, "there is no such key")
+    return found
+
+
+def _check_digest(grant: Grant, sha256: str) -> None:
+    if grant.sha256 and grant.sha256 != sha256:
+        raise Refusal(Code.DIGEST_MISMATCH, f"the body's SHA-256 is {sha256}, not the signed one")
+
+
+def _condition_failed(condition: Condition | None) -> Refusal:
+    reason = "the key exists" if condition == ABSENT else "the key is absent, or has another etag"
+    return Refusal(Code.PRECONDITION_FAILED, reason)
 
 
 def _describe(info: Info) -> Headers:

@@ -1,15 +1,18 @@
 """What a write brings with it: a capped body, a content type and metadata."""
 
+import re
 from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
 
 from starlette.types import Receive, Scope
 
 from gateway.concurrency import FairShare
 from gateway.site.content_types import OCTETS
-from gateway.storage.store import Attributes
+from gateway.site.keys import KEY8, TRUST
+from gateway.storage.store import Attributes, Store
 from gateway.web import SMALL_BODY_BYTES, declared_length
 from signer import Code, Refusal
+from signer.keys import area_of
 
 MAX_LARGE_UPLOADS = 64
 MAX_CONTENT_TYPE = 128
@@ -20,42 +23,66 @@ MAX_METADATA_VALUE = 256
 class Uploads:
     """Admits a bounded number of large bodies at a time, and shares that number out by namespace.
 
-    Anyone with a self-registered token can hold an upload or a vault's file open, so those are
-    counted apart from all other writes.
+    Anyone with a self-registered token can hold an upload or a vault's file open. Those have a pool
+    of their own, so that any number of such tokens leaves the operator's pool untouched.
     """
 
-    def __init__(self) -> None:
-        self._from_anyone = FairShare(MAX_LARGE_UPLOADS)
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._from_strangers = FairShare(MAX_LARGE_UPLOADS)
         self._from_the_trusted = FairShare(MAX_LARGE_UPLOADS)
+        self._presigned_keys: set[str] = set()
 
-    @contextmanager
-    def admit(
+    @asynccontextmanager
+    async def admit(
         self, key: str, scope: Scope, receive: Receive, cap: int
-    ) -> Iterator[AsyncIterator[bytes]]:
+    ) -> AsyncIterator[AsyncIterator[bytes]]:
         declared = declared_length(scope)
         if declared is not None and declared > cap:
-            raise Refusal(Code.TOO_LARGE)
+            raise _too_large(cap)
         body = _whole_body(receive, declared or 0, cap)
         if (cap if declared is None else declared) <= SMALL_BODY_BYTES:
             yield body
             return
         area, namespace, *_ = key.split("/")
-        slots = self._from_anyone if area in ("up", "vault") else self._from_the_trusted
-        with slots.hold(namespace, 1, Refusal(Code.BUSY)):
+        is_trusted = area not in ("up", "vault") or await self._is_operators(namespace)
+        slots = self._from_the_trusted if is_trusted else self._from_strangers
+        busy = Refusal(Code.BUSY, "too many large bodies are under way")
+        with self._alone_if_presigned(key), slots.hold(namespace, 1, busy):
             yield body
+
+    async def _is_operators(self, key8: str) -> bool:
+        """The operator's namespaces have a `trust/` record, under a digest that starts with it."""
+        return bool(re.fullmatch(KEY8, key8) and await self._store.keys(TRUST.prefix() + key8, 1))
+
+    @contextmanager
+    def _alone_if_presigned(self, key: str) -> Iterator[None]:
+        """Otherwise whoever was handed one URL could take all the slots of its namespace."""
+        if key in self._presigned_keys:
+            raise Refusal(Code.BUSY, "another upload to this key is under way")
+        if area_of(key).presigned:
+            self._presigned_keys.add(key)
+        try:
+            yield
+        finally:
+            self._presigned_keys.discard(key)
+
+
+def _too_large(cap: int) -> Refusal:
+    return Refusal(Code.TOO_LARGE, f"the body has more than the {cap} bytes that were allowed")
 
 
 async def _whole_body(receive: Receive, at_least: int, cap: int) -> AsyncIterator[bytes]:
-    """Ends in a refusal, rather than let a part pass for the whole."""
+    """A body that is cut short raises a refusal, so that a part is never stored as the whole."""
     size, more = 0, True
     while more:
         message = await receive()
         chunk, more = message.get("body", b""), message.get("more_body", False)
         size += len(chunk)
         if size > cap:
-            raise Refusal(Code.TOO_LARGE)
+            raise _too_large(cap)
         if message["type"] != "http.request" or (not more and size < at_least):
-            raise Refusal(Code.INCOMPLETE_BODY)
+            raise Refusal(Code.INCOMPLETE_BODY, f"the body ended after {size} bytes")
         yield chunk
 
 

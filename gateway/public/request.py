@@ -19,7 +19,6 @@ PREFLIGHT_HEADERS = frozenset([b"origin", b"access-control-request-method"])
 ENCODINGS = (b"br", b"gzip")  # The best comes first.
 
 _CODING = re.compile(rb"([a-z*-]+)(?:[ \t]*;[ \t]*q=(0(?:\.[0-9]*)?|1(?:\.0*)?))?")
-_RANGE = re.compile(rb"bytes=([0-9]{0,30})-([0-9]{0,30})", re.IGNORECASE)
 
 
 @dataclass(slots=True)
@@ -62,23 +61,6 @@ def preferred_encoding(accept_encoding: bytes) -> bytes | None:
     best = max(ENCODINGS, key=lambda name: weights.get(name, others))
     weight = weights.get(best, others)
     return best if weight > 0 and weight >= weights.get(b"identity", others) else None
-
-
-def wanted_span(header: bytes, size: int) -> range | None:
-    """This follows section 14.1.2. None means the whole file, and an empty range none of it."""
-    if (match := _RANGE.fullmatch(header)) is None:
-        return None
-    first, last = match.groups()
-    if not first:
-        return range(max(0, size - int(last)), size) if last else None
-    if not last:
-        return range(int(first), size)
-    start, end = int(first), int(last)
-    return range(start, end + 1 if end < size else size) if start <= end else None
-
-
-def entity_tags(header: bytes) -> list[bytes]:
-    return [tag.strip() for tag in header.split(b",")]  # None of our own tags holds a comma.
 
 
 def seconds_of(http_date: bytes) -> int | None:

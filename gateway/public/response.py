@@ -6,6 +6,7 @@ Nothing here waits. Whatever is not in memory raises `NotLoaded`, and the reques
 from functools import lru_cache
 from urllib.parse import quote
 
+from gateway.conditions import entity_tags, wanted_span
 from gateway.public.bodies import (
     LARGE_BYTES,
     MAX_ENCODED_BYTES,
@@ -25,7 +26,7 @@ from gateway.public.headers import (
     with_changes,
     without_body,
 )
-from gateway.public.request import Visit, entity_tags, seconds_of, wanted_span
+from gateway.public.request import Visit, seconds_of
 from gateway.public.versions import VersionId, Versions
 from gateway.site import content_types
 from gateway.site.content_types import HTML, OCTETS, content_type_of, is_page, precompressed

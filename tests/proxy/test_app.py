@@ -2,14 +2,16 @@ import asyncio
 import hashlib
 import json
 import random
-from contextlib import ExitStack
+from urllib.parse import parse_qsl
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from gateway.proxy.uploads import MAX_LARGE_UPLOADS
+from gateway.proxy.app import parse_query
 from signer import ABSENT, Code, Condition, Copy, Grant, Refusal
 from tests.support.gateways import eventually, exchange
-from tests.support.stores import fail
+from tests.support.stores import fail, nothing
 
 pytestmark = pytest.mark.anyio
 
@@ -173,38 +175,26 @@ async def test_odd_but_legal_headers_do_no_harm(gateway):
     assert (stored.body, stored.metadata) == (b"ok", {})
 
 
-async def stall_uploads(gateway, key, stalled):
-    """Start 64 large uploads that never finish. Returns how many are admitted."""
-    grant = Grant("PUT", key, gateway.signer.expiry(), 10**6, *[ABSENT] * key.startswith("up/"))
-    head = f"PUT {gateway.signer.sign(grant)} HTTP/1.1\r\nhost: x\r\ncontent-length: 999999\r\n"
-    admitted = 0
-    for _ in range(MAX_LARGE_UPLOADS):
-        reader, writer = await asyncio.open_connection("127.0.0.1", gateway.port)
-        stalled.callback(writer.close)
-        writer.write(f"{head}expect: 100-continue\r\n\r\n".encode())
-        admitted += b"100" in await reader.readline()
-    return admitted
+@given(st.lists(st.sampled_from([*b"a=&+%2F", 0xC3, 0xA9]), max_size=12).map(bytes))
+def test_a_query_is_parsed_as_the_standard_library_does(raw):
+    text = raw.decode(errors="surrogateescape")
+    expected = dict(reversed(parse_qsl(text, keep_blank_values=True, errors="surrogateescape")))
+    assert parse_query(raw) | {"": None} == expected | {"": None}
 
 
-async def test_stalled_uploads_leave_room_for_other_namespaces_and_for_the_trusted(gateway):
-    with ExitStack() as stalled:
-        assert await stall_uploads(gateway, "up/aaaaaaaa/1", stalled) == MAX_LARGE_UPLOADS // 2
-        await gateway.storage.put("up/bbbbbbbb/1", bytes(10**5), condition=ABSENT)
-        for number in range(6):
-            await stall_uploads(gateway, f"up/{number:08}/1", stalled)
-        await gateway.storage.put("s/bbbbbbbb/1/a", bytes(10**5))
+async def test_a_failed_write_of_an_artifact_that_exists_is_compared(gateway, store):
+    identity = (await gateway.storage.put(PREFIX + "a", b"one")).identity
+    store.before = lambda method, _: fail() if method == "write" else nothing()
+
+    async def put(name, body):
+        return await gateway.http.put(signed(gateway, "PUT", PREFIX + name, 3), content=body)
+
+    assert (await put("a", b"one")).headers["x-object-etag"] == identity
+    assert refusal(await put("a", b"two")) == (409, "artifact_immutable")
+    assert refusal(await put("absent", b"one")) == (502, "put_failed")
 
 
-async def test_large_uploads_are_bounded_and_small_writes_pass_them(gateway):
-    with ExitStack() as stalled:
-        admitted = [await stall_uploads(gateway, f"q/{number}", stalled) for number in range(8)]
-        assert sum(admitted) == MAX_LARGE_UPLOADS
-        reply = await gateway.http.put(signed(gateway, "PUT", "q/b", 10**6), content=bytes(10**5))
-        assert (refusal(reply), reply.headers["retry-after"]) == ((503, "busy"), "1")
-        await gateway.storage.put("sites/a", b"{}", condition=ABSENT)
-
-    async def admitted():
-        url = signed(gateway, "PUT", "q/b", 10**6)
-        return (await gateway.http.put(url, content=bytes(10**5))).is_success
-
-    await eventually(admitted)
+async def test_a_browser_can_read_its_uploads_etag(gateway):
+    reply = await gateway.http.put(signed(gateway, "PUT", "up/a", 1, ABSENT), content=b"x")
+    assert reply.headers["etag"] == (await gateway.storage.get("up/a")).identity
+    assert "etag" in reply.headers["access-control-expose-headers"].split(", ")

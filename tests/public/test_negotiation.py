@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.public.request import preferred_encoding, wanted_span
+from gateway.conditions import wanted_span
+from gateway.public.request import preferred_encoding
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,128 @@
+"""The storage client for code without an event loop.
+
+It runs the asynchronous client's own coroutines over a transport that blocks where the other would
+await. They never suspend, so they need no loop, and work in any thread, or inside another's loop.
+"""
+
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable, Iterator
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+import httpx
+
+from signer.client import StorageClient, Written, transport_options
+from signer.signing import Signer
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+    """The result of a coroutine that never suspends."""
+    try:
+        coroutine.send(None)
+    except StopIteration as finished:
+        result: T = finished.value
+        return result
+    coroutine.close()
+    raise RuntimeError("a coroutine waited for an event loop, and there is none")
+
+
+def _blocking(
+    method: Callable[Concatenate[StorageClient, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["SyncStorageClient", P], T]:
+    @wraps(method)
+    def call(self: "SyncStorageClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return run_blocking(method(self._client, *args, **kwargs))
+
+    return call
+
+
+class SyncStorageClient:
+    """It has the methods, the outcomes and the errors of `StorageClient`."""
+
+    def __init__(
+        self,
+        url: str,
+        signer: Signer,
+        *,
+        transport: httpx.BaseTransport | None = None,
+        timeout: float = 60,
+        max_connections: int = 32,
+    ) -> None:
+        self._transport = transport or httpx.HTTPTransport(
+            **transport_options(url, max_connections)
+        )
+        blocking = _BlockingTransport(self._transport)
+        self._client = StorageClient(url, signer, transport=blocking, timeout=timeout)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._transport.close()
+
+    get = _blocking(StorageClient.get)
+    get_range = _blocking(StorageClient.get_range)
+    put = _blocking(StorageClient.put)
+    delete = _blocking(StorageClient.delete)
+    copy = _blocking(StorageClient.copy)
+    collect = _blocking(StorageClient.collect)
+
+    def create_from_stream(self, key: str, chunks: Iterable[bytes], **terms: Any) -> Written:
+        return run_blocking(self._client.create_from_stream(key, _as_async(chunks), **terms))
+
+    def keys(self, prefix: str) -> Iterator[str]:
+        return _as_blocking(self._client.keys(prefix))
+
+
+class _BlockingTransport(httpx.AsyncBaseTransport):
+    def __init__(self, transport: httpx.BaseTransport) -> None:
+        self._transport = transport
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        if not isinstance(request.stream, httpx.SyncByteStream):
+            request.stream = _RequestBody(request.stream)
+        reply = self._transport.handle_request(request)
+        return httpx.Response(reply.status_code, headers=reply.headers, stream=_ReplyBody(reply))
+
+
+class _RequestBody(httpx.SyncByteStream):
+    def __init__(self, chunks: AsyncIterable[bytes]) -> None:
+        self._chunks = chunks
+
+    def __iter__(self) -> Iterator[bytes]:
+        return _as_blocking(self._chunks)
+
+
+class _ReplyBody(httpx.AsyncByteStream):
+    def __init__(self, reply: httpx.Response) -> None:
+        self._reply = reply
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        assert isinstance(self._reply.stream, httpx.SyncByteStream)
+        return _as_async(self._reply.stream)
+
+    async def aclose(self) -> None:
+        self._reply.close()
+
+
+async def _as_async(items: Iterable[T]) -> AsyncIterator[T]:
+    for item in items:
+        yield item
+
+
+def _as_blocking(items: AsyncIterable[T]) -> Iterator[T]:
+    iterator = aiter(items)
+
+    async def next_item() -> T:
+        return await anext(iterator)
+
+    while True:
+        try:
+            yield run_blocking(next_item())
+        except StopAsyncIteration:
+            return

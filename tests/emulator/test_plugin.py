@@ -1,0 +1,52 @@
+"""The fixture, in a project of its own."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+TESTS = """
+import sys
+import pytest
+
+def test_nothing_heavy_is_loaded():
+    loaded = [name for name in sys.modules if name.startswith(("gateway", "signer"))]
+    assert loaded == ["gateway", "gateway.emulator", "gateway.emulator.plugin"]
+
+def test_strict_from_the_settings(sitegate):
+    assert sitegate.storage.put("q/a", b"x").identity is None
+
+@pytest.mark.sitegate(strict=False)
+def test_the_marker_wins_and_the_store_is_empty(sitegate):
+    assert sitegate.keys() == []
+    assert sitegate.storage.put("q/a", b"x").identity
+
+def test_a_wrong_pattern(sitegate):
+    sitegate.fail("PUT", "site/*", "before")
+
+def test_a_refusal(sitegate):
+    sitegate.storage.put("q/[...slug].js", b"x")
+"""
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    project = tmp_path_factory.mktemp("project")
+    (project / "pytest.ini").write_text("[pytest]\nsitegate_strict = true\n")
+    (project / "test_it.py").write_text(TESTS)
+    others = ["-p", "no:locust", "-p", "no:schemathesis"]
+    command = [sys.executable, "-m", "pytest", "--strict-markers", "-Werror", *others]
+    return subprocess.run(command, cwd=project, capture_output=True, text=True, timeout=120).stdout
+
+
+def test_the_fixture_reports_wrong_patterns_and_shows_the_log_of_a_failure(report):
+    assert "1 failed, 4 passed, 1 error" in report
+    assert "This fault never fired: before on PUT 'site/*'" in report
+    assert "400 invalid_key: a key cannot contain '..'" in report
+
+
+def test_the_first_example_in_the_docs_passes(sitegate):
+    page = (Path(__file__).parents[2] / "docs/emulator.md").read_text()
+    exec(page.split("```python\n")[1].partition("```")[0], example := {})
+    example["test_a_lost_reply_counts_once"](sitegate)
