@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
-from loadtests.bench import memory, servers
+from loadtests.bench import emulator, memory, servers
 from loadtests.bench.chart import chart
 from loadtests.bench.content import FILES, SITE, fill_store
 from loadtests.bench.rates import Row, rows
@@ -14,7 +14,9 @@ from tests.support.sites import write_folder
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="make bench ARGS=")
-    parser.add_argument("only", nargs="*", help="words from the rows to run, or `memory`")
+    parser.add_argument(
+        "only", nargs="*", help="words from the rows to run, `memory` or `emulator`"
+    )
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--seconds", type=int, default=1, help="of each run in a round")
     parser.add_argument("--chart", type=Path, help="where to write the SVG")
@@ -43,6 +45,11 @@ def main() -> None:
             with servers.sitegate(data) as gateway:
                 for load, peak, target in memory.peaks(gateway):
                     show(load, f"{peak:.0f} MiB", verdict(f"{target} MiB", peak <= target))
+
+        if wanted("emulator"):
+            print("\n| The emulator's cost | Median | Target |\n|---|---|---|")
+            for cost, took, target in emulator.costs(scratch / "project", options.rounds):
+                show(cost, f"{took:.0f} ms", verdict(f"{target} ms", took <= target))
 
 
 def measure(row: Row, rounds: int, seconds: int) -> dict[str, float]:

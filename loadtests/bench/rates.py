@@ -18,8 +18,8 @@ from loadtests.bench.content import (
     publish,
 )
 from loadtests.bench.servers import sitegate, sitegate_on_minio
+from loadtests.bench.signed import signed_gets, signed_puts
 from loadtests.bench.wrk import Load
-from signer import Grant
 from tests.support.minio import free_port
 from tests.support.processes import ServerProcess
 
@@ -54,7 +54,6 @@ def rows(
     gateway: ServerProcess, peers: Mapping[str, str], running: ExitStack, scratch: Path
 ) -> list[Row]:
     """A row that needs another gateway starts it under `running`."""
-    signer = gateway.signer()
 
     def file(url: str, name: str, headers: Mapping[str, str] = {}) -> Load:
         return Load(url, [SITE.path + name], headers).expect(200, FILES[name])
@@ -76,14 +75,6 @@ def rows(
 
     def beside_static_files(load: Callable[[], Load]) -> Callable[[], dict[str, Load]]:
         return lambda: {"Sitegate": load(), "StaticFiles": file(peers["StaticFiles"], "page.html")}
-
-    def signed_get() -> Load:
-        path = signer.sign(Grant("GET", "dev/page", signer.expiry(3600)))
-        return Load(gateway.url, [path]).expect(200, FILES["page.html"])
-
-    def signed_put() -> Load:
-        grants = (Grant("PUT", f"dev/{n}", signer.expiry(3600), 4096) for n in range(200_000))
-        return Load(gateway.url, list(map(signer.sign, grants)), method="PUT", connections=8)
 
     def sites(count: int) -> Load:
         addresses = list(map(numbered_site, range(count)))
@@ -144,8 +135,8 @@ def rows(
             beside_plain("off", sitegate(scratch / "watched", *watching)),
         ),
         Row("Uncached 4 KiB page", 3, beside_static_files(lambda: cold_pages(gateway))),
-        Row("Signed GET of 4 KiB", 3, beside_static_files(signed_get)),
-        Row("Durable signed PUT of 4 KiB, 8 at once", 1, beside_static_files(signed_put)),
+        Row("Signed GET of 4 KiB", 4, lambda: signed_gets(gateway)),
+        Row("Durable signed PUT of 4 KiB, 8 at once", 1, lambda: signed_puts(gateway)),
     ]
 
 

@@ -30,8 +30,8 @@ def answers(url):
         return httpx.get(url, verify=False).is_success
 
 
-@functools.cache
-def minio_port():
+def start_minio():
+    """Returns the port of a new MinIO, which runs until this process ends."""
     program = shutil.which(os.environ.get("MINIO", "minio"))
     need(program, "minio on the PATH, or named by MINIO")
     folder, port = Path(tempfile.mkdtemp()), free_port()
@@ -54,6 +54,9 @@ def minio_port():
     atexit.register(process.kill)
     wait_for(lambda: answers(f"http://127.0.0.1:{port}/minio/health/cluster"))
     return port
+
+
+minio_port = functools.cache(start_minio)
 
 
 def minio_settings(port=None):
