@@ -28,7 +28,7 @@ WORKER_POLICY = Policy(
 
 _PUBLIC_PATH = re.compile(rb"/p(/|$)")
 _IGNORED_PARAMETERS = re.compile(rb"(^|&)after=[^&]*")
-_REQUEST_HEADERS = re.compile(rb"content-(type|length)|x-meta-.*")
+_REQUEST_HEADERS = re.compile(rb"host|content-(type|length)|x-meta-.*")
 _REPLY_HEADERS = re.compile(rb"content-(type|length)")
 _OBJECT_HEADERS = re.compile(rb"content-(type|length)|cache-control|etag|x-object-etag|x-meta-.*")
 
