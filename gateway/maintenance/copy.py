@@ -129,9 +129,9 @@ class _Copy:
             if area == _JOURNALS:
                 ledgers = await self._read_ledgers()
                 self._hold_back_incomplete(changes[_HEADS] + changes[_POINTERS], ledgers)
+                await for_each(ledgers.items(), lambda each: self._merge_ledger(*each))
             keys = [key for key in wanted[area] if not _site_of_packed(key)]
             await run_stage(self._progress, f"Copy {area}/", self._create, keys)
-        await for_each(ledgers.items(), lambda each: self._merge_ledger(*each))
         for area in changing:
             if report.in_use and area != _HEADS:
                 undoing = (each.key for each in changes[area] if _may_undo(each, theirs["ns"]))

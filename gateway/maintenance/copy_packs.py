@@ -4,7 +4,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterable
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, filterfalse
 from time import time
 
 from gateway.concurrency import for_each, in_thread
@@ -21,13 +21,15 @@ from gateway.maintenance.packs import (
     read_index,
 )
 from gateway.site.artifact import Extent
+from gateway.site.index import PackName
 from gateway.site.keys import INDEX, PACK, Address
 from gateway.site.ledger import Ledger
 from gateway.storage.store import Store
 from signer import ABSENT
 
 _TRIES = 3
-_PACKS_AT_ONCE = 4  # Each is in memory while it is checked.
+_SMALL_PACK_BYTES = 2**20
+_LARGE_PACKS_AT_ONCE = 2  # Each is in memory while it is checked.
 
 
 class PackCopy:
@@ -76,8 +78,8 @@ class PackCopy:
                 if index is None or (index.revision and theirs.has_expired(index.revision)):
                     continue
                 if (outline := Outline.of(index_id, index)).is_needed(ledger, history, time()):
-                    await pages.of(pages_of(index))
                     self._expect(own_extents(index))
+                    await pages.of(pages_of(index))
                     outlines.append(outline)
             except DamagedObject:
                 if index_id in promised or history.head is None:
@@ -89,7 +91,8 @@ class PackCopy:
             for fields in filter(None, map(PACK.parse, keys))
             if fields[2] in self._extents or not is_before_cutoff(fields[2], theirs)
         ]
-        await for_each(packs, self._create, _PACKS_AT_ONCE)
+        await for_each(filter(_is_small, packs), self._create)
+        await for_each(filterfalse(_is_small, packs), self._create, _LARGE_PACKS_AT_ONCE)
 
         async def copy_index(outline: Outline) -> None:
             key = INDEX(*self._address, outline.id)
@@ -115,6 +118,13 @@ class PackCopy:
             return
         await write_bytes(self._target, key, body, stored.info.attributes, ABSENT)
         self._stored.add(key)
+
+
+def _is_small(key: str) -> bool:
+    try:
+        return PackName.parse(key.rpartition("/")[2]).size <= _SMALL_PACK_BYTES
+    except ValueError:
+        return False
 
 
 def _checked_sha256(key: str, body: bytes, extents: Iterable[Extent]) -> str:

@@ -9,12 +9,13 @@ import pytest
 
 from gateway.maintenance import inventory
 from gateway.maintenance.check import check_sites
+from gateway.maintenance.layout import set_layout
 from gateway.maintenance.verdicts import Verdict, collation_key
 from gateway.site.artifact import artifact_digest
 from gateway.site.records import SiteRecord, timestamp
 from tests.support.api import Publisher
 from tests.support.needs import need
-from tests.support.sites import delete, new_site, publish
+from tests.support.sites import delete, new_site, publish_flat
 from tests.support.stores import damage_bodies, fail, get, nothing, put, query
 
 pytestmark = pytest.mark.anyio
@@ -44,7 +45,7 @@ async def written_elsewhere(store, paths, key8="abcd1234", slug="a"):
 async def test_live_and_deleted_sites_pass_and_nothing_is_written(gateway, store, monkeypatch):
     monkeypatch.setattr(inventory, "_PAGE", 2)
     live, gone = (new_site(gateway.storage, slug, "a" * 64) for slug in "ab")
-    await publish(live, FILES)
+    await publish_flat(live, FILES)
     await delete(gone)
     store.calls.clear()
     assert await verdicts(store) == [Verdict.WHOLE, Verdict.DELETED]
@@ -55,7 +56,7 @@ async def test_live_and_deleted_sites_pass_and_nothing_is_written(gateway, store
     ("path", "body"), [("a/b.css", None), ("a/b.css", b"STYLE"), ("extra", b""), ("a/b.css", b"s")]
 )
 async def test_any_change_to_an_artifact_is_damage(gateway, store, path, body):
-    site = (await publish(new_site(gateway.storage), FILES)).head.site
+    site = (await publish_flat(new_site(gateway.storage), FILES)).head.site
     key = f"s/{site.key8}/{site.digest}/{path}"
     await (store.delete(key) if body is None else put(store, key, body))
     assert await verdicts(store) == [Verdict.DAMAGED]
@@ -63,6 +64,7 @@ async def test_any_change_to_an_artifact_is_damage(gateway, store, path, body):
 
 async def test_a_changed_byte_in_our_own_markdown_site_is_damage(gateway, store):
     api = await Publisher.new(gateway)
+    await set_layout(store, "worker")
     vault = {"index.md": b"home", "café.md": b"coffee"}
     site = (await api.publish(vault, kind="vault")).json()["site"]
     assert await verdicts(store) == [Verdict.WHOLE]
@@ -88,7 +90,7 @@ async def test_the_embedded_store_knows_a_changed_byte_whoever_wrote_the_site(st
 @pytest.mark.parametrize("key", ["sites/%/a.json", "s/%/only-a"])
 async def test_invalid_metadata_is_named_and_spares_other_sites(gateway, store, tmp_path, key):
     for slug in "ab":
-        await publish(new_site(gateway.storage, slug, "a" * 64), {f"only-{slug}": b"x"})
+        await publish_flat(new_site(gateway.storage, slug, "a" * 64), {f"only-{slug}": b"x"})
     query(tmp_path / "store", "UPDATE objects SET metadata = '{' WHERE key LIKE ?", key)
     bad, good = await check_sites(store)
     assert (bad.verdict, good.verdict) == (Verdict.DAMAGED, Verdict.WHOLE)
@@ -104,7 +106,7 @@ async def test_invalid_heads_and_dangling_pointers_are_damage(store):
 
 
 async def test_a_failing_store_is_not_damage(gateway, store):
-    await publish(new_site(gateway.storage), FILES)
+    await publish_flat(new_site(gateway.storage), FILES)
     store.before = lambda _, key: fail() if key.endswith(".css") else nothing()
     assert await verdicts(store) == [Verdict.UNREADABLE]
 

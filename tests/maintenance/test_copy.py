@@ -15,7 +15,7 @@ from signer.keys import AREAS, Area, Writes
 from tests.support.api import Publisher
 from tests.support.content import DECORATIONS, document, page, patch_request
 from tests.support.gateways import running_gateway
-from tests.support.sites import artifact_of, new_site, publish, published
+from tests.support.sites import artifact_of, new_site, publish_flat
 from tests.support.stores import WatchedStore, damage_bodies, fail, get, nothing, put, query
 
 pytestmark = pytest.mark.anyio
@@ -44,7 +44,7 @@ async def twin(tmp_path, target, clock, site):
 
 async def revise(site, mark=b""):
     text = b"%d%s" % ((await site.state()).revision, mark)
-    await publish(site, {"index.html": text, "a/b.txt": text})
+    await publish_flat(site, {"index.html": text, "a/b.txt": text})
 
 
 async def contents(store):
@@ -177,7 +177,8 @@ async def test_a_head_whose_files_are_missing_is_not_copied(site, store, target)
 async def test_damage_stays_behind_until_it_is_repaired(
     gateway, site, store, target, tmp_path, original, how
 ):
-    healthy = await published(gateway.storage, {"index.html": b"other", "a/b.txt": b"other"})
+    healthy = new_site(gateway.storage)
+    await publish_flat(healthy, {"index.html": b"other", "a/b.txt": b"other"})
     wanted = await contents(store)
     key = next(key for key, (body, _) in wanted.items() if body == original)
     if how == "on disk":
@@ -189,7 +190,7 @@ async def test_damage_stays_behind_until_it_is_repaired(
         assert report.held_back[key.removesuffix("a/b.txt")] is Obstacle.DAMAGED
         assert (await contents(target)).items() <= wanted.items()
         assert (await get(target, site.address.head_key) is None) == (original == b"1")
-        assert await get(target, f"sites/{healthy.split('/')[2]}/docs.json")
+        assert await get(target, healthy.address.head_key)
         await assert_sound(target, finished=False)
     await put(store, key, original, None, *wanted[key][1])
     assert (await copy_store(store, target)).held_back == {}

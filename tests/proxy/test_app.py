@@ -198,3 +198,20 @@ async def test_a_browser_can_read_its_uploads_etag(gateway):
     reply = await gateway.http.put(signed(gateway, "PUT", "up/a", 1, ABSENT), content=b"x")
     assert reply.headers["etag"] == (await gateway.storage.get("up/a")).identity
     assert "etag" in reply.headers["access-control-expose-headers"].split(", ")
+
+
+@pytest.mark.parametrize(
+    "order", [b"{", b'{"grace": -1}', b'{"purge": {"slug": "docs", "revisions": [1]}}']
+)
+async def test_a_bad_order_to_collect_is_refused(gateway, store, order):
+    with pytest.raises(Refusal) as refused:
+        await gateway.storage.collect("abcd1234", order)
+    assert (refused.value.code, store.changes()) == (Code.INVALID_COLLECT, [])
+
+
+async def test_a_signature_to_collect_holds_for_one_order_in_one_namespace(gateway):
+    sha256, expires = hashlib.sha256(b"{}").hexdigest(), gateway.signer.expiry()
+    url = gateway.signer.sign(Grant("COLLECT", "pack/abcd1234/", expires, sha256=sha256))
+    requests = [(url, b"{}"), (url, b'{"grace": 0}'), (url.replace("abcd1", "dcba1"), b"{}")]
+    replies = [await gateway.http.post(url, content=body) for url, body in requests]
+    assert [reply.status_code for reply in replies] == [200, 400, 403]

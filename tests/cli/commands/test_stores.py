@@ -13,7 +13,7 @@ from gateway.storage.embedded.store import EmbeddedStore
 from tests.support.gateways import running_gateway
 from tests.support.minio import use_minio
 from tests.support.processes import sitegate
-from tests.support.sites import new_site, publish
+from tests.support.sites import new_site, publish, publish_flat
 from tests.support.stores import damage_bodies, get, put
 
 pytestmark = pytest.mark.anyio
@@ -37,13 +37,14 @@ async def test_a_store_copied_to_minio_and_back_serves_the_same(
         replies = [await by.http.get(site.address.path + p.replace("%", "%25")) for p in FILES]
         return [(reply.content, reply.headers["content-type"]) for reply in replies]
 
-    wanted, objects = await served(gateway), sum((await count_objects(real_store)).values())
+    wanted, counts = await served(gateway), await count_objects(real_store)
+    objects = sum(counts.values()) - counts["plan"]  # Plans are not copied.
     assert [body for body, _ in wanted] == list(FILES.values())
     for source, target in ((tmp_path / "first", url), (url, tmp_path / "second")):
         copied, checked = sitegate("copy", source, target), sitegate("check", target)
         assert copied.stdout == f"Copied {objects}, already there 0, removed 0\n"
         assert copied.returncode == 0
-        assert "4/4" in copied.stderr
+        assert "Copy packs" in copied.stderr
         assert (checked.returncode, checked.stdout.splitlines()[-1]) == (0, "Sites: 1 whole")
         async with (
             open_store(url if target == url else None, tmp_path / "second" / "store") as store,
@@ -65,7 +66,7 @@ async def test_damage_is_named_and_fails_the_check(real_store, tmp_path):
 
 async def test_a_backup_of_damaged_bytes_fails(gateway, tmp_path):
     site = new_site(gateway.storage)
-    await publish(site, FILES)
+    await publish_flat(site, FILES)
     damage_bodies(tmp_path / "first/store", FILES["a.bin"], FILES["a.bin"][::-1])
     run = sitegate("copy", tmp_path / "first", tmp_path / "backup")
     assert run.returncode == 1

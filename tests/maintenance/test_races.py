@@ -1,0 +1,255 @@
+"""Collectors with no grace, interleaved with writers at every store call."""
+
+import random
+import time
+from contextlib import suppress
+from functools import partial
+
+import pytest
+
+from gateway.app import open_gateway
+from gateway.errors import PublishError
+from gateway.maintenance import flat, marks, packs, purge
+from gateway.maintenance.collector import Collector
+from gateway.maintenance.copy import copy_store
+from gateway.maintenance.history import History, read_ledger
+from gateway.maintenance.inventory import swap
+from gateway.site.keys import INDEX, LEDGER, PACK
+from gateway.site.ledger import Ledger, Preview
+from gateway.storage.store import Entry
+from tests.support.gateways import Clock, settings_for
+from tests.support.interleaving import Actor, MemoryStore, in_turn
+from tests.support.packed import packed
+from tests.support.retention import (
+    files_of,
+    gc,
+    keep,
+    losses,
+    publish_as_before_packs,
+    purge_now,
+    roll_back,
+)
+from tests.support.sites import artifact_of, new_site, publish, publish_flat
+from tests.support.stores import WatchedStore, put
+
+pytestmark = pytest.mark.anyio
+
+FLAT = files_of("flat", "older")
+FLAT_DIGEST = artifact_of(FLAT).digest
+WRITERS = ["publish", "restore expiring", "restore kept", "restore flat", "outside", "preview"]
+COLLECTORS = ["gc", "other gc", "gc within an epoch", "purge"]
+LATER = Clock(time.time() + 86_400)
+
+
+class World:
+    """Versions 1 (flat) and 2 are due to expire, 3 is kept, and 4 is live."""
+
+    def __init__(self, folder, memory, store, storage):
+        self.docs = new_site(storage, "docs", "a" * 64)
+        self.blog = new_site(storage, "blog", "a" * 64)
+        self.backup = MemoryStore(folder)
+        self._memory, self._store = memory, store
+
+    async def set_up(self):
+        await publish_as_before_packs(self.docs, FLAT, files_of("source"))
+        for names in ("abcx", "abcd", "efg"):
+            await publish(self.docs, files_of(*names))
+        await gc(self._store, clock=LATER)
+        await keep(self.docs, last=2)
+        self._start = dict(self._memory.objects)
+
+    def _work(self):
+        docs, store = self.docs, self._store
+        return {
+            "publish": partial(publish, docs, files_of(*"efgh")),
+            "restore expiring": partial(roll_back, docs, 2),
+            "restore kept": partial(roll_back, docs, 3),
+            "restore flat": partial(roll_back, docs, 1),
+            "outside": partial(publish_flat, self.blog, FLAT),
+            "preview": self._name_a_preview,
+            "gc": self._collect,
+            "other gc": self._collect,
+            "gc within an epoch": partial(gc, store, grace=60, clock=LATER),
+            "purge": partial(purge_now, store, docs, 2, 3),
+            "purge once replaced": partial(purge_now, store, docs, 3, 4),
+            "copy": partial(copy_store, store, self.backup),
+        }
+
+    async def _collect(self):
+        assert (await gc(self._store)).problems == []
+
+    async def _name_a_preview(self):
+        address, store, name = self.docs.address, self._store, "f" * 64
+        epoch = (await read_ledger(store, address))[0].epoch
+        index, bodies = packed(files_of("preview"), epoch=epoch)
+        for pack, body in bodies.items():
+            await put(store, PACK(*address, pack), body)
+        await put(store, INDEX(*address, name), index.encode())
+        ledger, unchanged = await read_ledger(store, address)
+        if ledger.admits(epoch, []):
+            previews = {"pr": Preview(index_id=name, expires_at="2999-01-01T00:00:00.000Z")}
+            named = ledger.model_copy(update={"previews": previews})
+            await swap(store, LEDGER(*address), named, unchanged)
+
+    async def play(self, script):
+        """Each step names an actor, and how far it runs. Returns the losses seen after any step."""
+
+        async def refusable(work):
+            with suppress(PublishError):
+                await work()
+
+        self._memory.objects, self.backup.objects = dict(self._start), {}
+        self.actors = {name: Actor(partial(refusable, w)) for name, w in self._work().items()}
+        lost = []
+        for name, until in [*script, *((name, None) for name in dict(script))]:
+            await self.actors[name].run(until)
+            for store in (self._memory, self.backup):
+                lost += losses({key: store.body(key) for key in store.objects})
+        return lost
+
+
+@pytest.fixture
+async def world(tmp_path):
+    store = WatchedStore(memory := MemoryStore(tmp_path))
+    store.before = in_turn
+    async with open_gateway(settings_for(tmp_path / "data"), store) as gateway:
+        world = World(tmp_path, memory, store, gateway.storage)
+        await world.set_up()
+        yield world
+
+
+async def at_every_call(world, first, second):
+    calls = 0
+    while not (calls and world.actors[first].calls <= calls):
+        calls += 1
+        assert await world.play([(first, calls), (second, None)]) == [], calls
+    assert calls > 5
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+async def test_a_collection_at_every_call_of_a_writer(world, writer):
+    await at_every_call(world, writer, "purge" if writer == "restore kept" else "gc")
+
+
+@pytest.mark.parametrize("writer", ["publish", "outside"])
+async def test_a_writer_at_every_call_of_a_collection(world, writer):
+    await at_every_call(world, "gc", writer)
+
+
+async def test_seeded_interleavings_lose_nothing(world):
+    for seed in range(40):
+        dice = random.Random(seed)
+        names = [*dice.sample(WRITERS, 3), *dice.sample([*COLLECTORS, "copy"], 3)]
+        script = [(dice.choice(names), dice.choice([1, 2, 5, 12, 30])) for _ in range(30)]
+        assert await world.play(script) == [], seed
+
+
+async def test_a_backup_is_whole_wherever_its_version_is_replaced_and_purged(world):
+    await world.play([("copy", None)])
+    for calls in range(0, world.actors["copy"].calls, 3):
+        script = [("copy", calls), ("restore flat", None), ("purge once replaced", None)]
+        assert await world.play(script) == [], calls
+
+
+async def yes(*_):
+    return True
+
+
+def forgets_unfinished_versions(is_needed):
+    return lambda self, ledger, history, now: (
+        (self.revision or 0) <= history.revision and is_needed(self, ledger, history, now)
+    )
+
+
+def forgets_prepared_operations(kept):
+    return lambda self, ledger: (each for each in kept(self, ledger) if each not in self.prepared)
+
+
+def forgets_recent_indexes(survey_once):
+    async def survey(*arguments):
+        found = await survey_once(*arguments)
+        recent = [INDEX(*found.address, each.id) for each in found.recent]
+        found.dead += [Entry(key, 0, 0) for key in recent]
+        return found
+
+    return survey
+
+
+def forgets_unfinished_records(add_records):
+    def add(run, journals, site, history, kept, needs):
+        later = History(history.head.model_copy(update={"revision": 99}), [], history.committed)
+        return add_records(run, journals, site, later, kept, needs)
+
+    return add
+
+
+async def skips_the_scan(run, journals, key8, due):
+    return list(due.values())
+
+
+def swaps_blindly(swap):
+    return lambda store, key, record, _: swap(store, key, record, None)
+
+
+OVERTAKEN_UPLOAD = [("outside", "write .*prepared"), ("gc", None)]
+# Each has where the check is, what takes its place, and an interleaving that then loses a file.
+CHECKS = {
+    "a writer checks its base": (
+        (Ledger, "keeps", lambda _: lambda self, base: True),
+        [("restore expiring", "write (index|version)/"), ("gc within an epoch", None)],
+    ),
+    "a writer checks its epoch": (
+        (Ledger, "admits", lambda admits: lambda self, _, bases: admits(self, 10**9, bases)),
+        [("publish", "write index/"), ("gc", None)],
+    ),
+    "what could still commit is kept": (
+        (packs.Outline, "is_needed", forgets_unfinished_versions),
+        [("publish", "write sites/"), ("gc", None)],
+    ),
+    "packs since the cut-off are kept": (
+        (packs, "is_before_cutoff", lambda _: lambda *_: True),
+        [("gc", "entries pack/a+/docs/"), ("publish", None)],
+    ),
+    "packs since the cut-off are not zeroed": (
+        (purge, "is_before_cutoff", lambda _: lambda *_: True),
+        [("purge", "entries pack/a+/docs/"), ("publish", None)],
+    ),
+    "indexes since the cut-off are kept": (
+        (packs, "_survey_once", forgets_recent_indexes),
+        [("gc", "entries index/a+/docs/"), ("preview", "write ledger/"), ("gc", None)],
+    ),
+    "a collector reads the ledger again": (
+        (packs, "_is_current", lambda _: yes),
+        [("gc", "read index/"), ("restore kept", None), ("other gc", None)],
+    ),
+    "the proxy reads the mark": ((Collector, "admit", lambda _: yes), OVERTAKEN_UPLOAD),
+    "the proxy confirms the artifact": ((marks.Mark, "_is_whole", lambda _: yes), OVERTAKEN_UPLOAD),
+    "the proxy refuses during a deletion": (
+        (marks.Mark, "is_leased", lambda _: False),
+        [("gc", f"delete s/a+/{FLAT_DIGEST}"), ("outside", None)],
+    ),
+    "a scan follows the mark": (
+        (flat, "_still_unneeded", lambda _: skips_the_scan),
+        [("gc", "write mark/"), ("outside", None)],
+    ),
+    "the scan sees prepared operations": (
+        (History, "kept", forgets_prepared_operations),
+        [("outside", "write sites/"), ("gc", None)],
+    ),
+    "the scan sees unfinished restores": (
+        (flat, "_add_records", forgets_unfinished_records),
+        [("restore flat", "write .*prepared"), ("gc", None)],
+    ),
+    "a mark is swapped": (
+        (marks, "swap", swaps_blindly),
+        [("gc", f"entries s/a+/{FLAT_DIGEST}/"), ("outside", None)],
+    ),
+}
+
+
+@pytest.mark.parametrize("check", CHECKS)
+async def test_a_file_is_lost_without_each_check(world, monkeypatch, check):
+    (owner, name, replace), script = CHECKS[check]
+    assert await world.play(script) == []
+    monkeypatch.setattr(owner, name, replace(getattr(owner, name)))
+    assert await world.play(script) != []
