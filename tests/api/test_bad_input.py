@@ -136,7 +136,7 @@ async def test_a_bad_manifest_is_refused_by_name(api, store):
         ("artifact", [entry | {"contentType": "text/html"}], 400, "contentType"),
         ("artifact", [entry | {"size": 64 * 2**20 + 1}], 422, "'a' is over"),
         ("vault", [entry | {"path": ".git/a.md"}], 400, ".git/a.md"),
-        ("vault", [entry | {"path": f"{n}.md"} for n in range(5001)], 422, "5,000 notes"),
+        ("vault", [entry | {"path": f"{n}.md", "size": 2**20} for n in range(65)], 422, "64 MiB"),
     ]:
         reply = await api.call("POST", f"/sites/docs/{kind}s", content=json.dumps({"files": files}))
         assert (refusal(reply)[0], named in reply.text) == (status, True), reply.text

@@ -9,12 +9,13 @@ from gateway.concurrency import Progress, in_thread, silently
 from gateway.errors import Problem, PublishError
 from gateway.publishing.build.builder import Build, Builder
 from gateway.publishing.build.render import RenderQueue, render_vault
-from gateway.publishing.build.sources import Source
+from gateway.publishing.build.sources import Source, served_file
 from gateway.publishing.commit.operations import HeadState, Receipt, Site
 from gateway.publishing.commit.snapshots import DECORATIONS, Json, Snapshot, decorations_in
+from gateway.publishing.commit.versions import Version
 from gateway.publishing.files.plans import Plans
 from gateway.publishing.files.vaults import readable, uploaded_file
-from gateway.render.markdown.options import VaultOptions
+from gateway.render.markdown.options import SEARCH_DOCS, VaultOptions
 from gateway.site.artifact import Artifact, file_of
 from gateway.site.plan import Plan
 from gateway.site.records import Operation
@@ -72,7 +73,7 @@ async def build_site(
     kept = {} if decorations.json.keys() >= {*DECORATIONS} else await builder.snapshot_of(live)
     snapshot = await builder.check_content(decorations_in(kept) | decorations.json)
     if isinstance(files, Vault):
-        source = await _rendered(builder, files, plan)
+        source = await _rendered(builder, files, plan, live)
     else:
         artifact = await builder.uploaded("prebuilt", files.digest, plan)
         source = Source("prebuilt", artifact, artifact.source_digest, files.title)
@@ -104,7 +105,9 @@ async def publish_artifact(
     return await attempt.commit()
 
 
-async def _rendered(builder: Builder, vault: Vault, plan: Plan | None) -> Source:
+async def _rendered(
+    builder: Builder, vault: Vault, plan: Plan | None, live: Version | None
+) -> Source:
     namespace = builder.site.namespace
     async with builder.render_turn():
         await builder.site.spend("publishes")
@@ -115,7 +118,9 @@ async def _rendered(builder: Builder, vault: Vault, plan: Plan | None) -> Source
         else:
             files = await in_thread(lambda: [file_of(*each) for each in vault.inline.items()])
             files += [await uploaded_file(namespace, *each) for each in vault.uploads.items()]
-        source = await render_vault(files, vault.options, builder.site.address.path, vault.origin)
+        docs = await _live_docs(builder.site, live, is_fresh=bool(plan and plan.salt))
+        root = builder.site.address.path
+        source = await render_vault(files, vault.options, root, vault.origin, docs)
     artifact = source.artifact
     if not vault.digest and (
         len(artifact.files) > MAX_EMITTED_FILES or artifact.size > MAX_EMITTED_BYTES
@@ -128,3 +133,15 @@ async def _rendered(builder: Builder, vault: Vault, plan: Plan | None) -> Source
         )
     await builder.site.spend("emitted_bytes", artifact.size)
     return source._replace(vault=vault.digest)
+
+
+async def _live_docs(site: Site, live: Version | None, *, is_fresh: bool) -> bytes | None:
+    """The file from which notes keep their addresses."""
+    if live is None or live.record.kind == "prebuilt":
+        return None
+    try:
+        return await served_file(site, live, SEARCH_DOCS)
+    except PublishError as error:
+        if is_fresh and error.problem is Problem.STORAGE_INVALID:
+            return None  # `--fresh` must be able to replace a damaged version.
+        raise

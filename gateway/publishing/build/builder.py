@@ -49,7 +49,7 @@ from gateway.publishing.files.writer import PackWriter, check_admitted
 from gateway.render.content import parse_content
 from gateway.render.decoration import Decoration
 from gateway.render.errors import RenderError
-from gateway.render.quality import QualityReport
+from gateway.render.quality import Inspection, QualityReport
 from gateway.site.artifact import Artifact, ArtifactFile, checked_artifact
 from gateway.site.contract import MAX_SITE_BYTES
 from gateway.site.index import ContentName, Index, Role
@@ -76,7 +76,7 @@ class Build(NamedTuple):
     snapshot: Snapshot
     served: Artifact
     checks: Sequence[ArtifactFile] = ()
-    report: QualityReport | None = None  # It is None if there was nothing to add to the source.
+    report: QualityReport | None = None  # It is None if there was nothing to add or to warn of.
 
 
 class Builder:
@@ -173,7 +173,7 @@ class Builder:
         """Adds the snippets and style classes to the pages, and checks their quality."""
         source = stored.source
         if skip_if_plain and (await in_thread(Decoration, snapshot.content)).is_empty:
-            return Build(stored, snapshot, source.artifact)
+            return Build(stored, snapshot, source.artifact, report=self._warnings_of(source))
         self.check_trust(source.kind, snapshot.json)
         room = MAX_SITE_BYTES if self._holder.trusted else PER_NAMESPACE["emitted_bytes"]
         async with self.render_turn():
@@ -236,6 +236,15 @@ class Builder:
         ledger, _ = await asyncio.gather(self.site.ledger(), self.site.namespace.check_rights())
         check_admitted(ledger, self._writer.oldest_epoch, self._writer.bases)
         return index_id
+
+    def _warnings_of(self, source: Source) -> QualityReport | None:
+        """A report of only what the renderer found, for a site whose pages are not checked."""
+        if not source.issues:
+            return None
+        paths = (file.path for file in source.artifact.files)
+        inspection = Inspection(paths, self.site.address.path)
+        inspection.add(source.issues)
+        return inspection.report()
 
     async def _index(self, build: Build) -> Index:
         source, built = build.stored.source.artifact, build.stored.build

@@ -54,7 +54,11 @@ class RenderQueue:
 
 
 async def render_vault(
-    files: Sequence[ArtifactFile], options: VaultOptions, base_path: str, origin: str
+    files: Sequence[ArtifactFile],
+    options: VaultOptions,
+    base_path: str,
+    origin: str,
+    live_docs: bytes | None = None,
 ) -> Source:
     await in_thread(check_vault, files)
     notes = {file.path: b"" for file in files if is_note(file.path)}
@@ -67,7 +71,7 @@ async def render_vault(
     attachments = {path: Attachment(file.size, file.sha256) for path, file in others.items()}
     site: RenderedVault = await in_child(
         "gateway.render.markdown.vault:render_vault",
-        [notes, attachments, options, base_path, origin],
+        [notes, attachments, options, base_path, origin, live_docs],
     )
     artifact = await in_thread(_artifact_of, site, others)
     facts = (site.source_digest, options.title, site.notes, site.skipped_assets)

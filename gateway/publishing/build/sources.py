@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from gateway.concurrency import for_each, in_thread
-from gateway.errors import Problem, PublishError
+from gateway.errors import Problem, PublishError, storage_failure_is
 from gateway.publishing.commit.operations import Site
 from gateway.publishing.commit.versions import SourceKind, Version
 from gateway.publishing.files.flat import listed_files, surveyed_files
@@ -13,6 +13,7 @@ from gateway.render.quality import Issue
 from gateway.site.artifact import Artifact, check_rules, checked_artifact
 from gateway.site.globs import tree_matcher
 from gateway.site.index import BLOCK_BYTES
+from gateway.site.keys import ARTIFACT_FILE
 from gateway.site.rules import MAX_FILE_BYTES, RULE_FILES
 
 
@@ -47,6 +48,19 @@ async def files_of(site: Site, version: Version, role: Literal["source", "build"
         return artifact
     message = f"The list of the files of version {version.number} is lost: publish them again"
     raise PublishError(Problem.STORAGE_INVALID, message)
+
+
+async def served_file(site: Site, version: Version, path: str) -> bytes | None:
+    """One file of a version, or None if it has no such file."""
+    storage = site.namespace.storage
+    if version.index:
+        packs = Packs(storage, site.address)
+        files = await packs.files(version.index.tree("served"))
+        file = next((file for file in files if file.path == path), None)
+        return await packs.body(file.extents) if file else None
+    with storage_failure_is(Problem.STORAGE_UNAVAILABLE, f"The live {path} cannot be read"):
+        stored = await storage.get(ARTIFACT_FILE(site.address.key8, version.site.digest, path))
+    return stored.body if stored else None
 
 
 async def check_stored_rules(packs: Packs, artifact: Artifact) -> None:

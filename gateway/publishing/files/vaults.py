@@ -10,7 +10,6 @@ from gateway.errors import Problem, PublishError
 from gateway.publishing.files.flat import fetch
 from gateway.publishing.files.packs import Packs
 from gateway.publishing.namespace import Namespace
-from gateway.render.markdown.options import MAX_NOTES
 from gateway.site.artifact import Artifact, ArtifactFile
 from gateway.site.content_types import OCTETS, is_note
 from gateway.site.keys import UPLOAD
@@ -34,14 +33,10 @@ def check_vault_path(path: str) -> None:
 def check_vault(files: Sequence[ArtifactFile]) -> None:
     for file in files:
         check_vault_path(file.path)
-    notes = [file for file in files if is_note(file.path)]
-    if len(notes) > MAX_NOTES:
-        reason = f"The vault has over {MAX_NOTES:,} notes"
-    elif sum(note.size for note in notes) > MAX_TEXT_BYTES:
+    # The number of notes is limited later, by the renderer, once they have been selected.
+    if sum(file.size for file in files if is_note(file.path)) > MAX_TEXT_BYTES:
         reason = f"The vault's notes are over {MAX_TEXT_BYTES // 2**20} MiB together"
-    else:
-        return
-    raise PublishError(Problem.SITE_TOO_LARGE, reason)
+        raise PublishError(Problem.SITE_TOO_LARGE, reason)
 
 
 async def readable(packs: Packs, vault: Artifact) -> list[ArtifactFile]:
