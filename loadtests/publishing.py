@@ -86,6 +86,7 @@ def write_files(folder: Path, count: int) -> Path:
         file = folder / str(number // 100) / f"{number}.html"
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(draw.randbytes(1024).hex())
+    (folder / "0/0.html").rename(folder / "index.html")
     return folder
 
 

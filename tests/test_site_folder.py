@@ -135,7 +135,7 @@ async def test_a_file_that_changes_after_hashing_stops_the_publication(root, gat
     with pytest.raises(PublishError, match=r"'index\.html' (changed|cannot be read)"):
         await publish_artifact(site, new_operation(0), artifact)
     assert (await site.state()).head is None
-    assert [key async for key in gateway.storage.keys("pack/")] == []
+    assert [key async for key in gateway.storage.keys("index/")] == []
 
 
 def test_another_servers_data_folder_is_left_out_too(root):

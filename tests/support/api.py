@@ -10,6 +10,7 @@ from gateway.publishing.commit.operations import Site
 from gateway.publishing.commit.versions import Versions
 from gateway.publishing.files.packs import Packs
 from gateway.publishing.namespace import Namespace
+from gateway.site.artifact import PACK_BYTES
 from tests.support.stores import fail, put
 
 CONTRACT = "hraness.wordcell.hosted-operation.v1"
@@ -27,6 +28,10 @@ def manifest_of(files):
             for path, body in files.items()
         ]
     }
+
+
+def pack_body(pack, files):
+    return b"".join(files[path][start : start + length] for path, start, length in pack["pieces"])
 
 
 def refusal(reply):
@@ -116,6 +121,23 @@ class Publisher:
 
     async def publish(self, files, expected=0, kind="artifact", slug="docs", **members):
         return await self.put(await self.staged(files, expected, kind, slug) | members, slug)
+
+    async def send_packs(self, files, kind="artifact", **options):
+        """Upload a folder as the command does. Returns the reply to its manifest."""
+        manifest = manifest_of(files) | {"byPack": True} | options
+        for entry in (entry for entry in manifest["files"] if entry["size"] > PACK_BYTES):
+            body, starts = files[entry["path"]], range(0, entry["size"], PACK_BYTES)
+            entry["parts"] = [
+                hashlib.sha256(body[at : at + PACK_BYTES]).hexdigest() for at in starts
+            ]
+        reply = (await self.call("POST", f"/sites/docs/{kind}s", manifest)).raise_for_status()
+        for pack in reply.json()["packs"]:
+            (await self.http.put(pack["href"], content=pack_body(pack, files))).raise_for_status()
+        return reply.json()
+
+    async def publish_by_pack(self, files, expected=0, kind="artifact", fresh=False, **members):
+        digest = (await self.send_packs(files, kind, fresh=fresh))["digest"]
+        return await self.put({"operation": operation(expected), kind: digest} | members)
 
     async def versions(self, **query):
         reply = await self.call("GET", "/sites/docs/versions", params=query)

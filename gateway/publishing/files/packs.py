@@ -14,13 +14,11 @@ from gateway.concurrency import in_chunks, in_thread, with_retries
 from gateway.errors import DamagedObject, Problem, PublishError, storage_failure_is
 from gateway.pack_reader import PackReader
 from gateway.site.artifact import PACK_BYTES, ArtifactFile, Extent
-from gateway.site.content_types import OCTETS, sniffed_type
+from gateway.site.content_types import OCTETS, SNIFF_BYTES, sniffed_type
 from gateway.site.index import BLOCK_BYTES, PackName, Run
 from gateway.site.keys import PACK, Address
 from signer import Code, Refusal, StorageClient
 from signer.grants import MAX_OBJECT_BYTES
-
-SNIFFED_BYTES = 64 * 1024
 
 _MAX_PACK_FILES = 4000  # This bounds a pack's list of files, and its table of contents.
 _MAX_CONTENTS_BYTES = 2**20
@@ -219,7 +217,7 @@ class _Checker:
                 if length > BLOCK_BYTES:
                     blocks.append(hashlib.sha256(block).hexdigest())
                 if path and start + done == 0:
-                    content_type = sniffed_type(path, block[:SNIFFED_BYTES])
+                    content_type = sniffed_type(path, block[:SNIFF_BYTES])
             if whole.hexdigest() != sha256:
                 raise self._wrong_file(path)
             self.findings.append(Findings(offset, content_type, blocks))

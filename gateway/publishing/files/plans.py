@@ -18,7 +18,6 @@ from gateway.errors import Problem, PublishError
 from gateway.publishing.commit.operations import Site
 from gateway.publishing.commit.versions import Version, Versions
 from gateway.publishing.files.packs import (
-    SNIFFED_BYTES,
     Findings,
     Pack,
     Packs,
@@ -30,7 +29,7 @@ from gateway.publishing.files.packs import (
 from gateway.publishing.files.writer import PackWriter, check_admitted
 from gateway.publishing.records import Records
 from gateway.site.artifact import Artifact, ArtifactFile, Extent
-from gateway.site.content_types import sniffed_type
+from gateway.site.content_types import SNIFF_BYTES, sniffed_type
 from gateway.site.index import BLOCK_BYTES, MAX_INDEX_BYTES, PackName
 from gateway.site.keys import PLAN
 from gateway.site.ledger import Ledger
@@ -191,7 +190,7 @@ class Plans:
 
         async def retype(number: int) -> None:
             file = files[number]
-            start = (await self.packs.body(file.extents[:1]))[:SNIFFED_BYTES]
+            start = (await self.packs.body(file.extents[:1]))[:SNIFF_BYTES]
             files[number] = file._replace(content_type=sniffed_type(file.path, start))
 
         await for_each([n for n, file in enumerate(files) if not file.content_type], retype)

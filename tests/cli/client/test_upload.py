@@ -1,3 +1,6 @@
+import itertools
+from contextlib import suppress
+
 import httpx
 import pytest
 
@@ -9,8 +12,9 @@ from gateway.errors import Problem, PublishError
 from gateway.publishing.files import packs
 from gateway.publishing.files.tickets import UploadTickets
 from gateway.site_folder import Folder, FolderRules
-from tests.support.api import Publisher
-from tests.support.sites import write_folder
+from tests.support.api import Publisher, operation, site_of
+from tests.support.sites import publish, write_folder
+from tests.support.stores import fail, nothing
 
 pytestmark = pytest.mark.anyio
 
@@ -61,3 +65,40 @@ async def test_a_file_that_changes_after_hashing_is_named(upload, tmp_path, rewr
     (tmp_path / "site/3.txt").write_bytes(rewritten)
     with pytest.raises(PublishError, match=r"'3\.txt' changed"):
         await upload.run(silently)
+
+
+@pytest.mark.parametrize("applied", [False, True], ids=["before", "reply lost"])
+async def test_the_command_survives_a_failure_of_each_store_call(
+    gateway, store, tmp_path, monkeypatch, applied
+):
+    """The steps are the command's own: a manifest, its packs and a commit, all over HTTP."""
+    monkeypatch.setattr(concurrency, "PAUSES", ())
+    api, old = await Publisher.new(gateway), {"index.html": b"old", "same.css": b"same"}
+    artifact = Folder(
+        write_folder(tmp_path / "site", old | {"index.html": b"new"}), FolderRules()
+    ).hash()
+    headers = {"authorization": f"Bearer {api.token}"}
+
+    async def command(slug, request):
+        async with httpx.AsyncClient(base_url=gateway.url, headers=headers, verify=False) as http:
+            remote = Remote(http)
+            await Upload(remote, f"/sites/{slug}/artifacts", artifact, fresh=False).run(silently)
+            return await remote.call("PUT", f"/sites/{slug}", json=request)
+
+    for nth in itertools.count():
+        revision, calls = 2 * nth + 1, itertools.count()
+        await publish(site_of(gateway, api), old | {"index.html": b"old %d" % nth})
+        request = {"operation": operation(revision), "artifact": artifact.digest}
+        hook = lambda *_: fail() if next(calls) == nth else nothing()  # noqa: B023, E731
+        store.before, store.after = (nothing, hook) if applied else (hook, nothing)
+        with suppress(Refused):
+            await command("docs", request)
+        store.before = store.after = nothing
+        committed = (await api.get()).json()["site"]["revision"] > revision
+        assert (await api.visit()).content == (b"new" if committed else b"old %d" % nth)
+        retry = await command("docs", request)
+        assert (retry["idempotent"], retry["site"]["revision"]) == (committed, revision + 1)
+        assert [(await api.visit(path)).content for path in old] == [b"new", b"same"]
+        if next(calls) <= nth:
+            break
+    assert nth > 30

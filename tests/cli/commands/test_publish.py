@@ -147,7 +147,7 @@ async def test_an_upload_that_fails_once_is_tried_again(terminal, api, store):
     assert (store.after, (await api.visit("big")).content) == (nothing, bytes(2**21))
 
 
-@pytest.mark.parametrize(("count", "stored"), [(10, 0), (257, 257)])
+@pytest.mark.parametrize(("count", "stored"), [(10, 0), (257, 1)])
 async def test_a_vault_of_any_size_is_rendered(gateway, real_store, tmp_path, count, stored):
     stranger = await Publisher.new(gateway, trusted=False)
     notes = {f"n{number}.md": b"# Note %d" % number for number in range(count + 1)}
@@ -155,7 +155,7 @@ async def test_a_vault_of_any_size_is_rendered(gateway, real_store, tmp_path, co
     (tmp_path / "options.json").write_text('{"selection": {"excludes": ["n7"]}}')
     done = await terminal.publish("--markdown", "--options", "../options.json", "--json")
     assert json.loads(done.stdout)["site"]["notes"] == count
-    assert len(await real_store.keys("vault/", 500)) == stored
+    assert len(await real_store.keys("plan/", 500)) == stored
     assert "Note 8" in (await stranger.visit("n/n8/")).text
     assert "MARKDOWN_ONLY" in (await terminal.publish("--no-markdown")).stderr
 

@@ -196,4 +196,4 @@ async def test_a_busy_proxy_is_waited_for_but_not_for_ever(site, gateway, monkey
     await publish(site, ONE)
     assert (await gateway.http.get(site.address.path)).content == b"one"
     answers = itertools.repeat(False)
-    assert await problem_of(publish(site, TWO)) is Problem.BUSY
+    assert await problem_of(publish(site, TWO)) is Problem.STORAGE_UNAVAILABLE

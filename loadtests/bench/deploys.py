@@ -1,0 +1,141 @@
+"""Whole commands on MinIO, beside `rclone sync` on the same server."""
+
+import asyncio
+import os
+import shutil
+import subprocess
+import threading
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from statistics import median
+
+from loadtests.publishing import MANUAL, write_files, write_vault
+from tests.support.minio import ACCESS_KEY, BUCKET, SECRET_KEY, minio_port, minio_settings
+from tests.support.processes import SITEGATE, ServerProcess
+
+_RCLONE = ["rclone", "sync", "--checksum", "--fast-list", "--transfers", "32", "--config", ""]
+
+
+def against_rclone(scratch: Path, rounds: int) -> Iterator[tuple[str, ...]]:
+    folders = {
+        "10,000 files of 2 KiB": write_files(scratch / "files", 10_000),
+        "The Python manual": Path(shutil.copytree(MANUAL, scratch / "manual")),
+    }
+    for delay in (0, 0.04):
+        with _delayed(minio_port(), delay) as port, _server(scratch, port) as (server, _):
+            for name, folder in folders.items():
+                times = defaultdict(list)
+                for _ in range(rounds):
+                    slug = uuid.uuid4().hex
+                    for stage in ("first publication", "one file changed"):
+                        ours = _timed(server, "publish", folder, "--slug", slug)
+                        times[stage].append((ours, _rclone(folder, slug, port)))
+                        with min(folder.rglob("*.html")).open("a") as page:
+                            page.write("<!-- changed -->")
+                for stage, pairs in times.items():
+                    ours, theirs = map(median, zip(*pairs, strict=True))
+                    ratios = [theirs / ours for ours, theirs in pairs]
+                    yield (
+                        f"{name}, {stage}{', 40 ms away' if delay else ''}",
+                        f"Sitegate {ours:.2f}, rclone {theirs:.2f}",
+                        f"**{median(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f})",
+                    )
+
+
+def upkeep(scratch: Path) -> Iterator[tuple[str, ...]]:
+    """The seconds of each command, by store, at two sizes ten times apart."""
+    rows = defaultdict(list)
+    for port in (None, minio_port()):
+        for count in (1000, 10_000):
+            home = scratch / uuid.uuid4().hex
+            folder, vault = (
+                write_files(home / "site", count),
+                write_vault(home / "notes", count // 4),
+            )
+            with _server(home, port) as (server, store):
+                commands = {
+                    "`publish`": ["publish", folder],
+                    "`publish --fresh`": ["publish", folder, "--fresh"],
+                    "`rollback`": ["rollback", "site"],
+                    "`publish --markdown`, a quarter as many notes": [
+                        "publish",
+                        vault,
+                        "--markdown",
+                    ],
+                    "`check`": ["check", store],
+                    "`copy` to a folder": ["copy", store, home / "backup"],
+                    "`retention --last 1`": ["retention", "site", "--last", 1],
+                    "`gc`": ["gc", store, "--grace", 0],
+                }
+                for name, command in commands.items():
+                    rows[name].append(f"{_timed(server, *command):.2f}")
+    for name, seconds in rows.items():
+        yield name, *seconds
+
+
+@contextmanager
+def _server(home: Path, port: int | None) -> Iterator[tuple[ServerProcess, str]]:
+    """Without a port, the store is embedded."""
+    data = home / uuid.uuid4().hex
+    store = f"s3://{BUCKET}/{data.name}" if port else str(data / "store")
+    with closing(ServerProcess(data, "--store", store, env=minio_settings(port))) as server:
+        yield server.wait_until_listening(), store
+
+
+def _timed(server: ServerProcess, *arguments: object) -> float:
+    return _run([SITEGATE, *arguments], minio_settings() | {"SITEGATE_DATA": str(server.data)})
+
+
+def _rclone(folder: Path, prefix: str, port: int) -> float:
+    remote = {
+        "PROVIDER": "Minio",
+        "ENDPOINT": f"http://127.0.0.1:{port}",
+        "ACCESS_KEY_ID": ACCESS_KEY,
+        "SECRET_ACCESS_KEY": SECRET_KEY,
+        "NO_CHECK_BUCKET": "true",
+    }
+    env = {f"RCLONE_S3_{name}": value for name, value in remote.items()}
+    return _run([*_RCLONE, folder, f":s3:{BUCKET}/{prefix}"], env)
+
+
+def _run(command: list[object], env: dict[str, str]) -> float:
+    start = time.perf_counter()
+    done = subprocess.run(
+        [*map(str, command)], env=os.environ | env, capture_output=True, text=True
+    )
+    if done.returncode:
+        raise SystemExit(done.stderr)
+    return time.perf_counter() - start
+
+
+@contextmanager
+def _delayed(upstream: int, seconds: float) -> Iterator[int]:
+    """The port of a relay that adds `seconds` to each round trip, and leaves the bandwidth."""
+    if not seconds:
+        yield upstream
+        return
+    loop = asyncio.new_event_loop()
+
+    async def pipe(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with suppress(OSError):
+            while data := await reader.read(2**20):
+                loop.call_later(seconds / 2, writer.write, data)
+        loop.call_later(seconds / 2, writer.close)
+
+    async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        replies, requests = await asyncio.open_connection("127.0.0.1", upstream)
+        await asyncio.gather(pipe(reader, requests), pipe(replies, writer))
+
+    listener = loop.run_until_complete(asyncio.start_server(relay, "127.0.0.1", 0))
+    thread = threading.Thread(target=loop.run_forever)
+    thread.start()
+    try:
+        yield listener.sockets[0].getsockname()[1]
+    finally:
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        listener.close()
