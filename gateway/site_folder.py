@@ -9,6 +9,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,9 +26,9 @@ MAX_FOLDERS = 2 * MAX_SITE_FILES
 
 @dataclass(frozen=True)
 class FolderRules:
-    include_hidden: Sequence[str] = ()  # globs, on a dot file's name or path
+    include_hidden: Sequence[str] = ()  # These globs match a dot file's name or path.
     follow_outside_links: bool = False
-    data_folder: Path | None = None  # never published, by whatever name it is reached
+    data_folder: Path | None = None  # It is never published, by whatever name it is reached.
 
 
 class _Found(NamedTuple):
@@ -80,13 +81,15 @@ class Folder:
         for path, (source, size) in self.files.items():
             whole, parts = hashlib.sha256(), []
             try:
-                with source.open("rb") as file:
-                    for start in range(0, size, PACK_BYTES):
-                        whole.update(part := file.read(min(PACK_BYTES, size - start)))
+                with source.open("rb", buffering=0) as file:
+                    # One byte more than is left is asked for, which shows a file that has grown.
+                    for start in range(0, size or 1, PACK_BYTES):
+                        length, is_last = min(PACK_BYTES, size - start), start + PACK_BYTES >= size
+                        if len(part := file.read(length + is_last)) != length:
+                            raise changed(path)
+                        whole.update(part)
                         if size > PACK_BYTES:
                             parts.append(hashlib.sha256(part).hexdigest())
-                    if file.tell() != size or file.read(1):
-                        raise changed(path)
             except OSError as error:
                 raise unreadable(path, error) from error
             content_type = content_type_of(path)
@@ -98,17 +101,21 @@ class Folder:
         if self._folders > MAX_FOLDERS:
             raise PublishError(Problem.SITE_TOO_LARGE, f"The site has over {MAX_FOLDERS:,} folders")
         try:
-            entries = sorted(folder.iterdir())
+            entries = sorted(os.scandir(folder), key=attrgetter("name"))
         except OSError as error:
             raise unreadable(prefix or str(folder), error) from error
         for entry in entries:
             path = prefix + entry.name
             try:
-                self._visit(entry, path, ancestors)
+                if entry.is_file(follow_symlinks=False) and not entry.name.startswith("."):
+                    self._add(path, folder / entry.name, entry.stat().st_size)
+                else:
+                    self._visit(folder / entry.name, path, ancestors)
             except OSError as error:
                 raise unreadable(path, error) from error
 
     def _visit(self, entry: Path, path: str, ancestors: set[Path]) -> None:
+        """Handles whatever is not plainly a file: a folder, a link or a dot file."""
         if entry == self._data:
             return
         if self._is_hidden(entry.name, path):
@@ -116,19 +123,23 @@ class Folder:
             return
         if self._is_data(real := self._follow(entry, path)):
             return
-        status, stored_as = real.stat(), unicodedata.normalize("NFC", path)
-        if stat.S_ISDIR(status.st_mode):
-            if real in ancestors:
-                raise _bad(path, "is a link that loops")
-            check_path(stored_as)  # which also bounds the depth
-            self._walk(real, f"{path}/", ancestors | {real})
-        elif not stat.S_ISREG(status.st_mode):
+        status = real.stat()
+        if stat.S_ISREG(status.st_mode):
+            self._add(path, real, status.st_size)
+        elif not stat.S_ISDIR(status.st_mode):
             raise _bad(path, "is not a regular file")
-        elif (other := self._spellings.setdefault(stored_as, path)) != path:
-            raise _bad(path, f"and {other!a} are one name in Unicode NFC: rename one of them")
+        elif real in ancestors:
+            raise _bad(path, "is a link that loops")
         else:
-            self._tally.add(stored_as, status.st_size)
-            self.files[stored_as] = _Found(real, status.st_size)
+            check_path(unicodedata.normalize("NFC", path))  # This also bounds the depth.
+            self._walk(real, f"{path}/", ancestors | {real})
+
+    def _add(self, path: str, source: Path, size: int) -> None:
+        stored_as = unicodedata.normalize("NFC", path)
+        if (other := self._spellings.setdefault(stored_as, path)) != path:
+            raise _bad(path, f"and {other!a} are one name in Unicode NFC: rename one of them")
+        self._tally.add(stored_as, size)
+        self.files[stored_as] = _Found(source, size)
 
     def _follow(self, entry: Path, path: str) -> Path:
         if not entry.is_symlink():

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from gateway.storage.embedded.store import EmbeddedStore
+from tests.support.api import Publisher
 from tests.support.browser import chromium
 from tests.support.gateways import Clock, running_gateway
 from tests.support.processes import ServerProcess
@@ -66,3 +67,15 @@ def serve(tmp_path):
     yield start
     for server in servers:
         server.close()
+
+
+@pytest.fixture
+async def api(gateway):
+    """Holds a token that the operator made."""
+    return await Publisher.new(gateway)
+
+
+@pytest.fixture
+async def stranger(gateway):
+    """Holds a self-registered token."""
+    return await Publisher.new(gateway, trusted=False)

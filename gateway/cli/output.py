@@ -46,7 +46,17 @@ def progress_bars(*, of_bytes: bool = True) -> Iterator[Progress]:
 
         def start(stage: str, total: int) -> Advance:
             task = display.add_task(stage, total=total, visible=total > 0)
-            return lambda done: display.advance(task, done)
+            held_back = 0
+
+            def advance(done: int) -> None:
+                """Telling the display of every small file would take as long as hashing it."""
+                nonlocal held_back, total
+                held_back += done
+                if held_back * 200 >= total:
+                    display.advance(task, held_back)
+                    total, held_back = total - held_back, 0
+
+            return advance
 
         yield start
 

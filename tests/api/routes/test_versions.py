@@ -129,7 +129,8 @@ async def test_a_version_that_lacks_anything_is_not_made_live(gateway, api, real
     await (publish_flat(site_of(gateway, api), files) if lost == "s/" else api.publish(files))
     [key] = await real_store.keys(lost + api.key8, 1)
     if lost == "pack/":
-        key = f"pack/{api.key8}/docs/{(await served_files(gateway, api))['other.html'].extents[0].pack}"
+        [extent] = (await served_files(gateway, api))["other.html"].extents
+        key = f"pack/{api.key8}/docs/{extent.pack}"
     await api.publish({"index.html": b"two"}, 1)
     await real_store.delete(key)
     assert refusal(await api.restore(1, 2)) == (502, "STORAGE_INVALID")
