@@ -17,6 +17,6 @@ def open_store(
     """
     if url is None:
         return EmbeddedStore.open(folder, upgrade=probe)
-    from gateway.storage.s3.store import S3Store  # so that only its users load obstore
+    from gateway.storage.s3.store import S3Store  # Only its users should load obstore.
 
     return S3Store.open(url, folder, probe=probe)

@@ -51,7 +51,7 @@ class Spool:
 
     async def finish(self) -> None:
         if self.path:
-            await self._spill(sync=True)  # so that a store can keep the file by renaming it
+            await self._spill(sync=True)  # A store can then keep the file by renaming it.
         else:
             self._hash.update(self.held)
         self.sha256 = self._hash.hexdigest()

@@ -76,7 +76,8 @@ class Database:
             )
         self._writer.execute("PRAGMA journal_mode = WAL")
         self._writer.execute("PRAGMA synchronous = FULL")
-        self._writer.execute("PRAGMA fullfsync = ON")  # macOS's plain fsync stops at the drive
+        # A plain fsync on macOS stops at the drive's cache.
+        self._writer.execute("PRAGMA fullfsync = ON")
         self._writer.execute(f"PRAGMA journal_size_limit = {16 * 2**20}")
         if version == 0:
             self._writer.executescript(_SCHEMA)
@@ -154,7 +155,7 @@ class Database:
         current = self._digest(key)
         if condition and condition.identity != (current and _identity(current)):
             if current == body.sha256:
-                self._keep_body(body)  # so that publishing again repairs a damaged one
+                self._keep_body(body)  # Writing the same bytes again repairs a damaged body.
             return None
         if current:
             self.delete(key)
@@ -180,7 +181,7 @@ class Database:
             _info(key, *row)
         except DamagedObject:
             if current:
-                raise  # no upload can replace the target's row
+                raise  # No upload can replace the target's row.
             return Copied.MISSING
         if not current:
             self._writer.execute(_INSERT, (copy.target, *row, now))
@@ -192,7 +193,7 @@ class Database:
     def expire(self, now: float) -> None:
         for name, area in AREAS.items():
             if area.lifetime:
-                self._writer.execute(  # `0` is the character after `/`
+                self._writer.execute(  # The character after `/` is `0`.
                     "DELETE FROM objects WHERE key > ? AND key < ? AND written_at < ?",
                     (f"{name}/", f"{name}0", now - area.lifetime),
                 )

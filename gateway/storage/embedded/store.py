@@ -47,7 +47,7 @@ class Batcher:
     def run(self, job: Callable[[], T]) -> asyncio.Future[T]:
         future = self._loop.create_future()
         if not self._gathering:
-            self._loop.call_soon(self._dispatch)  # after the rest of this turn's requests
+            self._loop.call_soon(self._dispatch)  # The rest of this turn's requests join the batch.
         self._gathering.append((job, future))
         return future
 
@@ -128,7 +128,8 @@ class EmbeddedStore:
         info, body, sha256 = found
         span = clamp(span, info.size)
         if isinstance(body, Path):
-            with _failures(self._folder):  # now, while a caller can still answer with an error
+            # Until the body starts, a caller can still answer with an error.
+            with _failures(self._folder):
                 await asyncio.to_thread(_read_exactly, body, info.size - 1, 1)
             return Stored(info, self._stream(body, span), sha256)
         return Stored(info, body[span.start : span.stop], sha256)
@@ -178,7 +179,8 @@ class EmbeddedStore:
             await asyncio.to_thread(remove_orphans, self._folder, now - ORPHAN_SECONDS)
 
     async def _keep_sweeping(self) -> None:
-        await asyncio.sleep(60)  # clear of start-up, yet soon enough for a short-lived server
+        # This spares start-up, and a short-lived server still gets a sweep.
+        await asyncio.sleep(60)
         while True:
             try:
                 await self.sweep()

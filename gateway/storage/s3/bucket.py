@@ -38,10 +38,11 @@ MAX_PAUSED_DOWNLOADS = 16
 _MIB = 2**20
 # obstore holds a conditional write's whole body in memory, so spooled bodies take turns.
 _MAX_SENDING_BYTES = MAX_OBJECT_BYTES + 8 * _MIB
-_SMALLEST_LOAN_MIB = 6  # so that spooled bodies leave a quarter of the connections to records
+_SMALLEST_LOAN_MIB = 6  # Spooled bodies then leave a quarter of the connections to records.
 _SLOWEST_BYTES_A_SECOND = 256 * 1024
 
-_TURNED_AWAY = (409, 429)  # S3's answer in a race, and R2's to a key's second write in a second
+# S3 answers 409 in a race, and R2 429 to a key's second write within a second.
+_TURNED_AWAY = (409, 429)
 _SERVER_ERRORS = (500, 502, 503, 504)
 _PAUSES = (0.05, 0.5, 1, 2)
 
@@ -59,7 +60,7 @@ class Bucket:
         self._deadline = deadline
         self._reader = new_client(url, retries=2, idle_connections=MAX_READS)
         self._reads = asyncio.Semaphore(MAX_READS)
-        self._chunk_reads = asyncio.Semaphore(MAX_READS // 2)  # the rest are kept for records
+        self._chunk_reads = asyncio.Semaphore(MAX_READS // 2)  # The rest are kept for records.
         # The oldest is first. The keys are weak, so an abandoned download closes its connection.
         self._paused = WeakKeyDictionary[_Download, "BytesStream"]()
         self._writers = WriterPool(url, MAX_WRITES)
@@ -94,7 +95,7 @@ class Bucket:
                 async with self._request("write", key, _MAX_SENDING_BYTES):
                     await loan.enter_async_context(self._sending.borrow(mebibytes))
             async with self._request("write", key, body.size):
-                content = await body.read()  # given the path, obstore would hold two copies
+                content = await body.read()  # Given the path, obstore would hold two copies.
                 reply = await self._change(
                     lambda writer: writer.put_async(
                         key, content, attributes=fields, mode=mode, use_multipart=False
@@ -146,7 +147,7 @@ class Bucket:
         wanted, chunks = download.remaining, self._paused.pop(download, None)
         if chunks is None:
             if len(self._paused) >= MAX_PAUSED_DOWNLOADS:
-                wanted = wanted[:MEMORY_BYTES]  # or downloads would keep closing each other
+                wanted = wanted[:MEMORY_BYTES]  # Otherwise downloads would keep closing each other.
             options: GetOptions = {
                 "range": (wanted.start, wanted.stop),
                 "if_match": download.identity,

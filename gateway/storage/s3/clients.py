@@ -72,8 +72,8 @@ def _is_endpoint(url: str) -> bool:
 
 Client = S3Store
 
-_NO_LIMIT = timedelta(days=1)  # obstore's own limits would count the time that a visitor takes
-_IDLE = timedelta(seconds=15)  # less than S3 waits before it closes an idle connection
+_NO_LIMIT = timedelta(days=1)  # obstore's own limits would count the time that a visitor takes.
+_IDLE = timedelta(seconds=15)  # S3 waits longer than this before it closes an idle connection.
 
 
 def new_client(url: str, *, retries: int, idle_connections: int) -> Client:
@@ -85,7 +85,8 @@ def new_client(url: str, *, retries: int, idle_connections: int) -> Client:
             prefix=prefix,
             disable_bulk_delete=True,
             client_options={
-                "allow_http": allows_http(os.environ),  # obstore reads it only if given no options
+                # Given any option, obstore ignores the variable.
+                "allow_http": allows_http(os.environ),
                 "pool_idle_timeout": _IDLE,
                 "pool_max_idle_per_host": str(idle_connections),
                 "timeout": _NO_LIMIT,

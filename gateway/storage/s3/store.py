@@ -24,7 +24,7 @@ from signer import ABSENT, Condition, Copy
 
 DEADLINE_SECONDS = 10
 
-_MAX_SPOOLED_COPIES = 8  # each keeps a file open
+_MAX_SPOOLED_COPIES = 8  # Each keeps a file open.
 _PROBES = 3
 _NOT_IN_XML = re.compile("[\ufffe\uffff]")
 _NOBODYS = Condition(f'"{"0" * 32}"')
@@ -62,7 +62,8 @@ class S3Store:
         except S3Failure as failure:
             if failure.status not in (400, 404):
                 raise
-        stored = await self.read(key)  # only a GET's reply says whether it is the key that is gone
+        # Only a GET's reply tells a missing key from a missing bucket.
+        stored = await self.read(key)
         return stored.info if stored else None
 
     def spool(self) -> Spool:
@@ -74,7 +75,7 @@ class S3Store:
         if _NOT_IN_XML.search(key):
             raise BackendError(f"{key!r} has a character that S3's listings cannot carry")
         if condition and condition.identity and await self.stat(key) is None:
-            return None  # MinIO would create the key
+            return None  # MinIO would create the key in spite of the condition.
         return await self._bucket.put(key, body, attributes, condition)
 
     async def copy(self, copies: Sequence[Copy]) -> list[Copied]:
@@ -113,7 +114,7 @@ class S3Store:
                 return Copied.MISSING
             if await self.write(copy.target, body, source.info.attributes, ABSENT):
                 return Copied.PRESENT
-        return await self._compare_target(copy) or Copied.MISSING  # another writer was first
+        return await self._compare_target(copy) or Copied.MISSING  # Another writer was first.
 
     async def _compare_target(self, copy: Copy) -> Copied | None:
         if target := await self.read(copy.target):

@@ -13,7 +13,7 @@ from gateway.errors import BackendError
 from gateway.site.content_types import OCTETS
 from gateway.storage.store import Attributes
 
-_UNTYPED = "binary/octet-stream"  # what S3 and MinIO say of an object that was given no type
+_UNTYPED = "binary/octet-stream"  # S3 and MinIO report this for an object that was given no type.
 _ESCAPE = "x-meta-"
 # obstore would send metadata with one of these names as that standard header.
 _NEEDS_ESCAPE = re.compile(
@@ -34,7 +34,7 @@ def from_s3(fields: Mapping[str, str]) -> Attributes:
     metadata = {
         name.removeprefix(_ESCAPE): _decode(value)
         for name, value in sorted(fields.items())
-        if name == name.lower()  # the standard headers are capitalised
+        if name == name.lower()  # The standard headers are capitalised.
     }
     return Attributes(OCTETS if content_type == _UNTYPED else content_type, metadata)
 
