@@ -38,14 +38,19 @@ async def sites_in(store: Store, key8: str) -> list[Address]:
     return [Address(key8, slug) for slug in sorted(slugs)]
 
 
+async def record_of(journals: Journals, head: AnyHead) -> VersionRecord | None:
+    """An outside API server's version has none."""
+    if isinstance(head, Head) and head.site:
+        key = VERSION(head.owner_digest, head.slug, head.operation.id, head.site.digest)
+        return await journals.record(key, VersionRecord)
+    return None
+
+
 async def artifacts_of(journals: Journals, head: AnyHead) -> set[str]:
     """The digests of what a version serves, and of the same files without their snippets."""
     assert head.site
-    if isinstance(head, Head):
-        key = VERSION(head.owner_digest, head.slug, head.operation.id, head.site.digest)
-        if record := await journals.record(key, VersionRecord):
-            return {head.site.digest, record.source, record.build}
-    return {head.site.digest}
+    record = await record_of(journals, head)
+    return {head.site.digest, *((record.source, record.build) if record else ())}
 
 
 @dataclass

@@ -9,6 +9,8 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterable
 from contextlib import suppress
+from functools import partial
+from operator import attrgetter
 
 from gateway.concurrency import for_each, in_thread, until_swapped
 from gateway.errors import BackendError, DamagedObject
@@ -17,6 +19,7 @@ from gateway.maintenance.flat import (
     collect_artifacts,
     collect_records,
     collect_uploads,
+    record_of,
     scan,
 )
 from gateway.maintenance.history import Journals, index_id_of
@@ -46,6 +49,7 @@ from signer import Code, Condition, Refusal
 
 _PACKS_AT_ONCE = 2  # Each is in memory twice while it is rewritten.
 _UNFINISHED = "an unfinished publication"
+_SNAPSHOT = "the same snippets, styles and document"
 
 Content = tuple[str, int]  # This is a file's SHA-256 and its size.
 
@@ -168,7 +172,7 @@ class _Holders:
         self._suspects: dict[Content, str] = {}
         self._matches = PageSummaries(self._reader, self._first_suspect)
 
-    async def name(self, purged: Iterable[AnyHead]) -> None:
+    async def name(self, purged: Collection[AnyHead]) -> None:
         survey, digests = self._survey, set[str]()
         for head in purged:
             digests |= await artifacts_of(self._journals, head)
@@ -180,7 +184,8 @@ class _Holders:
                     self._suspects.pop(content, None)
         if self._suspects:
             await self._name_own_versions()
-        await self._name_other_sites(digests)
+        await self._name_same_snapshots(purged)
+        await self._name_other_users(digests)
 
     async def _name_own_versions(self) -> None:
         survey, run = self._survey, self._run
@@ -192,22 +197,43 @@ class _Holders:
                 if path := next(filter(None, paths), None):
                     _name(run, _description(survey, outline.id, outline.revision), path)
         packed = {outline.id for outline in outlines}
-        for head in sorted(survey.history.kept(survey.ledger), key=lambda head: head.revision):
+        for head in self._kept():
             if index_id_of(head) not in packed and head != survey.history.head:
                 files = await self._files_of(head, self._sizes())
                 if paths := [path for content, path in files.items() if content in self._suspects]:
                     _name(run, _description(survey, None, head.revision), min(paths))
 
-    async def _name_other_sites(self, digests: Iterable[str]) -> None:
-        """Sites share nothing but whole flat artifacts."""
-        key8, own_slug = self._survey.address
-        store = self._run.store
+    async def _name_same_snapshots(self, purged: Iterable[AnyHead]) -> None:
+        """A snippet outlasts the pages that it was added to, so equal files do not give it away."""
+
+        async def snapshot_of(head: AnyHead | None) -> str | None:
+            record = await record_of(self._journals, head) if head else None
+            return record.snapshot if record else None
+
+        suspects = {*await for_each(purged, snapshot_of)}
+        suspects -= {None, await snapshot_of(self._survey.history.head)}
+        kept = self._kept() if suspects else []
+        for head, snapshot in zip(kept, await for_each(kept, snapshot_of), strict=True):
+            if snapshot in suspects:
+                _name(self._run, _description(self._survey, None, head.revision), _SNAPSHOT)
+
+    async def _name_other_users(self, digests: Iterable[str]) -> None:
+        """A flat artifact also stays for another site, or for a restore that is not prepared."""
+        (key8, own_slug), store = self._survey.address, self._run.store
         stored = [each for each in digests if await store.keys(artifact_prefix(key8, each), 1)]
-        needs = await scan(self._run, self._journals, key8) if stored else None
-        for digest in stored:
-            for slug in sorted(needs.artifacts.get(digest, ()) if needs else ()):
+        if not stored:
+            return
+        needs = await scan(self._run, self._journals, key8)
+        own = await for_each(self._kept(), partial(artifacts_of, self._journals))
+        for digest in sorted(stored):
+            for slug in sorted(needs.artifacts.get(digest, ())):
                 if slug != own_slug:
                     _name(self._run, f"site {slug}", None)
+                elif not any(digest in artifacts for artifacts in own):
+                    _name(self._run, _UNFINISHED, None)
+
+    def _kept(self) -> list[AnyHead]:
+        return sorted(self._survey.history.kept(self._survey.ledger), key=attrgetter("revision"))
 
     def _sizes(self) -> set[int]:
         return {size for _, size in self._suspects}

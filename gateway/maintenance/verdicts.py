@@ -104,7 +104,7 @@ async def _is_ours(store: Store, head: Head | SiteRecord | None) -> bool:
             return False
         record = VersionRecord.from_wire(decode(await stored.body()))
     except (DamagedObject, Refusal, ValidationError):
-        return True  # no other server writes such a record
+        return True  # No other server writes such a record.
     # Restoring another server's version writes a record, but keeps that server's digest.
     return record.kind != "foreign" or record.source != site.digest
 

@@ -36,7 +36,9 @@ class Holder(_Tally):
     """Something that is kept, and has a file of a purged version that the live site lacks."""
 
     name: str = Field(description="Such as `version 4` or `preview pr-12`.")
-    path: str | None = Field(description="One such file, or null if the files cannot be compared.")
+    path: str | None = Field(
+        description="One such file, or words for the content; null if unknown."
+    )
 
 
 class Report(_Tally):

@@ -14,7 +14,7 @@ from gateway.site.keys import INDEX
 from gateway.storage import open_store
 from signer import Code, Refusal
 from tests.support.api import Publisher, fail_head_writes
-from tests.support.content import document
+from tests.support.content import DECORATIONS, document, page
 from tests.support.gateways import Clock
 from tests.support.interleaving import MemoryStore
 from tests.support.minio import use_minio
@@ -132,6 +132,30 @@ async def test_whatever_still_has_the_file_is_named(gateway, site, store, tmp_pa
     }
     assert await purge_now(store, site, 1, 2) == planned
     assert losses(await objects_in(store)) == []
+
+
+async def test_other_pages_with_the_same_snippet_are_named(gateway, store):
+    api = await Publisher.new(gateway)
+    await api.publish({"index.html": page("One")}, **DECORATIONS)
+    await api.publish({"index.html": page("Two")}, 1)
+    await api.set_content(2, codeSnippets=[])
+    report = await purge_now(store, new_site(gateway.storage, owner=api.owner), 1)
+    assert holders(report) == {"version 2": "the same snippets, styles and document"}
+
+
+async def test_a_restore_that_stopped_short_of_preparing_is_named(site, store, tmp_path):
+    await publish_flat(site, LEAK)
+    await publish(site, files_of("a"))
+    store.before = lambda *call: (
+        fail() if call[0] == "write" and "prepared" in call[1] else nothing()
+    )
+    with pytest.raises(PublishError):
+        await roll_back(site, 1)
+    store.before = nothing
+    assert holders(await purge_now(store, site, 1)) == {"an unfinished publication": None}
+    await publish(site, files_of("b"))
+    assert holders(await purge_now(store, site, 1)) == {}
+    assert await traces(store, tmp_path) == []
 
 
 async def test_the_live_version_stays_until_the_site_is_deleted(site, store, tmp_path):

@@ -72,6 +72,6 @@ def purge(
 def _note_holders(outcome: Json, named: list[Json]) -> list[Json]:
     holders = [holder for holder in outcome["holders"] if holder not in named]
     for holder in holders:
-        what = f"still has {holder['path']!r}" if holder["path"] else "may still have these files"
+        what = f"still has {holder['path']}" if holder["path"] else "may still have these files"
         note(printable(f"warning: {holder['name']} {what}"))
     return holders

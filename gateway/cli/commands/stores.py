@@ -119,9 +119,9 @@ def gc(
 
     done = asyncio.run(work()).report
     lines = [
-        f"{'Would expire' if dry_run else 'Expired'} {done.expired_versions:,} versions",
-        f"{'Would remove' if dry_run else 'Removed'} {done.removed_objects:,} objects of "
-        f"{done.removed_bytes:,} bytes",
+        f"Versions {'to expire' if dry_run else 'expired'}: {done.expired_versions:,}",
+        f"Objects {'to remove' if dry_run else 'removed'}: {done.removed_objects:,} "
+        f"({done.removed_bytes:,} bytes)",
     ]
     if done.waiting_bytes:
         lines.append(f"Another {done.waiting_bytes:,} bytes can go once their grace is over")

@@ -30,7 +30,7 @@ def test_a_secret_is_purged_and_old_versions_are_collected(serve, tmp_path):
     unconfirmed = run("purge", "docs", "1")
     assert unconfirmed.returncode == 1
     assert unconfirmed.stderr.splitlines() == [
-        "warning: version 2 still has 'prod.env'",
+        "warning: version 2 still has prod.env",
         "sitegate: a purge cannot be undone: add --yes",
     ]
     assert run("purge", "docs", "2", "--yes").returncode == 0
@@ -56,4 +56,4 @@ def test_gc_takes_a_bucket_that_was_never_served_for_a_workers(tmp_path, monkeyp
     assert sitegate("gc", url, "--grace", "0").returncode == 0
     assert asyncio.run(in_bucket(get, unnamed)) == b"home"
     assert sitegate("layout", "packed", "--store", url).stdout == "packed\n"
-    assert "Removed 1 objects of 4 bytes" in sitegate("gc", url, "--grace", "0").stdout
+    assert "Objects removed: 1 (4 bytes)" in sitegate("gc", url, "--grace", "0").stdout
