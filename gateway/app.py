@@ -13,7 +13,7 @@ import httpx
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import JSONResponse
-from starlette.routing import Route
+from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
 from gateway.api.call import Options, Service
@@ -44,7 +44,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Gateway:
-    app: Starlette
+    app: Router  # Starlette's middleware would only slow it down, since no route relies on it.
     storage: StorageClient  # if `app` has a proxy, this reaches it without a socket
     replay_budget: int  # the bytes of the cache budget that are left for a server to use
     caches: Mapping[str, CacheStats]
@@ -82,7 +82,7 @@ async def open_api(settings: Settings, gateway_url: str) -> AsyncIterator[Gatewa
         await _require_sitegate(storage, gateway_url)
         api = _api_route(settings, storage, settings.public_url or gateway_url)
         routes = [api, Route("/healthz", _healthz), RawRoute(b"", _no_such_route)]
-        yield Gateway(Starlette(routes=routes), storage, replay_budget=0, caches={})
+        yield Gateway(Router(routes), storage, replay_budget=0, caches={})
 
 
 async def _require_sitegate(storage: StorageClient, gateway_url: str) -> None:
@@ -136,7 +136,7 @@ def _wire(
             return _status(ok=False)
         return _status(ok=True)
 
-    app = Starlette(
+    app = Router(
         routes=[
             public,
             RawRoute(rb"/o/|/o-list$|/o-copy$|/o-collect$", proxy),

@@ -12,7 +12,7 @@ from starlette.types import Receive, Scope, Send
 from gateway.conditions import entity_tags, wanted_span
 from gateway.errors import BackendError
 from gateway.proxy.uploads import Uploads, attributes_of
-from gateway.site.keys import LEDGER, Address, site_decided_by
+from gateway.site.keys import HEAD, LEDGER, POINTER, Address, site_decided_by
 from gateway.stamps import Stamps
 from gateway.storage.spool import Spool
 from gateway.storage.store import Attributes, Copied, Info, Store, clamp
@@ -53,6 +53,7 @@ _PREFLIGHT = [
 ]
 
 _PRESIGNED = tuple(f"{name}/" for name, area in AREAS.items() if area.presigned)
+_HEADS = (HEAD.prefix(), POINTER.prefix())
 _ANY_SIZE = 2**48  # This stands for a size that is not known yet. No object has even half of it.
 
 log = logging.getLogger(__name__)
@@ -156,7 +157,7 @@ class Proxy:
         self, key: str, info: Info, content: Content = b"", span: range | None = None
     ) -> Response:
         # An API server that reads a head may acknowledge it, so visitors must get that head too.
-        if address := site_decided_by(key):
+        if key.startswith(_HEADS) and (address := site_decided_by(key)):
             await self._stamps.catch_up(address, info.identity)
         if span is None:
             return Response(200, [content_length(info.size), *_describe(info)], content)
@@ -316,13 +317,15 @@ def _condition_failed(condition: Condition | None) -> Refusal:
 def _describe(info: Info) -> Headers:
     identity = info.identity.encode()
     content_type, metadata = info.attributes
-    return [
+    headers = [
         (b"content-type", content_type.encode()),
         (b"etag", identity),
         (b"x-object-etag", identity),
         *_READ_HEADERS,
-        *((f"x-meta-{name}".encode(), value.encode()) for name, value in metadata.items()),
     ]
+    for name, value in metadata.items():
+        headers.append((f"x-meta-{name}".encode(), value.encode()))
+    return headers
 
 
 def _json(value: object) -> Response:
