@@ -6,10 +6,11 @@ import time
 import pytest
 
 from gateway.errors import BackendError
+from gateway.maintenance.layout import set_layout
 from gateway.storage import open_store
 from gateway.storage.embedded.store import EmbeddedStore
 from tests.support.gateways import Clock
-from tests.support.sites import new_site, publish
+from tests.support.sites import new_site, publish, publish_flat
 from tests.support.stores import damage_bodies, get, put, query
 
 pytestmark = pytest.mark.anyio
@@ -92,9 +93,9 @@ async def test_a_blocked_write_holds_up_neither_the_loop_nor_reads(real_store, t
 async def test_publishing_again_repairs_a_body(gateway, real_store, tmp_path, size, damage, page):
     site, body = new_site(gateway.storage), random.Random(1).randbytes(size)
     await put(real_store, "s/theirs", body)
-    await publish(site, {"index.html": b"first", "a.bin": body})
+    await publish_flat(site, {"index.html": b"first", "a.bin": body})
     damage_bodies(tmp_path / "store", body, body[damage])
-    await publish(site, {"index.html": page, "a.bin": body})
+    await publish_flat(site, {"index.html": page, "a.bin": body})
     assert await get(real_store, "s/theirs") == body
     assert (await gateway.http.get(site.address.path + "a.bin")).content == body
 
@@ -131,12 +132,13 @@ async def test_a_short_body_in_a_row_is_an_error(real_store, tmp_path):
         await real_store.read("q/a")
 
 
-async def test_invalid_metadata_is_not_copied_into_the_next_version(gateway, tmp_path):
+async def test_invalid_metadata_is_not_copied_into_the_next_version(gateway, store, tmp_path):
     site = new_site(gateway.storage)
+    await set_layout(store, "worker")
     await publish(site, {"index.html": b"first", "a.css": b"a"})
     query(tmp_path / "store", "UPDATE objects SET metadata = '{' WHERE key LIKE '%a.css'")
-    await publish(site, {"index.html": b"second", "a.css": b"a"})
-    assert (await gateway.http.get(site.address.path + "a.css")).content == b"a"
+    live = (await publish(site, {"index.html": b"second", "a.css": b"a"})).head.site
+    assert await get(store, f"s/{live.key8}/{live.digest}/a.css") == b"a"
 
 
 async def write_together(store, folder, failure):

@@ -15,7 +15,7 @@ from signer import ABSENT, Code, Condition, OutcomeUnknown, Refusal
 from tests.support.faults import answer, apply_then, cut_body, fault_proxy, hang, lose_reply
 from tests.support.gateways import eventually
 from tests.support.minio import minio_port, use_minio
-from tests.support.sites import new_site, publish, published
+from tests.support.sites import new_site, publish, publish_flat, published
 from tests.support.stores import get, put
 
 pytestmark = pytest.mark.anyio
@@ -172,10 +172,14 @@ async def stall(request, forward):
 
 @pytest.mark.parametrize("fault", [cut_body, stall])
 @pytest.mark.parametrize("size", [1000, 700_000, 3_000_000], ids=["small", "cached", "streamed"])
-async def test_a_cut_body_is_never_cached_or_passed_off_as_whole(gateway, network, fault, size):
-    body = random.Random(size).randbytes(size)
-    path = await published(gateway.storage, {"a.bin": body}) + "a.bin"
-    network.inject(fault, "GET .*a.bin")
+@pytest.mark.parametrize("write", [publish, publish_flat])
+async def test_a_cut_body_is_never_cached_or_passed_off_as_whole(
+    gateway, network, fault, size, write
+):
+    site, body = new_site(gateway.storage), random.Random(size).randbytes(size)
+    await write(site, {"a.bin": body})
+    path = site.address.path + "a.bin"
+    network.inject(fault, f"GET .*(a.bin|/0-{size}-)")
     (reply,) = await outcomes(gateway.http.get(path))
     assert isinstance(reply, httpx.RemoteProtocolError) or reply.status_code == 502
     network.heal()
