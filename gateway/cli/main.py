@@ -1,5 +1,6 @@
 """The table of commands, and the one place where an error becomes a line of text."""
 
+import gc
 import sys
 from importlib import import_module
 from typing import Annotated
@@ -34,6 +35,10 @@ COMMANDS = {
 
 
 def main() -> None:
+    # httpx would import its own command, with click, rich and Pygments, unless that import fails.
+    sys.modules["httpx._main"] = None  # type: ignore[assignment]
+    # A large site's list of files is many small objects, which are not worth searching for cycles.
+    gc.set_threshold(100_000)
     if sys.argv[1:] == ["--version"]:
         _print_version(True)
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)

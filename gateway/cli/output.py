@@ -6,10 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from rich import progress as bars
-from rich.console import Console
-
-from gateway.concurrency import Advance, Progress
+from gateway.concurrency import Advance, Progress, silently
 
 
 def result(text: str) -> None:
@@ -37,6 +34,12 @@ def table(rows: Sequence[Sequence[object]]) -> str:
 
 @contextmanager
 def progress_bars(*, of_bytes: bool = True) -> Iterator[Progress]:
+    if not sys.stderr.isatty():
+        yield silently
+        return
+    from rich import progress as bars
+    from rich.console import Console
+
     amount = bars.DownloadColumn() if of_bytes else bars.MofNCompleteColumn()
     columns = ("{task.description:16}", bars.BarColumn(), amount)
     console = Console(stderr=True)

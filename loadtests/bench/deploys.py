@@ -118,7 +118,8 @@ def _delayed(upstream: int, seconds: float) -> Iterator[int]:
     if not seconds:
         yield upstream
         return
-    loop = asyncio.new_event_loop()
+    runner = asyncio.Runner()
+    loop = runner.get_loop()
 
     async def pipe(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with suppress(OSError):
@@ -128,7 +129,8 @@ def _delayed(upstream: int, seconds: float) -> Iterator[int]:
 
     async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         replies, requests = await asyncio.open_connection("127.0.0.1", upstream)
-        await asyncio.gather(pipe(reader, requests), pipe(replies, writer))
+        with suppress(asyncio.CancelledError):
+            await asyncio.gather(pipe(reader, requests), pipe(replies, writer))
 
     listener = loop.run_until_complete(asyncio.start_server(relay, "127.0.0.1", 0))
     thread = threading.Thread(target=loop.run_forever)
@@ -138,4 +140,5 @@ def _delayed(upstream: int, seconds: float) -> Iterator[int]:
     finally:
         loop.call_soon_threadsafe(loop.stop)
         thread.join()
+        runner.close()
         listener.close()

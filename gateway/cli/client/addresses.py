@@ -1,6 +1,7 @@
 """Which of a site's two addresses to give its publisher."""
 
 import re
+from itertools import islice
 from urllib.parse import urlsplit
 
 from gateway.cli.output import note, printable
@@ -41,14 +42,12 @@ def _needs_root(folder: Folder, shared_path: str) -> bool:
     A few pages are read, since the front page may be no more than a redirect. The page for misses
     is not among them, because many generators give it such links in any build.
     """
-    pages = [
-        path
-        for path in folder.files
-        if is_page(content_type_of(path)) and not path.endswith("404.html")
-    ]
-    pages.sort(key=lambda path: (path != "index.html", path.count("/"), path))
+    paths = sorted(folder.files, key=lambda path: (path != "index.html", path.count("/"), path))
+    pages = (
+        each for each in paths if is_page(content_type_of(each)) and not each.endswith("404.html")
+    )
     majority = 0
-    for page in pages[:_PAGES_READ]:
+    for page in islice(pages, _PAGES_READ):
         for tag, link in _LINK.findall(folder.start_of(page, 2**18).decode("latin-1")):
             # A site may have been built for its shared address, and then its links start with that.
             leaves_site = link.startswith("/") and not f"{link}/".startswith(shared_path)

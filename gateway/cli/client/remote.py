@@ -3,8 +3,10 @@
 import asyncio
 import os
 import re
+import ssl
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -130,11 +132,19 @@ class Client:
         headers = {"authorization": f"Bearer {self.token()}"}
 
         async def run() -> T:
-            http = httpx.AsyncClient(base_url=self.url, headers=headers, timeout=_TIMEOUT)
+            http = httpx.AsyncClient(
+                base_url=self.url, headers=headers, timeout=_TIMEOUT, verify=self._tls
+            )
             async with http:
                 return await work(Remote(http))
 
         return asyncio.run(run())
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        """Loading the authorities is slow, so a plain URL gets a context that trusts none."""
+        is_secure = self.url.startswith("https:")
+        return httpx.create_ssl_context() if is_secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
     def call(self, method: str, path: str, **options: Any) -> Json:
         return self.run(lambda remote: remote.call(method, path, **options))
