@@ -13,6 +13,7 @@ from gateway.site.keys import PACK, Address
 ReadRange = Callable[[str, int, int], Awaitable[bytes | None]]
 
 _RUN_BYTES = 2 * 2**20
+_PAGES_AT_ONCE = 200
 _GAP_BYTES = 128 * 1024  # Reading past this many unwanted bytes costs less than another request.
 
 
@@ -55,8 +56,11 @@ class PackReader:
         }
 
     async def files(self, tree: Sequence[Page]) -> list[ArtifactFile]:
-        bodies, files = await self.gather(page.extent for page in tree), []
-        for page in tree:
-            files += decode_page(bodies.pop(page.extent))
-            await asyncio.sleep(0)  # A large tree would otherwise keep visitors waiting.
+        files = []
+        for start in range(0, len(tree), _PAGES_AT_ONCE):
+            extents = [page.extent for page in tree[start : start + _PAGES_AT_ONCE]]
+            bodies = await self.gather(extents)
+            for extent in extents:
+                files += decode_page(bodies.pop(extent))
+                await asyncio.sleep(0)  # A large tree would otherwise keep visitors waiting.
         return files

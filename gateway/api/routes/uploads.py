@@ -189,6 +189,7 @@ async def grant_vault_files(call: Call[InManifest, PageWanted]) -> Granted:
 
 
 async def _planned(call: Call[InSite, Manifest], kind: PlanKind, files: Artifact) -> ManifestStored:
+    call.raw.clear()  # The decoded request is larger than the list that was made of it.
     plans, by_pack = Plans(site_of(call), kind), call.body.by_pack
     wanted, listings = await plans.make(files, by_pack=by_pack, fresh=call.body.fresh)
 

@@ -8,8 +8,9 @@ import asyncio
 import hashlib
 import json
 import secrets
+import sys
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -62,6 +63,7 @@ class Plans:
         live = None if fresh else await Versions(self._site).of(state.head)
         stored = await self._reusable(live, ledger, writer)
         files, uploads = await in_thread(self._place, manifest, stored, writer, by_pack)
+        del stored  # With many files, each list of them takes tens of megabytes.
         if self._kind == "prebuilt":
             await self._retype(files)
         else:
@@ -152,13 +154,16 @@ class Plans:
     ) -> tuple[list[ArtifactFile], list[Pack]]:
         """Every file with its extents, and the packs that the new ones make up."""
         by_path = {file.path: file for file in stored}
-        by_content = {(file.sha256, file.size): file for file in stored}
+        differing = {file.sha256 for file in manifest.files if not _is_in(by_path, file)}
+        by_content = {(file.sha256, file.size): file for file in stored if file.sha256 in differing}
         new: dict[tuple[str, int, str], ArtifactFile] = {}
         files = []
         for file in manifest.files:
-            old = by_path.get(file.path)
-            if not (old and (old.sha256, old.size) == (file.sha256, file.size)):
-                old = by_content.get((file.sha256, file.size))
+            old = (
+                by_path[file.path]
+                if _is_in(by_path, file)
+                else by_content.get((file.sha256, file.size))
+            )
             if file.size == 0 and file.sha256 != _EMPTY_SHA256:
                 raise mismatch(file.path)
             if old is None:
@@ -243,10 +248,15 @@ def _pages_of(manifest: Artifact, uploads: Iterable[Pack]) -> list[bytes]:
     return [_encode([by_path[f.path] for f in page if f.path in by_path]) for page in pages]
 
 
+def _is_in(by_path: Mapping[str, ArtifactFile], file: ArtifactFile) -> bool:
+    old = by_path.get(file.path)
+    return old is not None and old.sha256 == file.sha256 and old.size == file.size
+
+
 def _type_key(path: str) -> str:
     """Equal bytes have equal content types if their names agree from the first dot on."""
     name = path.rpartition("/")[2]
-    return name[max(0, name.find(".")) :]
+    return sys.intern(name[max(0, name.find(".")) :])
 
 
 def _twin_key(file: ArtifactFile) -> tuple[str, int, str]:
