@@ -71,6 +71,18 @@ class Predecessor(NamedTuple):
     replaced_at: float
 
 
+class Candidate(Record):
+    """What a named preview's head and version record will say, should it be promoted."""
+
+    kind: Literal["prebuilt", "rendered", "foreign"]
+    build: Digest
+    source: Digest
+    source_digest: str
+    notes: int
+    skipped_assets: int | None
+    title: str | None
+
+
 class Index(Record):
     """One is written for each try at a publication, and for each preview."""
 
@@ -86,6 +98,7 @@ class Index(Record):
     packs: list[str]  # This has every pack that a page, a file or a blob is in.
     predecessors: Sequence[Predecessor] = ()  # The latest comes first.
     vault: Digest | None = None  # This names the upload that was rendered, but does not keep it.
+    candidate: Candidate | None = None  # Only a named preview has this.
 
     def tree(self, role: Role) -> list[Page]:
         if role in self.trees or role == "checks":

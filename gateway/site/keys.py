@@ -11,6 +11,8 @@ from gateway.errors import Problem, PublishError
 
 KEY8 = r"[a-z0-9]{8}"
 SLUG = r"[a-z0-9][a-z0-9-]{0,62}"
+# A preview's name starts with a letter, so that it is never taken for a version's number.
+PREVIEW_NAME = "[A-Za-z][A-Za-z0-9._-]{0,99}"
 
 _FIELD = re.compile(r"\{(\w+)\}")
 _FIELD_PATTERNS = {"key8": KEY8, "slug": SLUG, "path": ".+", "scope": "[^/]+/[^/]+"}

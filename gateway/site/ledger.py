@@ -15,10 +15,16 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
-from gateway.site.records import V1, Digest, Moment, Record
+from gateway.errors import Problem, PublishError
+from gateway.site.keys import PREVIEW_NAME
+from gateway.site.records import V1, Digest, Head, Moment, Record, SiteRecord, timestamp
 
 MAX_LEDGER_BYTES = 2**20
+MAX_PREVIEWS = 200
+PREVIEW_SECONDS = 30 * 86_400
+DNS_LABEL = "[0-9a-f]{32}"
 
+PreviewName = Annotated[str, Field(pattern=f"^{PREVIEW_NAME}$")]
 Base = int | str  # A version is named by its revision, and a preview by the id of its index.
 
 
@@ -34,9 +40,32 @@ class Retention(Record):
     days: Annotated[int, Field(ge=1)] | None = None
 
 
+class Provenance(Record):
+    """Where a version or a preview came from."""
+
+    commit: str | None = None
+    published_by: str | None = None  # This is the label of the token that was used.
+    sequence: int | None = None
+    project: Digest | None = None  # The publisher derives this from its repository or folder.
+
+    def check_follows(self, earlier: "Provenance") -> None:
+        if self.sequence is not None and self.sequence < (earlier.sequence or 0):
+            message = f"Build {self.sequence} is too late: {earlier.sequence} has been published"
+            raise PublishError(Problem.SUPERSEDED, message)
+
+
 class Preview(Record):
+    """A named preview. Only one that `Ledger.current` leaves may be shown."""
+
     index_id: Digest
+    dns_label: Annotated[str, Field(pattern=f"^{DNS_LABEL}$")]  # It is random, and kept by updates.
+    revision: int  # This was the head's revision when the preview was made, or 0.
+    updated_at: Moment
     expires_at: Moment
+    files: int
+    bytes: int
+    label: str | None = None
+    provenance: Provenance = Provenance()
 
 
 class Ledger(Record):
@@ -49,6 +78,22 @@ class Ledger(Record):
     retention: Retention | None = None  # Without a policy, every version stays.
     expired: Sequence[Revisions] = ()
     previews: Mapping[str, Preview] = {}
+    last_deletion: int = 0  # This is the revision of the site's latest tombstone.
+
+    def current(self, head: Head | SiteRecord | None, now: float) -> "Ledger":
+        """The ledger without the previews that have run out, or that a deletion has ended.
+
+        A deletion is noted here after its commit, and at the latest before its tombstone is
+        replaced. Until then only the head tells of it.
+        """
+        deletion = max(self.last_deletion, head.revision if head and not head.site else 0)
+        moment = timestamp(now)
+        previews = {
+            name: preview
+            for name, preview in self.previews.items()
+            if preview.revision >= deletion and moment < preview.expires_at
+        }
+        return self.model_copy(update={"previews": previews, "last_deletion": deletion})
 
     def has_expired(self, revision: int) -> bool:
         return any(first <= revision <= last for first, last in self.expired)

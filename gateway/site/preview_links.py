@@ -17,6 +17,11 @@ _ROOT = re.compile(
 )
 
 
+def named_preview_path(address: Address, dns_label: str) -> str:
+    """A named preview's root on the shared origin. Its label is secret, so it is not signed."""
+    return f"/preview/{address.key8}/{address.slug}/{dns_label}/"
+
+
 class PreviewLinks:
     def __init__(self, secrets: Sequence[str], clock: Callable[[], float] = time.time) -> None:
         self._clock = clock

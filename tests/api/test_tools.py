@@ -19,11 +19,11 @@ NEEDS = {
     action: need
     for need, actions in {
         "sites:read": "list_sites get_site get_addresses list_versions get_version get_draft "
-        "get_retention",
+        "get_retention list_previews",
         "draft:write": "save_draft preview_draft",
         "publish:write": "publish_site delete_site restore_version set_content publish_draft "
         "preview_baseline_patch patch_baseline create_upload declare_artifact declare_vault "
-        "grant_artifact_files grant_vault_files",
+        "grant_artifact_files grant_vault_files publish_preview end_preview",
         "owner": "list_members add_member revoke_member "
         "set_retention collect_garbage purge_versions",
     }.items()
@@ -80,6 +80,7 @@ async def test_tools_are_listed_without_a_token_and_refuse_as_rest_does(gateway,
             *("preview_baseline_patch", "patch_baseline"),
             *("get_retention", "set_retention", "collect_garbage", "purge_versions"),
             *("list_members", "add_member", "revoke_member"),
+            *("list_previews", "publish_preview", "end_preview"),
         }
         assert tools["publish_site"]["required"] == ["slug", "operation"]
         assert (await use(client, "list_sites"))["error"]["code"] == "UNAUTHORIZED"
@@ -112,7 +113,9 @@ async def test_a_draft_is_published_patched_and_restored_by_tools(gateway, api):
 @pytest.mark.parametrize("endpoint", GUARDED, ids=lambda endpoint: endpoint.handler.__name__)
 async def test_every_route_and_tool_needs_its_scope_and_no_other(gateway, api, store, endpoint):
     needed = NEEDS[endpoint.handler.__name__]
-    path = endpoint.path.format(slug="docs", digest="0" * 64, versionId=1, memberId="0" * 16)
+    path = endpoint.path.format(
+        slug="docs", digest="0" * 64, versionId=1, memberId="0" * 16, name="a"
+    )
     lacking = await api.member(*sorted(SCOPES - {needed}))
     allowed = api if needed == "owner" else await api.member(needed)
     store.calls.clear()

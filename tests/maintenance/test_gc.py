@@ -13,13 +13,13 @@ from gateway.maintenance.inventory import folders_under, keys_under, swap
 from gateway.maintenance.marks import LEASE_SECONDS
 from gateway.site.index import index_id
 from gateway.site.keys import INDEX, LEDGER, PACK, artifact_prefix
-from gateway.site.ledger import Ledger, Preview
+from gateway.site.ledger import Ledger
 from gateway.site.records import SiteRecord, timestamp
 from gateway.storage.embedded.store import EmbeddedStore
 from signer import ABSENT, Code, Refusal
 from tests.support.api import Publisher
 from tests.support.gateways import Clock, eventually
-from tests.support.packed import packed
+from tests.support.packed import packed, preview_of
 from tests.support.retention import files_of, gc, keep, losses, objects_in, roll_back
 from tests.support.sites import artifact_of, delete, new_site, publish, publish_flat
 from tests.support.stores import fail, nothing, put
@@ -166,7 +166,7 @@ async def test_previews_stay_until_they_end(site, store, later):
         await put(store, INDEX(*site.address, name * 64), index.encode())
         for pack, body in packs.items():
             await put(store, PACK(*site.address, pack), body)
-    named = Ledger(previews={"pr": Preview(index_id="c" * 64, expires_at=ends)})
+    named = Ledger(previews={"pr": preview_of("c" * 64, ends)})
     await swap(store, LEDGER(*site.address), named, ABSENT)
     await gc(store, clock=later)
     assert await stored_files(store, "abcd") == "abc"

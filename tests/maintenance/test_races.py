@@ -15,11 +15,11 @@ from gateway.maintenance.copy import copy_store
 from gateway.maintenance.history import History, read_ledger
 from gateway.maintenance.inventory import swap
 from gateway.site.keys import INDEX, LEDGER, PACK
-from gateway.site.ledger import Ledger, Preview
+from gateway.site.ledger import Ledger
 from gateway.storage.store import Entry
 from tests.support.gateways import Clock, settings_for
 from tests.support.interleaving import Actor, MemoryStore, in_turn
-from tests.support.packed import packed
+from tests.support.packed import packed, preview_of
 from tests.support.retention import (
     files_of,
     gc,
@@ -87,7 +87,7 @@ class World:
         await put(store, INDEX(*address, name), index.encode())
         ledger, unchanged = await read_ledger(store, address)
         if ledger.admits(epoch, []):
-            previews = {"pr": Preview(index_id=name, expires_at="2999-01-01T00:00:00.000Z")}
+            previews = {"pr": preview_of(name)}
             named = ledger.model_copy(update={"previews": previews})
             await swap(store, LEDGER(*address), named, unchanged)
 

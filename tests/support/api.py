@@ -139,6 +139,14 @@ class Publisher:
         digest = (await self.send_packs(files, kind, fresh=fresh))["digest"]
         return await self.put({"operation": operation(expected), kind: digest} | members)
 
+    async def preview(self, name, files, kind="artifact", **members):
+        request = {kind: (await self.send_packs(files, kind))["digest"]} | members
+        return await self.call("PUT", f"/sites/docs/previews/{name}", request)
+
+    async def previews(self):
+        reply = (await self.call("GET", "/sites/docs/previews")).raise_for_status()
+        return {preview["name"]: preview for preview in reply.json()["previews"]}
+
     async def versions(self, **query):
         reply = await self.call("GET", "/sites/docs/versions", params=query)
         return reply.raise_for_status().json()["versions"]

@@ -6,6 +6,7 @@ import time
 from gateway.site.artifact import Artifact, Extent, file_of
 from gateway.site.index import BLOCK_BYTES, Blob, Index, PackName, Page, index_id, paginate
 from gateway.site.keys import INDEX, PACK, VERSION, Address
+from gateway.site.ledger import Preview
 from gateway.site.records import CommittedOperation, Head, SiteRecord, new_operation, timestamp
 from gateway.site.rules import RULE_FILES
 from tests.support.stores import put
@@ -13,6 +14,12 @@ from tests.support.stores import put
 OWNER = "abcd1234" * 8
 ADDRESS = Address(OWNER[:8], "docs")
 ROOT = ADDRESS.path
+
+
+def preview_of(index_id, expires_at="2999-01-01T00:00:00.000Z", revision=0):
+    """The ledger's entry for a named preview."""
+    facts = {"updated_at": timestamp(time.time()), "files": 1, "bytes": 1, "revision": revision}
+    return Preview(index_id=index_id, dns_label=index_id[:32], expires_at=expires_at, **facts)
 
 
 def packed(files, *, epoch=0, **fields):

@@ -1,5 +1,7 @@
 """The installed `sitegate` command, run as a user runs it."""
 
+import asyncio
+import json
 import os
 import re
 import signal
@@ -9,6 +11,7 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
+from subprocess import PIPE, CompletedProcess
 
 from signer import Signer, StorageClient
 
@@ -25,6 +28,31 @@ def sitegate(*arguments, env=None, cwd=None, stdin=None):
         env=os.environ | (env or {}),
         cwd=cwd,
     )
+
+
+class Terminal:
+    """Runs commands inside the folder, where the pending file is nearest to being published."""
+
+    def __init__(self, folder, url, token):
+        self.folder = folder
+        self._env = os.environ | {"SITEGATE_URL": url, "SITEGATE_TOKEN": token}
+
+    async def run(self, *arguments):
+        self.process = await asyncio.create_subprocess_exec(
+            SITEGATE, *arguments, stdout=PIPE, stderr=PIPE, env=self._env, cwd=self.folder
+        )
+        output = await asyncio.wait_for(self.process.communicate(), 60)
+        return CompletedProcess(arguments, self.process.returncode, *map(bytes.decode, output))
+
+    async def publish(self, *arguments):
+        return await self.run("publish", ".", "--include-hidden", "*", *arguments)
+
+    def edit(self, body):
+        (self.folder / "index.html").write_bytes(body)
+
+    def pending(self):
+        files = self.folder.glob(".sitegate/pending-*")
+        return [body for _, body in (json.loads(file.read_text()) for file in files)]
 
 
 def wait_for(look):

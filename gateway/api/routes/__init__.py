@@ -1,9 +1,19 @@
 """Every action of the API. Each is a REST route, its description in OpenAPI, and an MCP tool."""
 
-from gateway.api.routes import baseline, drafts, health, retention, sites, tokens, uploads, versions
+from gateway.api.routes import (
+    baseline,
+    drafts,
+    health,
+    previews,
+    retention,
+    sites,
+    tokens,
+    uploads,
+    versions,
+)
 
 ENDPOINTS = [
     endpoint
-    for module in (health, tokens, sites, versions, retention, drafts, baseline, uploads)
+    for module in (health, tokens, sites, previews, versions, retention, drafts, baseline, uploads)
     for endpoint in module.routes.endpoints
 ]

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Discriminator, Field, Tag, field_validator, model_validator
+from pydantic.alias_generators import to_camel
 
 from gateway.api.bodies import PUBLICATION
 from gateway.api.call import Call, builder_of, site_of
@@ -15,13 +16,15 @@ from gateway.errors import Problem, PublishError
 from gateway.publishing.actions.publish import Prebuilt, Vault, publish
 from gateway.publishing.build.sources import MAX_GLOB_LENGTH, MAX_GLOBS
 from gateway.publishing.commit.operations import Site
-from gateway.publishing.commit.snapshots import DECORATIONS
+from gateway.publishing.commit.versions import COMMIT, Label
 from gateway.publishing.files.vaults import check_vault_path
 from gateway.publishing.namespace import MAX_SLUGS
 from gateway.render.markdown.options import VaultOptions
 from gateway.site.contract import CONTRACT, MAX_REQUEST_FILES
 from gateway.site.keys import Address
+from gateway.site.ledger import Provenance
 from gateway.site.records import (
+    MAX_SAFE_INTEGER,
     MAX_TITLE,
     CommittedOperation,
     Digest,
@@ -38,7 +41,7 @@ from gateway.site.records import (
 MAX_UPLOADS = 32
 MAX_INLINE_BYTES = 4 * 2**20
 
-_BESIDE_ARTIFACT = {"operation", "artifact", "title", "keepAssets", *DECORATIONS}
+_VAULT_ONLY = {"files", "vault", *map(to_camel, VaultOptions.model_fields)} - {"title"}
 
 _Contract = Literal["hraness.wordcell.hosted-operation.v1"]
 
@@ -71,7 +74,7 @@ _File = Annotated[
 ]
 
 
-class Publish(Decorations, VaultOptions):
+class NewFiles(Decorations, VaultOptions):
     """Has exactly one of `files`, `vault` and `artifact`. Of a vault's options, the last takes
     only `title`.
     """
@@ -80,10 +83,8 @@ class Publish(Decorations, VaultOptions):
         **Decorations.problems,
         "files": Problem.BAD_FILES,
         "selection": Problem.BAD_SELECTION,
-        "operation": Problem.OPERATION_REQUIRED,
     }
 
-    operation: Operation = Field(description="A new id, and the site's present revision or 0")
     files: (
         Annotated[
             dict[str, _File], Field(min_length=1, max_length=MAX_REQUEST_FILES, fail_fast=True)
@@ -95,6 +96,14 @@ class Publish(Decorations, VaultOptions):
     keep_assets: list[Annotated[str, Field(min_length=1, max_length=MAX_GLOB_LENGTH)]] = Field(
         [], max_length=MAX_GLOBS, description="Globs for files of the live build to keep this once"
     )
+    label: Label | None = Field(None, description="For the list of versions or previews")
+    commit: Annotated[str, Field(pattern=f"^{COMMIT}$")] | None = Field(
+        None, description="The commit that it was built from"
+    )
+    sequence: Annotated[int, Field(ge=0, le=MAX_SAFE_INTEGER)] | None = Field(
+        None, description="The build's number. It is refused if a higher one has been published"
+    )
+    project: Digest | None = Field(None, description="Any digest that stands for its project")
 
     @model_validator(mode="before")
     @classmethod
@@ -102,7 +111,7 @@ class Publish(Decorations, VaultOptions):
         if isinstance(body, dict):
             if sum(body.get(name) is not None for name in ("files", "vault", "artifact")) != 1:
                 raise ValueError("needs exactly one of files, vault and artifact")
-            if body.get("artifact") and (unused := body.keys() - _BESIDE_ARTIFACT):
+            if body.get("artifact") and (unused := body.keys() & _VAULT_ONLY):
                 raise ValueError(f"cannot have {min(unused)[:80]!r} beside artifact")
         return body
 
@@ -148,6 +157,16 @@ class Publish(Decorations, VaultOptions):
     def uploads(self) -> dict[str, str]:
         entries = (self.files or {}).items()
         return {path: entry.upload for path, entry in entries if isinstance(entry, Uploaded)}
+
+
+class Publish(NewFiles):
+    """Has exactly one of `files`, `vault` and `artifact`. Of a vault's options, the last takes
+    only `title`.
+    """
+
+    problems: ClassVar = {**NewFiles.problems, "operation": Problem.OPERATION_REQUIRED}
+
+    operation: Operation = Field(description="A new id, and the site's present revision or 0")
 
 
 def _inline(files: Mapping[str, _File]) -> dict[str, bytes]:
@@ -319,15 +338,10 @@ async def publish_site(call: Call[InSite, Publish]) -> Published | Created:
     `operation` has a new lowercase UUID, and the revision that was read first. If the outcome is
     unclear, repeat the exact request: it commits at most once.
     """
-    body = call.body
-    files: Prebuilt | Vault
-    if body.artifact:
-        call.actor.require_trust()
-        files = Prebuilt(body.artifact, body.title)
-    else:
-        inline = await in_thread(body.inline_files)
-        files = Vault(body.vault, inline, body.uploads(), body.options(), call.caller.origin)
-    receipt = await publish(builder_of(call), body.operation, call.raw, files, body.keep_assets)
+    body, files = call.body, await files_in(call)
+    receipt = await publish(
+        builder_of(call), body.operation, call.raw, files, body.keep_assets, body.label
+    )
     return _published(receipt.head, call.caller.origin, receipt.idempotent, receipt.created)
 
 
@@ -345,6 +359,20 @@ async def get_addresses(call: Call[InSite, None]) -> Addresses:
     return Addresses(
         url=origin + address.path, own_url=call.service.options.hosts.url_of(address, origin)
     )
+
+
+async def files_in(call: Call[InSite, NewFiles]) -> Prebuilt | Vault:
+    body = call.body
+    if body.artifact:
+        call.actor.require_trust()
+        return Prebuilt(body.artifact, body.title)
+    inline = await in_thread(body.inline_files)
+    return Vault(body.vault, inline, body.uploads(), body.options(), call.caller.origin)
+
+
+def provenance_of(call: Call[InSite, NewFiles]) -> Provenance:
+    given = call.body.model_dump(include={"commit", "sequence", "project"})
+    return Provenance(**given, published_by=call.actor.label)
 
 
 async def _reconcile(site: Site, operation_id: str, origin: str) -> _Fate:

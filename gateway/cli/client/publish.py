@@ -7,9 +7,9 @@ from functools import partial
 from typing import Literal
 
 from gateway.cli.client.pending import Change
-from gateway.cli.client.remote import Client, Json, Remote
+from gateway.cli.client.remote import Client, Json, Remote, preview_route
 from gateway.cli.client.upload import Upload
-from gateway.cli.output import note, note_issues, progress_bars
+from gateway.cli.output import note, note_issues, printable, progress_bars
 from gateway.errors import CommandError
 from gateway.site.artifact import Artifact, ArtifactFile
 from gateway.site.contract import MAX_REQUEST_FILES
@@ -62,6 +62,35 @@ def publish_folder(
         version = client.run(lambda remote: remote.version(slug, str(site["revision"])))
         note_issues(version["qualityReport"])
     return receipt | {"ownUrl": addresses["ownUrl"]}
+
+
+def preview_folder(
+    client: Client,
+    folder: Folder,
+    slug: str,
+    name: str,
+    kind: Literal["artifact", "vault"],
+    members: Json,
+    *,
+    fresh: bool = False,
+) -> Json:
+    """It reads nothing of the site, which a token for previews may not do."""
+    route = preview_route(slug, name)
+    client.token()
+    with progress_bars() as progress:
+        artifact = folder.hash(progress)
+
+        async def send(remote: Remote) -> tuple[Json, int]:
+            upload = Upload(remote, f"/sites/{slug}/{kind}s", artifact, fresh=fresh)
+            await upload.run(progress)
+            body = members | {kind: artifact.digest}
+            return await remote.call("PUT", route, json=body), len(upload.paths_sent)
+
+        reply, sent = client.run(send)
+    until = printable(reply["preview"]["expiresAt"][:10])
+    note(f"Preview {name} lasts until {until} (uploaded: {sent:,} of {len(artifact.files):,})")
+    note_issues(reply["qualityReport"])
+    return reply
 
 
 async def _look_first(remote: Remote, slug: str) -> tuple[int, Json]:

@@ -17,7 +17,7 @@ from gateway.concurrency import with_retries
 from gateway.data_folder import DataFolder
 from gateway.errors import CommandError
 from gateway.site.contract import DETAIL_HEADER, TOKEN_FORMAT, parse_origin
-from gateway.site.keys import check_slug
+from gateway.site.keys import PREVIEW_NAME, check_slug
 from signer.signing import MIN_SECRET_LENGTH
 
 T = TypeVar("T")
@@ -173,6 +173,16 @@ class Client:
         if (value := self.data.read(file)) is None:
             raise CommandError(f"set {variable}: {folder} holds no {file}")
         return value
+
+
+def preview_route(slug: str, name: str) -> str:
+    check_slug(slug)
+    if not re.fullmatch(PREVIEW_NAME, name):
+        raise CommandError(
+            f"{name!r} cannot name a preview: start with a letter, as in pr-12, and use up to "
+            "100 letters, digits, dots, hyphens and underscores"
+        )
+    return f"/sites/{slug}/previews/{name}"
 
 
 def checked_origin(url: str, name: str) -> str:

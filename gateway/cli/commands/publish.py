@@ -7,7 +7,7 @@ import typer
 
 from gateway.cli.client.addresses import working_address
 from gateway.cli.client.folder import open_folder, slug_for
-from gateway.cli.client.publish import publish_folder
+from gateway.cli.client.publish import preview_folder, publish_folder
 from gateway.cli.client.remote import Client, given
 from gateway.cli.options import (
     FOLLOW_LINKS_HELP,
@@ -29,6 +29,10 @@ def publish(
     client: Client,
     folder: Annotated[Path, typer.Argument(help="The site, or with --markdown the vault.")],
     slug: Annotated[str | None, typer.Option(help=SLUG_HELP)] = None,
+    preview: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Show it at an address of its own, and not as the site."),
+    ] = None,
     expect: Expect = None,
     markdown: Annotated[
         bool | None, typer.Option(help="Have the server render the folder's notes.")
@@ -73,6 +77,12 @@ def publish(
             vault.dry_run(as_json)
             return
         members = vault.options | members
+    if preview is not None:
+        reply = preview_folder(
+            client, files, slug, preview, "vault" if markdown else "artifact", members, fresh=fresh
+        )
+        report(reply, as_json, printable(reply["preview"]["ownUrl"] or reply["preview"]["url"]))
+        return
     receipt = publish_folder(
         client, files, slug, "vault" if markdown else "artifact", members, expect, fresh=fresh
     )

@@ -44,6 +44,7 @@ class Actor:
     trusted: bool  # A trusted token may publish HTML and scripts, and has no quota.
     role: Role = "owner"
     scopes: frozenset[Scope] = ALL_SCOPES
+    label: str | None = None
 
     @property
     def holder(self) -> Holder:

@@ -140,9 +140,9 @@ class Tokens:
         if not TOKEN_FORMAT.fullmatch(token):
             raise _unauthorized("A Bearer token is needed: wc_pub_ and 48 hex digits")
         digest = digest_of(token)
-        delegate = None
-        if not await self._owner_record(digest) and not (delegate := await self._delegate(digest)):
+        if (record := await self._owner_record(digest) or await self._delegate(digest)) is None:
             raise _unauthorized(_UNKNOWN)
+        delegate = record if isinstance(record, Delegate) else None
         owner = delegate.owner_digest if delegate else digest
         _, owns, trusted = await asyncio.gather(
             self._check_not_revoked(digest, delegate),
@@ -153,9 +153,9 @@ class Tokens:
             raise _unauthorized("The token does not own its namespace")
         namespace = Namespace(self._storage, owner, partial(self._check_again, digest, delegate))
         if delegate is None:
-            return Actor(namespace, digest, trusted)
-        scopes = frozenset(delegate.scopes)
-        return Actor(namespace, digest, trusted and delegate.trusted, delegate.role, scopes)
+            return Actor(namespace, digest, trusted, label=record.label)
+        trusted, scopes = trusted and delegate.trusted, frozenset(delegate.scopes)
+        return Actor(namespace, digest, trusted, delegate.role, scopes, record.label)
 
     async def listing(self, prefix: str = "") -> list[TokenInfo]:
         """The tokens whose digests start with `prefix`, by namespace and age."""

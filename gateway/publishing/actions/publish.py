@@ -65,6 +65,8 @@ async def build_site(
     decorations: Snapshot,
     files: Prebuilt | Vault,
     keep_assets: Sequence[str],
+    *,
+    preview: bool = False,
 ) -> Build:
     plans = Plans(builder.site, "vault" if isinstance(files, Vault) else "prebuilt")
     live, plan = await asyncio.gather(
@@ -73,12 +75,12 @@ async def build_site(
     kept = {} if decorations.json.keys() >= {*DECORATIONS} else await builder.snapshot_of(live)
     snapshot = await builder.check_content(decorations_in(kept) | decorations.json)
     if isinstance(files, Vault):
-        source = await _rendered(builder, files, plan, live)
+        source = await _rendered(builder, files, plan, live, preview)
     else:
         artifact = await builder.uploaded("prebuilt", files.digest, plan)
         source = Source("prebuilt", artifact, artifact.source_digest, files.title)
     stored = await builder.store(source, keep_assets)
-    return await builder.decorate(stored, snapshot, skip_if_plain=True)
+    return await builder.decorate(stored, snapshot, preview=preview, skip_if_plain=True)
 
 
 async def publish_artifact(
@@ -106,11 +108,12 @@ async def publish_artifact(
 
 
 async def _rendered(
-    builder: Builder, vault: Vault, plan: Plan | None, live: Version | None
+    builder: Builder, vault: Vault, plan: Plan | None, live: Version | None, preview: bool
 ) -> Source:
     namespace = builder.site.namespace
     async with builder.render_turn():
-        await builder.site.spend("publishes")
+        if not preview:
+            await builder.site.spend("publishes")
         if vault.digest:
             files = await readable(
                 builder.packs, await builder.uploaded("vault", vault.digest, plan)

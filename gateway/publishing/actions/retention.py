@@ -5,38 +5,24 @@ No signature may delete a version's files, so the removing is done behind the pr
 
 from collections.abc import Sequence
 
-from gateway.concurrency import retry_while_busy, until_swapped
+from gateway.concurrency import retry_while_busy
 from gateway.errors import Problem, PublishError, storage_failure_is
 from gateway.publishing.commit.operations import Site
 from gateway.publishing.commit.versions import Versions
 from gateway.publishing.namespace import Namespace
-from gateway.publishing.records import Records
 from gateway.site.collection import Order, Purge, Report
-from gateway.site.keys import LEDGER
-from gateway.site.ledger import MAX_LEDGER_BYTES, Ledger, Retention
+from gateway.site.ledger import Retention
 
 
 async def read_policy(site: Site) -> Retention | None:
     await _require_head(site)
-    ledger, _ = await _ledgers(site).read_with(LEDGER(*site.address), Ledger.decode)
-    return ledger.retention if ledger else None
+    return (await site.ledger()).retention
 
 
 async def set_policy(site: Site, policy: Retention | None) -> None:
     await _require_head(site)
     await site.spend("collections")
-    records, key = _ledgers(site), LEDGER(*site.address)
-
-    async def attempt() -> bool:
-        stored, unchanged = await records.read_with(key, Ledger.decode)
-        ledger = stored or Ledger()
-        changed = ledger.model_copy(update={"retention": policy})
-        return ledger.retention == policy or await records.swap(
-            key, changed, unchanged, site.namespace.check_rights
-        )
-
-    failure = PublishError(Problem.STORAGE_UNAVAILABLE, "The policy could not be stored")
-    await until_swapped(attempt, failure)
+    await site.change_ledger(lambda ledger: ledger.model_copy(update={"retention": policy}))
 
 
 async def purge(site: Site, names: Sequence[str], *, dry_run: bool) -> Report:
@@ -63,10 +49,6 @@ async def collect(namespace: Namespace, order: Order) -> Report:
             lambda: namespace.storage.collect(namespace.key8, order.encode())
         )
     return Report.model_validate_json(reply)
-
-
-def _ledgers(site: Site) -> Records:
-    return Records(site.namespace.storage, MAX_LEDGER_BYTES)
 
 
 async def _require_head(site: Site) -> None:

@@ -52,7 +52,7 @@ from gateway.render.errors import RenderError
 from gateway.render.quality import Inspection, QualityReport
 from gateway.site.artifact import Artifact, ArtifactFile, checked_artifact
 from gateway.site.contract import MAX_SITE_BYTES
-from gateway.site.index import ContentName, Index, Role
+from gateway.site.index import Candidate, ContentName, Index, Role
 from gateway.site.ledger import Ledger
 from gateway.site.plan import Plan, PlanKind
 from gateway.site.records import timestamp
@@ -234,8 +234,31 @@ class Builder:
         await self.versions.save_index(index_id, index.model_copy(update=expiry))
         # A preview has no commit at which to check the token again, yet its link will outlast it.
         ledger, _ = await asyncio.gather(self.site.ledger(), self.site.namespace.check_rights())
-        check_admitted(ledger, self._writer.oldest_epoch, self._writer.bases)
+        self.check_admitted(ledger)
         return index_id
+
+    async def save_preview(self, build: Build) -> str:
+        """Stores an index for the ledger to name, and returns its id."""
+        index, index_id, source = (
+            await self._index(build),
+            secrets.token_hex(32),
+            build.stored.source,
+        )
+        candidate = Candidate(
+            kind=source.kind,
+            build=build.stored.build.digest,
+            source=source.artifact.digest,
+            source_digest=source.digest,
+            notes=source.notes,
+            skipped_assets=source.skipped_assets,
+            title=source.title,
+        )
+        await self.versions.save_index(index_id, index.model_copy(update={"candidate": candidate}))
+        return index_id
+
+    def check_admitted(self, ledger: Ledger) -> None:
+        """Refuses a build whose files a collector may have removed before its index was stored."""
+        check_admitted(ledger, self._writer.oldest_epoch, self._writer.bases)
 
     def _warnings_of(self, source: Source) -> QualityReport | None:
         """A report of only what the renderer found, for a site whose pages are not checked."""

@@ -20,13 +20,13 @@ from typing import Any, Literal, NamedTuple
 
 import rfc8785
 
-from gateway.concurrency import in_thread
+from gateway.concurrency import in_thread, until_swapped
 from gateway.errors import Problem, PublishError
 from gateway.json_shape import Shape
 from gateway.publishing.access.quotas import Quota
 from gateway.publishing.commit.history import History
 from gateway.publishing.namespace import Namespace
-from gateway.publishing.records import Records, invalid
+from gateway.publishing.records import Records, Versioned, invalid
 from gateway.site.keys import LEDGER
 from gateway.site.ledger import MAX_LEDGER_BYTES, Ledger
 from gateway.site.records import (
@@ -124,6 +124,7 @@ class Site:
         self.history = History(namespace, slug)
         self.quota = quota
         self._records = namespace.records
+        self._ledgers = Records(namespace.storage, MAX_LEDGER_BYTES)
         self._key = self.history.journal_key
         self.clock = clock
         self._counted = False
@@ -137,8 +138,27 @@ class Site:
         return HeadState(head, unchanged)
 
     async def ledger(self) -> Ledger:
-        records = Records(self.namespace.storage, MAX_LEDGER_BYTES)
-        return (await records.read_with(LEDGER(*self.address), Ledger.decode)).record or Ledger()
+        return (await self._read_ledger()).record or Ledger()
+
+    async def change_ledger(self, change: Callable[[Ledger], Ledger]) -> Ledger:
+        """`change` is called again after a lost race or a lost reply, so it must be idempotent."""
+        changed = Ledger()
+
+        async def attempt() -> bool:
+            nonlocal changed
+            stored, unchanged = await self._read_ledger()
+            changed = change(ledger := stored or Ledger())
+            return changed == ledger or await self._ledgers.swap(
+                LEDGER(*self.address), changed, unchanged, self.namespace.check_rights
+            )
+
+        message = "The site's ledger could not be changed: try again"
+        await until_swapped(attempt, PublishError(Problem.STORAGE_UNAVAILABLE, message))
+        return changed
+
+    async def note_deletion(self, tombstone: Head) -> None:
+        """Ends the previews from before it for good. It is idempotent."""
+        await self.change_ledger(lambda ledger: ledger.current(tombstone, self.clock()))
 
     async def begin(self, kind: Kind, operation: Operation, request: Any) -> "Attempt":
         """Binds the operation's id to this request, and finds how far earlier tries came."""
@@ -169,7 +189,9 @@ class Site:
         attempt = await self.begin("delete", operation, request)
         if attempt.needs_build:
             await attempt.prepare(attempt.next_head(None))
-        return await attempt.commit()
+        receipt = await attempt.commit()
+        await self.note_deletion(receipt.head)
+        return receipt
 
     async def spend(self, name: str, amount: int = 1) -> None:
         if self.quota:
@@ -206,6 +228,9 @@ class Site:
         if result:
             _check_result(key, result, intent)
         return Resolution(intent, state, result)
+
+    async def _read_ledger(self) -> Versioned[Ledger]:
+        return await self._ledgers.read_with(LEDGER(*self.address), Ledger.decode)
 
     async def _intent(self, kind: Kind, operation: Operation, request: Any) -> Intent:
         return Intent(
@@ -249,6 +274,8 @@ class Attempt:
         _check_result(self._key, head, self._intent)
         if state.head:
             await site.history.keep(state.head)
+        if isinstance(state.head, Head) and not state.live:
+            await site.note_deletion(state.head)
         records, check_rights = site.namespace.records, site.namespace.check_rights
         if await records.swap(site.address.head_key, head, state.unchanged, check_rights):
             return Receipt(head, idempotent=False, created=self.needs_build and not state.head)

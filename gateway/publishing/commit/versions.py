@@ -26,6 +26,7 @@ from gateway.site.records import V1, Digest, Head, Record, SiteRecord
 from signer import ABSENT
 
 MAX_LABEL = 200
+COMMIT = "[0-9A-Za-z][-+._0-9A-Za-z]{0,63}"
 
 Action = Literal["publish", "draft", "content", "patch", "restore"]
 SourceKind = Literal["prebuilt", "rendered", "foreign"]

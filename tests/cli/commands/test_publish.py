@@ -1,46 +1,17 @@
 """`publish` as a process of its own, against a gateway whose store the test can watch and stop."""
 
-import asyncio
 import json
-import os
 import signal
-from asyncio.subprocess import PIPE
-from subprocess import CompletedProcess
 
 import pytest
 
 from tests.support.api import Publisher, fail_head_writes
 from tests.support.content import COUNTER, DECORATIONS, page
-from tests.support.processes import SITEGATE
+from tests.support.processes import Terminal
 from tests.support.sites import write_folder
 from tests.support.stores import fail, nothing, packed_bytes
 
 pytestmark = pytest.mark.anyio
-
-
-class Terminal:
-    """Runs commands inside the folder, where the pending file is nearest to being published."""
-
-    def __init__(self, folder, url, token):
-        self.folder = folder
-        self._env = os.environ | {"SITEGATE_URL": url, "SITEGATE_TOKEN": token}
-
-    async def run(self, *arguments):
-        self.process = await asyncio.create_subprocess_exec(
-            SITEGATE, *arguments, stdout=PIPE, stderr=PIPE, env=self._env, cwd=self.folder
-        )
-        output = await asyncio.wait_for(self.process.communicate(), 60)
-        return CompletedProcess(arguments, self.process.returncode, *map(bytes.decode, output))
-
-    async def publish(self, *arguments):
-        return await self.run("publish", ".", "--include-hidden", "*", *arguments)
-
-    def edit(self, body):
-        (self.folder / "index.html").write_bytes(body)
-
-    def pending(self):
-        files = self.folder.glob(".sitegate/pending-*")
-        return [body for _, body in (json.loads(file.read_text()) for file in files)]
 
 
 @pytest.fixture

@@ -1,0 +1,99 @@
+"""Publishing, listing and ending the named previews of a site."""
+
+from pydantic import Field
+
+from gateway.api.bodies import PUBLICATION
+from gateway.api.call import Call, builder_of, site_of
+from gateway.api.endpoint import Routes
+from gateway.api.models import InSite, Success
+from gateway.api.routes.sites import NewFiles, files_in, provenance_of
+from gateway.publishing.actions import preview as previews
+from gateway.render.quality import QualityReport
+from gateway.site.ledger import Preview, PreviewName
+from gateway.site.preview_links import named_preview_path
+from gateway.site.records import Digest, Record
+
+routes = Routes()
+
+
+class InPreview(InSite):
+    name: PreviewName = Field(description="The preview's name, such as pr-12")
+
+
+class PreviewSummary(Record):
+    name: str
+    id: Digest = Field(description="It changes whenever the name is published again")
+    url: str = Field(description="On the origin that all sites share")
+    own_url: str | None = Field(description="At the root of an origin of its own, if it has one")
+    label: str | None
+    commit: str | None
+    published_by: str | None = Field(description="The label of the token that published it")
+    sequence: int | None
+    files: int
+    bytes: int
+    updated_at: str
+    expires_at: str
+
+
+class PreviewPublished(Success):
+    """The preview is stored, and the live site is as it was."""
+
+    preview: PreviewSummary
+    quality_report: QualityReport | None = Field(description="Null if no checks were made")
+
+
+class PreviewList(Success):
+    """The latest comes first."""
+
+    previews: list[PreviewSummary]
+
+
+class PreviewEnded(Success):
+    """Its address no longer shows it."""
+
+    ended: str
+
+
+@routes.add("GET", "/sites/{slug}/previews", scope="sites:read")
+async def list_previews(call: Call[InSite, None]) -> PreviewList:
+    """List a site's previews, with their addresses."""
+    found = await previews.list_previews(site_of(call))
+    summaries = (_summary(call, name, preview) for name, preview in found.items())
+    return PreviewList(previews=sorted(summaries, key=lambda each: each.updated_at, reverse=True))
+
+
+@routes.add("PUT", "/sites/{slug}/previews/{name}", scope="publish:write", limits=PUBLICATION)
+async def publish_preview(call: Call[InPreview, NewFiles]) -> PreviewPublished:
+    """Show Markdown `files`, or an uploaded `vault` or `artifact`, at an address that cannot be
+    guessed, for 30 days. The live site is left alone. The same name again keeps its address.
+    """
+    name, body, files = call.params.name, call.body, await files_in(call)
+    preview, report = await previews.publish_preview(
+        builder_of(call), name, call.raw, files, body.keep_assets, body.label, provenance_of(call)
+    )
+    return PreviewPublished(preview=_summary(call, name, preview), quality_report=report)
+
+
+@routes.add("DELETE", "/sites/{slug}/previews/{name}", scope="publish:write")
+async def end_preview(call: Call[InPreview, None]) -> PreviewEnded:
+    """End a preview before its time."""
+    await previews.end_preview(site_of(call), call.params.name)
+    return PreviewEnded(ended=call.params.name)
+
+
+def _summary(call: Call[InSite, object], name: str, preview: Preview) -> PreviewSummary:
+    address, origin = call.actor.namespace.address(call.params.slug), call.caller.origin
+    return PreviewSummary(
+        name=name,
+        id=preview.index_id,
+        url=origin + named_preview_path(address, preview.dns_label),
+        own_url=call.service.options.hosts.preview_url(address, preview.dns_label, origin),
+        label=preview.label,
+        commit=preview.provenance.commit,
+        published_by=preview.provenance.published_by,
+        sequence=preview.provenance.sequence,
+        files=preview.files,
+        bytes=preview.bytes,
+        updated_at=preview.updated_at,
+        expires_at=preview.expires_at,
+    )
