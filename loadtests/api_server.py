@@ -12,6 +12,7 @@ from loadtests.ledger import Attempt, SiteLedger, page
 from signer import Condition, Grant, Signer
 
 PAGES = ["index.html", "about.html", "guide/index.html", "blog/first.html"]
+REDIRECTS = {"old": "about", "posts/first": "blog/first"}
 
 
 class ApiServer:
@@ -50,5 +51,8 @@ class ApiServer:
         for path in PAGES:
             body, key = page(ledger.path, path, name), artifact_prefix(address.key8, digest) + path
             self.request("PUT", key, len(body), data=body, headers={"content-type": HTML})
+        rules = "".join(f"/{old} /{new}\n" for old, new in REDIRECTS.items()).encode()
+        key = artifact_prefix(address.key8, digest) + "_redirects"
+        self.request("PUT", key, len(rules), data=rules)
         won = self.swap(address.head_key, head_record(address, digest, revision), unchanged)
         return ledger.settle(name, won=won)

@@ -15,15 +15,16 @@ from locust import FastHttpUser, between, events, task
 from locust.contrib.fasthttp import FastHttpSession
 
 from gateway.site.keys import Address
-from loadtests.api_server import PAGES, ApiServer
+from loadtests.api_server import PAGES, REDIRECTS, ApiServer
 from loadtests.ledger import SiteLedger
+from loadtests.visitors import browser_headers
 
 RUN = secrets.token_hex(4)
 SITES = [Address(RUN, f"site-{rank}") for rank in range(int(os.environ.get("LOAD_SITES", "500")))]
 POPULARITY = list(itertools.accumulate(1 / rank for rank in range(1, len(SITES) + 1)))  # Zipf
 LEDGERS = {address: SiteLedger(address.path) for address in SITES}
 COUNTERS = [f"cap/{RUN}-{number}" for number in range(4)]
-increments = Counter()  # that were acknowledged, by key
+increments = Counter()  # For each key, this counts those that were acknowledged.
 unanswered = Counter()
 
 
@@ -67,29 +68,60 @@ class Visitor(FastHttpUser):
     wait_time = between(0.01, 0.1)
 
     def on_start(self):
-        self.cache = {}  # what a browser would keep: URL -> validator and body
+        self.cache = {}  # Like a browser, it keeps each page's validator and body.
+        self.dice = random.Random()
+        self.encoding = random.choice(["gzip, deflate, br", "gzip", "identity"])
 
-    @task(6)
+    def get(self, url, name, **own):
+        headers = browser_headers(self.dice) | {"accept-encoding": self.encoding}
+        headers |= {header.replace("_", "-"): value for header, value in own.items()}
+        options = {"allow_redirects": False, "catch_response": True}
+        return self.client.get(url, name=name, headers=headers, **options)
+
+    @task(70)
     def read(self):
         self.visit(popular_site(), random.choice(PAGES))
 
-    @task(3)
+    @task(20)
     def revalidate(self):
         if self.cache:
             self.visit(*random.choice(list(self.cache)), conditional=True)
 
-    @task
+    @task(5)
     def miss(self):
         url = f"{popular_site().path}{secrets.token_hex(6)}"
-        with self.client.get(url, name="miss", catch_response=True) as reply:
+        with self.get(url, "miss") as reply:
             reply.success() if reply.status_code == 404 else reply.failure("not a 404")
+
+    @task(3)
+    def follow_an_old_link(self):
+        root, (old, new) = popular_site().path, random.choice(list(REDIRECTS.items()))
+        query = random.choice(["", f"?from={secrets.token_hex(4)}"])
+        with self.get(root + old + query, "redirect") as reply:
+            is_right = reply.status_code == 301 and reply.headers["location"] == root + new + query
+            reply.success() if is_right else reply.failure("not the redirect")
+
+    @task(2)
+    def resume_a_download(self):
+        """If the page has changed, all of it comes, and is judged like any other."""
+        if not self.cache:
+            return
+        (address, path), (etag, body) = random.choice(list(self.cache.items()))
+        start, asked_at = random.randrange(len(body)), time.monotonic()
+        with self.get(
+            address.path + path, "range", range=f"bytes={start}-", if_range=etag
+        ) as reply:
+            if reply.status_code in (200, 206):
+                whole = body[: start * (reply.status_code == 206)] + bytes(reply.content)
+                violation = LEDGERS[address].judge(path, whole, asked_at)
+                reply.failure(violation) if violation else reply.success()
 
     def visit(self, address, path, *, conditional=False):
         etag, body = self.cache.get((address, path), ("", b""))
-        headers = {"accept-encoding": "gzip"} | ({"if-none-match": etag} if conditional else {})
+        headers = {"if_none_match": etag} if conditional else {}
         url = f"{address.path}{path.removesuffix('index.html')}?v={random.randrange(10**6)}"
         name, asked_at = "revalidation" if conditional else "page", time.monotonic()
-        with self.client.get(url, name=name, headers=headers, catch_response=True) as reply:
+        with self.get(url, name, **headers) as reply:
             if reply.status_code == 200:
                 body = bytes(reply.content)
                 self.cache[address, path] = reply.headers["etag"], body
@@ -124,7 +156,7 @@ class Storer(Signing):
     def increment(self):
         key = random.choice(COUNTERS)
         value, unchanged = self.api.read(key)
-        unanswered[key] += 1  # Locust may stop a user in mid-request
+        unanswered[key] += 1  # Locust may stop a user in mid-request.
         won = self.api.swap(key, b"%d" % (int(value or 0) + 1), unchanged)
         unanswered[key] -= 1
         increments[key] += won
@@ -136,5 +168,5 @@ class Republisher(Signing):
 
     @task
     def republish(self):
-        address = random.choice([SITES[0], popular_site()])  # often the same one, so they race
+        address = random.choice([SITES[0], popular_site()])  # It is often the same, so they race.
         report(self.api.publish(address, LEDGERS[address]))

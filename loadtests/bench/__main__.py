@@ -1,15 +1,16 @@
 import argparse
 import asyncio
+import operator
 import tempfile
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
 from loadtests.bench import emulator, memory, servers
 from loadtests.bench.chart import chart
-from loadtests.bench.content import FILES, SITE, fill_store
+from loadtests.bench.content import fill_folder, fill_store
 from loadtests.bench.rates import Row, rows
-from tests.support.sites import write_folder
 
 
 def main() -> None:
@@ -28,14 +29,12 @@ def main() -> None:
     with ExitStack() as running:
         scratch = Path(running.enter_context(tempfile.TemporaryDirectory()))
         data, root = scratch / "data", scratch / "root"
-        write_folder(root / SITE.path.strip("/"), FILES)
+        fill_folder(root)
         asyncio.run(fill_store(data / "store"))
-        names = ("nginx", "Caddy", "StaticFiles")
-        peers = {name: running.enter_context(servers.peer(name, root, scratch)) for name in names}
 
         print("| Work | Requests a second | Ratio (range) | Target |\n|---|---|---|---|")
         with servers.sitegate(data) as gateway:
-            chosen = [row for row in rows(gateway, peers, running, scratch) if wanted(row.work)]
+            chosen = [row for row in rows(gateway, root, running, scratch) if wanted(row.work)]
             rates = {row.work: measure(row, options.rounds, options.seconds) for row in chosen}
         if options.chart:
             options.chart.write_text(chart({k: v for k, v in rates.items() if "nginx" in v}))
@@ -54,22 +53,40 @@ def main() -> None:
 
 def measure(row: Row, rounds: int, seconds: int) -> dict[str, float]:
     loads = row.loads()
-    ours, peer, *_ = loads
-    for load in loads.values():
-        load.rate(row.warm_up)
+    for name, load in loads.items():
+        load.run(row.warm_up if name == "Sitegate" else 1)
     results = []
     for number in range(rounds):
-        order = reversed(loads) if number % 2 else loads  # so that drift favours nobody
-        results.append({name: loads[name].rate(seconds) for name in order})
-    rates = {name: median(result[name] for result in results) for name in loads}
-    ratios = [result[ours] / result[peer] for result in results]
+        order = reversed(loads) if number % 2 else loads  # In this way, drift favours nobody.
+        results.append({name: loads[name].run(seconds) for name in order})
+    rates = [{name: runs[name].requests_a_second for name in loads} for runs in results]
+    compare(row.work, rates, row.target, operator.ge)
+    if row.bytes_target:
+        sizes = [{name: runs[name].bytes_a_response for name in loads} for runs in results]
+        compare(
+            "Its bytes in a response, where less is better", sizes, row.bytes_target, operator.le
+        )
+    return medians(rates)
+
+
+def medians(rounds: list[dict[str, float]]) -> dict[str, float]:
+    return {name: median(figures[name] for figures in rounds) for name in rounds[0]}
+
+
+def compare(
+    work: str,
+    rounds: list[dict[str, float]],
+    target: float | None,
+    meets: Callable[[float, float], bool],
+) -> None:
+    ours, peer, *_ = rounds[0]
+    ratios = [figures[ours] / figures[peer] for figures in rounds]
     show(
-        row.work,
-        ", ".join(f"{name} {rate:,.0f}" for name, rate in rates.items()),
+        work,
+        ", ".join(f"{name} {figure:,.0f}" for name, figure in medians(rounds).items()),
         f"**{median(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f})",
-        verdict(f"{row.target} of {peer}", median(ratios) >= row.target) if row.target else "",
+        verdict(f"{target} of {peer}", meets(median(ratios), target)) if target else "",
     )
-    return rates
 
 
 def verdict(target: str, met: bool) -> str:

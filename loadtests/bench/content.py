@@ -1,25 +1,23 @@
 """The files that every server serves, and a store that holds them."""
 
 import asyncio
-import hashlib
+import functools
+import gzip
 import pydoc_data.topics
 import random
 from pathlib import Path
 
 from gateway.concurrency import for_each
-from gateway.site.content_types import content_type_of
-from gateway.site.keys import Address, artifact_prefix
+from gateway.site.keys import Address
 from gateway.storage.embedded.store import EmbeddedStore
-from loadtests.heads import head_record
+from tests.support.packed import put_version
 from tests.support.processes import ServerProcess
-from tests.support.sites import published
-from tests.support.stores import put
+from tests.support.sites import published, write_folder
 
 PROSE = "".join(pydoc_data.topics.topics.values()).encode()
 FILES = {
     "page.html": PROSE[:4096],
-    "long.html": PROSE[: 40 * 1024],
-    **dict.fromkeys(["asset.bin", "sent.bin"], random.Random(0).randbytes(2**20)),
+    "asset.bin": random.Random(0).randbytes(2**20),
 }
 RULES = {
     "_redirects": b"".join(b"/old/%d/* /new/%d/:splat\n" % (n, n) for n in range(10_000)),
@@ -27,7 +25,24 @@ RULES = {
 }
 SITE = Address("be0c0000", "site")
 MANY_SITES = 10_000
-COLD_PAGES = 40_000  # visited in a cycle, more than the default cache holds
+COLD_PAGES = 40_000  # They are visited in a cycle, and are more than the default cache holds.
+
+MANUAL_SITE = Address("be0c0000", "manual")
+CLIP = "clip.mp4"
+MOVED = {f"lib/module-{number}.html": "library/index.html" for number in range(200)}
+
+_MANUAL_FOLDER = Path("/usr/share/doc/python3.11/html")
+
+
+@functools.cache
+def manual() -> dict[str, bytes]:
+    """Debian's build of the Python manual, with a video and some redirects added."""
+    if not _MANUAL_FOLDER.is_dir():
+        raise SystemExit("The benchmark needs Debian's python3.11-doc")
+    paths = sorted(path for path in _MANUAL_FOLDER.rglob("*") if path.is_file())
+    files = {str(path.relative_to(_MANUAL_FOLDER)): path.read_bytes() for path in paths}
+    redirects = "".join(f"/{old} /{new}\n" for old, new in MOVED.items())
+    return files | {CLIP: FILES["asset.bin"], "_redirects": redirects.encode()}
 
 
 def numbered_site(number: int) -> Address:
@@ -38,25 +53,26 @@ def distinct_page(name: object) -> bytes:
     return f"<!-- {name} -->".encode().ljust(32) + FILES["page.html"][32:]
 
 
+def _cold_files() -> dict[str, bytes]:
+    return {f"cold/{number}.html": distinct_page(number) for number in range(COLD_PAGES)}
+
+
+def fill_folder(root: Path) -> None:
+    """For the peers, each page of the manual also gets a copy that is compressed with `gzip -9`."""
+    pages = {path: body for path, body in manual().items() if path.endswith(".html")}
+    packed = {f"{path}.gz": gzip.compress(body, 9) for path, body in pages.items()}
+    write_folder(root / MANUAL_SITE.path.strip("/"), manual() | packed)
+    write_folder(root / SITE.path.strip("/"), FILES | _cold_files())
+
+
 async def fill_store(folder: Path) -> None:
-    """Straight into the store, since publishing is not what is being measured."""
+    """This writes straight into the store, since publishing is not what is being measured."""
     async with EmbeddedStore.open(folder) as store:
-
-        async def add_site(address: Address, files: dict[str, bytes]) -> None:
-            digest = hashlib.sha256(address.path.encode()).hexdigest()
-            prefix = artifact_prefix(address.key8, digest)
-            await for_each(
-                files,
-                lambda path: put(store, prefix + path, files[path], None, content_type_of(path)),
-            )
-            await put(store, address.head_key, head_record(address, digest))
-
-        cold = {f"cold/{number}.html": distinct_page(number) for number in range(COLD_PAGES)}
-        await add_site(SITE, FILES | cold)
-        await put(store, "dev/page", FILES["page.html"])
+        await put_version(store, MANUAL_SITE, manual())
+        await put_version(store, SITE, FILES | _cold_files())
         await for_each(
             map(numbered_site, range(MANY_SITES)),
-            lambda address: add_site(address, {"page.html": distinct_page(address.key8)}),
+            lambda address: put_version(store, address, {"page.html": distinct_page(address.key8)}),
         )
 
 

@@ -9,7 +9,7 @@ import httpx
 from gateway.server.limits import raise_descriptor_limit
 from loadtests.bench.content import COLD_PAGES, SITE, publish
 from loadtests.bench.rates import cold_pages
-from loadtests.bench.wrk import Load
+from loadtests.bench.wrk import Load, Request
 from tests.support.api import operation
 from tests.support.floods import FLOODS, flood_files, flooding
 from tests.support.processes import ServerProcess
@@ -28,19 +28,21 @@ def peaks(gateway: ServerProcess) -> Iterator[tuple[str, float, int]]:
     root = publish(gateway, flood_files())
     for name, requests in FLOODS.items():
         with flooding(gateway, requests(root)):
-            _send(cold_pages(gateway), COLD_PAGES)  # Then only the clients still hold their files.
+            _send(
+                cold_pages(gateway.url), COLD_PAGES
+            )  # Then only the clients still hold their files.
         yield name, gateway.peak_mib(), LOADED_MIB
 
 
 def _fill_the_cache(gateway: ServerProcess) -> None:
     """A full cache"""
-    _send(cold_pages(gateway), 2 * COLD_PAGES)
+    _send(cold_pages(gateway.url), 2 * COLD_PAGES)
 
 
 def _miss_a_million_paths(gateway: ServerProcess) -> None:
     """A million distinct missing paths"""
-    paths = [f"{SITE.path}missing/{number}/" for number in range(10**6)]
-    _send(Load(gateway.url, paths, misses=True), len(paths))
+    paths = [Request(f"{SITE.path}missing/{number}/", status=404) for number in range(10**6)]
+    _send(Load(gateway.url, paths), len(paths))
 
 
 def _send_unknown_members(gateway: ServerProcess) -> None:
@@ -72,6 +74,6 @@ def _upload(gateway: ServerProcess) -> None:
 def _send(load: Load, requests: int) -> None:
     for _ in range(100):
         if load.sent < requests:
-            load.rate(5)
+            load.run(5)
     if load.sent < requests:
         raise SystemExit(f"only {load.sent:,} of {requests:,} requests were sent in time")

@@ -1,5 +1,7 @@
 """What is compared with what. A row's first load is measured against its second."""
 
+import functools
+import random
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
@@ -17,106 +19,76 @@ from loadtests.bench.content import (
     numbered_site,
     publish,
 )
-from loadtests.bench.servers import sitegate, sitegate_on_minio
+from loadtests.bench.servers import peer, sitegate, sitegate_on_minio
 from loadtests.bench.signed import signed_gets, signed_puts
-from loadtests.bench.wrk import Load
+from loadtests.bench.traffic import MIX, traffic
+from loadtests.bench.wrk import Load, Request
+from loadtests.visitors import browser_headers
 from tests.support.minio import free_port
 from tests.support.processes import ServerProcess
 
-BROWSER = {
-    "Connection": "keep-alive",
-    "sec-ch-ua": '"Chromium";v="140", "Not=A?Brand";v="24"',
-    "sec-ch-ua-mobile": "?0",
-    "sec-ch-ua-platform": '"Linux"',
-    "Upgrade-Insecure-Requests": "1",
-    "User-Agent": "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) "
-    "Chrome/140.0.0.0 Safari/537.36",
-    "Accept": "text/html,application/xhtml+xml,application/xml;q=0.9,image/avif,image/webp,"
-    "image/apng,*/*;q=0.8,application/signed-exchange;v=b3;q=0.7",
-    "Sec-Fetch-Site": "none",
-    "Sec-Fetch-Mode": "navigate",
-    "Sec-Fetch-User": "?1",
-    "Sec-Fetch-Dest": "document",
-    "accept-encoding": "gzip, deflate, br, zstd",
-    "Accept-Language": "en-US,en;q=0.9",
-}
+PAGE = FILES["page.html"]
+
+Loads = Callable[[], dict[str, Load]]
 
 
 @dataclass
 class Row:
     work: str
     target: float | None
-    loads: Callable[[], dict[str, Load]]
-    warm_up: int = 1  # seconds
+    loads: Loads
+    warm_up: int = 1  # This is in seconds.
+    bytes_target: float | None = None  # With this, the sizes of the responses are compared too.
 
 
-def rows(
-    gateway: ServerProcess, peers: Mapping[str, str], running: ExitStack, scratch: Path
-) -> list[Row]:
-    """A row that needs another gateway starts it under `running`."""
+def rows(gateway: ServerProcess, root: Path, running: ExitStack, scratch: Path) -> list[Row]:
+    """The peers serve the folder `root`. Any server that a row needs is started under `running`."""
 
-    def file(url: str, name: str, headers: Mapping[str, str] = {}) -> Load:
-        return Load(url, [SITE.path + name], headers).expect(200, FILES[name])
+    @functools.cache
+    def url_of(name: str, *, sendfile: bool = False) -> str:
+        return running.enter_context(peer(name, root, scratch, sendfile=sendfile))
 
-    def large_file(url: str) -> Load:
-        return max(file(url, "asset.bin"), file(url, "sent.bin"), key=lambda load: load.rate(2))
+    def beside_nginx(load: Callable[[str], Load], *others: str) -> Loads:
+        def loads() -> dict[str, Load]:
+            tunings = (load(url_of("nginx", sendfile=each)) for each in (False, True))
+            nginx = max(tunings, key=lambda each: each.run(2).requests_a_second)
+            rest = {name: load(url_of(name)) for name in others}
+            return {"Sitegate": load(gateway.url), "nginx": nginx, **rest}
 
-    def browsers(url: str, headers: Mapping[str, str]) -> Load:
-        paths = [f"{SITE.path}page.html?utm_source={number}" for number in range(20_000)]
-        return Load(url, paths, BROWSER | headers).expect(200, FILES["page.html"])
+        return loads
 
-    def revalidation(url: str) -> Load:
-        path = SITE.path + "page.html"
-        etag = httpx.get(url + path, headers={"accept-encoding": "identity"}).headers["etag"]
-        return Load(url, [path], {"If-None-Match": etag}).expect(304, b"")
+    def visitors(**weights: int) -> Loads:
+        return beside_nginx(lambda url: traffic(url, weights))
 
-    def everyone(load: Callable[[str], Load]) -> Callable[[], dict[str, Load]]:
-        return lambda: {name: load(url) for name, url in {"Sitegate": gateway.url, **peers}.items()}
-
-    def beside_static_files(load: Callable[[], Load]) -> Callable[[], dict[str, Load]]:
-        return lambda: {"Sitegate": load(), "StaticFiles": file(peers["StaticFiles"], "page.html")}
-
-    def sites(count: int) -> Load:
-        addresses = list(map(numbered_site, range(count)))
-        load = Load(gateway.url, [address.path + "page.html" for address in addresses])
-        return load.expect(200, distinct_page(addresses[-1].key8))
-
-    def new_site(server: ServerProcess, rules: Mapping[str, bytes]) -> Load:
-        root = publish(server, {**FILES, **rules})
-        return Load(server.url, [root + "page.html"]).expect(200, FILES["page.html"])
+    def everyone(load: Callable[[str], Load]) -> Loads:
+        return beside_nginx(load, "Caddy", "StaticFiles")
 
     def beside_plain(
         name: str, server: AbstractContextManager[ServerProcess], rules: Mapping[str, bytes] = {}
-    ) -> Callable[[], dict[str, Load]]:
+    ) -> Loads:
         return lambda: {
-            "Sitegate": new_site(running.enter_context(server), rules),
-            name: new_site(gateway, {}),
+            "Sitegate": _new_site(running.enter_context(server), rules),
+            name: _new_site(gateway, {}),
         }
 
     watching = ("--metrics-port", free_port())
     return [
-        Row("Cached 4 KiB page", 0.85, everyone(lambda url: file(url, "page.html"))),
-        Row(
-            "With a browser's headers and a query",
-            0.85,
-            everyone(lambda url: browsers(url, {})),
-        ),
-        Row(
-            "And a new cookie in every request",
-            None,
-            everyone(lambda url: browsers(url, {"Cookie": "visitor={n}"})),
-        ),
-        Row("304", 0.85, everyone(revalidation)),
-        Row(
-            "40 KiB page, gzip accepted",
-            6,
-            everyone(lambda url: file(url, "long.html", {"accept-encoding": "gzip"})),
-        ),
-        Row("1 MiB asset", 0.8, everyone(large_file)),
+        # The warm-up gives Sitegate the time to compress the popular pages thoroughly.
+        Row("A mix of real traffic", 1.1, visitors(**MIX), warm_up=60, bytes_target=0.85),
+        Row("Misses, each a new path", 0.6, visitors(miss=1)),
+        Row("Redirects", 0.8, visitors(redirect=1)),
+        Row("16 KiB ranges of a cached file", 0.7, visitors(range=1)),
+        Row("4 KiB pages not yet in the cache", 0.25, beside_nginx(cold_pages)),
+        Row("One cached 4 KiB page", 0.85, everyone(lambda url: _file(url, "page.html"))),
+        Row("One 304", 0.85, everyone(_revalidation)),
+        Row("One 1 MiB asset", 0.8, everyone(lambda url: _file(url, "asset.bin"))),
         Row(
             "10,000 sites, all cached",
             0.8,
-            lambda: {"Sitegate": sites(MANY_SITES), "1,000 sites": sites(MANY_SITES // 10)},
+            lambda: {
+                "Sitegate": _sites(gateway, MANY_SITES),
+                "1,000 sites": _sites(gateway, MANY_SITES // 10),
+            },
             warm_up=10,
         ),
         Row(
@@ -134,12 +106,37 @@ def rows(
             None,
             beside_plain("off", sitegate(scratch / "watched", *watching)),
         ),
-        Row("Uncached 4 KiB page", 3, beside_static_files(lambda: cold_pages(gateway))),
         Row("Signed GET of 4 KiB", 4, lambda: signed_gets(gateway)),
         Row("Durable signed PUT of 4 KiB, 8 at once", 1, lambda: signed_puts(gateway)),
     ]
 
 
-def cold_pages(gateway: ServerProcess) -> Load:
-    paths = [f"{SITE.path}cold/{number}.html" for number in range(COLD_PAGES)]
-    return Load(gateway.url, paths).expect(200, distinct_page(COLD_PAGES - 1))
+def cold_pages(url: str) -> Load:
+    """No encoding is accepted, so that neither server compresses."""
+    dice, plain = random.Random(0), {"accept-encoding": "identity"}
+    requests = [
+        Request(f"{SITE.path}cold/{n}.html", browser_headers(dice) | plain, 200, distinct_page(n))
+        for n in range(COLD_PAGES)
+    ]
+    return Load(url, requests).checked()
+
+
+def _file(url: str, name: str) -> Load:
+    return Load(url, [Request(SITE.path + name, body=FILES[name])]).checked()
+
+
+def _revalidation(url: str) -> Load:
+    path = SITE.path + "page.html"
+    etag = httpx.get(url + path, headers={"accept-encoding": "identity"}).headers["etag"]
+    return Load(url, [Request(path, {"If-None-Match": etag}, 304)]).checked()
+
+
+def _sites(gateway: ServerProcess, count: int) -> Load:
+    addresses = map(numbered_site, range(count))
+    pages = [Request(each.path + "page.html", body=distinct_page(each.key8)) for each in addresses]
+    return Load(gateway.url, pages).checked()
+
+
+def _new_site(server: ServerProcess, rules: Mapping[str, bytes]) -> Load:
+    root = publish(server, {**FILES, **rules})
+    return Load(server.url, [Request(root + "page.html", body=PAGE)]).checked()

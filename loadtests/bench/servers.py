@@ -8,28 +8,30 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from gateway.server.limits import raise_descriptor_limit
+from loadtests.bench.content import MANUAL_SITE, MOVED
 from tests.support.minio import BUCKET, free_port, minio_settings
 from tests.support.processes import ServerProcess, wait_for
 
 SERVER_CORE, LOAD_CORE = sorted(os.sched_getaffinity(0))[:2]
 
-# Tuned for this work: no log, cached descriptors, and no limit on a connection's requests.
-# Small files are quicker without sendfile. For large ones it depends on the kernel: both are tried.
+# It is tuned for this work: it has no log, cached descriptors, files that are compressed already,
+# and no limit on a connection's requests. Whether sendfile is quicker depends on the kernel and on
+# the size of a file, so both are tried.
 _NGINX = """
-daemon off; master_process off; pid {scratch}/nginx.pid; error_log stderr crit;
+daemon off; master_process off; pid {scratch}/{port}.pid; error_log stderr crit;
 events {{ worker_connections 4096; }}
 http {{
     types {{ text/html html; }}
     default_type application/octet-stream;
-    access_log off; keepalive_requests 1000000000; open_file_cache max=1000;
+    access_log off; log_not_found off; keepalive_requests 1000000000; open_file_cache max=4000;
+    gzip_static on; gzip_vary on; output_buffers 1 1m; sendfile {sendfile}; tcp_nopush on;
     client_body_temp_path {scratch}; proxy_temp_path {scratch}; fastcgi_temp_path {scratch};
     uwsgi_temp_path {scratch}; scgi_temp_path {scratch};
     server {{
         listen 127.0.0.1:{port}; root {root};
         add_header Cache-Control "public, max-age=60";
-        location ~ long.html$ {{ gzip on; }}
-        location ~ asset.bin$ {{ output_buffers 1 1m; }}
-        location ~ sent.bin$ {{ sendfile on; tcp_nopush on; }}
+        {redirects}
     }}
 }}
 """
@@ -40,8 +42,6 @@ _CADDY = """{{
 http://:{port} {{
     bind 127.0.0.1
     root * {root}
-    @long path */long.html
-    encode @long gzip
     file_server
 }}
 """
@@ -81,18 +81,22 @@ def sitegate_on_minio(data: Path) -> Iterator[ServerProcess]:
 
 
 @contextmanager
-def peer(name: str, root: Path, scratch: Path) -> Iterator[str]:
+def peer(name: str, root: Path, scratch: Path, *, sendfile: bool = False) -> Iterator[str]:
     """Yields the peer's URL."""
     port = free_port()
-    config = scratch / f"{name}.conf"
+    config = scratch / f"{port}.conf"
     template, command = {
         "nginx": (_NGINX, ["nginx", "-e", "stderr", "-c", config]),
         "Caddy": (_CADDY, ["caddy", "run", "--adapter", "caddyfile", "--config", config]),
         "StaticFiles": (_STATIC_FILES, [sys.executable, config, root, str(port)]),
     }[name]
-    config.write_text(template.format(scratch=scratch, root=root, port=port))
+    site = MANUAL_SITE.path
+    rules = (f"location = {site}{old} {{ return 301 {site}{new}; }}" for old, new in MOVED.items())
+    nginx = {"sendfile": "on" if sendfile else "off", "redirects": "\n".join(rules)}
+    config.write_text(template.format(scratch=scratch, root=root, port=port, **nginx))
+    raise_descriptor_limit()
     home = dict.fromkeys(["XDG_CONFIG_HOME", "XDG_DATA_HOME"], str(scratch))
-    with on_core(SERVER_CORE), (scratch / f"{name}.log").open("w") as log:
+    with on_core(SERVER_CORE), (scratch / f"{port}.log").open("w") as log:
         process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | home)
     try:
         wait_for(lambda: _accepts(port))

@@ -9,7 +9,7 @@ import obstore
 from obstore.store import S3Store
 
 from loadtests.bench.servers import SERVER_CORE, on_core
-from loadtests.bench.wrk import Load
+from loadtests.bench.wrk import Load, Request
 from signer import Grant
 from tests.support.minio import ACCESS_KEY, BUCKET, SECRET_KEY, start_minio
 from tests.support.processes import ServerProcess
@@ -26,14 +26,14 @@ def signed_gets(gateway: ServerProcess) -> dict[str, Load]:
     loads = {}
     for name, (url, sign) in _targets(gateway).items():
         httpx.put(url + sign("PUT", ["dev/read"])[0], content=BODY).raise_for_status()
-        loads[name] = Load(url, sign("GET", ["dev/read"])).expect(200, BODY)
+        loads[name] = Load(url, [Request(sign("GET", ["dev/read"])[0], body=BODY)]).checked()
     return loads
 
 
 def signed_puts(gateway: ServerProcess) -> dict[str, Load]:
     keys = [f"dev/{number}" for number in range(_WRITTEN_KEYS)]
     return {
-        name: Load(url, sign("PUT", keys), method="PUT", connections=8)
+        name: Load(url, list(map(Request, sign("PUT", keys))), method="PUT", connections=8)
         for name, (url, sign) in _targets(gateway).items()
     }
 

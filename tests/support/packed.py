@@ -11,8 +11,7 @@ from gateway.site.records import CommittedOperation, Head, SiteRecord, new_opera
 from gateway.site.rules import RULE_FILES
 from tests.support.stores import put
 
-OWNER = "abcd1234" * 8
-ADDRESS = Address(OWNER[:8], "docs")
+ADDRESS = Address("abcd1234", "docs")
 ROOT = ADDRESS.path
 
 
@@ -54,11 +53,18 @@ def packed(files, *, epoch=0, **fields):
     return Index(v=1, digest=artifact.digest, epoch=epoch, **parts, **fields), packs
 
 
-async def go_live(gateway, store, files, revision=1, at=None, kind="prebuilt", **fields):
+async def go_live(gateway, store, files, *arguments, **options):
     """Makes a packed version of `files` live at `ADDRESS`, and returns its head."""
-    address, owner = ADDRESS, OWNER
+    head = await put_version(store, ADDRESS, files, *arguments, **options)
+    await gateway.storage.get(ADDRESS.head_key)  # Reading it through the proxy renews the stamp.
+    return head
+
+
+async def put_version(store, address, files, revision=1, kind="prebuilt", **fields):
+    """`address.key8` must be hex."""
+    owner = address.key8 * 8
     index, packs = packed(files, **fields)
-    moment = timestamp(at or time.time())
+    moment = timestamp(time.time())
     site = SiteRecord(
         v=1,
         **address._asdict(),
@@ -88,5 +94,4 @@ async def go_live(gateway, store, files, revision=1, at=None, kind="prebuilt", *
     for key, body in objects.items():
         await put(store, key, body)
     await put(store, address.head_key, head.encode())
-    await gateway.storage.get(address.head_key)  # Reading it through the proxy renews the stamp.
     return head
