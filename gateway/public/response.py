@@ -33,7 +33,7 @@ from gateway.site.content_types import HTML, OCTETS, content_type_of, is_page, p
 from gateway.site.ledger import Ledger
 from gateway.site.lookup import corrected, is_hashed_asset, not_found_pages
 from gateway.site.rules import NO_RULES, Action, Changes
-from gateway.web import NO_STORE, Headers, Response, content_length, refusal, response_with
+from gateway.web import NO_STORE, Header, Headers, Response, content_length, refusal, response_with
 from signer import Code
 
 _ACCEPT_RANGES = (b"accept-ranges", b"bytes")
@@ -55,8 +55,10 @@ _is_compressible = lru_cache(maxsize=256)(content_types.is_compressible)
 
 
 class Responder:
-    """After `reply`, `is_repeatable` says whether a request that differs only in its query's text
-    or its language would get the same answer, and whether that is worth repeating.
+    """Answers one visit.
+
+    After `reply`, `is_repeatable` says whether a request that differs only in the text of its query
+    and its language would get the same answer. For a 206, it may also ask for any other span.
     """
 
     __slots__ = (
@@ -201,7 +203,7 @@ class Responder:
             if (held := self._held(etags)) is not None:
                 held = held or b'%s%s"' % (etag, self._body(file, encoding, sibling).suffix)
                 headers = self._describe(content_type, None, may_encode, own_file=own_file)
-                headers += ((b"etag", held), (b"x-object-etag", b'"%s"' % tag))
+                headers += ((b"etag", held), _object_etag(tag))
                 return Response(304, without_body(headers))
             if dated and seconds_of(asked.get(b"if-modified-since", b"")) == dated.second:
                 dated = None  # With the date of its own copy, wget would discard the answer.
@@ -212,18 +214,10 @@ class Responder:
         body = self._body(file, encoding, sibling)
         encoding = stored_encoding or body.encoding
         headers = self._describe(content_type, encoding, may_encode, own_file=own_file)
-        headers += (
-            (b"etag", b'%s%s"' % (etag, body.suffix)),
-            (b"x-object-etag", b'"%s"' % tag),
-            _ACCEPT_RANGES,
-            (b"content-length", b"%d" % (len(span) if span else body.size)),
-        )
+        headers += (b"etag", b'%s%s"' % (etag, body.suffix)), _object_etag(tag), _ACCEPT_RANGES
         if dated:
             headers.append((b"last-modified", dated.http_date))
-        if span:
-            self.is_repeatable = False  # Visitors seldom ask for the same range.
-            position = b"bytes %d-%d/%d" % (span.start, span.stop - 1, file.size)
-            headers.append((b"content-range", position))
+        headers += span_headers(span, file.size) if span else [content_length(body.size)]
         content = self._bodies.content(body, span, visit.room)
         return Response(206 if span else 200, headers, content, body)
 
@@ -311,6 +305,16 @@ class Responder:
     def _changed(self, headers: Headers, *, own_file: bool) -> Headers:
         shared = self._visit.root != "/"
         return with_changes(headers, self._changes, shares_origin=shared, own_file=own_file)
+
+
+def span_headers(span: range, size: int) -> Headers:
+    """These are a 206's last headers, and the only ones that depend on its span."""
+    position = b"bytes %d-%d/%d" % (span.start, span.stop - 1, size)
+    return [(b"content-length", b"%d" % len(span)), (b"content-range", position)]
+
+
+def _object_etag(tag: bytes) -> Header:
+    return b"x-object-etag", b'"%s"' % tag
 
 
 def _may_encode(file: File) -> bool:

@@ -9,8 +9,11 @@ import array
 import fcntl
 import re
 import termios
+import time
 import weakref
+from collections.abc import Awaitable
 from contextlib import suppress
+from dataclasses import replace
 from enum import Enum, auto
 from functools import partial
 from typing import Any
@@ -73,6 +76,8 @@ class Connection(HttpToolsProtocol):
         super().connection_made(transport)
         self.receiving: _Part | None = None
         self.running: RequestResponseCycle | None = None
+        # This plain request is waiting for the store. It is mutable so that it has an identity.
+        self.deferred: bytearray | None = None
         self.room = MAX_HEAD_BYTES  # This much may arrive before a head ends or a body goes on.
         self.given_up = False  # Nothing more is parsed once this is set.
         self.used = False  # Until it is, the time for a head runs from the connection's start.
@@ -93,7 +98,7 @@ class Connection(HttpToolsProtocol):
         super().connection_lost(exc)
         # Requests refer back to their connection, and would stay until a garbage collection.
         self.pipeline.clear()
-        self.running = self.receiving = None
+        self.running = self.receiving = self.deferred = None
         self._forget_finished_request()
 
     def _forget_finished_request(self) -> None:
@@ -106,50 +111,92 @@ class Connection(HttpToolsProtocol):
     # The fast path
 
     def data_received(self, data: bytes) -> None:
-        if self.receiving or self.running or self.given_up or self.flow.write_paused:
+        if (
+            self.receiving
+            or self.running
+            or self.deferred
+            or self.given_up
+            or self.flow.write_paused
+        ):
+            self._hand_over()
             self._receive(data)
-        elif not (plain := self.recogniser.read(data)):
-            self._start_afresh()
-            self._receive(data)
-        elif replay := self.replays.find(plain[0], self.server_state.default_headers):
+            return
+        if plain := self.recogniser.read(data):
             self.progress_at, self.used = self.loop.time(), True
-            if replay.body:
-                self._write(replay.wire, replay.body, replay.cache_entry)
-            else:
-                self.transport.write(replay.wire)
-            if self.watch:
-                self.replays.stats.hits += 1
-                self.watch(replay.event, self.client, data)
-        elif not self._decide(data, *plain):
-            self._start_afresh()
-            self._receive(data)
+            replay = self.replays.find(plain[0], self.server_state.default_headers)
+            if (replay and self._replay(replay, data)) or self._decide(data, *plain):
+                return
+        self._start_afresh()
+        self._receive(data)
+
+    def _replay(self, replay: Replay, data: bytes) -> bool:
+        event = replay.event
+        if not replay.body:
+            self.transport.write(replay.wire)
+        elif not replay.is_partial:
+            self._write(replay.wire, replay.body, replay.cache_entry)
+        elif part := replay.part(data):
+            self._write(*part, replay.cache_entry)
+            event = replace(event, size=len(part[1])) if self.watch else event
+        else:
+            return False
+        if self.watch:
+            self.replays.stats.hits += 1
+            self.watch(event, self.client, data)
+        return True
 
     def _decide(self, data: bytes, key: Key, query: bytes, lines: list[bytes]) -> bool:
-        """Answer a visitor from memory. It is false if the request has to go to the app."""
-        if not (self.public and (request := request_of(key, query, lines))):
+        """It is false if the request is not a visitor's, or if its answer has to be streamed."""
+        if not (self.public and (request := request_of(data, key, query, lines))):
             return False
         if not isinstance(visit := self.public.route(*request), Visit):
             return False
         try:
-            return self._answer(data, key, visit, self.public.decide(visit))
-        except NotLoaded:
-            return False
+            return self._answer(data, key, visit, self.public.decide(visit), 0)
+        except NotLoaded as missing:
+            self.deferred = request_bytes = bytearray(data)
+            reply = self.public.answer(visit, missing.with_traceback(None))
+            task = self.loop.create_task(self._answer_later(request_bytes, key, visit, reply))
+            self.tasks.add(task)
+            task.add_done_callback(self.tasks.discard)
+            return True
 
-    def _answer(self, data: bytes, key: Key, visit: Visit, reply: Response) -> bool:
+    async def _answer_later(
+        self, data: bytearray, key: Key, visit: Visit, loading: Awaitable[Response]
+    ) -> None:
+        started = time.monotonic()
+        try:
+            reply = await loading
+            seconds = time.monotonic() - started
+            if self.deferred is data and self._answer(bytes(data), key, visit, reply, seconds):
+                self.deferred, self.progress_at = None, self.loop.time()
+        finally:
+            if self.deferred is data:
+                self._hand_over()
+
+    def _hand_over(self) -> None:
+        """Give a deferred request to the app, which streams, and keeps answers in their order."""
+        if (data := self.deferred) is not None:
+            self.deferred = None
+            self._start_afresh()
+            self._receive(bytes(data))
+
+    def _answer(self, data: bytes, key: Key, visit: Visit, reply: Response, seconds: float) -> bool:
         body = reply.content if visit.method == "GET" else b""
         if not isinstance(body, (bytes, memoryview)):
             return False
-        head = head_of(reply, self.server_state.default_headers)
-        self.progress_at, self.used = self.loop.time(), True
+        head = head_of(reply.status, self.server_state.default_headers + reply.headers)
         if len(body) > _TRACKED_BODY_BYTES:
             self._write(head, body, reply.cache_entry)
         else:
             self.transport.write(head + body)
-        if reply.lease and self.replays.admits(key):
+        # A key does not tell one range from another, and only a 206 can be cut to fit any.
+        fits_key = b"range" not in visit.headers or reply.status == 206
+        if reply.lease and fits_key and self.replays.admits(key):
             event = _event_of(key, visit, reply, len(body), None)
-            self.replays.keep(key, Replay(head, bytes(body), reply, reply.lease, event))
+            self.replays.keep(key, Replay(head, body, reply, reply.lease, event))
         if self.watch:
-            self.watch(_event_of(key, visit, reply, len(body), 0), self.client, data)
+            self.watch(_event_of(key, visit, reply, len(body), seconds), self.client, data)
         return True
 
     def _write(self, head: bytes, body: bytes | memoryview, cache_entry: object) -> None:
@@ -306,6 +353,7 @@ class Connection(HttpToolsProtocol):
         super().resume_writing()
 
     def shutdown(self) -> None:
+        self._hand_over()
         super().shutdown()
         self.loop.call_later(self.pool.limits.drain, self.transport.abort)
 
@@ -314,7 +362,11 @@ class Connection(HttpToolsProtocol):
     def waiting_for(self) -> Waiting:
         if self.transport.get_write_buffer_size():
             return Waiting.CLIENT
-        if self.flow.read_paused or (self.running and self.receiving is not _Part.BODY):
+        if (
+            self.flow.read_paused
+            or self.deferred
+            or (self.running and self.receiving is not _Part.BODY)
+        ):
             return Waiting.SERVER
         return (
             Waiting.CLIENT if self.receiving or self.given_up or not self.used else Waiting.NOBODY
@@ -322,7 +374,7 @@ class Connection(HttpToolsProtocol):
 
     def held_bytes(self) -> int:
         unsent = min(self.transport.get_write_buffer_size(), SMALL_BODY_BYTES)
-        task = _TASK_BYTES if self.running else 0
+        task = _TASK_BYTES if self.running or self.deferred else 0
         return self._received_bytes() + task + (0 if self.unsent_bodies else unsent)
 
     def held_bodies(self) -> dict[int, int]:

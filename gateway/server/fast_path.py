@@ -12,17 +12,21 @@ from collections import OrderedDict
 from collections.abc import Callable
 from functools import lru_cache
 from http import HTTPStatus
+from typing import Any
 
 import httptools
 
+from gateway.conditions import wanted_span
 from gateway.public.cache import CacheStats
 from gateway.public.request import DECIDING_HEADERS, essence
+from gateway.public.response import span_headers
 from gateway.server.telemetry.events import RequestEvent
 from gateway.web import Header, Headers, Lease, Response
 
 MAX_BYTES = 4096
 
 # This is the method and the path, with a `?` if there is a query, and the essence of the headers.
+# It has neither the query's text, nor the language, nor the value of `Range`.
 Key = tuple[bytes, bytes]
 
 _REQUEST_LINE = re.compile(rb"((?:GET|HEAD) /[!$->@-~]*+\??)([!$-~]*+) HTTP/1\.1\r(?=\n)")
@@ -33,16 +37,17 @@ _NOT_PLAIN = b"\0"
 
 def _line_finder() -> re.Pattern[bytes]:
     """Each name starts with a set of two letters, which lets the engine skip most lines at once."""
-    names = sorted([*DECIDING_HEADERS, *_FRAMING, b"connection"])
+    names = sorted({*DECIDING_HEADERS, *_FRAMING, b"connection"} - {b"range"})
     initials = {name[:1]: [each[1:] for each in names if each[0] == name[0]] for name in names}
     branches = (
         b"[%s%s](?i:%s):" % (initial, initial.upper(), b"|".join(rests))
         for initial, rests in initials.items()
     )
-    return re.compile(rb"\n((?:%s|\r).*)" % b"|".join(branches))
+    return re.compile(rb"\n((?:%s|\r).*|[Rr](?i:ange):)" % b"|".join(branches))
 
 
 _LINES = _line_finder()
+_RANGE = re.compile(rb"\n[Rr](?i:ange):([^\r]*)")
 
 
 @lru_cache(maxsize=512)  # Most lines are the same for many visitors.
@@ -90,14 +95,21 @@ class Recogniser:
 
 
 def request_of(
-    key: Key, query: bytes, lines: list[bytes]
+    data: bytes, key: Key, query: bytes, lines: list[bytes]
 ) -> tuple[str, bytes, bytes, dict[bytes, bytes]] | None:
     """The method, path, query and deciding headers. None if `Host` is missing or a name repeats."""
     headers = dict(map(_header, lines))
     if len(headers) < len(lines) or b"host" not in headers:
         return None
+    if b"range" in headers:
+        headers[b"range"] = _range_of(data)
     method, _, path = key[0].removesuffix(b"?").partition(b" ")
     return "GET" if method == b"GET" else "HEAD", path, query, headers
+
+
+def _range_of(data: bytes) -> bytes:
+    line = _RANGE.search(data)
+    return line[1].strip(b" \t") if line else b""
 
 
 # A body up to this size is joined to its head, since one buffer is quicker to send than two. A
@@ -112,28 +124,47 @@ _STATUS_LINES = {
 }
 
 
-def head_of(reply: Response, server_headers: Headers) -> bytes:
+def head_of(status: int, headers: Headers) -> bytes:
     """The status line and the headers, as uvicorn would write them."""
-    status = _STATUS_LINES.get(reply.status) or b"HTTP/1.1 %d \r\n" % reply.status
-    return b"%s%s\r\n\r\n" % (status, b"\r\n".join(map(b": ".join, server_headers + reply.headers)))
+    return (_STATUS_LINES.get(status) or b"HTTP/1.1 %d \r\n" % status) + _lines_of(headers)
+
+
+def _lines_of(headers: Headers) -> bytes:
+    return b"\r\n".join(map(b": ".join, headers)) + b"\r\n\r\n"
 
 
 class Replay:
-    """One response, to be sent as `wire` and then `body`."""
+    """One response, to be sent as `wire` and then `body`.
 
-    __slots__ = ("body", "cache_entry", "ends_at", "event", "lease", "until", "weight", "wire")
+    A 206 is kept with its whole file and without its last headers, so that it serves any span.
+    """
+
+    __slots__ = (
+        *("body", "cache_entry", "ends_at", "event", "is_partial", "lease", "until", "weight"),
+        "wire",
+    )
 
     def __init__(
-        self, head: bytes, body: bytes, reply: Response, lease: Lease, event: RequestEvent
+        self, head: bytes, body: Any, reply: Response, lease: Lease, event: RequestEvent
     ) -> None:
-        is_joined = len(body) <= _JOINED_BYTES
-        self.wire = head + body if is_joined else head
-        self.body = b"" if is_joined else body
+        self.is_partial = reply.status == 206
+        if self.is_partial:
+            head, body = head.removesuffix(_lines_of(reply.headers[-2:])), body.obj
+        is_joined = len(body) <= _JOINED_BYTES and not self.is_partial
+        self.wire: bytes = head + body if is_joined else head
+        self.body: bytes = b"" if is_joined else body
         self.cache_entry = None if is_joined else reply.cache_entry
         self.lease = lease
         self.event = event
         self.weight = _REPLAY_BYTES + len(head) + len(body)
         self.until = self.ends_at = float("-inf")
+
+    def part(self, data: bytes) -> tuple[bytes, memoryview] | None:
+        """The head and body of a 206 for this request, unless its range needs another status."""
+        if not (span := wanted_span(_range_of(data), len(self.body))):
+            return None
+        head = self.wire + _lines_of(span_headers(span, len(self.body)))
+        return head, memoryview(self.body)[span.start : span.stop]
 
     def redate(self, server_headers: Headers, age: int) -> None:
         """The server's own headers, which have the date, are followed by `Age`."""

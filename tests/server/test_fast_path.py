@@ -31,6 +31,13 @@ RULES = {
     """,
     "_headers": b"https://y/*\n  X-Host: y\n/shared.js\n  Access-Control-Allow-Origin: *",
 }
+RANGES = [
+    "Range: bytes=0-3",
+    "range:bytes=-9 ",
+    "Range: bytes=7-",
+    "Range: junk",
+    "Range: bytes=99999-",
+]
 PATHS = ["guide", "guide/", "about", "about/", "ABOUT", "empty.txt", "absent", "old", "/./about"]
 PATHS += ["app/route", "app/data.json", "twin.txt"]
 
@@ -154,7 +161,8 @@ def random_request(dice, root, etags, focus, last):
             "If-None-Match: *",
             "If-Modified-Since: Sat, 01 Jan 2101 00:00:00 GMT",
         ),
-        pick("", "Range: bytes=0-3", "Range: junk", f"If-Match: {dice.choice(etags)}"),
+        pick("", f"If-Match: {dice.choice(etags)}", f"If-Range: {dice.choice(etags)}"),
+        dice.choice(["", "", "", *RANGES]) if path == "shared.js" else pick("", *RANGES),
         pick("", "Connection: keep-alive", "Connection: close" if last else "ACCEPT-ENCODING: br"),
     ]
     smuggled = get(root + "about").decode()
@@ -220,6 +228,33 @@ async def test_every_route_of_an_application_is_replayed(tmp_path, store, clock)
         servers.decided.clear()
         answers, _ = await converse(servers.fast, routes)
         assert ({status for status, *_ in answers}, servers.decided) == ({200}, [])
+
+
+async def test_any_range_of_a_cached_file_is_replayed(tmp_path, store, clock):
+    async with both_servers(tmp_path, store, clock) as servers:
+        await publish(servers.site, {"clip": (body := bytes(range(256)) * 200)})
+        url = servers.site.address.path + "clip"
+        await converse(servers.fast, [[get(url, "Range: bytes=0-0")]] * 3)
+        servers.decided.clear()
+        asked = [[get(url, f"Range: bytes={n}-{n * 999}")] for n in range(50)]
+        answers, _ = await converse(servers.fast, asked)
+        assert [part for *_, part in answers] == [body[n : n * 999 + 1] for n in range(50)]
+        assert servers.decided == []
+
+
+async def test_a_request_behind_one_that_waits_for_the_store_keeps_its_place(
+    tmp_path, store, clock
+):
+    async with both_servers(tmp_path, store, clock) as servers:
+        await publish(servers.site, {"cold": b"first"})
+        store.before = lambda *_: asyncio.sleep(0.05)
+        reader, writer = await asyncio.open_connection("127.0.0.1", servers.fast)
+        writer.write(get(servers.site.address.path + "cold"))
+        await asyncio.sleep(0.02)
+        writer.write(get("/healthz", "Connection: close"))
+        replies = await reader.read()
+        writer.close()
+        assert (replies.count(b"first"), replies.endswith(b'{"ok":true}')) == (1, True)
 
 
 async def test_misses_of_one_size_keep_their_own_pages(tmp_path, store, clock):

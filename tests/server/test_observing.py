@@ -56,7 +56,7 @@ def test_metrics_sum_the_workers_and_count_replays(serve, folder, free_port):
     wait_for(lambda: scrape(free_port).get(("requests_total", "public", "200")) == 40)
     metrics = scrape(free_port)
     assert metrics["sent_bytes_total", "public"] == 160
-    assert metrics["cache_hits_total", "replays"] == 34
+    assert metrics["cache_hits_total", "replays"] == 36
     assert metrics["cache_misses_total", "files"] == 2
     assert metrics["cache_bytes", "files"] > 0
     assert metrics["head_age_seconds_count",] == metrics["head_age_seconds_bucket", "60"] == 40
@@ -76,7 +76,7 @@ def test_store_errors_are_counted(serve, tmp_path, free_port):
 
 def test_the_access_log_has_every_request_and_no_credential(serve, folder, tmp_path):
     server = serve(folder, "--workers", 2, "--access-log", tmp_path / "log")
-    visit_each_worker(server, server.site_url() + "?private=1", 5)
+    visit_each_worker(server, server.site_url() + "?private=1", 4)
     signer, token = server.signer(), server.token()
     signed = signer.sign(Grant("GET", "q/a", signer.expiry()))
     bearer = {"authorization": f"Bearer {token}"}
@@ -91,7 +91,7 @@ def test_the_access_log_has_every_request_and_no_credential(serve, folder, tmp_p
     assert server.stop() == 0
     text = (tmp_path / "log").read_text()
     lines = [json.loads(line) for line in text.splitlines()]
-    assert sorted(line["status"] for line in lines) == [200] * 12 + [403, 404, 404, 405, 431]
+    assert sorted(line["status"] for line in lines) == [200] * 10 + [403, 404, 404, 405, 431]
     assert [line["bytes"] for line in lines if line["replayed"]] == [4] * 4
     assert {line["host"] for line in lines} == {server.url.removeprefix("http://"), None}
     for secret in (signed[-64:], token, link[-43:], "private"):
@@ -148,10 +148,10 @@ def test_a_client_that_leaves_is_no_server_error(serve, folder, tmp_path):
 @pytest.mark.parametrize(("proxy", "client"), [("127.0.0.1", "192.0.2.7"), ("::1", "127.0.0.1")])
 def test_the_client_is_whoever_a_trusted_proxy_names(serve, folder, tmp_path, proxy, client):
     server = serve(folder, "--access-log", tmp_path / "log", "--trusted-proxy", proxy)
-    for _ in range(4):
+    for _ in range(3):
         httpx.get(server.site_url(), headers={"X-Forwarded-For": "192.0.2.1, 192.0.2.7"})
     lines = logged(server, tmp_path / "log")
-    assert [(line["replayed"], line["client"]) for line in lines] == [(0, client)] * 3 + [
+    assert [(line["replayed"], line["client"]) for line in lines] == [(0, client)] * 2 + [
         (1, client)
     ]
 

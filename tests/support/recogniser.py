@@ -15,7 +15,7 @@ def assert_the_parser_agrees(data):
     """Whatever is taken as plain is one whole request that keeps its connection, read rightly."""
     plain = RECOGNISER.read(data)
     assert RECOGNISER.read(PLAIN)
-    if not (plain and (request := request_of(*plain))):
+    if not (plain and (request := request_of(data, *plain))):
         return
     requests, headers, urls = [], [], []
 
