@@ -98,7 +98,7 @@ class Connection(HttpToolsProtocol):
         super().connection_lost(exc)
         # Requests refer back to their connection, and would stay until a garbage collection.
         self.pipeline.clear()
-        self.running = self.receiving = self.deferred = None
+        self.running = self.receiving = None
         self._forget_finished_request()
 
     def _forget_finished_request(self) -> None:
@@ -439,6 +439,7 @@ class Connection(HttpToolsProtocol):
             self.progress_at = self.loop.time()
 
     def _abandon_request(self) -> None:
+        self.deferred = None
         if self.running:  # uvicorn would tell only the last of several pipelined requests.
             self.running.disconnected = True
             self.running.message_event.set()

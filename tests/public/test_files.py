@@ -59,8 +59,15 @@ async def test_500_concurrent_misses_read_each_object_once(gateway, store):
     assert 0 < len(store.calls) < 10
 
 
-async def test_a_stream_that_fails_is_cut_and_not_passed_off_as_whole(gateway, store, tmp_path):
-    url = await published(gateway.storage, {"index.html": bytes(3_000_000)})
+async def flat_site(gateway, files):
+    await publish_flat(site := new_site(gateway.storage), files)
+    return site.address.path
+
+
+async def test_a_flat_stream_that_fails_is_cut_and_not_passed_off_as_whole(
+    gateway, store, tmp_path
+):
+    url = await flat_site(gateway, {"index.html": bytes(3_000_000)})
     (file,) = (tmp_path / "store/files").iterdir()
     await gateway.http.head(url)
 
@@ -74,7 +81,7 @@ async def test_a_stream_that_fails_is_cut_and_not_passed_off_as_whole(gateway, s
     assert (await gateway.http.get(url)).status_code == 502
 
 
-async def test_publishing_again_restores_a_lost_file(gateway, tmp_path):
+async def test_publishing_a_flat_version_again_restores_a_lost_file(gateway, tmp_path):
     site, body = new_site(gateway.storage), bytes(3_000_000)
     for page in (b"first", b"second", b"second"):
         await publish_flat(site, {"index.html": page, "large": body})
@@ -85,7 +92,7 @@ async def test_publishing_again_restores_a_lost_file(gateway, tmp_path):
 
 async def test_large_compressions_keep_no_other_file_waiting(gateway, store):
     large = dict.fromkeys(["a.js", "b.js", "c.js"], b"let a;" * 10**6)
-    root = await published(gateway.storage, large | {"index.html": b"page" * 250})
+    root = await flat_site(gateway, large | {"index.html": b"page" * 250})
     for name in large:
         await gateway.http.head(root + name)
 

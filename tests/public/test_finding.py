@@ -10,6 +10,7 @@ from gateway.site.ledger import Ledger, Revisions
 from gateway.site.preview_links import PreviewLinks
 from tests.support.gateways import SECRET, exchange, running_gateway
 from tests.support.packed import ADDRESS, ROOT, go_live
+from tests.support.sites import delete, new_site, publish, publish_flat
 from tests.support.stores import put
 
 pytestmark = pytest.mark.anyio
@@ -136,3 +137,14 @@ async def test_an_old_asset_is_gone_once_its_version_has_expired(gateway, store,
 async def test_an_old_asset_is_gone_after_a_day(gateway, store):
     await replace(gateway, store, {ASSET: b"old"}, hours_ago=24.01)
     assert (await gateway.http.get(ROOT + ASSET)).status_code == 404
+
+
+@pytest.mark.parametrize("publish_first", [publish, publish_flat])
+async def test_old_assets_outlast_a_publication_and_not_a_deletion(gateway, publish_first):
+    site = new_site(gateway.storage)
+    await publish_first(site, FILES | {ASSET: b"old"})
+    await publish(site, FILES)
+    assert (await gateway.http.get(site.address.path + ASSET)).content == b"old"
+    await delete(site)
+    await publish(site, FILES)
+    assert (await gateway.http.get(site.address.path + ASSET)).status_code == 404

@@ -48,7 +48,7 @@ async def test_with_the_store_down_a_site_lasts_to_the_bound_then_gets_502(
     gateway, store, clock, path
 ):
     site = new_site(gateway.storage)
-    await publish(site, {"index.html": b"up", "about.html": b"up", "cold.html": b""})
+    await publish(site, {"index.html": b"up", "about.html": b"up", "cold.html": b"cold"})
     assert await visit(gateway, site, path) == b"up"
     clock.now += 600
     assert await visit(gateway, site, path) == b"up"
@@ -115,7 +115,7 @@ async def test_a_head_that_runs_out_during_a_slow_file_read_is_not_used(
     await publish(remote_site, {"index.html": b"old"})
 
     async def dawdle(_, key):
-        if key.startswith("s/"):
+        if key.startswith("pack/"):
             store.after = nothing
             await publish(remote_site, {"index.html": b"new"})
             clock.now += 61

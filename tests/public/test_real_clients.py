@@ -24,7 +24,15 @@ GAME = """<script src="g.framework.js.gz"></script><script>
 WebAssembly.instantiateStreaming(fetch("g.wasm.br")).then(() => document.title = framework)
 </script>"""
 SVG = """<svg xmlns="http://www.w3.org/2000/svg"><script>window.ran = true</script></svg>"""
+TITLES = {"shift_jis": "潮見表", "windows-1252": "Marées à 5 €"}
 FILES = {
+    **{
+        f"{name}.html": f'<meta charset="{name}"><title>{title}</title>'.encode(name)
+        for name, title in TITLES.items()
+    },
+    "about": "<!doctype html><title>Über</title>".encode(),
+    "opengraph-image": b"\x89PNG\r\n\x1a\n",
+    ".well-known/apple-app-site-association": b'{"applinks": {}}',
     "index.html": b"<title>Home</title>",
     "game.html": GAME.encode(),
     "g.framework.js.gz": gzip.compress(b"var framework = 'running'"),
@@ -64,6 +72,20 @@ def run(program, *arguments, **options):
     done = subprocess.run([program, *arguments], capture_output=True, text=True, env=env, **options)
     assert done.returncode == 0, done.stderr
     return done
+
+
+def test_a_page_is_read_in_its_own_charset(page, url):
+    for path, title in (TITLES | {"about": "Über"}).items():
+        page.goto(url + path)
+        assert page.title() == title
+
+
+def test_a_file_without_an_extension_has_its_real_type(url):
+    types = {
+        "opengraph-image": "image/png",
+        ".well-known/apple-app-site-association": "application/json",
+    }
+    assert {path: httpx.get(url + path).headers["content-type"] for path in types} == types
 
 
 def test_a_game_build_runs(page, url):
