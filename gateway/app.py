@@ -20,7 +20,7 @@ from gateway.api.call import Options, Service
 from gateway.api.rest import Api
 from gateway.data_folder import DataFolder
 from gateway.errors import BackendError, SitegateError
-from gateway.maintenance.collector import Collector
+from gateway.maintenance.gc.proxy_hook import Collector
 from gateway.maintenance.layout import settle_layout
 from gateway.proxy.app import Proxy
 from gateway.public.app import Public

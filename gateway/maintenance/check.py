@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 from gateway.concurrency import Progress, silently
 from gateway.errors import BackendError, DamagedObject
-from gateway.maintenance.history import index_id_of, read_ledger
+from gateway.maintenance.indexes import read_index
 from gateway.maintenance.inventory import keys_under
 from gateway.maintenance.layout import read_layout
-from gateway.maintenance.packs import read_index
-from gateway.maintenance.verdicts import Verdict, judge_artifact, verify_packed
+from gateway.maintenance.site_history import index_id_of, read_ledger
+from gateway.maintenance.verify import Verdict, judge_artifact, verify_packed
 from gateway.site.keys import HEAD, POINTER, Address, site_decided_by
 from gateway.site.records import parse_head, parse_pointer
 from gateway.storage.store import Store

@@ -5,11 +5,12 @@ from typing import Literal
 
 from gateway.concurrency import Progress, for_each, silently, until_swapped
 from gateway.errors import BackendError, DamagedObject
-from gateway.maintenance.history import Journals, index_id_of
+from gateway.maintenance.gc.deletion_marks import Mark
+from gateway.maintenance.gc.run import Run
+from gateway.maintenance.gc.unused_packs import survey_site
+from gateway.maintenance.indexes import pack_reader, read_index
 from gateway.maintenance.inventory import folders_under, keys_under, read_record, swap
-from gateway.maintenance.marks import Mark
-from gateway.maintenance.packs import pack_reader, read_index, survey_site
-from gateway.maintenance.run import Run
+from gateway.maintenance.site_history import Journals, index_id_of
 from gateway.site.artifact import ArtifactFile
 from gateway.site.index import Index
 from gateway.site.keys import HEAD, INDEX, LAYOUT, POINTER, Address

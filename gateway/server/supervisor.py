@@ -19,7 +19,7 @@ import uvloop
 
 from gateway.app import Gateway, open_api
 from gateway.data_folder import DataFolder
-from gateway.maintenance.collector import collecting_daily
+from gateway.maintenance.gc.daily import collecting_daily
 from gateway.server.tasks import until_first
 from gateway.server.telemetry import exporting_metrics, observed_gateway
 from gateway.server.telemetry.metrics import WorkerMetrics

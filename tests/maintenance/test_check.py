@@ -10,7 +10,7 @@ import pytest
 from gateway.maintenance import inventory
 from gateway.maintenance.check import check_sites
 from gateway.maintenance.layout import set_layout
-from gateway.maintenance.verdicts import Verdict, collation_key
+from gateway.maintenance.verify import Verdict, collation_key
 from gateway.site.artifact import artifact_digest
 from gateway.site.records import SiteRecord, timestamp
 from tests.support.api import Publisher

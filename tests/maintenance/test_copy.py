@@ -6,10 +6,10 @@ import pytest
 
 from gateway.errors import BackendError
 from gateway.maintenance.check import check_sites
-from gateway.maintenance.copy import copy_store
-from gateway.maintenance.heads import Obstacle
+from gateway.maintenance.copy.obstacles import Obstacle
+from gateway.maintenance.copy.whole_store import copy_store
 from gateway.maintenance.inventory import keys_under
-from gateway.maintenance.verdicts import Verdict
+from gateway.maintenance.verify import Verdict
 from gateway.storage.embedded.store import EmbeddedStore
 from signer.keys import AREAS, Area, Writes
 from tests.support.api import Publisher

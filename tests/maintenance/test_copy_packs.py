@@ -7,10 +7,10 @@ import pytest
 
 from gateway.errors import BackendError
 from gateway.maintenance.check import check_sites
-from gateway.maintenance.copy import copy_store
-from gateway.maintenance.heads import Obstacle
-from gateway.maintenance.history import read_ledger
-from gateway.maintenance.verdicts import Verdict
+from gateway.maintenance.copy.obstacles import Obstacle
+from gateway.maintenance.copy.whole_store import copy_store
+from gateway.maintenance.site_history import read_ledger
+from gateway.maintenance.verify import Verdict
 from gateway.site.index import index_id
 from gateway.site.keys import INDEX, LEDGER
 from tests.support.interleaving import MemoryStore

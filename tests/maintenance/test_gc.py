@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 
 from gateway.data_folder import DataFolder
 from gateway.errors import PublishError
-from gateway.maintenance import collector, inventory
-from gateway.maintenance.history import read_ledger
+from gateway.maintenance import inventory
+from gateway.maintenance.gc import daily
+from gateway.maintenance.gc.deletion_marks import LEASE_SECONDS
 from gateway.maintenance.inventory import folders_under, keys_under, swap
-from gateway.maintenance.marks import LEASE_SECONDS
+from gateway.maintenance.site_history import read_ledger
 from gateway.site.index import index_id
 from gateway.site.keys import INDEX, LEDGER, PACK, artifact_prefix
 from gateway.site.ledger import Ledger
@@ -239,12 +240,12 @@ async def test_the_daily_run_collects_and_remembers_when(tmp_path, monkeypatch):
     data = DataFolder(tmp_path)
     async with EmbeddedStore.open(data.store, Clock(time.time() - 2 * DAY)) as store:
         await put(store, f"vault/abcd1234/{0:064}-1", b"x")
-    monkeypatch.setattr(collector, "_FIRST_RUN_SECONDS", 0)
+    monkeypatch.setattr(daily, "_FIRST_RUN_SECONDS", 0)
 
     async def has_run():
         return data.read("collected")
 
-    async with collector.collecting_daily(None, data):
+    async with daily.collecting_daily(None, data):
         await eventually(has_run)
     async with EmbeddedStore.open(data.store) as store:
         assert await keys_under(store, "vault/") == []

@@ -6,7 +6,7 @@ from gateway.maintenance import layout
 from gateway.maintenance.check import check_sites
 from gateway.maintenance.inventory import keys_under
 from gateway.maintenance.layout import read_layout, set_layout, settle_layout
-from gateway.maintenance.verdicts import Verdict
+from gateway.maintenance.verify import Verdict
 from gateway.site.records import new_operation
 from gateway.storage import open_store
 from tests.support.api import fail_head_writes

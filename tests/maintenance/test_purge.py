@@ -6,9 +6,9 @@ import pytest
 
 from gateway.errors import BackendError, PublishError
 from gateway.maintenance.check import check_sites
+from gateway.maintenance.gc.deletion_marks import LEASE_SECONDS
 from gateway.maintenance.layout import set_layout
-from gateway.maintenance.marks import LEASE_SECONDS
-from gateway.maintenance.verdicts import Verdict
+from gateway.maintenance.verify import Verdict
 from gateway.site.index import index_id
 from gateway.site.keys import INDEX
 from gateway.storage import open_store

@@ -9,11 +9,14 @@ import pytest
 
 from gateway.app import open_gateway
 from gateway.errors import PublishError
-from gateway.maintenance import flat, marks, packs, purge
-from gateway.maintenance.collector import Collector
-from gateway.maintenance.copy import copy_store
-from gateway.maintenance.history import History, read_ledger
+from gateway.maintenance.copy.whole_store import copy_store
+from gateway.maintenance.gc import deletion_marks as marks
+from gateway.maintenance.gc import purge
+from gateway.maintenance.gc import unused_artifacts as flat
+from gateway.maintenance.gc import unused_packs as packs
+from gateway.maintenance.gc.proxy_hook import Collector
 from gateway.maintenance.inventory import swap
+from gateway.maintenance.site_history import History, read_ledger
 from gateway.site.keys import INDEX, LEDGER, PACK
 from gateway.site.ledger import Ledger
 from gateway.storage.store import Entry

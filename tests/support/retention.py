@@ -4,10 +4,10 @@ import hashlib
 import json
 import random
 
-from gateway.maintenance.gc import collect_store
+from gateway.maintenance.gc.old_versions import collect_store
+from gateway.maintenance.gc.purge import purge
+from gateway.maintenance.gc.run import Run
 from gateway.maintenance.inventory import keys_under
-from gateway.maintenance.purge import purge
-from gateway.maintenance.run import Run
 from gateway.publishing.actions.restore import restore
 from gateway.publishing.actions.retention import set_policy
 from gateway.publishing.build.builder import Builder

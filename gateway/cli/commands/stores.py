@@ -16,12 +16,12 @@ from gateway.cli.output import note, printable, progress_bars, report, result
 from gateway.data_folder import DEFAULT_PATH, DataFolder
 from gateway.errors import CommandError
 from gateway.maintenance.check import Finding, check_sites, count_objects
-from gateway.maintenance.copy import Report, copy_store
-from gateway.maintenance.gc import collect_store
-from gateway.maintenance.heads import Obstacle
+from gateway.maintenance.copy.obstacles import Obstacle
+from gateway.maintenance.copy.whole_store import Report, copy_store
+from gateway.maintenance.gc.old_versions import collect_store
+from gateway.maintenance.gc.run import Run
 from gateway.maintenance.layout import LayoutName, layout_of_bucket, read_layout, set_layout
-from gateway.maintenance.run import Run
-from gateway.maintenance.verdicts import Verdict
+from gateway.maintenance.verify import Verdict
 from gateway.server.limits import raise_descriptor_limit
 from gateway.site.collection import GRACE_SECONDS
 from gateway.stamps import Stamps

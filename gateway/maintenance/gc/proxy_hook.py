@@ -1,36 +1,25 @@
-"""The collector within a running gateway: what the proxy asks of it, and the daily run."""
+"""What the proxy asks of the collector: to admit a head, and to run the API's gc or purge."""
 
 import asyncio
-import logging
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable
 
 from pydantic import ValidationError
 
-from gateway.data_folder import DataFolder
 from gateway.errors import BackendError
-from gateway.maintenance.gc import collect_namespace, collect_store
-from gateway.maintenance.heads import head_in
-from gateway.maintenance.history import index_id_of
+from gateway.maintenance.gc.deletion_marks import Mark
+from gateway.maintenance.gc.old_versions import collect_namespace
+from gateway.maintenance.gc.purge import purge
+from gateway.maintenance.gc.run import Run
 from gateway.maintenance.layout import read_layout
-from gateway.maintenance.marks import Mark
-from gateway.maintenance.purge import purge
-from gateway.maintenance.run import Run
+from gateway.maintenance.site_history import head_in, index_id_of
 from gateway.site.collection import Order
 from gateway.site.keys import INDEX, Address, site_decided_by
 from gateway.site.records import parse_pointer
 from gateway.stamps import Stamps
-from gateway.storage import open_store
 from gateway.storage.spool import Spool
 from gateway.storage.store import Store
 from signer import Code, Refusal
-
-_DAY = 86_400
-_FIRST_RUN_SECONDS = 600  # A server that is only being tried out collects nothing.
-_LAST_RUN = "collected"
-
-log = logging.getLogger(__name__)
 
 
 class Collector:
@@ -82,39 +71,3 @@ class Collector:
     async def _serves_flat(self, address: Address, index_id: str | None) -> bool:
         is_packed = index_id and await self._store.stat(INDEX(*address, index_id))
         return not is_packed or await read_layout(self._store) == "worker"
-
-
-@asynccontextmanager
-async def collecting_daily(url: str | None, data: DataFolder) -> AsyncIterator[None]:
-    """The time of the last run is kept in the data folder, so restarts do not put it off."""
-
-    async def collect() -> None:
-        with Stamps.open(data.stamps) as stamps:
-            async with open_store(url, data.store) as store:
-                run = Run(store, stamps=stamps)
-                await collect_store(run, await read_layout(store))
-        for problem in run.report.problems:
-            log.warning("gc kept what it could not read or remove: %s", problem)
-
-    async def repeat() -> None:
-        last = 0.0
-        with suppress(OSError, ValueError):
-            last = float(data.read(_LAST_RUN) or 0)
-        await asyncio.sleep(max(_FIRST_RUN_SECONDS, min(_DAY, last + _DAY - time.time())))
-        while True:
-            try:
-                await collect()
-                await asyncio.to_thread(data.replace, _LAST_RUN, str(time.time()))
-            except (BackendError, OSError) as error:
-                log.warning("gc failed: %s", error)
-            except Exception:
-                log.exception("gc failed")
-            await asyncio.sleep(_DAY)
-
-    task = asyncio.create_task(repeat())
-    try:
-        yield
-    finally:
-        task.cancel()
-        with suppress(asyncio.CancelledError):
-            await task

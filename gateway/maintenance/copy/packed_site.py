@@ -9,9 +9,7 @@ from time import time
 
 from gateway.concurrency import for_each, in_thread
 from gateway.errors import DamagedObject
-from gateway.maintenance.history import History, Journals, index_id_of, read_ledger
-from gateway.maintenance.inventory import write_bytes
-from gateway.maintenance.packs import (
+from gateway.maintenance.indexes import (
     Outline,
     PageSummaries,
     is_before_cutoff,
@@ -20,6 +18,8 @@ from gateway.maintenance.packs import (
     pages_of,
     read_index,
 )
+from gateway.maintenance.inventory import write_bytes
+from gateway.maintenance.site_history import History, Journals, index_id_of, read_ledger
 from gateway.site.artifact import Extent
 from gateway.site.index import PackName
 from gateway.site.keys import INDEX, PACK, Address

@@ -19,9 +19,9 @@ from typing import Literal
 
 from gateway.concurrency import until_swapped
 from gateway.errors import BackendError
+from gateway.maintenance.gc.run import Run
 from gateway.maintenance.inventory import entries_under, keys_under, read_record, swap
-from gateway.maintenance.run import Run
-from gateway.maintenance.verdicts import Verdict, judge_artifact
+from gateway.maintenance.verify import Verdict, judge_artifact
 from gateway.site.keys import MARK, artifact_prefix
 from gateway.site.records import V1, Record, SiteRecord
 from gateway.storage.store import Store

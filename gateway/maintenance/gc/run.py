@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from gateway.concurrency import for_each, until_swapped
 from gateway.errors import BackendError
-from gateway.maintenance.history import read_ledger
 from gateway.maintenance.inventory import swap
+from gateway.maintenance.site_history import read_ledger
 from gateway.site.collection import GRACE_SECONDS, Report
 from gateway.site.keys import LEDGER, Address
 from gateway.site.ledger import Ledger

@@ -10,8 +10,8 @@ from pydantic import ValidationError
 
 from gateway.concurrency import for_each
 from gateway.errors import DamagedObject
+from gateway.maintenance.indexes import PageSummaries, own_extents, pack_reader, pages_of
 from gateway.maintenance.inventory import keys_under
-from gateway.maintenance.packs import PageSummaries, own_extents, pack_reader, pages_of
 from gateway.publishing.commit.versions import VersionRecord
 from gateway.site.artifact import ArtifactFile, artifact_digest
 from gateway.site.index import Index, Run, runs_of

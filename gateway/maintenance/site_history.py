@@ -10,11 +10,11 @@ from gateway.concurrency import for_each
 from gateway.maintenance.inventory import entries_under, folders_under, read_record, read_with
 from gateway.publishing.commit.history import AnyHead, Replaced
 from gateway.site.index import index_id
-from gateway.site.keys import HISTORY, JOURNAL, LEDGER, Address
+from gateway.site.keys import HISTORY, JOURNAL, LEDGER, Address, site_decided_by
 from gateway.site.ledger import Ledger
 from gateway.site.records import Head, Record, SiteRecord, decode, parse_head
 from gateway.storage.store import Entry, Store
-from signer import Condition
+from signer import Condition, Refusal
 
 T = TypeVar("T")
 M = TypeVar("M", bound=Record)
@@ -24,6 +24,15 @@ _DAY = 86_400
 
 def seconds_of(moment: str) -> float:
     return datetime.fromisoformat(moment).timestamp()
+
+
+def head_in(key: str, body: bytes) -> Head | SiteRecord | None:
+    """None if it is invalid."""
+    address = site_decided_by(key)
+    try:
+        return parse_head(body, address) if address else None
+    except Refusal:
+        return None
 
 
 def index_id_of(head: AnyHead | None) -> str | None:

@@ -8,12 +8,17 @@ from contextlib import contextmanager
 
 from gateway.concurrency import Progress, silently
 from gateway.errors import BackendError
-from gateway.maintenance.flat import collect_artifacts, collect_records, collect_uploads, sites_in
-from gateway.maintenance.history import Journals, seconds_of
+from gateway.maintenance.gc.run import Run
+from gateway.maintenance.gc.unused_artifacts import (
+    collect_artifacts,
+    collect_records,
+    collect_uploads,
+    sites_in,
+)
+from gateway.maintenance.gc.unused_packs import remove_unneeded, survey_site
 from gateway.maintenance.inventory import folders_under
 from gateway.maintenance.layout import LayoutName
-from gateway.maintenance.packs import remove_unneeded, survey_site
-from gateway.maintenance.run import Run
+from gateway.maintenance.site_history import Journals, seconds_of
 from gateway.site.keys import INDEX, PACK, PLAN, VAULT_FILE, Address
 from gateway.site.ledger import Ledger
 

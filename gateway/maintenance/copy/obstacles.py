@@ -1,11 +1,10 @@
-"""Whether a head may take the place of the one in another store."""
+"""Why a copy leaves something behind, and whether a head may replace the target's."""
 
 from collections.abc import Container
 from enum import Enum
 
-from gateway.site.keys import JOURNAL, site_decided_by
-from gateway.site.records import Head, SiteRecord, parse_head
-from signer import Refusal
+from gateway.site.keys import JOURNAL
+from gateway.site.records import Head, SiteRecord
 
 
 class Obstacle(Enum):
@@ -16,15 +15,6 @@ class Obstacle(Enum):
     DAMAGED = "it is damaged in the source, or names an artifact that is"
     INVALID = "it is invalid in the source, so its receipts stay behind too"
     IN_USE = "the target has publications of its own, and may have changed or removed it"
-
-
-def head_in(key: str, body: bytes) -> Head | SiteRecord | None:
-    """None if it is invalid."""
-    address = site_decided_by(key)
-    try:
-        return parse_head(body, address) if address else None
-    except Refusal:
-        return None
 
 
 def obstacle_to_replacing(

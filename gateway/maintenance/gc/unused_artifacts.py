@@ -4,10 +4,10 @@ from collections.abc import Container
 from dataclasses import dataclass, field
 
 from gateway.concurrency import for_each
-from gateway.maintenance.history import History, Journals
+from gateway.maintenance.gc.deletion_marks import Mark
+from gateway.maintenance.gc.run import Run
 from gateway.maintenance.inventory import entries_under, folders_under, keys_under, read_with
-from gateway.maintenance.marks import Mark
-from gateway.maintenance.run import Run
+from gateway.maintenance.site_history import History, Journals
 from gateway.publishing.actions.draft import Pin
 from gateway.publishing.commit.history import AnyHead
 from gateway.publishing.commit.operations import Intent

@@ -22,12 +22,12 @@ from typing import NamedTuple
 
 from gateway.concurrency import Progress, for_each, silently
 from gateway.errors import BackendError, DamagedObject
-from gateway.maintenance.copy_packs import PackCopy, merged_ledger
-from gateway.maintenance.heads import Obstacle, head_in, obstacle_to_replacing
-from gateway.maintenance.history import index_id_of, read_ledger
+from gateway.maintenance.copy.obstacles import Obstacle, obstacle_to_replacing
+from gateway.maintenance.copy.packed_site import PackCopy, merged_ledger
+from gateway.maintenance.gc.deletion_marks import Mark
 from gateway.maintenance.inventory import keys_under, read_record, run_stage, swap
-from gateway.maintenance.marks import Mark
-from gateway.maintenance.verdicts import Verdict, judge_artifact
+from gateway.maintenance.site_history import head_in, index_id_of, read_ledger
+from gateway.maintenance.verify import Verdict, judge_artifact
 from gateway.site.keys import (
     INDEX,
     LEDGER,

@@ -14,7 +14,9 @@ from operator import attrgetter
 
 from gateway.concurrency import for_each, in_thread, until_swapped
 from gateway.errors import BackendError, DamagedObject
-from gateway.maintenance.flat import (
+from gateway.maintenance.gc.deletion_marks import LEASE_SECONDS
+from gateway.maintenance.gc.run import Run
+from gateway.maintenance.gc.unused_artifacts import (
     artifacts_of,
     collect_artifacts,
     collect_records,
@@ -22,22 +24,18 @@ from gateway.maintenance.flat import (
     record_of,
     scan,
 )
-from gateway.maintenance.history import Journals, index_id_of
-from gateway.maintenance.inventory import entries_under, write_bytes
-from gateway.maintenance.layout import LayoutName
-from gateway.maintenance.marks import LEASE_SECONDS
-from gateway.maintenance.packs import (
+from gateway.maintenance.gc.unused_packs import Survey, remove_unneeded, survey_site
+from gateway.maintenance.indexes import (
     PageSummaries,
-    Survey,
     is_before_cutoff,
     own_extents,
     pack_reader,
     pages_of,
     read_index,
-    remove_unneeded,
-    survey_site,
 )
-from gateway.maintenance.run import Run
+from gateway.maintenance.inventory import entries_under, write_bytes
+from gateway.maintenance.layout import LayoutName
+from gateway.maintenance.site_history import Journals, index_id_of
 from gateway.publishing.commit.history import AnyHead
 from gateway.site.artifact import ArtifactFile, Extent
 from gateway.site.collection import Holder
