@@ -12,6 +12,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from functools import lru_cache
 from http import HTTPStatus
+from itertools import groupby
 from typing import Any
 
 import httptools
@@ -31,42 +32,49 @@ Key = tuple[bytes, bytes]
 
 _REQUEST_LINE = re.compile(rb"((?:GET|HEAD) /[!$->@-~]*+\??)([!$-~]*+) HTTP/1\.1\r(?=\n)")
 _FRAMING = (b"content-length", b"transfer-encoding", b"expect", b"upgrade", b"proxy-connection")
+# No replay depends on the values of these, so they are read only when an answer is decided.
+_READ_LATE = {b"range", b"accept-language"}
+_RANGE = re.compile(rb"\n[Rr](?i:ange):([^\r]*)")
+_LANGUAGE = re.compile(rb"\n[Aa](?i:ccept-language):([^\r]*)")
 _END = b"\r"  # This is the empty line, as `_LINES` finds it.
-_NOT_PLAIN = b"\0"
+_NOT_PLAIN = 0  # No header line may hold this byte.
+_MAX_KNOWN_LINES = 2048
 
 
 def _line_finder() -> re.Pattern[bytes]:
-    """Each name starts with a set of two letters, which lets the engine skip most lines at once."""
-    names = sorted({*DECIDING_HEADERS, *_FRAMING, b"connection"} - {b"range"})
-    initials = {name[:1]: [each[1:] for each in names if each[0] == name[0]] for name in names}
-    branches = (
-        b"[%s%s](?i:%s):" % (initial, initial.upper(), b"|".join(rests))
-        for initial, rests in initials.items()
+    """Finds the empty line, the deciding headers, and any that make a request not plain."""
+    starts = [name + b":" for name in sorted({*DECIDING_HEADERS, *_FRAMING} - _READ_LATE)]
+    starts.append(rb"connection:(?! keep-alive\r)")
+    # With each first letter as a set of its two cases, the engine passes over most lines at once.
+    groups = groupby(sorted(starts), key=lambda start: start[:1])
+    branches = b"|".join(
+        b"[%s%s](?i:%s)" % (first, first.upper(), b"|".join(start[1:] for start in group))
+        for first, group in groups
     )
-    return re.compile(rb"\n((?:%s|\r).*|[Rr](?i:ange):)" % b"|".join(branches))
+    return re.compile(rb"\n((?:%s|\r).*|[Rr](?i:ange):)" % branches)
 
 
 _LINES = _line_finder()
-_RANGE = re.compile(rb"\n[Rr](?i:ange):([^\r]*)")
 
 
-@lru_cache(maxsize=512)  # Most lines are the same for many visitors.
+@lru_cache(maxsize=512)
 def _header(line: bytes) -> Header:
     name, _, value = line.partition(b":")
     name = name.lower()
     return name, essence(name, value.strip(b" \t\r"))
 
 
-@lru_cache(maxsize=2048)
-def _share_of_key(line: bytes) -> bytes:
-    """No line's share is empty, so a request that repeats a header has a key of its own."""
-    if line == _END:
-        return line
-    name, value = _header(line)
-    if name in _FRAMING or (name == b"connection" and value.lower() != b"keep-alive"):
-        return _NOT_PLAIN
-    # An answer that depends on the language is never repeated.
-    return b"%s:%s\n" % (name, b"" if name == b"accept-language" else value)
+class _Shares(dict[bytes, bytes]):
+    """What each line adds to a key. Most lines are the same for many visitors."""
+
+    def __missing__(self, line: bytes) -> bytes:
+        if len(self) == _MAX_KNOWN_LINES:
+            self.clear()
+        name, value = _header(line)
+        # No share is empty, so a request that repeats a header has a key of its own.
+        share = b"%s:%s\n" % (name, value) if name in DECIDING_HEADERS else bytes([_NOT_PLAIN])
+        self[line] = _END if line == _END else share
+        return self[line]
 
 
 class Recogniser:
@@ -74,16 +82,17 @@ class Recogniser:
 
     def __init__(self) -> None:
         self._parser = httptools.HttpRequestParser(None)
+        self._share_of = _Shares().__getitem__
 
     def read(self, data: bytes) -> tuple[Key, bytes, list[bytes]] | None:
         """The key, the query and the header lines of a plain request."""
         if len(data) > MAX_BYTES or not (start := _REQUEST_LINE.match(data)):
             return None
         lines = _LINES.findall(data)
-        shares = b"".join(map(_share_of_key, lines))
+        shares = b"".join(map(self._share_of, lines))
         # If the only empty line is at the end and no header announces a body, the parser is left
         # between two requests, ready for the next connection's.
-        is_whole = data.endswith(b"\r\n\r\n") and shares.find(_END) == len(shares) - 1
+        is_whole = data[-4:] == b"\r\n\r\n" and _END[0] not in shares[:-1]
         if not is_whole or _NOT_PLAIN in shares:
             return None
         try:
@@ -103,6 +112,8 @@ def request_of(
         return None
     if b"range" in headers:
         headers[b"range"] = _range_of(data)
+    if languages := _LANGUAGE.findall(data):
+        headers[b"accept-language"] = b", ".join([each.strip(b" \t") for each in languages])
     method, _, path = key[0].removesuffix(b"?").partition(b" ")
     return "GET" if method == b"GET" else "HEAD", path, query, headers
 
