@@ -1,7 +1,7 @@
 """How one worker tells all the others that it wrote a head, at no cost to their reads.
 
 Every site hashes to a slot in a file that all workers map. A writer puts a new random stamp there.
-Random rather than counted, since two processes that increment at once could write the same number.
+It is not a count, because two processes that increment at once could write the same number.
 Sites that share a slot cost each other one extra head read, and nothing else.
 
 A writer can be killed between its head and its stamp. So half of a stamp is a checksum of the head
@@ -35,7 +35,8 @@ class Stamps:
     def open(cls, path: Path) -> Iterator["Stamps"]:
         size = _SLOTS * _STAMP_BYTES
         with path.open("ab") as grown:
-            # Real zeros: touching a hole in a mapped file on a full disk can kill the process.
+            # The zeros are really written, because touching a hole in a mapped file can kill the
+            # process if the disk is full.
             grown.write(bytes(max(0, size - grown.tell())))
         with (
             path.open("r+b") as file,

@@ -88,12 +88,12 @@ class Bodies:
         self._popular = deque[tuple[Hashable, File]]()
 
     def plain(self, file: File, loaded: Loaded) -> Body:
-        if body := self._cache.get(file.key):
+        if body := self._cache.get(key := file.key):
             self.stats.hits += 1
             return body
         if file.size > self.max_bytes:
             return Body(file)
-        return self._cache.need(file.key, loaded, {file.key: partial(self._load, file)})
+        return self._cache.need(key, loaded, {key: partial(self._load, file)})
 
     def encoded(self, file: File, encoding: bytes, sibling: File | None, loaded: Loaded) -> Body:
         """`file` in that encoding, or as it is where that would not help.
@@ -188,7 +188,8 @@ class Bodies:
 
     def _recompress_next(self) -> None:
         key, file = self._popular[0]
-        self._cache.start((key, THOROUGH), partial(self._recompress, key, file))
+        # The load has a key of its own, since a file can be in the queue twice.
+        self._cache.start(object(), partial(self._recompress, key, file))
 
     async def _recompress(self, key: Hashable, file: File) -> None:
         try:

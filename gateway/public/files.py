@@ -22,12 +22,16 @@ log = logging.getLogger(__name__)
 class File(ABC):
     """One path of a version, without its bytes."""
 
-    __slots__ = ("content_type", "key", "path", "size")
+    __slots__ = ("content_type", "path", "size")
 
     path: str
     size: int
     content_type: str
-    key: str  # Files with the same key have the same bytes.
+
+    @property
+    @abstractmethod
+    def key(self) -> str:
+        """Files with the same key have the same bytes."""
 
     @abstractmethod
     def tag(self) -> bytes:

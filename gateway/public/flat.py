@@ -63,10 +63,13 @@ class FlatFile(File):
 
     def __init__(self, objects: Objects, key: str, path: str, info: Info) -> None:
         self.path, self.size, self.content_type = path, info.size, info.attributes.content_type
-        self.key = f"{key}\0{info.identity}"
         self._objects = objects
         self._object_key = key
         self._identity = info.identity
+
+    @property
+    def key(self) -> str:
+        return f"{self._object_key}\0{self._identity}"
 
     def tag(self) -> bytes:
         return self._identity[1:-1].encode()

@@ -23,27 +23,32 @@ _PAGES_AT_ONCE = 32
 _PRELOADED_SHARE = 0.9  # Pages that take more of the cache than this would displace each other.
 
 # These say how much memory Python takes for each thing, as measured.
-_BYTES_PER_PAGE_BYTE = 4
+_BYTES_PER_PAGE_BYTE = 3.25
 _BYTES_PER_TREE_ROW = 700
 
 
 class PackedFile(File):
-    __slots__ = ("_ends", "_extents", "_reader")
+    __slots__ = ("_ends", "_extents", "_reader", "_sha256", "_site")
 
     def __init__(self, site: str, reader: PackReader, file: ArtifactFile) -> None:
         self.path, self.size, self.content_type = file.path, file.size, file.content_type
-        self.key = site + file.sha256
+        self._site = site
+        self._sha256 = file.sha256
         self._reader = reader
         self._extents = extents = file.extents
         lengths = (extent.length for extent in extents)
         self._ends = array("Q", accumulate(lengths)) if len(extents) > 1 else None
 
+    @property
+    def key(self) -> str:
+        return self._site + self._sha256
+
     def tag(self) -> bytes:
         """A 304 cannot change a stored content type, so another type makes another tag."""
-        return b"%s%08x" % (self.key[-20:].encode(), zlib.crc32(self.content_type.encode()))
+        return b"%s%08x" % (self._sha256[-20:].encode(), zlib.crc32(self.content_type.encode()))
 
     async def sha256(self) -> str:
-        return self.key[-64:]
+        return self._sha256
 
     async def read(self, span: range) -> bytes:
         """Whole extents are read, because only they can be checked."""
@@ -58,8 +63,8 @@ class PackedFile(File):
 
     async def _is_whole(self, body: bytes) -> bool:
         if len(self._extents) == 1:  # The reader has checked the extent's hash.
-            return self.key.endswith(self._extents[0].sha256)
-        return self.key.endswith((await asyncio.to_thread(hashlib.sha256, body)).hexdigest())
+            return self._sha256 == self._extents[0].sha256
+        return self._sha256 == (await asyncio.to_thread(hashlib.sha256, body)).hexdigest()
 
 
 _Page = dict[str, tuple[PackedFile, ...]]  # Its keys are case-folded paths.
@@ -84,7 +89,7 @@ class PackedVersion(Version):
         self._rule_files = index.rule_files
         self._firsts = [page.first for page in tree]
         self._extents = [page.extent for page in tree]
-        self._keys = [site + page.extent.sha256 for page in tree]
+        self._keys = [f"{site}page/{page.extent.sha256}" for page in tree]
         self._wants_preload = len(tree) > 1
 
     def namesakes(self, path: str, loaded: Loaded) -> Sequence[File]:
@@ -136,4 +141,4 @@ class PackedVersion(Version):
 
 
 def _weight_of(pages: Iterable[Extent]) -> int:
-    return sum(ENTRY_BYTES + _BYTES_PER_PAGE_BYTE * page.length for page in pages)
+    return sum(ENTRY_BYTES + int(_BYTES_PER_PAGE_BYTE * page.length) for page in pages)

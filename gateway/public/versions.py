@@ -116,7 +116,9 @@ class Versions:
         if name.publication.revision == 1:
             return True
         key, load = ("previous", name), partial(self._load_previous_second, name, name.publication)
-        previous: int = self._cache.get(key) or self._cache.need(key, loaded, {key: load})
+        previous: int | None = self._cache.get(key)
+        if previous is None:
+            previous = self._cache.need(key, loaded, {key: load})
         return second > previous
 
     async def _load_previous_second(self, name: VersionId, publication: Publication) -> int:

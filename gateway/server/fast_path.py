@@ -38,7 +38,8 @@ _RANGE = re.compile(rb"\n[Rr](?i:ange):([^\r]*)")
 _LANGUAGE = re.compile(rb"\n[Aa](?i:ccept-language):([^\r]*)")
 _END = b"\r"  # This is the empty line, as `_LINES` finds it.
 _NOT_PLAIN = 0  # No header line may hold this byte.
-_MAX_KNOWN_LINES = 2048
+_MAX_KNOWN_LINES = 8192
+_MAX_KNOWN_LINE_BYTES = 200
 
 
 def _line_finder() -> re.Pattern[bytes]:
@@ -68,13 +69,15 @@ class _Shares(dict[bytes, bytes]):
     """What each line adds to a key. Most lines are the same for many visitors."""
 
     def __missing__(self, line: bytes) -> bytes:
-        if len(self) == _MAX_KNOWN_LINES:
-            self.clear()
         name, value = _header(line)
         # No share is empty, so a request that repeats a header has a key of its own.
         share = b"%s:%s\n" % (name, value) if name in DECIDING_HEADERS else bytes([_NOT_PLAIN])
-        self[line] = _END if line == _END else share
-        return self[line]
+        share = _END if line == _END else share
+        if len(self) == _MAX_KNOWN_LINES:
+            self.clear()
+        if len(line) <= _MAX_KNOWN_LINE_BYTES:
+            self[line] = share
+        return share
 
 
 class Recogniser:

@@ -2,15 +2,19 @@
 
 import asyncio
 import random
+import tracemalloc
 
 import httpx
 import pytest
 
+from gateway.pack_reader import PackReader
+from gateway.public.cache import Cache
+from gateway.public.packed import PackedVersion
 from gateway.site.index import index_id
 from gateway.site.keys import INDEX, LEDGER
 from gateway.site.preview_links import PreviewLinks
 from tests.support.gateways import SECRET, eventually, running_gateway
-from tests.support.packed import ADDRESS, ROOT, go_live
+from tests.support.packed import ADDRESS, ROOT, go_live, packed
 from tests.support.stores import get, put
 
 pytestmark = pytest.mark.anyio
@@ -76,6 +80,27 @@ async def test_a_warm_site_misses_redirects_and_revalidates_without_the_store(
     paths = ["old", "page/500", *(f"page/{number}x" for number in range(0, 999, 50))]
     statuses = [(await gateway.http.get(ROOT + path, headers=known)).status_code for path in paths]
     assert (statuses, store.calls) == ([301, 304] + [404] * 20, [])
+
+
+@pytest.mark.parametrize(
+    "pattern", ["a/%d.js", "Docs/Reference/Class%d/index.html", "文档/%d.html"]
+)
+async def test_pages_take_about_as_much_memory_as_the_cache_counts(pattern):
+    index, packs = packed({pattern % number: b"%d" % number * 99 for number in range(2000)})
+
+    async def read_range(key, start, stop):
+        return packs[key.rpartition("/")[2]][start:stop]
+
+    cache, turn = Cache(2**30), asyncio.Lock()
+    version = PackedVersion(ROOT, index, PackReader(ADDRESS, read_range), cache, turn)
+    tracemalloc.start()
+    version.preload()
+    await asyncio.sleep(0)
+    async with turn:
+        used, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert version.file(pattern % 1999, {})
+    assert cache.size * 0.7 < used < cache.size * 1.1
 
 
 async def test_a_deploy_leaves_bodies_cached_and_another_type_has_another_tag(gateway, store):
