@@ -82,9 +82,10 @@ def test_a_vite_app_works_with_deep_links_and_reloads(publish, build_spa, page, 
     assert failures == []
 
 
-def test_an_open_tab_still_loads_its_chunk_if_assets_are_kept(publish, build_spa, page, failures):
+@pytest.mark.parametrize("options", [[], ["--keep-assets", "assets/*"]], ids=["default", "kept"])
+def test_an_open_tab_still_loads_its_chunk(publish, build_spa, page, failures, options):
     page.goto(publish(build_spa(), "tides"))
-    publish(build_spa("Neap tides"), "tides", "--keep-assets", "assets/*")
+    publish(build_spa("Neap tides"), "tides", *options)
     page.get_by_role("link", name="Chart").click()
     shows(page, "Spring tides")
     page.reload()
@@ -92,11 +93,10 @@ def test_an_open_tab_still_loads_its_chunk_if_assets_are_kept(publish, build_spa
     assert failures == []
 
 
-def test_otherwise_its_chunk_is_a_404_and_not_the_shell(publish, build_spa, page):
+def test_a_chunk_that_no_build_had_is_a_404_and_not_the_shell(publish, build_spa, page):
     page.goto(publish(build_spa(), "tides"))
-    publish(build_spa("Neap tides"), "tides")
     with page.expect_response("**/assets/chart-*.js") as chunk:
-        page.get_by_role("link", name="Chart").click()
+        page.evaluate("import('/assets/chart-Bx7f3kQz.js').catch(() => {})")
     assert chunk.value.status == 404
     assert chunk.value.headers["cache-control"] == "public, max-age=60"
 
