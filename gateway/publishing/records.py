@@ -71,6 +71,9 @@ class Records:
             try:
                 await retry_while_busy(put)
             except (Refusal, OutcomeUnknown) as error:
+                if isinstance(error, Refusal) and error.code is Code.ARTIFACT_COLLECTED:
+                    message = "The files have been collected: publish them with a new operation"
+                    raise PublishError(Problem.UPLOAD_MISSING, message) from error
                 if isinstance(error, Refusal) and error.code is not Code.PRECONDITION_FAILED:
                     raise
                 return False

@@ -166,7 +166,16 @@ def decode_page(body: bytes) -> list[ArtifactFile]:
 def _encode_page(files: Iterable[ArtifactFile]) -> bytes:
     """Most files are one extent, whose hash is left out because it is the file's."""
     rows = [
-        (*file[:4], [(*each[:3], "" if each[3] == file.sha256 else each[3]) for each in file[5]])
+        (
+            file.path,
+            file.size,
+            file.sha256,
+            file.content_type,
+            [
+                (pack, offset, length, "" if sha256 == file.sha256 else sha256)
+                for pack, offset, length, sha256 in file.extents
+            ],
+        )
         for file in files
     ]
     return json.dumps(rows, ensure_ascii=False, separators=(",", ":")).encode()

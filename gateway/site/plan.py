@@ -17,7 +17,8 @@ class Plan(Record):
     v: V1
     epoch: int
     bases: Sequence[Base]
-    salt: str  # It is not empty if the publication is to reuse nothing.
+    fresh: bool  # The publication is to reuse nothing.
+    fingerprint: str  # Two plans of one manifest with the same fingerprint are the same plan.
     tree: list[Page]
     uploads: list[str]  # These are the packs that the publisher sends.
     # If files are granted one by one, these list the wanted ones of each page of the manifest.

@@ -229,7 +229,7 @@ async def test_a_dead_collector_blocks_a_digest_only_for_its_lease(site, store):
         assert (await gc(store, clock=Clock(time.time() - ago))).problems
         store.before = nothing
         if is_blocked:
-            with pytest.raises(PublishError, match="artifact_collected"):
+            with pytest.raises(PublishError, match="collected: publish them with a new operation"):
                 await publish_flat(site, files)
             await publish(site, files)  # A packed version does not need the flat files.
         else:

@@ -14,7 +14,7 @@ from gateway.api.models import InSite, RequestModel, Success
 from gateway.concurrency import in_thread
 from gateway.errors import Problem, PublishError
 from gateway.publishing.files.packs import Pack
-from gateway.publishing.files.plans import PAGE_FILES, Plans
+from gateway.publishing.files.plans import Plans, Wanted
 from gateway.publishing.files.vaults import MAX_UPLOAD_BYTES, check_vault, upload_key
 from gateway.site.artifact import PACK_BYTES, Artifact, ArtifactFile, Extent, SiteSize
 from gateway.site.content_types import content_type_of
@@ -190,18 +190,17 @@ async def grant_vault_files(call: Call[InManifest, PageWanted]) -> Granted:
 
 async def _planned(call: Call[InSite, Manifest], kind: PlanKind, files: Artifact) -> ManifestStored:
     call.raw.clear()  # The decoded request is larger than the list that was made of it.
-    plans, by_pack = Plans(site_of(call), kind), call.body.by_pack
-    wanted, listings = await plans.make(files, by_pack=by_pack, fresh=call.body.fresh)
+    plans, fresh = Plans(site_of(call), kind), call.body.fresh
+    if not call.body.by_pack:
+        pages = await plans.by_file(files, fresh=fresh)
+        return ManifestStored(digest=files.digest, pages=pages, packs=[])
 
-    def grant(pack: Pack) -> PackGrant:
-        href = _href(call, pack, listings.get(pack.name))
-        return PackGrant(href=href, pieces=[piece[:3] for piece in pack.pieces])
+    def grant(wanted: Wanted) -> PackGrant:
+        pieces = [(piece.path, piece.start, piece.length) for piece in wanted.pack.pieces]
+        return PackGrant(href=_href(call, *wanted), pieces=pieces)
 
-    return ManifestStored(
-        digest=files.digest,
-        pages=0 if by_pack else math.ceil(len(files.files) / PAGE_FILES),
-        packs=await in_thread(lambda: list(map(grant, wanted))),
-    )
+    grants = map(grant, await plans.by_pack(files, fresh=fresh))
+    return ManifestStored(digest=files.digest, pages=0, packs=await in_thread(lambda: [*grants]))
 
 
 async def _granted(call: Call[InManifest, PageWanted], kind: PlanKind) -> Granted:

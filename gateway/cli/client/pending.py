@@ -13,6 +13,7 @@ import json
 import uuid
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from gateway.cli.client.remote import (
@@ -62,10 +63,11 @@ class Change:
         self._data.replace(self._file, json.dumps(Request(route, request)))
         with settled_by_rerun(f"operation {request['operation']['id']}", self._is_unsettled):
             try:
-                if upload and request["operation"]["expectedRevision"] == present:
-                    await upload()  # At any other revision the answer is a receipt or a conflict.
-                path = f"/sites/{self._slug}{route}"
-                receipt = await self._remote.call(method, path, content=json.dumps(request))
+                path, body = f"/sites/{self._slug}{route}", json.dumps(request)
+                # At any other revision the answer is a receipt or a conflict, so no file is needed.
+                is_due = request["operation"]["expectedRevision"] == present
+                send = partial(self._remote.call, method, path, content=body)
+                receipt = await (_after_upload(upload, send) if upload and is_due else send())
             except Refused as error:
                 if not self._is_unsettled(error):
                     self._data.remove(self._file)
@@ -107,3 +109,17 @@ class Change:
                 case [str(route), {"operation": {"id": str(), "expectedRevision": int()}} as body]:
                     return Request(route, body)
         raise CommandError(f"{self._data.path / self._file} is damaged: remove it")
+
+
+async def _after_upload(
+    upload: Callable[[], Awaitable[None]], send: Callable[[], Awaitable[Json]]
+) -> Json:
+    """A purge, or another publisher of the same files, can overtake an upload."""
+    await upload()
+    try:
+        return await send()
+    except Refused as refusal:
+        if refusal.code != "UPLOAD_MISSING":
+            raise
+    await upload()
+    return await send()

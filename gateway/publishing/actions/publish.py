@@ -72,7 +72,7 @@ async def build_site(
     live, plan = await asyncio.gather(
         builder.start(state), plans.find(files.digest) if files.digest else asyncio.sleep(0)
     )
-    kept = {} if decorations.json.keys() >= {*DECORATIONS} else await builder.snapshot_of(live)
+    kept = {} if decorations.json.keys() >= {*DECORATIONS} else await _live_content(builder, live)
     snapshot = await builder.check_content(decorations_in(kept) | decorations.json)
     if isinstance(files, Vault):
         source = await _rendered(builder, files, plan, live, preview)
@@ -107,6 +107,19 @@ async def publish_artifact(
     return await attempt.commit()
 
 
+async def _live_content(builder: Builder, live: Version | None) -> Json:
+    try:
+        return await builder.snapshot_of(live)
+    except PublishError as error:
+        if error.problem is not Problem.STORAGE_INVALID:
+            raise
+        message = (
+            "The live version's snippets and styles are lost, and would be dropped. Send both "
+            "lists with the request, or delete the site, publish it and add them again"
+        )
+        raise PublishError(error.problem, message) from error
+
+
 async def _rendered(
     builder: Builder, vault: Vault, plan: Plan | None, live: Version | None, preview: bool
 ) -> Source:
@@ -121,7 +134,7 @@ async def _rendered(
         else:
             files = await in_thread(lambda: [file_of(*each) for each in vault.inline.items()])
             files += [await uploaded_file(namespace, *each) for each in vault.uploads.items()]
-        docs = await _live_docs(builder.site, live, is_fresh=bool(plan and plan.salt))
+        docs = await _live_docs(builder.site, live, is_fresh=bool(plan and plan.fresh))
         root = builder.site.address.path
         source = await render_vault(files, vault.options, root, vault.origin, docs)
     artifact = source.artifact

@@ -3,7 +3,6 @@
 import asyncio
 from typing import Any
 
-from gateway.concurrency import for_each
 from gateway.errors import Problem, PublishError
 from gateway.publishing.build import release
 from gateway.publishing.build.builder import Builder
@@ -24,7 +23,7 @@ async def restore(
         live, ledger = await asyncio.gather(builder.versions.of(attempt.state.head), site.ledger())
         if ledger.has_expired(version.number):
             raise expired(version)
-        await _check_whole(builder, version)
+        await _check_whole(builder, version, live)
         builder.check_trust(record.kind, await builder.snapshot_of(version))
         await site.spend("publishes")
         facts = StoredArtifact(
@@ -42,13 +41,13 @@ def expired(version: Version) -> PublishError:
     return PublishError(Problem.VERSION_EXPIRED, message)
 
 
-async def _check_whole(builder: Builder, version: Version) -> None:
+async def _check_whole(builder: Builder, version: Version, live: Version | None) -> None:
     """A bucket's own rules, or a mistake, may have removed what Sitegate would keep."""
     site, index = version.site, version.index
     if index:
-        is_whole = all(await for_each(index.packs, builder.packs.is_stored))
-        if is_whole:
-            await builder.packs.gather(index.records())
+        is_whole = await builder.packs.check(
+            index, {*live.index.packs} if live and live.index else ()
+        )
     else:
         keys = await builder.site.namespace.records.keys(artifact_prefix(site.key8, site.digest))
         is_whole = len(keys) >= max(1, site.files)

@@ -131,7 +131,8 @@ class Builder:
     async def start(self, state: HeadState) -> Version | None:
         """Makes the live version, which it returns, the base of the one to be built."""
         live, ledger = await asyncio.gather(self.versions.of(state.head), self.site.ledger())
-        self._live, self._ledger, self._writer = live, ledger, PackWriter(self.packs, ledger.epoch)
+        self._live, self._ledger = live, ledger
+        self._writer = PackWriter(self.packs, ledger.epoch, salt=str(state.revision))
         if live:
             self._writer.rely_on([live.number], live.index.records() if live.index else ())
         return live
@@ -143,8 +144,8 @@ class Builder:
                 return artifact
             raise no_manifest(kind, digest)
         check_admitted(self._ledger, plan.epoch, plan.bases)
-        if plan.salt:
-            self._live, self._writer = None, PackWriter(self.packs, self._ledger.epoch, plan.salt)
+        if plan.fresh:
+            self._start_afresh()
         self._writer.rely_on(plan.bases, (page.extent for page in plan.tree), plan.epoch)
         return await Plans(self.site, kind).collect(plan)
 
@@ -268,6 +269,11 @@ class Builder:
         inspection = Inspection(paths, self.site.address.path)
         inspection.add(source.issues)
         return inspection.report()
+
+    def _start_afresh(self) -> None:
+        """Forgets the live version, and gives packs names that no earlier one can have."""
+        self._live = None
+        self._writer = PackWriter(self.packs, self._ledger.epoch, salt=secrets.token_hex(8))
 
     async def _index(self, build: Build) -> Index:
         source, built = build.stored.source.artifact, build.stored.build

@@ -40,17 +40,21 @@ class _ManifestIndex(Record):
     pages: Count
 
 
-async def store_artifact(
-    storage: StorageClient, key8: str, artifact: Artifact, previous: str | None = None
-) -> None:
-    """Files that the `previous` artifact has, or that an earlier try stored, are not sent."""
-    digest = artifact.digest
+def check_sizes(artifact: Artifact) -> None:
     for file in artifact.files:
         if file.size > MAX_OBJECT_BYTES:
             message = (
                 f"{file.path!r} is over the {MAX_OBJECT_BYTES // 2**20} MiB that a Worker serves"
             )
             raise PublishError(Problem.SITE_TOO_LARGE, message)
+
+
+async def store_artifact(
+    storage: StorageClient, key8: str, artifact: Artifact, previous: str | None = None
+) -> None:
+    """Files that the `previous` artifact has, or that an earlier try stored, are not sent."""
+    digest = artifact.digest
+    check_sizes(artifact)
 
     async def send(file: ArtifactFile) -> None:
         created = await _create(storage, ARTIFACT_FILE(key8, digest, file.path), file)

@@ -4,23 +4,34 @@ After its files, a pack has a table of contents: what only the bytes could tell 
 One small read of it therefore both confirms the pack and completes the index.
 """
 
+import asyncio
 import hashlib
 import json
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sequence
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Callable,
+    Collection,
+    Iterable,
+    Iterator,
+    Sequence,
+)
 from functools import partial
 from typing import NamedTuple
 
-from gateway.concurrency import in_chunks, in_thread, with_retries
+from gateway.concurrency import for_each, in_chunks, in_thread, with_retries
 from gateway.errors import DamagedObject, Problem, PublishError, storage_failure_is
 from gateway.pack_reader import PackReader
 from gateway.site.artifact import PACK_BYTES, ArtifactFile, Extent
 from gateway.site.content_types import OCTETS, SNIFF_BYTES, sniffed_type
-from gateway.site.index import BLOCK_BYTES, PackName, Run
+from gateway.site.index import BLOCK_BYTES, Index, PackName, Run, runs_of
 from gateway.site.keys import PACK, Address
 from signer import Code, Refusal, StorageClient
 from signer.grants import MAX_OBJECT_BYTES
 
-_MAX_PACK_FILES = 4000  # This bounds a pack's list of files, and its table of contents.
+# This starts the fingerprint of a pack of a vault, in which any unpublished bytes may be secret.
+PRIVATE_MARK = "v"
+MAX_PACK_FILES = 4000  # This bounds a pack's list of files, and its table of contents.
 _MAX_CONTENTS_BYTES = 2**20
 _ROW_BYTES = 200  # This is room for one piece or one block in that table.
 _BATCH_BYTES = 512 * 1024
@@ -40,11 +51,16 @@ class Pack(NamedTuple):
     pieces: Sequence[Piece]
 
     @classmethod
-    def of(cls, pieces: Sequence[Piece], epoch: int, salt: str) -> "Pack":
-        """The same pieces get the same name, which is what lets an upload resume."""
+    def of(
+        cls, pieces: Sequence[Piece], epoch: int, salt: str, *, is_private: bool = False
+    ) -> "Pack":
+        """The same pieces get the same name, which is what lets an upload resume.
+
+        The salt differs for each revision, so that no later one adopts a pack that has gone bad.
+        """
         fingerprint = hashlib.sha256(json.dumps([salt, pieces]).encode()).hexdigest()[:32]
         size = sum(piece.length for piece in pieces)
-        return cls(str(PackName(epoch, size, fingerprint)), pieces)
+        return cls(str(PackName(epoch, size, PRIVATE_MARK * is_private + fingerprint)), pieces)
 
     @property
     def size(self) -> int:
@@ -84,7 +100,7 @@ def pieces_of(file: ArtifactFile) -> list[Piece]:
     return [Piece(file.path, 0, file.size, file.sha256)] if file.size else []
 
 
-def grouped(pieces: Iterable[Piece], max_files: int = _MAX_PACK_FILES) -> Iterator[list[Piece]]:
+def grouped(pieces: Iterable[Piece], max_files: int = MAX_PACK_FILES) -> Iterator[list[Piece]]:
     """The pieces of each pack."""
     group: list[Piece] = []
     size = 0
@@ -122,6 +138,23 @@ class Packs(PackReader):
         """The last byte of its files is asked for, so that a shortened pack does not pass."""
         size = PackName.parse(name).size
         return bool(await self._get_range(self._key(name), size - 1, size))
+
+    async def check(self, index: Index, spared: Collection[str]) -> bool:
+        """Whether a version has all its packs. Their bytes are checked too, except in `spared`."""
+        if not all(await for_each(index.packs, self.is_stored)):
+            return False
+        served, _ = await asyncio.gather(
+            self.files(index.tree("served")), self.gather(index.records())
+        )
+        extents = sorted(
+            {each for file in served for each in file.extents if each.pack not in spared}
+        )
+
+        async def read(run: Run) -> None:
+            await self.run(run)
+
+        await for_each(runs_of(extents, PACK_BYTES // 2, PACK_BYTES), read, at_once=4)
+        return True
 
     async def contents(self, name: str) -> list[Findings] | None:
         """The table of contents, or None if the pack is not stored."""
@@ -175,51 +208,57 @@ class Packs(PackReader):
 
 
 class _Checker:
-    """Holds no more than a block of a pack at a time."""
+    """Checks a pack's body as it passes, holding no more than a batch of it."""
 
     def __init__(self, pieces: Sequence[Piece], wrong_file: Callable[[str], PublishError]) -> None:
         self.findings: list[Findings] = []
         self._pieces = pieces
         self._wrong_file = wrong_file
-        self._unread = b""
-        self._checks = self._check_pieces()
+        self._unread = bytearray()
+        self._offset = 0
+        self._start_piece()
 
     async def checked(self, body: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
         """`body`, and then its table of contents."""
-        batch = bytearray()
         async for chunk in body:
-            batch += chunk
-            if len(batch) >= _BATCH_BYTES:
-                await in_thread(self._feed, batch)
-                batch.clear()
+            self._unread += chunk
+            if len(self._unread) >= _BATCH_BYTES:
+                await in_thread(self._read_blocks)
             yield chunk
-        await in_thread(self._feed, batch)
-        if self._unread or len(self.findings) < len(self._pieces):
-            raise self._wrong_file(self._pieces[: len(self.findings) + 1][-1].path)
+        await in_thread(self._read_blocks)
+        if len(self.findings) < len(self._pieces):
+            raise self._wrong_file(self._pieces[len(self.findings)].path)
+        if self._unread:
+            raise self._wrong_file(self._pieces[-1].path)
         rows = json.dumps(self.findings, separators=(",", ":")).encode()
         yield hashlib.sha256(rows).hexdigest().encode() + b"\n" + rows
 
-    def _feed(self, batch: bytearray) -> None:
-        self._unread += batch
-        next(self._checks, None)
+    def _read_blocks(self) -> None:
+        """Takes every whole block that has arrived."""
+        while len(self.findings) < len(self._pieces):
+            piece = self._pieces[len(self.findings)]
+            size = min(BLOCK_BYTES, piece.length - self._done)
+            if size > len(self._unread):
+                return
+            self._read_block(piece, bytes(self._unread[:size]))
+            del self._unread[:size]
 
-    def _check_pieces(self) -> Iterator[None]:
-        """It pauses whenever it needs more bytes."""
-        offset = position = 0
-        for path, start, length, sha256 in self._pieces:
-            whole, content_type, blocks = hashlib.sha256(), "", []
-            for done in range(0, length, BLOCK_BYTES):
-                size = min(BLOCK_BYTES, length - done)
-                while position + size > len(self._unread):
-                    self._unread, position = self._unread[position:], 0
-                    yield
-                whole.update(block := self._unread[position : (position := position + size)])
-                if length > BLOCK_BYTES:
-                    blocks.append(hashlib.sha256(block).hexdigest())
-                if path and start + done == 0:
-                    content_type = sniffed_type(path, block[:SNIFF_BYTES])
-            if whole.hexdigest() != sha256:
-                raise self._wrong_file(path)
-            self.findings.append(Findings(offset, content_type, blocks))
-            offset += length
-        self._unread = self._unread[position:]
+    def _read_block(self, piece: Piece, block: bytes) -> None:
+        if piece.path and piece.start + self._done == 0:
+            self._content_type = sniffed_type(piece.path, block[:SNIFF_BYTES])
+        if piece.length > BLOCK_BYTES:
+            self._blocks.append(hashlib.sha256(block).hexdigest())
+        self._whole.update(block)
+        self._done += len(block)
+        if self._done == piece.length:
+            if self._whole.hexdigest() != piece.sha256:
+                raise self._wrong_file(piece.path)
+            self.findings.append(Findings(self._offset, self._content_type, self._blocks))
+            self._offset += piece.length
+            self._start_piece()
+
+    def _start_piece(self) -> None:
+        self._done: int = 0
+        self._whole = hashlib.sha256()
+        self._blocks: list[str] = []
+        self._content_type = ""

@@ -16,6 +16,7 @@ from gateway.concurrency import for_each, in_thread
 from gateway.errors import Problem, PublishError
 from gateway.publishing.files.flat import body_of
 from gateway.publishing.files.packs import (
+    PRIVATE_MARK,
     Findings,
     Pack,
     Packs,
@@ -37,7 +38,7 @@ _MAX_SMALL_PAGE_PACKS = 8
 class PackWriter:
     """It remembers what it relies on, which the ledger must admit before anything goes live."""
 
-    def __init__(self, packs: Packs, epoch: int, salt: str = "", *, compacts: bool = True) -> None:
+    def __init__(self, packs: Packs, epoch: int, salt: str, *, compacts: bool = True) -> None:
         self._compacts = compacts
         self.epoch = self.oldest_epoch = epoch
         self.bases: set[Base] = set()
@@ -153,12 +154,17 @@ def check_admitted(ledger: Ledger, epoch: int, bases: Collection[Base]) -> None:
 
 
 def _worth_moving(live: set[Extent], max_small_packs: int) -> list[Extent]:
-    """The extents in packs that are under half live, or that are small when too many are."""
+    """The extents in packs that are under half live, or that are small when too many are.
+
+    A vault's pack is kept only if all of it is published, since the rest may be private.
+    """
     live_bytes = Counter[str]()
     for extent in live:
         live_bytes[extent.pack] += extent.length
     sizes = {name: PackName.parse(name).size for name in live_bytes}
     leaving = {name for name, size in sizes.items() if 2 * live_bytes[name] < size}
+    private = (name for name in sizes if PackName.parse(name).fingerprint.startswith(PRIVATE_MARK))
+    leaving.update(name for name in private if live_bytes[name] < sizes[name])
     small = {name for name, size in sizes.items() if size < _SMALL_PACK_BYTES}
     if len(small) > max_small_packs:
         leaving |= small

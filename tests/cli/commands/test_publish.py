@@ -184,3 +184,15 @@ async def test_publish_shows_warnings_and_patch_takes_any_stored_snippet(termina
     terminal.edit(page('<a href="absent">Lost</a>'))
     assert "warning: " in (await terminal.publish()).stderr
     assert (await terminal.run("patch", "docs", "--disable", "counter", "--yes")).returncode == 0
+
+
+async def test_an_upload_that_is_overtaken_is_sent_again(terminal, api, store, real_store):
+    async def collect(method, key):
+        if method == "write" and key.endswith("/intent.json"):
+            store.after = nothing
+            for pack in await real_store.keys("p", 100):
+                await real_store.delete(pack)
+
+    store.after = collect
+    assert (await terminal.publish()).returncode == 0
+    assert (store.after, (await api.visit("big")).content) == (nothing, bytes(2**21))

@@ -1,13 +1,22 @@
 """Publishing by pack: what it costs, what it refuses, and that visitors get every byte."""
 
+import hashlib
 import random
 
 import pytest
 
 from gateway.publishing.commit.versions import Versions
 from gateway.site.index import PackName
-from tests.support.api import manifest_of, operation, pack_body, refusal, served_files, site_of
-from tests.support.content import COUNTER, page
+from tests.support.api import (
+    manifest_of,
+    operation,
+    pack_body,
+    refusal,
+    served_files,
+    site_of,
+    spend_quota,
+)
+from tests.support.content import COUNTER, DECORATIONS, page
 from tests.support.stores import fail, get, nothing, put
 
 pytestmark = pytest.mark.anyio
@@ -171,3 +180,60 @@ async def test_the_worker_layout_also_writes_each_version_flat(api, real_store):
         prefix = "s/{key8}/{digest}/".format(**(reply or await api.restore(1, 2)).json()["site"])
         assert await real_store.keys(prefix, 10) == [prefix + path for path in paths]
         assert await get(real_store, prefix + "index.html") == (await api.visit()).content
+
+
+@pytest.mark.parametrize("kind", ["artifact", "vault"])
+async def test_true_parts_do_not_vouch_for_a_false_whole(api, kind):
+    files = {"a.md": b"![](a.png)", "a.png": bytes(2**23 + 1)}
+    manifest = manifest_of(files) | {"byPack": True}
+    parts = [hashlib.sha256(bytes(size)).hexdigest() for size in (2**23, 1)]
+    manifest["files"][1] |= {"sha256": "0" * 64, "parts": parts}
+    reply = (await api.call("POST", f"/sites/docs/{kind}s", manifest)).json()
+    for pack in reply["packs"]:
+        assert (await api.http.put(pack["href"], content=pack_body(pack, files))).is_success
+    refused = await api.put({"operation": operation(), kind: reply["digest"]})
+    assert (*refusal(refused), "a.png" in refused.text) == (400, "UPLOAD_MISMATCH", True)
+
+
+async def test_only_the_exact_repeat_of_a_vaults_manifest_is_free(stranger, real_store):
+    manifest = manifest_of({"a.md": b"a", "b.md": b"b"})
+    await stranger.call("POST", "/sites/docs/vaults", manifest)
+    await spend_quota(real_store, f"key8/{stranger.key8}", "vaults", 60)
+    assert (await stranger.call("POST", "/sites/docs/vaults", manifest)).is_success
+    resized = {"files": [entry | {"size": 2} for entry in manifest["files"]]}
+    for variant in (resized, manifest | {"byPack": True}, manifest | {"fresh": True}):
+        assert (await stranger.call("POST", "/sites/docs/vaults", variant)).status_code == 429
+
+
+async def test_a_version_keeps_no_pack_with_a_private_note_or_attachment(gateway, api, real_store):
+    vault = {"a.md": b"![](a.png) %%secret%%", "a.png": bytes(9000), "unused.png": b"secret"}
+    await api.publish_by_pack(vault, kind="vault")
+    for name in (await live_index(gateway, api)).packs:
+        assert b"secret" not in await get(real_store, f"pack/{api.key8}/docs/{name}")
+
+
+async def test_a_damaged_pack_never_goes_live_again(gateway, api, real_store):
+    await api.publish_by_pack({"index.html": b"one"})
+    [extent] = (await served_files(gateway, api))["index.html"].extents
+    key = f"pack/{api.key8}/docs/{extent.pack}"
+    await put(real_store, key, b"X" + (await get(real_store, key))[1:])
+    await api.publish_by_pack({"index.html": b"two"}, 1)
+    assert refusal(await api.restore(1, 2)) == (502, "STORAGE_INVALID")
+    await api.publish_by_pack({"index.html": b"one"}, 2)
+    assert (await api.visit()).content == b"one"
+
+
+async def test_a_file_that_a_worker_cannot_serve_is_refused_before_it_is_sent(api, real_store):
+    await put(real_store, "layout/store.json", b'{"v":1,"layout":"worker"}')
+    entry = {"path": "a", "size": 65 * 2**20, "sha256": "0" * 64, "parts": ["0" * 64] * 9}
+    reply = await api.call("POST", "/sites/docs/artifacts", {"files": [entry], "byPack": True})
+    assert (*refusal(reply), "Worker" in reply.text) == (422, "SITE_TOO_LARGE", True)
+
+
+async def test_lost_snippets_are_not_dropped_without_a_word(api, real_store):
+    files = {"index.html": page("one")}
+    await api.publish_by_pack(files, codeSnippets=[COUNTER])
+    for key in await real_store.keys("pack/", 100):
+        await real_store.delete(key)
+    assert "Send both lists" in (await api.publish_by_pack(files, 1, fresh=True)).text
+    assert (await api.publish_by_pack(files, 1, fresh=True, **DECORATIONS)).is_success
