@@ -46,6 +46,8 @@ class Endpoint:
     owners_only: bool = False
     contract: Contract | None = None
     is_tool: bool = True
+    # Before an invalid body is refused, this may find that the same request was once accepted.
+    earlier_reply: Callable[[Call[Any, None]], Awaitable[Reply | None]] | None = None
 
     def __post_init__(self) -> None:
         hints = get_type_hints(self.handler)
@@ -60,7 +62,12 @@ class Endpoint:
         self, caller: Caller, params: Mapping[str, Any], read_body: Callable[[], Awaitable[Any]]
     ) -> Reply:
         try:
-            return await self.handler(await self._check(caller, params, read_body))
+            call, invalid = await self._check(caller, params, read_body)
+            if invalid is None:
+                return await self.handler(call)
+            if self.earlier_reply and (reply := await self.earlier_reply(call)):
+                return reply
+            raise invalid
         except PublishError as error:
             if self.contract and (problem := self.contract.problems.get(error.problem)):
                 error.problem, error.code = problem, problem.code
@@ -68,9 +75,9 @@ class Endpoint:
 
     async def _check(
         self, caller: Caller, params: Mapping[str, Any], read_body: Callable[[], Awaitable[Any]]
-    ) -> Call[Any, Any]:
-        """The body is read only for a caller who may send it."""
-        actor = raw = body = None
+    ) -> tuple[Call[Any, Any], PublishError | None]:
+        """Also returns the fault in the body, which is read only if the caller may send it."""
+        actor = raw = body = invalid = None
         if self.scope:
             actor = await caller.authenticate()
             if self.owners_only:
@@ -82,13 +89,18 @@ class Endpoint:
         if self.body:
             authenticated_at = time.monotonic()
             raw = await read_body()
-            body = await in_thread(validate, raw, self.body, self.limits.shape)
+            try:
+                body = await in_thread(validate, raw, self.body, self.limits.shape)
+            except PublishError as error:
+                if not self.earlier_reply:
+                    raise
+                invalid = error
             if actor and time.monotonic() - authenticated_at > _PROMPT_SECONDS:
                 await actor.namespace.check_rights()
         # The request counts only from here, so that a body that never ends blocks no other.
         if actor:
             await caller.hold(caller.service.requests)
-        return Call(caller, actor, valid_params, body, raw)
+        return Call(caller, actor, valid_params, body, raw), invalid
 
 
 class Routes:

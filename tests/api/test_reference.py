@@ -6,10 +6,13 @@ import json
 import pytest
 
 from gateway.publishing.access.tokens import Tokens
-from gateway.site.records import cut_to_units
+from gateway.publishing.commit.operations import StoredArtifact
+from gateway.site.records import Operation, cut_to_units
 from tests.support.api import Publisher, operation, refusal
+from tests.support.content import document
 from tests.support.gateways import running_gateway
-from tests.support.stores import get, put
+from tests.support.sites import new_site
+from tests.support.stores import fail, get, nothing, put
 
 pytestmark = pytest.mark.anyio
 
@@ -57,3 +60,31 @@ async def test_empty_repository_scopes_and_whole_floats_are_accepted(api):
     request["operation"]["expectedRevision"] = 0
     assert (await api.put(request)).json()["idempotent"]
     assert (await api.delete(1.0)).json()["revision"] == 2
+
+
+async def test_a_title_that_no_request_gave_is_cut_to_fit_the_head(api):
+    await api.save_draft(document("Hello") | {"siteTitle": "😀" * 150})
+    assert (await api.publish_draft()).is_success
+    assert (await api.get()).json()["site"]["title"] == "😀" * 100
+
+
+async def test_the_retry_of_a_body_that_only_the_other_server_accepts(gateway, api, store):
+    request = NOTE | {"operation": operation(), "selection": {"repositoryScopes": ["a"]}}
+    site = new_site(gateway.storage, owner=api.owner)
+    attempt = await site.begin("publish", Operation.from_wire(request["operation"]), request)
+    assert refusal(await api.put(request)) == (400, "BAD_SELECTION")
+    await attempt.prepare(attempt.next_head(StoredArtifact("0" * 64, f"sha256:{'0' * 64}", 1, 1)))
+    await attempt.commit()
+    await api.delete(1)
+
+    store.calls.clear()
+    receipt = (await api.get(operation=request["operation"]["id"])).json()
+    assert ((await api.put(request)).json(), receipt["idempotent"]) == (receipt, True)
+    call = {"name": "publish_site", "arguments": request | {"slug": "docs"}}
+    over_mcp = await api.mcp({"method": "tools/call", "params": call})
+    assert over_mcp.json()["result"]["structuredContent"] == receipt
+    assert refusal(await api.put(request | {"title": "Another"})) == (400, "BAD_SELECTION")
+    assert store.changes() == []
+
+    store.before = lambda _, key: fail() if key.startswith("ops/") else nothing()
+    assert refusal(await api.put(request)) == (502, "STORAGE_UNAVAILABLE")

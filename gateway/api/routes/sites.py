@@ -4,7 +4,7 @@ import base64
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Discriminator, Field, Tag, field_validator, model_validator
+from pydantic import Discriminator, Field, Tag, ValidationError, field_validator, model_validator
 from pydantic.alias_generators import to_camel
 
 from gateway.api.bodies import PUBLICATION
@@ -15,7 +15,7 @@ from gateway.concurrency import for_each, in_thread
 from gateway.errors import Problem, PublishError
 from gateway.publishing.actions.publish import Prebuilt, Vault, publish
 from gateway.publishing.build.sources import MAX_GLOB_LENGTH, MAX_GLOBS
-from gateway.publishing.commit.operations import Site
+from gateway.publishing.commit.operations import Site, request_digest
 from gateway.publishing.commit.versions import COMMIT, Label
 from gateway.publishing.files.vaults import check_vault_path
 from gateway.publishing.namespace import MAX_SLUGS
@@ -331,7 +331,26 @@ async def get_site(call: Call[Lookup, None]) -> Live | Absent | _Fate:
     return Absent(error=error, revision=state.revision, deleted=state.head is not None)
 
 
-@routes.add("PUT", "/sites/{slug}", scope="publish:write", limits=PUBLICATION)
+async def _earlier_receipt(call: Call[InSite, None]) -> Published | None:
+    """Another API server may have committed a request that this one would refuse."""
+    try:
+        operation = Operation.from_wire(call.raw["operation"])
+        digest = await in_thread(request_digest, "publish", call.raw)
+    except (KeyError, TypeError, ValidationError, PublishError):
+        return None
+    resolution = await site_of(call).reconcile(operation.id)
+    if resolution and resolution.result and resolution.intent.request_digest == digest:
+        return _published(resolution.result, call.caller.origin, idempotent=True)
+    return None
+
+
+@routes.add(
+    "PUT",
+    "/sites/{slug}",
+    scope="publish:write",
+    limits=PUBLICATION,
+    earlier_reply=_earlier_receipt,
+)
 async def publish_site(call: Call[InSite, Publish]) -> Published | Created:
     """Publish Markdown `files`, or an uploaded `vault` or `artifact`, in place of the whole site.
 

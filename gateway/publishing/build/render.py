@@ -23,7 +23,6 @@ from gateway.site.content_types import is_note
 
 MAX_RUNNING = 2
 MAX_SECONDS = 180
-MAX_TITLE = 200  # in a head
 
 # -P: a `gateway` folder in the working directory must not stand in for this package.
 _COMMAND = (sys.executable, "-P", "-m", "gateway.publishing.build.child")
@@ -83,7 +82,7 @@ async def render_content(content: Content) -> Source:
     if content.document:
         files, issues = await in_child("gateway.render.document.site:render_document", [content])
     artifact = await in_thread(lambda: checked_artifact([file_of(*each) for each in files.items()]))
-    title = content.site_title[:MAX_TITLE] or None
+    title = content.site_title or None
     return Source("rendered", artifact, artifact.source_digest, title, issues=issues)
 
 

@@ -30,6 +30,7 @@ from gateway.publishing.records import Records, Versioned, invalid
 from gateway.site.keys import LEDGER
 from gateway.site.ledger import MAX_LEDGER_BYTES, Ledger
 from gateway.site.records import (
+    MAX_TITLE,
     V1,
     CommittedOperation,
     Digest,
@@ -39,6 +40,7 @@ from gateway.site.records import (
     Record,
     SiteRecord,
     Slug,
+    cut_to_units,
     parse_head,
     timestamp,
 )
@@ -301,6 +303,8 @@ class Attempt:
         place: dict[str, Any] = {**self._site.address._asdict(), "revision": state.revision + 1}
         if artifact:
             facts = {name: value for name, value in artifact._asdict().items() if value is not None}
+            if artifact.title:
+                facts["title"] = cut_to_units(artifact.title, MAX_TITLE)
             created_at = state.live.created_at if state.live else now
             site = SiteRecord(v=1, **place, **facts, created_at=created_at, updated_at=now)
         return Head(
