@@ -4,10 +4,10 @@ import hashlib
 import os
 import uuid
 
+from gateway.emulator.sites import head_for
 from gateway.site.content_types import HTML
 from gateway.site.keys import Address, artifact_prefix
 from gateway.site.records import parse_head
-from loadtests.heads import head_record
 from loadtests.ledger import Attempt, SiteLedger, page
 from signer import Condition, Grant, Signer
 
@@ -54,5 +54,6 @@ class ApiServer:
         rules = "".join(f"/{old} /{new}\n" for old, new in REDIRECTS.items()).encode()
         key = artifact_prefix(address.key8, digest) + "_redirects"
         self.request("PUT", key, len(rules), data=rules)
-        won = self.swap(address.head_key, head_record(address, digest, revision), unchanged)
+        new = head_for(address.key8 * 8, address.slug, digest, revision)
+        won = self.swap(address.head_key, new.encode(), unchanged)
         return ledger.settle(name, won=won)

@@ -1,10 +1,9 @@
 """The emulator as a test sees it. It serves from a thread, so a test may block or be async."""
 
-import inspect
 import secrets
 import socket
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any, Self
 
 from anyio.from_thread import start_blocking_portal
@@ -13,14 +12,13 @@ from gateway.emulator.app import ALL_KEYS, Clock
 from gateway.emulator.faults import MODES, Fault, LoggedRequest, Mode, UnfiredFault
 from gateway.emulator.server import Advance, serving
 from gateway.emulator.sites import OWNER, publish_flat
-from gateway.emulator.sweep import Sweep, SweepFailure
+from gateway.emulator.sweep import AsyncSweep, Sweep, SweepFailure
 from signer import Signer, SyncStorageClient
 from signer.sync_client import run_blocking
 
 __all__ = ["Emulator", "LoggedRequest", "SweepFailure", "UnfiredFault"]
 
 _SWEEP_DELAY_SECONDS = 0.02
-_SETTLE_SECONDS = 5
 
 
 class Emulator:
@@ -123,16 +121,17 @@ class Emulator:
         *,
         set_up: Callable[[], object] | None = None,
         modes: Sequence[Mode] = MODES,
+        times: int = 1,
         seconds: float = _SWEEP_DELAY_SECONDS,
     ) -> int:
         """Run `scenario` once for each of its storage requests and each mode of failure.
 
         Each run starts from an empty store and `set_up`. Then `check` gets what the scenario
         returned, or the exception that it raised. The first check to fail raises `SweepFailure`.
-        Returns the number of runs that had a fault.
+        `times` and `seconds` are as in `fail`. Returns the number of runs that had a fault.
         """
-        sweep = Sweep(self, self._injecting, scenario, check, set_up, _as_is)
-        return run_blocking(sweep.run(modes, seconds))
+        sweep = Sweep(self, self._set_faults, self._settle, scenario, check, set_up)
+        return run_blocking(sweep.run(modes, times, seconds))
 
     async def sweep_async(
         self,
@@ -141,30 +140,15 @@ class Emulator:
         *,
         set_up: Callable[[], object] | None = None,
         modes: Sequence[Mode] = MODES,
+        times: int = 1,
         seconds: float = _SWEEP_DELAY_SECONDS,
     ) -> int:
         """As `sweep`, but any of the three functions may be async."""
-        sweep = Sweep(self, self._injecting, scenario, check, set_up, _awaited)
-        return await sweep.run(modes, seconds)
+        sweep = AsyncSweep(self, self._set_faults, self._settle, scenario, check, set_up)
+        return await sweep.run(modes, times, seconds)
 
-    @contextmanager
-    def _injecting(self, fault: Fault | None) -> Iterator[None]:
-        """The fault lasts for the block, whose end waits for a request that is being held."""
-        instance = self._instances.current
-        instance.faults = [fault] if fault else []
-        try:
-            yield
-        finally:
-            instance.faults = []
-        self._portal.call(instance.settle, _SETTLE_SECONDS + (fault.seconds if fault else 0))
+    def _set_faults(self, *faults: Fault) -> None:
+        self._instances.current.faults = list(faults)
 
-
-async def _as_is(result: object) -> object:
-    if inspect.iscoroutine(result):
-        result.close()
-        raise TypeError("An async function needs `await sweep_async(...)` in place of `sweep`")
-    return result
-
-
-async def _awaited(result: object) -> object:
-    return await result if inspect.isawaitable(result) else result
+    def _settle(self, seconds: float) -> None:
+        self._portal.call(self._instances.current.settle, seconds)

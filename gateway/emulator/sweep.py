@@ -1,14 +1,18 @@
 """The fault sweep: one scenario, run again with each of its storage requests failed in turn."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractContextManager
+import inspect
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
+
+import anyio.to_thread
 
 from gateway.emulator.faults import Fault, LoggedRequest, Mode
 
 if TYPE_CHECKING:
     from gateway.emulator.emulator import Emulator
+
+_SETTLE_SECONDS = 5
 
 
 class SweepFailure(AssertionError):
@@ -28,17 +32,20 @@ def _account_of(requests: Sequence[LoggedRequest]) -> str:
 
 @dataclass(frozen=True)
 class Sweep:
+    """Its coroutines never suspend, so they need no loop. They are async for `AsyncSweep`."""
+
     emulator: "Emulator"
-    injecting: Callable[[Fault | None], AbstractContextManager[None]]
+    set_faults: Callable[..., None]
+    settle: Callable[[float], None]  # This waits for the requests under way, up to a time limit.
     scenario: Callable[[], object]
     check: Callable[[Any], object] | None
     set_up: Callable[[], object] | None
-    # This turns what those three return into their result, by awaiting it if need be.
-    result_of: Callable[[object], Awaitable[object]]
 
-    async def run(self, modes: Sequence[Mode], seconds: float) -> int:
+    async def run(self, modes: Sequence[Mode], times: int, seconds: float) -> int:
         """Returns the number of runs that had a fault."""
-        faults = [Fault(method="*", key="*", mode=mode, seconds=seconds) for mode in modes]
+        faults = [
+            Fault(method="*", key="*", mode=mode, times=times, seconds=seconds) for mode in modes
+        ]
         self.emulator.clear_faults()
         requests = await self._run_with(None)
         if not requests:
@@ -59,18 +66,23 @@ class Sweep:
         emulator = self.emulator
         emulator.reset()
         if self.set_up:
-            await self.result_of(self.set_up())
+            await self._result_of(self.set_up())
         earlier, error = len(emulator.requests), None
-        with self.injecting(fault):
-            try:
-                outcome = await self.result_of(self.scenario())
-            except Exception as raised:
-                outcome = error = raised
+        if fault:
+            self.set_faults(fault)
+        try:
+            outcome = await self._result_of(self.scenario())
+        except Exception as raised:
+            outcome = error = raised
+        finally:
+            self.set_faults()
+        # A write that the scenario gave up on may still land, and the check must see it.
+        await self._wait_for_requests(_SETTLE_SECONDS + (fault.seconds if fault else 0))
         requests = emulator.requests[earlier:]
         try:
             if error and (not fault or not self.check or isinstance(error, AssertionError)):
                 raise error
-            if self.check and await self.result_of(self.check(outcome)) is False:
+            if self.check and await self._result_of(self.check(outcome)) is False:
                 raise AssertionError("the check returned False")
         except Exception as failure:
             raise SweepFailure(requests, failure) from failure
@@ -78,3 +90,21 @@ class Sweep:
             failure.add_note(_account_of(requests))
             raise
         return requests
+
+    async def _result_of(self, returned: object) -> object:
+        if inspect.iscoroutine(returned):
+            returned.close()
+            raise TypeError("An async function needs `await sweep_async(...)` in place of `sweep`")
+        return returned
+
+    async def _wait_for_requests(self, seconds: float) -> None:
+        self.settle(seconds)
+
+
+class AsyncSweep(Sweep):
+    async def _result_of(self, returned: object) -> object:
+        return await returned if inspect.isawaitable(returned) else returned
+
+    async def _wait_for_requests(self, seconds: float) -> None:
+        # The test's loop must keep running, since a task of the scenario may still be sending.
+        await anyio.to_thread.run_sync(self.settle, seconds)

@@ -31,12 +31,17 @@ from tests.support.retention import (
 )
 from tests.support.sites import delete, new_site, publish, publish_flat
 from tests.support.stores import WatchedStore, fail, files_with, nothing, put
-from tests.support.sweep import FAULTS
 
 pytestmark = pytest.mark.anyio
 
 SECRET = noise("secret", 40)
 LEAK = {"prod.env": b"KEY=" + SECRET}
+# Each says whether a call fails, from how far past the Nth it is and whether it has applied.
+FAULTS = {
+    "before": lambda past, applied: past == 0 and not applied,
+    "reply lost": lambda past, applied: past == 0 and applied,
+    "dead": lambda past, applied: past >= 0,
+}
 
 
 @pytest.fixture

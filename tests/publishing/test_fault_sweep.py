@@ -1,7 +1,13 @@
-"""Fail the Nth store call of an operation, check the promises, and raise N until nothing fails."""
+"""Fail each storage request of an operation in turn, and check the promises after each."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import httpx
 import pytest
 
+from gateway.errors import PublishError
 from gateway.publishing.actions.content import set_decorations
 from gateway.publishing.actions.patch import Patch, Replacement, RunningPatches, commit_patch
 from gateway.publishing.actions.restore import restore
@@ -10,15 +16,28 @@ from gateway.publishing.commit.history import History
 from gateway.publishing.commit.operations import Site, StoredArtifact
 from gateway.publishing.files.flat import store_artifact
 from gateway.site.records import new_operation
+from signer import StorageClient
 from tests.support.content import COUNTER, replacing
-from tests.support.sites import artifact_of, delete, publish
-from tests.support.sweep import FAULTS, Scenario, open_sweep
+from tests.support.sites import artifact_of, delete, new_site, publish
 
 pytestmark = pytest.mark.anyio
 
 OLD = {"index.html": b"old", "same.css": b"same", "gone.js": b"gone"}
 NEW = {"index.html": b"new", "same.css": b"same", "added.js": b"added"}
 PLAIN = {"index.html": b"<!doctype html><head><title>A</title></head><p>a", "same.css": b"same"}
+
+FAULTS = {
+    "before": {"modes": ["before"]},
+    "reply lost": {"modes": ["lost_reply"]},
+    "dead": {"modes": ["before"], "times": 10**6},
+}
+
+
+@dataclass
+class Scenario:
+    before: dict  # These are the files that visitors see, by path.
+    after: dict
+    set_up: Callable  # It returns a site's last receipt, and a function that changes the site.
 
 
 def scenario(before, after, change):
@@ -70,9 +89,58 @@ SCENARIOS = {
 
 
 @pytest.fixture
-async def sweep(tmp_path, real_store):
-    async with open_sweep(tmp_path, real_store) as sweep:
+async def sweep(sitegate):
+    """Returns how many storage requests the operation makes."""
+
+    async def sweep(scenario, fault):
+        run = SimpleNamespace()
+
+        async def set_up():
+            run.site = new_site(storage)
+            run.earlier, run.change = await scenario.set_up(run.site)
+            run.revision = (await run.site.state()).revision + 1
+
+        def change():
+            return run.change(new_site(storage, owner=run.site.namespace.owner))
+
+        async def check(outcome):
+            if isinstance(outcome, Exception) and not isinstance(outcome, PublishError):
+                raise outcome
+            first = None if isinstance(outcome, PublishError) else outcome
+            await check_promises(http, scenario, run, first)
+
+        return await sitegate.sweep_async(change, check, set_up=set_up, **FAULTS[fault])
+
+    async with (
+        StorageClient(sitegate.url, sitegate.signer) as storage,
+        httpx.AsyncClient(base_url=sitegate.url, verify=False) as http,
+    ):
         yield sweep
+
+
+async def check_promises(http, scenario, run, first):
+    site, change, revision = run.site, run.change, run.revision
+
+    async def visible():
+        paths = scenario.before.keys() | scenario.after.keys()
+        replies = {path: await http.get(site.address.path + path) for path in paths}
+        assert {reply.status_code for reply in replies.values()} <= {200, 404}
+        return {path: reply.content for path, reply in replies.items() if reply.is_success}
+
+    committed = (await site.state()).revision == revision
+    assert await visible() == (scenario.after if committed else scenario.before), "half a site"
+    assert committed or not first, "acknowledged but not committed"
+    if run.earlier:
+        resolution = await site.reconcile(run.earlier.head.operation.id)
+        assert resolution.result == run.earlier.head, "lost receipt"
+
+    retry, again = await change(site), await change(site)
+    assert (retry.idempotent, again.idempotent) == (committed, True)
+    assert retry.head == again.head == (first or retry).head == (await site.state()).head
+    assert retry.head.revision == revision
+    assert await visible() == scenario.after
+    history = site.history.back_from(retry.head, revision, batch=5)
+    assert [head.revision async for head in history] == [*range(revision, 0, -1)]
 
 
 @pytest.mark.parametrize("fault", FAULTS)

@@ -3,11 +3,12 @@
 import hashlib
 import time
 
+from gateway.emulator.sites import head_for
 from gateway.site.artifact import Artifact, Extent, file_of
 from gateway.site.index import BLOCK_BYTES, Blob, Index, PackName, Page, index_id, paginate
 from gateway.site.keys import INDEX, PACK, VERSION, Address
 from gateway.site.ledger import Preview
-from gateway.site.records import CommittedOperation, Head, SiteRecord, new_operation, timestamp
+from gateway.site.records import timestamp
 from gateway.site.rules import RULE_FILES
 from tests.support.stores import put
 
@@ -64,31 +65,11 @@ async def put_version(store, address, files, revision=1, kind="prebuilt", **fiel
     """`address.key8` must be hex."""
     owner = address.key8 * 8
     index, packs = packed(files, **fields)
-    moment = timestamp(time.time())
-    site = SiteRecord(
-        v=1,
-        **address._asdict(),
-        digest=index.digest,
-        source_digest=f"sha256:{index.digest}",
-        revision=revision,
-        notes=0,
-        files=len(files),
-        bytes=sum(map(len, files.values())),
-        created_at=moment,
-        updated_at=moment,
-    )
-    operation = CommittedOperation(
-        **dict(new_operation(revision - 1)),
-        kind="publish",
-        request_digest=index.digest,
-        revision=revision,
-        status="committed",
-    )
-    parts = {"owner_digest": owner, "revision": revision, "site": site, "operation": operation}
-    head = Head(v=2, **address._asdict(), **parts)
+    size = sum(map(len, files.values()))
+    head = head_for(owner, address.slug, index.digest, revision, len(files), size, time.time())
     objects = {PACK(*address, name): body for name, body in packs.items()}
     objects[INDEX(*address, index_id(head))] = index.encode()
-    objects[VERSION(owner, address.slug, operation.id, index.digest)] = (
+    objects[VERSION(owner, address.slug, head.operation.id, index.digest)] = (
         b'{"kind": "%s"}' % kind.encode()
     )
     for key, body in objects.items():
