@@ -44,7 +44,7 @@ _READ_HEADERS = [
 # The signature is the only credential, so any origin may present one.
 _CORS = [
     (b"access-control-allow-origin", b"*"),
-    (b"access-control-expose-headers", b"etag, x-object-etag"),
+    (b"access-control-expose-headers", b"etag, x-object-etag, retry-after"),
 ]
 _PREFLIGHT = [
     (b"access-control-allow-methods", b"PUT, GET, HEAD, DELETE"),

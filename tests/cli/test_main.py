@@ -65,6 +65,7 @@ def test_an_operator_creates_revokes_and_replaces_tokens_of_a_separate_api(serve
         (["publish", "site", "--markdown", "--options", "bad.json"], "selection.tag"),
         (["status", "../tokens"], "is not a slug"),
         (["token", "revoke", "wc_pub_mistyped"], "give a token"),
+        (["token", "create", "--label", "😀" * 41], "UTF-16"),
         (["sites", "--url", "127.0.0.1:1"], "--url (SITEGATE_URL): must be an origin"),
         (["serve", "--workers", "two"], "--workers (SITEGATE_WORKERS)"),
         (["serve", "--trusted-proxy", "nginx"], "--trusted-proxy"),

@@ -74,7 +74,7 @@ class Counters:
                 total = lacking + (counter.n if counter else 0)
                 if total > limit:
                     raise _spent(scope, name, limit)
-                # Near the limit blocks shrink, so that one worker's does not refuse another.
+                # Blocks shrink near the limit, so that one worker leaves units for the others.
                 ahead = min(limit // 4, (limit - total) // 2)
                 if not await self._records.swap(key, Counter(n=total + ahead, d=day), unchanged):
                     return False
