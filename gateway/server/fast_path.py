@@ -30,7 +30,8 @@ MAX_BYTES = 4096
 # It has neither the query's text, nor the language, nor the value of `Range`.
 Key = tuple[bytes, bytes]
 
-_REQUEST_LINE = re.compile(rb"((?:GET|HEAD) /[!$->@-~]*+\??)([!$-~]*+) HTTP/1\.1\r(?=\n)")
+# What is under `/o/` is nearly always for the proxy, so it goes to the app without delay.
+_REQUEST_LINE = re.compile(rb"((?:GET|HEAD) /(?!o/)[!$->@-~]*+\??)([!$-~]*+) HTTP/1\.1\r(?=\n)")
 _FRAMING = (b"content-length", b"transfer-encoding", b"expect", b"upgrade", b"proxy-connection")
 # No replay depends on the values of these, so they are read only when an answer is decided.
 _READ_LATE = {b"range", b"accept-language"}

@@ -5,6 +5,7 @@ The event loop never touches the disk. Writes that arrive together share one com
 
 import asyncio
 import logging
+import os
 import queue
 import sqlite3
 import threading
@@ -122,17 +123,21 @@ class EmbeddedStore:
             yield store
 
     async def read(self, key: str, span: range | None = None) -> Stored | None:
-        found = await self._query(lambda: self._database.read(key))
-        if found is None:
+        return await self._query(lambda: self._read(key, span))
+
+    def _read(self, key: str, span: range | None) -> Stored | None:
+        """This is one job, because each trip to a thread costs more than a small read."""
+        if (found := self._database.read(key)) is None:
             return None
         info, body, sha256 = found
         span = clamp(span, info.size)
-        if isinstance(body, Path):
-            # Until the body starts, a caller can still answer with an error.
-            with _failures(self._folder):
-                await asyncio.to_thread(_read_exactly, body, info.size - 1, 1)
-            return Stored(info, self._stream(body, span), sha256)
-        return Stored(info, body[span.start : span.stop], sha256)
+        if not isinstance(body, Path):
+            return Stored(info, body[span.start : span.stop], sha256)
+        if len(span) <= _CHUNK_BYTES:
+            return Stored(info, _read_exactly(body, span.start, len(span)), sha256)
+        # Until the body starts, a caller can still answer with an error.
+        _read_exactly(body, info.size - 1, 1)
+        return Stored(info, self._stream(body, span), sha256)
 
     async def stat(self, key: str) -> Info | None:
         return await self._query(lambda: self._database.stat(key))
@@ -214,8 +219,7 @@ def _failures(folder: Path) -> Iterator[None]:
 
 
 def _read_exactly(path: Path, start: int, size: int) -> bytes:
-    with suppress(FileNotFoundError), path.open("rb") as file:
-        file.seek(start)
-        if len(chunk := file.read(size)) == size:
+    with suppress(FileNotFoundError), path.open("rb", buffering=0) as file:
+        if len(chunk := os.pread(file.fileno(), size, start)) == size:
             return chunk
     raise DamagedObject(f"{path} is missing, or shorter than it was written")
