@@ -1,43 +1,28 @@
-"""uvicorn's HTTP/1.1 connection, with a fast path in front of it and limits around it.
+"""uvicorn's HTTP/1.1 connection, with limits around it.
 
-This is the only module that touches uvicorn's undocumented members, and the reason why its version
-is bounded. The fast path steps aside unless the connection is at rest: no request half received or
-unanswered, and no client that has stopped reading.
+Only this module and `fast_path` touch uvicorn's undocumented members. They are the reason why its
+version is bounded.
 """
 
 import array
 import fcntl
 import re
 import termios
-import time
 import weakref
-from collections.abc import Awaitable
 from contextlib import suppress
-from dataclasses import replace
 from enum import Enum, auto
 from functools import partial
+from http import HTTPStatus
 from typing import Any
 
 import httptools
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
-from gateway.public.app import Public
-from gateway.public.cache import NotLoaded
-from gateway.public.request import Visit
 from gateway.server.connection_pool import ConnectionPool, Waiting
-from gateway.server.fast_path import (
-    Key,
-    Recogniser,
-    Replay,
-    Replays,
-    bare_response,
-    head_of,
-    request_of,
-)
 from gateway.server.limits import MAX_HEAD_BYTES, MAX_HEADERS, MAX_PIPELINED
 from gateway.server.telemetry.events import Observer, RequestEvent
-from gateway.web import CACHE_ENTRY, ROOM_EXTENSION, SMALL_BODY_BYTES, Response
+from gateway.web import CACHE_ENTRY, ROOM_EXTENSION, SMALL_BODY_BYTES, Headers
 
 # What Python spends on these beside their bytes, as measured.
 _HEADER_BYTES = 160
@@ -46,8 +31,21 @@ _TASK_BYTES = 12 * 1024
 _LARGEST_REQUEST_BYTES = 2 * MAX_HEAD_BYTES + MAX_HEADERS * _HEADER_BYTES + _REQUEST_BYTES
 # Beyond this, a request's body is on disk or in an allowance of the app's.
 _BUFFERED_BODY_BYTES = 320 * 1024
-_TRACKED_BODY_BYTES = 16 * 1024
+TRACKED_BODY_BYTES = 16 * 1024
 _ABSOLUTE_TARGET = re.compile(rb"[a-zA-Z]+://([^/?#]*)/?(.*)")
+_CLOSING = [(b"content-length", b"0"), (b"connection", b"close")]
+_STATUS_LINES = {
+    status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n".encode() for status in HTTPStatus
+}
+
+
+def head_of(status: int, headers: Headers) -> bytes:
+    """The status line and the headers, as uvicorn would write them."""
+    return (_STATUS_LINES.get(status) or b"HTTP/1.1 %d \r\n" % status) + lines_of(headers)
+
+
+def lines_of(headers: Headers) -> bytes:
+    return b"\r\n".join(map(b": ".join, headers)) + b"\r\n\r\n"
 
 
 class _Part(Enum):
@@ -56,19 +54,8 @@ class _Part(Enum):
 
 
 class Connection(HttpToolsProtocol):
-    def __init__(
-        self,
-        public: Public | None,
-        recogniser: Recogniser,
-        replays: Replays,
-        pool: ConnectionPool,
-        watch: Observer | None,
-        **uvicorns: Any,
-    ) -> None:
+    def __init__(self, pool: ConnectionPool, watch: Observer | None, **uvicorns: Any) -> None:
         super().__init__(**uvicorns)
-        self.public = public
-        self.recogniser = recogniser
-        self.replays = replays
         self.pool = pool
         self.watch = watch
 
@@ -76,9 +63,7 @@ class Connection(HttpToolsProtocol):
         super().connection_made(transport)
         self.receiving: _Part | None = None
         self.running: RequestResponseCycle | None = None
-        # This plain request is waiting for the store. It is mutable so that it has an identity.
-        self.deferred: bytearray | None = None
-        self.room = MAX_HEAD_BYTES  # This much may arrive before a head ends or a body goes on.
+        self.allowed = MAX_HEAD_BYTES  # This much may come before a head ends or a body goes on.
         self.given_up = False  # Nothing more is parsed once this is set.
         self.used = False  # Until it is, the time for a head runs from the connection's start.
         self.progress_at = self.loop.time()
@@ -108,106 +93,11 @@ class Connection(HttpToolsProtocol):
             self.cycle = self.scope = self.headers = None  # type: ignore[assignment]
             self.url = b""
 
-    # The fast path
-
-    def data_received(self, data: bytes) -> None:
-        if (
-            self.receiving
-            or self.running
-            or self.deferred
-            or self.given_up
-            or self.flow.write_paused
-        ):
-            self._hand_over()
-            self._receive(data)
-            return
-        if plain := self.recogniser.read(data):
-            self.progress_at, self.used = self.loop.time(), True
-            replay = self.replays.find(plain[0], self.server_state.default_headers)
-            if (replay and self._replay(replay, data)) or self._decide(data, *plain):
-                return
-        self._start_afresh()
-        self._receive(data)
-
-    def _replay(self, replay: Replay, data: bytes) -> bool:
-        event = replay.event
-        if not replay.body:
-            self.transport.write(replay.wire)
-        elif not replay.is_partial:
-            self._write(replay.wire, replay.body, replay.cache_entry)
-        elif part := replay.part(data):
-            self._write(*part, replay.cache_entry)
-            event = replace(event, size=len(part[1])) if self.watch else event
-        else:
-            return False
-        if self.watch:
-            self.replays.stats.hits += 1
-            self.watch(event, self.client, data)
-        return True
-
-    def _decide(self, data: bytes, key: Key, query: bytes, lines: list[bytes]) -> bool:
-        """It is false if the request is not a visitor's, or if its answer has to be streamed."""
-        if not (self.public and (request := request_of(data, key, query, lines))):
-            return False
-        if not isinstance(visit := self.public.route(*request), Visit):
-            return False
-        try:
-            return self._answer(data, key, visit, self.public.decide(visit), 0)
-        except NotLoaded as missing:
-            self.deferred = request_bytes = bytearray(data)
-            reply = self.public.answer(visit, missing.with_traceback(None))
-            task = self.loop.create_task(self._answer_later(request_bytes, key, visit, reply))
-            self.tasks.add(task)
-            task.add_done_callback(self.tasks.discard)
-            return True
-
-    async def _answer_later(
-        self, data: bytearray, key: Key, visit: Visit, loading: Awaitable[Response]
-    ) -> None:
-        started = time.monotonic()
-        try:
-            reply = await loading
-            seconds = time.monotonic() - started
-            if self.deferred is data and self._answer(bytes(data), key, visit, reply, seconds):
-                self.deferred, self.progress_at = None, self.loop.time()
-        finally:
-            if self.deferred is data:
-                self._hand_over()
-
-    def _hand_over(self) -> None:
-        """Give a deferred request to the app, which streams, and keeps answers in their order."""
-        if (data := self.deferred) is not None:
-            self.deferred = None
-            self._start_afresh()
-            self._receive(bytes(data))
-
-    def _answer(self, data: bytes, key: Key, visit: Visit, reply: Response, seconds: float) -> bool:
-        body = reply.content if visit.method == "GET" else b""
-        if not isinstance(body, (bytes, memoryview)):
-            return False
-        head = head_of(reply.status, self.server_state.default_headers + reply.headers)
-        if len(body) > _TRACKED_BODY_BYTES:
-            self._write(head, body, reply.cache_entry)
-        else:
-            self.transport.write(head + body)
-        # A key does not tell one range from another, and only a 206 can be cut to fit any.
-        fits_key = b"range" not in visit.headers or reply.status == 206
-        if reply.lease and fits_key and self.replays.admits(key):
-            event = _event_of(key, visit, reply, len(body), None)
-            self.replays.keep(key, Replay(head, body, reply, reply.lease, event))
-        if self.watch:
-            self.watch(_event_of(key, visit, reply, len(body), seconds), self.client, data)
-        return True
-
-    def _write(self, head: bytes, body: bytes | memoryview, cache_entry: object) -> None:
-        self.transport.writelines((head, body))
-        if self.transport.get_write_buffer_size():
-            self._start_afresh()
-            self._note_sent(body, cache_entry)
-
     # Receiving
 
-    def _receive(self, data: bytes) -> None:
+    def data_received(self, data: bytes) -> None:
+        if not (self.receiving or self.running or self.given_up or self.flow.write_paused):
+            self._start_afresh()
         before = self._received_bytes()
         self._parse(data)
         self.pool.note_growth(self._received_bytes() - before)
@@ -220,8 +110,8 @@ class Connection(HttpToolsProtocol):
     def _parse(self, data: bytes) -> None:
         start = 0
         while start < len(data) and not self.given_up:
-            piece, body_bytes = data[start : start + self.room], self.body_bytes
-            self.room -= len(piece)
+            piece, body_bytes = data[start : start + self.allowed], self.body_bytes
+            self.allowed -= len(piece)
             try:
                 self.parser.feed_data(piece)
                 start += len(piece)
@@ -232,7 +122,7 @@ class Connection(HttpToolsProtocol):
                 self._give_up(400)
             if self.body_bytes == body_bytes:
                 self.head_bytes += 2 * len(piece)  # A path is held both encoded and decoded.
-            if not self.room:
+            if not self.allowed:
                 self._give_up(431)
 
     def _decline_upgrade(self) -> None:
@@ -260,7 +150,7 @@ class Connection(HttpToolsProtocol):
             self._give_up(431)
 
     def on_headers_complete(self) -> None:
-        self.room, self.progress_at = MAX_HEAD_BYTES, self.loop.time()
+        self.allowed, self.progress_at = MAX_HEAD_BYTES, self.loop.time()
         if not (self.given_up or self.parser.should_upgrade()):
             self.head_bytes += _REQUEST_BYTES
             if not self.url.startswith(b"/"):
@@ -279,7 +169,7 @@ class Connection(HttpToolsProtocol):
                 self.headers.append((b"host", target[1]))
 
     def on_body(self, body: bytes) -> None:
-        self.room = MAX_HEAD_BYTES
+        self.allowed = MAX_HEAD_BYTES
         self.body_bytes += len(body)
         self._note_progress(len(body))
         if self.receiving is _Part.BODY:
@@ -287,7 +177,7 @@ class Connection(HttpToolsProtocol):
 
     def on_message_complete(self) -> None:
         was_accepted = self.receiving is _Part.BODY
-        self.receiving, self.room = None, MAX_HEAD_BYTES
+        self.receiving, self.allowed = None, MAX_HEAD_BYTES
         if was_accepted:
             super().on_message_complete()
             self._forget_finished_request()
@@ -331,12 +221,12 @@ class Connection(HttpToolsProtocol):
         """The transport keeps a whole body alive until the last of it has been sent."""
         self.seconds_left += len(body) / self.pool.limits.bytes_a_second
         whole: Any = body.obj if isinstance(body, memoryview) else body
-        if len(whole) > _TRACKED_BODY_BYTES:
+        if len(whole) > TRACKED_BODY_BYTES:
             if not self.transport.get_write_buffer_size():
                 self.unsent_bodies.clear()
                 return
             # At most four tracked bodies fit in the buffer before the connection is paused.
-            del self.unsent_bodies[: -SMALL_BODY_BYTES // _TRACKED_BODY_BYTES]
+            del self.unsent_bodies[: -SMALL_BODY_BYTES // TRACKED_BODY_BYTES]
             entry = None if cache_entry is None else weakref.ref(cache_entry)
             self.unsent_bodies.append((id(whole), len(whole), entry))
             self.pool.note_growth(len(whole))
@@ -353,7 +243,6 @@ class Connection(HttpToolsProtocol):
         super().resume_writing()
 
     def shutdown(self) -> None:
-        self._hand_over()
         super().shutdown()
         self.loop.call_later(self.pool.limits.drain, self.transport.abort)
 
@@ -362,11 +251,7 @@ class Connection(HttpToolsProtocol):
     def waiting_for(self) -> Waiting:
         if self.transport.get_write_buffer_size():
             return Waiting.CLIENT
-        if (
-            self.flow.read_paused
-            or self.deferred
-            or (self.running and self.receiving is not _Part.BODY)
-        ):
+        if self.flow.read_paused or (self.running and self.receiving is not _Part.BODY):
             return Waiting.SERVER
         return (
             Waiting.CLIENT if self.receiving or self.given_up or not self.used else Waiting.NOBODY
@@ -374,7 +259,7 @@ class Connection(HttpToolsProtocol):
 
     def held_bytes(self) -> int:
         unsent = min(self.transport.get_write_buffer_size(), SMALL_BODY_BYTES)
-        task = _TASK_BYTES if self.running or self.deferred else 0
+        task = _TASK_BYTES if self.running else 0
         return self._received_bytes() + task + (0 if self.unsent_bodies else unsent)
 
     def held_bodies(self) -> dict[int, int]:
@@ -427,28 +312,18 @@ class Connection(HttpToolsProtocol):
             self.watch(RequestEvent(b"", b"", "other", status, seconds=0), self.client, b"")
         if self.receiving is _Part.BODY:
             if not (self.pipeline or self.cycle.response_started):
-                self.transport.write(bare_response(status))
+                self.transport.write(head_of(status, _CLOSING))
             self._abandon_request()
             self.transport.close()
         elif self.running:
             self.cycle.keep_alive = False
         else:
             # Only half closed for now: closing with input unread could reset the answer away.
-            self.transport.write(bare_response(status))
+            self.transport.write(head_of(status, _CLOSING))
             self.transport.write_eof()
             self.progress_at = self.loop.time()
 
     def _abandon_request(self) -> None:
-        self.deferred = None
         if self.running:  # uvicorn would tell only the last of several pipelined requests.
             self.running.disconnected = True
             self.running.message_event.set()
-
-
-def _event_of(
-    key: Key, visit: Visit, reply: Response, size: int, seconds: float | None
-) -> RequestEvent:
-    name, value = reply.headers[0]
-    request, age = key[0].removesuffix(b"?"), int(value) if name == b"age" else None
-    host = visit.headers[b"host"]
-    return RequestEvent(request, host, "public", reply.status, size, age, seconds, reply.refusal)

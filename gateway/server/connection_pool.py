@@ -2,7 +2,8 @@
 
 Past a bound, those who are least likely to mind are closed: first idle connections, then clients
 that keep the worker waiting, and last clients that are waiting for it. Within each group, whoever
-has made no progress for longest goes first.
+has made no progress for longest goes first. For memory, those that have done nothing for a second
+go before the others, so that a visitor between two requests outlasts a reader who has stopped.
 
 Streamed files share half of the memory. When that is taken, a stream waits for its next chunk
 instead of being closed, and only readers that have stopped are cut to make room.
@@ -24,6 +25,7 @@ _RECOUNT_BYTES = 4 * 2**20
 _HEADROOM = 1 / 16
 # While there is plenty of room, larger chunks make fewer requests to a bucket.
 _LARGE_CHUNK_BYTES = 8 * CHUNK_BYTES
+_ACTIVE_SECONDS = 1
 _WARNING_SECONDS = 60
 
 log = logging.getLogger(__name__)
@@ -124,7 +126,12 @@ class ConnectionPool:
         total += _CONNECTION_BYTES * len(self._members)
         if total <= self.limits.memory:
             return
-        for member in sorted(held, key=_shedding_order):
+        active_at = asyncio.get_running_loop().time() - _ACTIVE_SECONDS
+
+        def is_active(member: Member) -> bool:
+            return member.progress_at > active_at or member.waiting_for() is Waiting.SERVER
+
+        for member in sorted(held, key=lambda each: (is_active(each), _shedding_order(each))):
             own, bodies = held[member]
             readers.subtract(bodies.keys())
             total -= _CONNECTION_BYTES + own + sum(sizes[b] for b in bodies if not readers[b])

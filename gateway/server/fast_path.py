@@ -8,27 +8,25 @@ lease, its bytes are kept as a replay, and sent again to requests that have the 
 """
 
 import re
-from collections import OrderedDict
-from collections.abc import Callable
+import time
+from collections.abc import Awaitable
+from dataclasses import replace
 from functools import lru_cache
-from http import HTTPStatus
 from itertools import groupby
 from typing import Any
 
 import httptools
 
-from gateway.conditions import wanted_span
-from gateway.public.cache import CacheStats
-from gateway.public.request import DECIDING_HEADERS, essence
-from gateway.public.response import span_headers
+from gateway.public.app import Public
+from gateway.public.cache import NotLoaded
+from gateway.public.request import DECIDING_HEADERS, Visit, essence
+from gateway.server.connection import TRACKED_BODY_BYTES, Connection, head_of
+from gateway.server.connection_pool import Waiting
+from gateway.server.replays import Key, Replay, Replays
 from gateway.server.telemetry.events import RequestEvent
-from gateway.web import Header, Headers, Lease, Response
+from gateway.web import Header, Response
 
 MAX_BYTES = 4096
-
-# This is the method and the path, with a `?` if there is a query, and the essence of the headers.
-# It has neither the query's text, nor the language, nor the value of `Range`.
-Key = tuple[bytes, bytes]
 
 # What is under `/o/` is nearly always for the proxy, so it goes to the app without delay.
 _REQUEST_LINE = re.compile(rb"((?:GET|HEAD) /(?!o/)[!$->@-~]*+\??)([!$-~]*+) HTTP/1\.1\r(?=\n)")
@@ -39,6 +37,7 @@ _RANGE = re.compile(rb"\n[Rr](?i:ange):([^\r]*)")
 _LANGUAGE = re.compile(rb"\n[Aa](?i:ccept-language):([^\r]*)")
 _END = b"\r"  # This is the empty line, as `_LINES` finds it.
 _NOT_PLAIN = 0  # No header line may hold this byte.
+_DEFERRED_BYTES = 12 * 1024
 _MAX_KNOWN_LINES = 8192
 _MAX_KNOWN_LINE_BYTES = 200
 
@@ -127,117 +126,136 @@ def _range_of(data: bytes) -> bytes:
     return line[1].strip(b" \t") if line else b""
 
 
-# A body up to this size is joined to its head, since one buffer is quicker to send than two. A
-# larger one is shared with the app's own cache.
-_JOINED_BYTES = 16 * 1024
-_REPLAY_BYTES = 900
-# A busy response is decided anew this often, so that the app's caches see that it is in use.
-_REPLAY_SECONDS = 5
-_MAX_SEEN = 30_000
-_STATUS_LINES = {
-    status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n".encode() for status in HTTPStatus
-}
-
-
-def head_of(status: int, headers: Headers) -> bytes:
-    """The status line and the headers, as uvicorn would write them."""
-    return (_STATUS_LINES.get(status) or b"HTTP/1.1 %d \r\n" % status) + _lines_of(headers)
-
-
-def _lines_of(headers: Headers) -> bytes:
-    return b"\r\n".join(map(b": ".join, headers)) + b"\r\n\r\n"
-
-
-class Replay:
-    """One response, to be sent as `wire` and then `body`.
-
-    A 206 is kept with its whole file and without its last headers, so that it serves any span.
-    """
-
-    __slots__ = (
-        *("body", "cache_entry", "ends_at", "event", "is_partial", "lease", "until", "weight"),
-        "wire",
-    )
+class FastConnection(Connection):
+    """It takes the fast path only at rest: with no request under way, and no client behind."""
 
     def __init__(
-        self, head: bytes, body: Any, reply: Response, lease: Lease, event: RequestEvent
+        self,
+        public: Public | None,
+        recogniser: Recogniser,
+        replays: Replays,
+        *rest: Any,
+        **uvicorns: Any,
     ) -> None:
-        self.is_partial = reply.status == 206
-        if self.is_partial:
-            head, body = head.removesuffix(_lines_of(reply.headers[-2:])), body.obj
-        is_joined = len(body) <= _JOINED_BYTES and not self.is_partial
-        self.wire: bytes = head + body if is_joined else head
-        self.body: bytes = b"" if is_joined else body
-        self.cache_entry = None if is_joined else reply.cache_entry
-        self.lease = lease
-        self.event = event
-        self.weight = _REPLAY_BYTES + len(head) + len(body)
-        self.until = self.ends_at = float("-inf")
+        super().__init__(*rest, **uvicorns)
+        self.public = public
+        self.recogniser = recogniser
+        self.replays = replays
+        # This plain request is waiting for the store. It is mutable so that it has an identity.
+        self.deferred: bytearray | None = None
 
-    def part(self, data: bytes) -> tuple[bytes, memoryview] | None:
-        """The head and body of a 206 for this request, unless its range needs another status."""
-        if not (span := wanted_span(_range_of(data), len(self.body))):
-            return None
-        head = self.wire + _lines_of(span_headers(span, len(self.body)))
-        return head, memoryview(self.body)[span.start : span.stop]
+    def data_received(self, data: bytes) -> None:
+        if (
+            self.receiving
+            or self.running
+            or self.deferred
+            or self.given_up
+            or self.flow.write_paused
+        ):
+            self._hand_over()
+            super().data_received(data)
+            return
+        if plain := self.recogniser.read(data):
+            self.progress_at, self.used = self.loop.time(), True
+            replay = self.replays.find(plain[0], self.server_state.default_headers)
+            if (replay and self._replay(replay, data)) or self._decide(data, *plain):
+                return
+        super().data_received(data)
 
-    def redate(self, server_headers: Headers, age: int) -> None:
-        """The server's own headers, which have the date, are followed by `Age`."""
-        status, _, rest = self.wire.partition(b"\r\n")
-        rest = rest.split(b"\r\n", len(server_headers) + 1)[-1]
-        dated = [status, *map(b": ".join, server_headers), b"age: %d" % age, rest]
-        self.wire, self.event.age = b"\r\n".join(dated), age
+    def _replay(self, replay: Replay, data: bytes) -> bool:
+        event = replay.event
+        if not replay.body:
+            self.transport.write(replay.wire)
+        elif not replay.is_partial:
+            self._write(replay.wire, replay.body, replay.cache_entry)
+        elif part := replay.part(_range_of(data)):
+            self._write(*part, replay.cache_entry)
+            event = replace(event, size=len(part[1])) if self.watch else event
+        else:
+            return False
+        if self.watch:
+            self.replays.stats.hits += 1
+            self.watch(event, self.client, data)
+        return True
 
-
-class Replays:
-    """The oldest are dropped to stay within a number of bytes, and are soon made again if needed.
-
-    A key is admitted only the second time that it is seen, so made-up paths displace nothing.
-    """
-
-    def __init__(self, budget: int, clock: Callable[[], float]) -> None:
-        self._clock = clock
-        self._free = self._budget = budget
-        self._replays = OrderedDict[Key, Replay]()
-        self._seen: set[int] = set()
-        self.stats = CacheStats(lambda: budget - self._free)
-
-    def find(self, key: Key, server_headers: Headers) -> Replay | None:
-        if (replay := self._replays.get(key)) is None:
-            return None
-        lease, now = replay.lease, self._clock()
-        if now < replay.until and lease.stamps[lease.slot] == lease.stamp:
-            return replay
-        if now < replay.ends_at and (term := lease.renew(now)):
-            age, replay.until = term
-            replay.redate(server_headers, age)
-            return replay
-        self._drop(key)
-        self._seen.add(hash(key))
-        return None
-
-    def admits(self, key: Key) -> bool:
-        self.stats.misses += 1
-        if (mark := hash(key)) in self._seen:
+    def _decide(self, data: bytes, key: Key, query: bytes, lines: list[bytes]) -> bool:
+        """It is false if the request is not a visitor's, or if its answer has to be streamed."""
+        if not (self.public and (request := request_of(data, key, query, lines))):
+            return False
+        if not isinstance(visit := self.public.route(*request), Visit):
+            return False
+        try:
+            return self._answer(data, key, visit, self.public.decide(visit), 0)
+        except NotLoaded as missing:
+            self.deferred = request_bytes = bytearray(data)
+            reply = self.public.answer(visit, missing.with_traceback(None))
+            task = self.loop.create_task(self._answer_later(request_bytes, key, visit, reply))
+            self.tasks.add(task)
+            task.add_done_callback(self.tasks.discard)
             return True
-        if len(self._seen) >= _MAX_SEEN:
-            self._seen.clear()
-        self._seen.add(mark)
-        return False
 
-    def keep(self, key: Key, replay: Replay) -> None:
-        replay.weight += 2 * (len(key[0]) + len(key[1]))
-        if replay.weight <= self._budget // 4 and key not in self._replays:
-            replay.ends_at = self._clock() + _REPLAY_SECONDS
-            self._replays[key] = replay
-            self._free -= replay.weight
-            while self._free < 0:
-                self._drop(next(iter(self._replays)))
+    async def _answer_later(
+        self, data: bytearray, key: Key, visit: Visit, loading: Awaitable[Response]
+    ) -> None:
+        started = time.monotonic()
+        try:
+            reply = await loading
+            seconds = time.monotonic() - started
+            if self.deferred is data and self._answer(bytes(data), key, visit, reply, seconds):
+                self.deferred, self.progress_at = None, self.loop.time()
+        finally:
+            if self.deferred is data:
+                self._hand_over()
 
-    def _drop(self, key: Key) -> None:
-        self._free += self._replays.pop(key).weight
+    def _hand_over(self) -> None:
+        """Give a deferred request to the app, which streams, and keeps answers in their order."""
+        if (data := self.deferred) is not None:
+            self.deferred = None
+            super().data_received(bytes(data))
+
+    def _answer(self, data: bytes, key: Key, visit: Visit, reply: Response, seconds: float) -> bool:
+        body = reply.content if visit.method == "GET" else b""
+        if not isinstance(body, (bytes, memoryview)):
+            return False
+        head = head_of(reply.status, self.server_state.default_headers + reply.headers)
+        if len(body) > TRACKED_BODY_BYTES:
+            self._write(head, body, reply.cache_entry)
+        else:
+            self.transport.write(head + body)
+        # A key does not tell one range from another, and only a 206 can be cut to fit any.
+        fits_key = b"range" not in visit.headers or reply.status == 206
+        if reply.lease and fits_key and self.replays.admits(key):
+            event = _event_of(key, visit, reply, len(body), None)
+            self.replays.keep(key, Replay(head, body, reply, reply.lease, event))
+        if self.watch:
+            self.watch(_event_of(key, visit, reply, len(body), seconds), self.client, data)
+        return True
+
+    def _write(self, head: bytes, body: bytes | memoryview, cache_entry: object) -> None:
+        self.transport.writelines((head, body))
+        if self.transport.get_write_buffer_size():
+            self._start_afresh()
+            self._note_sent(body, cache_entry)
+
+    def shutdown(self) -> None:
+        self._hand_over()
+        super().shutdown()
+
+    def waiting_for(self) -> Waiting:
+        return Waiting.SERVER if self.deferred else super().waiting_for()
+
+    def held_bytes(self) -> int:
+        return super().held_bytes() + (_DEFERRED_BYTES if self.deferred else 0)
+
+    def _abandon_request(self) -> None:
+        self.deferred = None
+        super()._abandon_request()
 
 
-def bare_response(status: int) -> bytes:
-    """The answer to a request that never reached the app."""
-    return _STATUS_LINES[status] + b"content-length: 0\r\nconnection: close\r\n\r\n"
+def _event_of(
+    key: Key, visit: Visit, reply: Response, size: int, seconds: float | None
+) -> RequestEvent:
+    name, value = reply.headers[0]
+    request, age = key[0].removesuffix(b"?"), int(value) if name == b"age" else None
+    host = visit.headers[b"host"]
+    return RequestEvent(request, host, "public", reply.status, size, age, seconds, reply.refusal)

@@ -19,10 +19,10 @@ from starlette.types import ASGIApp
 from gateway.errors import BackendError
 from gateway.public.app import Public
 from gateway.public.cache import CacheStats
-from gateway.server.connection import Connection
 from gateway.server.connection_pool import ConnectionPool
-from gateway.server.fast_path import Recogniser, Replays
+from gateway.server.fast_path import FastConnection, Recogniser
 from gateway.server.limits import Limits, raise_descriptor_limit
+from gateway.server.replays import Replays
 from gateway.server.telemetry.events import Observer, watched
 
 log = logging.getLogger(__name__)
@@ -91,7 +91,7 @@ async def accepting(
     parts = gateway.public, Recogniser(), replays, pool, watch
     config = uvicorn.Config(
         watched(gateway.app, watch) if watch else gateway.app,
-        http=cast(type[Connection], partial(Connection, *parts)),
+        http=cast(type[FastConnection], partial(FastConnection, *parts)),
         ws="none",
         lifespan="off",
         log_config=None,

@@ -108,6 +108,29 @@ async def test_idle_connections_are_shed_for_memory_before_any_other(tmp_path, s
             writer.close()
 
 
+@pytest.mark.anyio
+async def test_a_visitor_between_requests_outlasts_a_client_that_has_stopped(
+    tmp_path, store, clock
+):
+    limits, unfinished = (
+        Limits(memory=300_000, tick=0.05),
+        get("/", *["a: " + "b" * 120] * 240)[:-2],
+    )
+    async with running_gateway(tmp_path / "data", store, clock, limits) as gateway:
+        clients = [await asyncio.open_connection("127.0.0.1", gateway.port) for _ in range(4)]
+        (reader, visitor), (stopped, _) = clients[:2]
+        for (_, writer), pause in zip(clients[1:], [1.1, 0, 0.2], strict=True):
+            visitor.write(get("/healthz"))
+            await reader.readuntil(b"}")
+            writer.write(unfinished)
+            await asyncio.sleep(pause)
+        visitor.write(get("/healthz"))
+        assert (await reader.readline()).startswith(b"HTTP/1.1 200")
+        assert await stopped.read() == b""
+        for _, writer in clients:
+            writer.close()
+
+
 def limited_to(soft, hard):
     return lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
 

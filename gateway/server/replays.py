@@ -1,0 +1,114 @@
+"""Whole responses, kept as bytes for as long as their leases allow."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any
+
+from gateway.conditions import wanted_span
+from gateway.public.cache import CacheStats
+from gateway.public.response import span_headers
+from gateway.server.connection import lines_of
+from gateway.server.telemetry.events import RequestEvent
+from gateway.web import Headers, Lease, Response
+
+# This is the method and the path, with a `?` if there is a query, and the essence of the headers.
+# It has neither the query's text, nor the language, nor the value of `Range`.
+Key = tuple[bytes, bytes]
+
+# A body up to this size is joined to its head, since one buffer is quicker to send than two. A
+# larger one is shared with the app's own cache.
+_JOINED_BYTES = 16 * 1024
+_REPLAY_BYTES = 900
+# A busy response is decided anew this often, so that the app's caches see that it is in use.
+_REPLAY_SECONDS = 5
+_MAX_SEEN = 30_000
+
+
+class Replay:
+    """One response, to be sent as `wire` and then `body`.
+
+    A 206 is kept with its whole file and without its last headers, so that it serves any span.
+    """
+
+    __slots__ = (
+        *("body", "cache_entry", "ends_at", "event", "is_partial", "lease", "until", "weight"),
+        "wire",
+    )
+
+    def __init__(
+        self, head: bytes, body: Any, reply: Response, lease: Lease, event: RequestEvent
+    ) -> None:
+        self.is_partial = reply.status == 206
+        if self.is_partial:
+            head, body = head.removesuffix(lines_of(reply.headers[-2:])), body.obj
+        is_joined = len(body) <= _JOINED_BYTES and not self.is_partial
+        self.wire: bytes = head + body if is_joined else head
+        self.body: bytes = b"" if is_joined else body
+        self.cache_entry = None if is_joined else reply.cache_entry
+        self.lease = lease
+        self.event = event
+        self.weight = _REPLAY_BYTES + len(head) + len(body)
+        self.until = self.ends_at = float("-inf")
+
+    def part(self, range_header: bytes) -> tuple[bytes, memoryview] | None:
+        """The head and body of a 206 for this request, unless its range needs another status."""
+        if not (span := wanted_span(range_header, len(self.body))):
+            return None
+        head = self.wire + lines_of(span_headers(span, len(self.body)))
+        return head, memoryview(self.body)[span.start : span.stop]
+
+    def redate(self, server_headers: Headers, age: int) -> None:
+        """The server's own headers, which have the date, are followed by `Age`."""
+        status, _, rest = self.wire.partition(b"\r\n")
+        rest = rest.split(b"\r\n", len(server_headers) + 1)[-1]
+        dated = [status, *map(b": ".join, server_headers), b"age: %d" % age, rest]
+        self.wire, self.event.age = b"\r\n".join(dated), age
+
+
+class Replays:
+    """The oldest are dropped to stay within a number of bytes, and are soon made again if needed.
+
+    A key is admitted only the second time that it is seen, so made-up paths displace nothing.
+    """
+
+    def __init__(self, budget: int, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self._free = self._budget = budget
+        self._replays = OrderedDict[Key, Replay]()
+        self._seen: set[int] = set()
+        self.stats = CacheStats(lambda: budget - self._free)
+
+    def find(self, key: Key, server_headers: Headers) -> Replay | None:
+        if (replay := self._replays.get(key)) is None:
+            return None
+        lease, now = replay.lease, self._clock()
+        if now < replay.until and lease.stamps[lease.slot] == lease.stamp:
+            return replay
+        if now < replay.ends_at and (term := lease.renew(now)):
+            age, replay.until = term
+            replay.redate(server_headers, age)
+            return replay
+        self._drop(key)
+        self._seen.add(hash(key))
+        return None
+
+    def admits(self, key: Key) -> bool:
+        self.stats.misses += 1
+        if (mark := hash(key)) in self._seen:
+            return True
+        if len(self._seen) >= _MAX_SEEN:
+            self._seen.clear()
+        self._seen.add(mark)
+        return False
+
+    def keep(self, key: Key, replay: Replay) -> None:
+        replay.weight += 2 * (len(key[0]) + len(key[1]))
+        if replay.weight <= self._budget // 4 and key not in self._replays:
+            replay.ends_at = self._clock() + _REPLAY_SECONDS
+            self._replays[key] = replay
+            self._free -= replay.weight
+            while self._free < 0:
+                self._drop(next(iter(self._replays)))
+
+    def _drop(self, key: Key) -> None:
+        self._free += self._replays.pop(key).weight
