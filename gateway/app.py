@@ -122,8 +122,8 @@ def _wire(
     settings: Settings, signer: Signer, store: Store, stamps: Stamps, clock: Callable[[], float]
 ) -> Gateway:
     share = settings.cache_mib * 2**20 // 16
-    heads, bodies = Heads(store, stamps, share, clock), Bodies(7 * share, clock)
-    versions, links = Versions(store, bodies, 6 * share, clock), PreviewLinks(settings.secrets())
+    heads, bodies = Heads(store, stamps, share, clock), Bodies(6 * share, clock)
+    versions, links = Versions(store, bodies, 5 * share, clock), PreviewLinks(settings.secrets())
     mount = urlsplit(settings.public_url or "").path
     public = Public(heads, versions, bodies, settings.hosts(), links, mount)
     proxy = Proxy(store, signer, stamps, Collector(store, stamps))
@@ -149,7 +149,7 @@ def _wire(
     if not settings.no_api:
         app.routes.append(_api_route(settings, storage, settings.public_url, settings.data))
     app.routes.append(RawRoute(b"", _no_such_route))
-    return Gateway(app, storage, 2 * share, {"heads": heads.stats, "files": bodies.stats}, public)
+    return Gateway(app, storage, 4 * share, {"heads": heads.stats, "files": bodies.stats}, public)
 
 
 def _api_route(
