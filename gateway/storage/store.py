@@ -100,7 +100,8 @@ class Store(Protocol):
     async def compact(self, erase: bool) -> None:
         """Gives back the local space that deleted and replaced objects still take.
 
-        With `erase`, none of their bytes remains in any local file afterwards.
+        With `erase`, it wipes their bytes from the local files instead, without a long wait for
+        writers. Whatever only a long wait could reach goes with the next call without `erase`.
         """
 
 

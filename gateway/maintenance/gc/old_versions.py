@@ -31,7 +31,7 @@ async def collect_store(run: Run, layout: LayoutName, progress: Progress = silen
     for key8 in sorted(namespaces):
         await collect_namespace(run, key8, layout)
         advance(1)
-    if run.report.removed_objects and not run.dry_run:
+    if not run.dry_run:
         await run.store.compact(False)
 
 

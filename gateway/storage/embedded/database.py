@@ -4,6 +4,8 @@
     files/     large bodies, immutable, named by their SHA-256
     spool/     bodies still arriving
     lock       held by the one process that is writing
+    format-1   present until the first rebuild of a database that came from format 1
+    purged     present from a purge until the next rebuild
 
 Keys never become file paths. A file is synced before the row that names it commits, and is placed
 and removed only under the lock, so a committed row always has its bytes.
@@ -31,6 +33,8 @@ from signer.keys import AREAS
 # Format 2 has the tables of format 1. It may hold packed versions, which a Sitegate that reads only
 # format 1 would serve as empty sites.
 FORMAT_VERSION = 2
+
+_FROM_FORMAT_1, _PURGED = "format-1", "purged"
 
 _SCHEMA = f"""
 BEGIN;
@@ -76,6 +80,7 @@ class Database:
             )
         self._writer.execute("PRAGMA journal_mode = WAL")
         self._writer.execute("PRAGMA synchronous = FULL")
+        self._writer.execute("PRAGMA secure_delete = ON")
         # A plain fsync on macOS stops at the drive's cache.
         self._writer.execute("PRAGMA fullfsync = ON")
         self._writer.execute(f"PRAGMA journal_size_limit = {16 * 2**20}")
@@ -83,6 +88,7 @@ class Database:
             self._writer.executescript(_SCHEMA)
             sync_folder(folder.parent)
         elif upgrade and version < FORMAT_VERSION:
+            _leave_note(folder / _FROM_FORMAT_1)
             self._writer.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
     # Reading
@@ -243,21 +249,37 @@ def remove_orphans(folder: Path, before: float) -> None:
 
 
 def compact(folder: Path, erase: bool) -> None:
-    """SQLite leaves deleted bytes in free pages, in gaps within pages, and in its log.
+    """Rebuilding the database holds up every writer, so erasing, which tokens ask for, avoids it.
 
-    Only rebuilding the database clears them all. That holds up every writer, so unless bytes must
-    be erased it is done only when it gives back a quarter of the file.
+    Deleted rows have been zeroed, so it is enough to empty the log, with two exceptions. Format 1
+    did not ask for zeroing, so the first erasure after it rebuilds. And in rare cases SQLite leaves
+    a stale copy of a row within a page that it rearranges, so the next plain compaction rebuilds.
     """
     remove_orphans(folder, math.inf)
+    from_format_1, purged = folder / _FROM_FORMAT_1, folder / _PURGED
     with (folder / "lock").open("ab") as lock, _locked(lock), closing(_connect(folder)) as database:
-        (free,) = database.execute("PRAGMA freelist_count").fetchone()
-        (total,) = database.execute("PRAGMA page_count").fetchone()
-        if erase or 4 * free >= total:
-            database.execute("PRAGMA fullfsync = ON")
+        if erase:
+            _leave_note(purged)
+            rebuilds = from_format_1.exists()
+        else:
+            (free,) = database.execute("PRAGMA freelist_count").fetchone()
+            (total,) = database.execute("PRAGMA page_count").fetchone()
+            rebuilds = purged.exists() or 4 * free >= total
+        database.execute("PRAGMA fullfsync = ON")
+        if rebuilds:
             database.execute("VACUUM")
+            from_format_1.unlink(missing_ok=True)
+        if purged.exists() or rebuilds:
             is_busy, _, _ = database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
-            if erase and is_busy:
+            if is_busy and purged.exists():
                 raise BackendError(f"another program is reading {folder / 'store.db'}: close it")
+        if rebuilds:
+            purged.unlink(missing_ok=True)
+
+
+def _leave_note(path: Path) -> None:
+    path.touch()
+    sync_folder(path.parent)
 
 
 @contextmanager
