@@ -15,11 +15,16 @@ from gateway.site.artifact import ArtifactFile
 from gateway.site.index import Index
 from gateway.site.keys import HEAD, INDEX, LAYOUT, POINTER, Address
 from gateway.site.ledger import Layout
+from gateway.site.records import SiteRecord
 from gateway.storage.store import Attributes, Store
 from signer import ABSENT, Refusal
 from signer.grants import MAX_OBJECT_BYTES
 
 LayoutName = Literal["packed", "worker"]
+
+
+class TooLargeToBeFlat(BackendError):
+    pass
 
 
 async def read_layout(store: Store) -> LayoutName:
@@ -28,21 +33,41 @@ async def read_layout(store: Store) -> LayoutName:
 
 async def layout_of_bucket(store: Store) -> LayoutName:
     """A bucket with no record may be a Worker's, if it has sites and none of them is packed."""
-
-    async def has(prefix: str) -> bool:
-        return bool(await store.keys(prefix, 1))
-
     if record := (await read_record(store, LAYOUT, Layout))[0]:
         return record.layout
-    has_sites = await has(HEAD.prefix()) or await has(POINTER.prefix())
-    return "worker" if has_sites and not await has(INDEX.prefix()) else "packed"
+    is_all_flat = await _has_sites(store) and not await store.keys(INDEX.prefix(), 1)
+    return "worker" if is_all_flat else "packed"
 
 
 async def settle_layout(store: Store) -> LayoutName | None:
     """Gives a bucket its record. Returns the layout, or None if there already was a record."""
     if await store.stat(LAYOUT):
         return None
-    layout = await layout_of_bucket(store)
+    return await _create_record(store, await layout_of_bucket(store))
+
+
+async def settle_target_layout(
+    source: Store, target: Store, *, from_bucket: bool, to_bucket: bool
+) -> None:
+    """Gives a copy's target its record, before copied sites can change what would be inferred.
+
+    A target with sites keeps the layout that it has. An empty one takes the source's, so that a
+    Worker's bucket is still one after it has been backed up and restored.
+    """
+    if await target.stat(LAYOUT):
+        return
+    if await _has_sites(target):
+        if to_bucket:
+            await settle_layout(target)
+    elif from_bucket or to_bucket or await source.stat(LAYOUT):
+        await _create_record(target, await layout_of_bucket(source))
+
+
+async def _has_sites(store: Store) -> bool:
+    return bool(await store.keys(HEAD.prefix(), 1) or await store.keys(POINTER.prefix(), 1))
+
+
+async def _create_record(store: Store, layout: LayoutName) -> LayoutName | None:
     try:
         return layout if await swap(store, LAYOUT, Layout(layout=layout), ABSENT) else None
     except BackendError:
@@ -74,28 +99,44 @@ async def set_layout(store: Store, layout: LayoutName, progress: Progress = sile
 
 
 async def _flatten_site(store: Store, address: Address, progress: Progress) -> None:
-    """Writes the live version flat, and every version that could still commit."""
-    survey = await survey_site(Run(store), Journals(store), address, time())
-    history = survey.history
-    heads = {index_id_of(head): head for head in history.kept(survey.ledger)}
+    """Writes the live version flat, and every version that could still commit.
+
+    An index that no prepared head names is from a try that is under way, or from one that failed
+    and never commits. So it is written if it can be, and is a problem only once a head names it.
+    """
+    journals = Journals(store)
+    survey = await survey_site(Run(store), journals, address, time())
+    heads = {index_id_of(head): head for head in survey.history.kept(survey.ledger)}
     for outline in survey.needed:
-        if outline.revision is None or outline.revision < history.revision:
+        if outline.revision is None or outline.revision < survey.history.revision:
             continue
         head = heads.get(outline.id)
         try:
-            if index := await read_index(store, address, outline.id):
-                mark = Mark(store, address.key8, index.digest, time)
-                await _flatten(store, address, index, mark.prefix, progress)
-                if head:
-                    await (await mark.read()).clear(head.site)
+            await flatten(store, address, outline.id, head.site if head else None, progress)
         except Refusal:
             raise BackendError("its flat files are being collected: run this again") from None
-        except DamagedObject:
-            if head:  # A try that the ledger stopped may have lost its packs, and never commits.
+        except (DamagedObject, TooLargeToBeFlat):
+            history = await journals.history(address)
+            if outline.id in map(index_id_of, history.kept(survey.ledger)):
                 raise
 
 
-async def _flatten(
+async def flatten(
+    store: Store,
+    address: Address,
+    index_id: str | None,
+    site: SiteRecord | None,
+    progress: Progress = silently,
+) -> None:
+    """Writes a packed version flat. Given its `site`, it refuses if a collector has the files."""
+    if index := await read_index(store, address, index_id):
+        mark = Mark(store, address.key8, index.digest, time)
+        await _write_missing_files(store, address, index, mark.prefix, progress)
+        if site:
+            await (await mark.read()).clear(site)
+
+
+async def _write_missing_files(
     store: Store, address: Address, index: Index, prefix: str, progress: Progress
 ) -> None:
     reader, present = pack_reader(store, address), set(await keys_under(store, prefix))
@@ -104,7 +145,9 @@ async def _flatten(
     for file in files:
         if file.size > MAX_OBJECT_BYTES:
             limit = MAX_OBJECT_BYTES // 2**20
-            raise BackendError(f"{file.path!r} is over the {limit} MiB that a flat file may have")
+            raise TooLargeToBeFlat(
+                f"{file.path!r} is over the {limit} MiB that a flat file may have"
+            )
     advance = progress("/".join(address), len(files))
 
     async def write(file: ArtifactFile) -> None:

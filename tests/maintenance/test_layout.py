@@ -4,17 +4,20 @@ from gateway.app import open_gateway
 from gateway.errors import PublishError
 from gateway.maintenance import layout
 from gateway.maintenance.check import check_sites
+from gateway.maintenance.copy.obstacles import Obstacle
+from gateway.maintenance.copy.whole_store import copy_store
 from gateway.maintenance.inventory import keys_under
-from gateway.maintenance.layout import read_layout, set_layout, settle_layout
+from gateway.maintenance.layout import layout_of_bucket, read_layout, set_layout, settle_layout
 from gateway.maintenance.verify import Verdict
 from gateway.site.records import new_operation
 from gateway.storage import open_store
 from tests.support.api import fail_head_writes
 from tests.support.gateways import settings_for
+from tests.support.interleaving import MemoryStore
 from tests.support.minio import use_minio
 from tests.support.retention import files_of, flat_digest, objects_in
 from tests.support.sites import artifact_of, new_site, publish, publish_flat
-from tests.support.stores import nothing, put
+from tests.support.stores import fail, get, nothing, put
 
 pytestmark = pytest.mark.anyio
 
@@ -22,6 +25,11 @@ pytestmark = pytest.mark.anyio
 @pytest.fixture
 def site(gateway):
     return new_site(gateway.storage)
+
+
+@pytest.fixture
+def target(tmp_path):
+    return MemoryStore(tmp_path)
 
 
 async def is_flat(store, site, files):
@@ -82,3 +90,53 @@ async def test_a_site_that_cannot_be_flat_is_named_and_spares_the_others(
     (problem,) = await set_layout(store, "worker")
     assert problem.startswith(f"{site.address.key8}/docs: 'a.txt' is over")
     assert await is_flat(store, other, {"a": b"a"})
+
+
+async def test_a_try_that_never_commits_is_no_problem(site, store, monkeypatch):
+    monkeypatch.setattr(layout, "MAX_OBJECT_BYTES", 1000)
+    await publish(site, {"a": b"a"})
+    store.before = lambda *call: (
+        fail() if call[0] == "write" and "prepared" in call[1] else nothing()
+    )
+    with pytest.raises(PublishError):
+        await publish(site, files_of("large"))
+    assert await set_layout(store, "worker") == []
+
+
+@pytest.mark.parametrize("record", [None, "packed"], ids=["no record", "a record"])
+async def test_a_workers_bucket_stays_one_and_can_serve_what_is_copied_in(
+    site, store, target, monkeypatch, record
+):
+    await publish_flat(site, files_of("a"))
+    for key, body in (await objects_in(store)).items():
+        await put(target, key, body)
+    if record:
+        await set_layout(store, record)
+    for name in "bc":
+        await publish(site, files_of(name))
+        assert (await copy_store(store, target, to_bucket=True)).held_back == {}
+        assert await layout_of_bucket(target) == "worker"
+        assert await is_flat(target, site, files_of(name))
+
+    monkeypatch.setattr(layout, "MAX_OBJECT_BYTES", 1000)
+    await publish(site, files_of("large"))
+    before = await get(target, site.address.head_key)
+    report = await copy_store(store, target, to_bucket=True)
+    assert report.held_back == {site.address.head_key: Obstacle.TOO_LARGE}
+    assert await get(target, site.address.head_key) == before
+    # The operation must not be able to commit there either.
+    assert not [k for k in await keys_under(target, "ops/") if b'"revision":4' in target.body(k)]
+
+
+@pytest.mark.parametrize(("write", "wanted"), [(publish_flat, "worker"), (publish, "packed")])
+async def test_a_layout_survives_a_backup_and_a_restore(
+    site, store, target, tmp_path, write, wanted
+):
+    restored = MemoryStore(tmp_path)
+    await write(site, files_of("a"))
+    await copy_store(store, target, from_bucket=True)
+    await publish(site, files_of("b"))
+    await copy_store(store, target, from_bucket=True)
+    await copy_store(target, restored, to_bucket=True)
+    assert await layout_of_bucket(restored) == wanted
+    assert [finding.verdict for finding in await check_sites(restored)] == [Verdict.WHOLE]

@@ -80,7 +80,14 @@ def copy(
     async def work() -> Report:
         async with _open_source(source) as origin, _open(target, writing=True) as destination:
             with progress_bars(of_bytes=False) as progress:
-                return await copy_store(origin, destination, prune=prune, progress=progress)
+                return await copy_store(
+                    origin,
+                    destination,
+                    from_bucket="://" in source,
+                    to_bucket="://" in target,
+                    prune=prune,
+                    progress=progress,
+                )
 
     raise_descriptor_limit()  # Each large record that has changed waits in an open file.
     done = asyncio.run(work())

@@ -11,25 +11,28 @@
    of it is copied, and a damaged one stays behind with the records that vouch for it.
 7. A collector expires a version before it removes anything. So ledgers are read after all files,
    and a version that has not expired by then was whole throughout.
+8. The layout is the target's own. If a Worker serves it, a version is flat there before its head.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Mapping
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from time import time
 from typing import NamedTuple
 
 from gateway.concurrency import Progress, for_each, silently
 from gateway.errors import BackendError, DamagedObject
-from gateway.maintenance.copy.obstacles import Obstacle, obstacle_to_replacing
+from gateway.maintenance.copy.obstacles import Claim, Obstacle, claim_in, obstacle_to_replacing
 from gateway.maintenance.copy.packed_site import PackCopy, merged_ledger
 from gateway.maintenance.gc.deletion_marks import Mark
 from gateway.maintenance.inventory import keys_under, read_record, run_stage, swap
+from gateway.maintenance.layout import TooLargeToBeFlat, flatten, read_layout, settle_target_layout
 from gateway.maintenance.site_history import head_in, index_id_of, read_ledger
 from gateway.maintenance.verify import Verdict, judge_artifact
 from gateway.site.keys import (
     INDEX,
+    LAYOUT,
     LEDGER,
     NAMESPACE,
     PACK,
@@ -39,7 +42,6 @@ from gateway.site.keys import (
     site_decided_by,
 )
 from gateway.site.ledger import Ledger
-from gateway.site.records import Head, SiteRecord, parse_pointer
 from gateway.storage.spool import Spool
 from gateway.storage.store import Attributes, Store, fill, sha256_of
 from signer import ABSENT, Condition, Refusal
@@ -62,14 +64,6 @@ class Report:
     held_back: dict[str, Obstacle] = field(default_factory=dict)
 
 
-class _Claim(NamedTuple):
-    """A record's word that an artifact is complete."""
-
-    key8: str
-    digest: str
-    head: Head | SiteRecord | None
-
-
 class _Change(NamedTuple):
     """A record as the source had it, where the target had something else."""
 
@@ -80,8 +74,15 @@ class _Change(NamedTuple):
 
 
 async def copy_store(
-    source: Store, target: Store, *, prune: bool = False, progress: Progress = silently
+    source: Store,
+    target: Store,
+    *,
+    from_bucket: bool = False,
+    to_bucket: bool = False,
+    prune: bool = False,
+    progress: Progress = silently,
 ) -> Report:
+    await settle_target_layout(source, target, from_bucket=from_bucket, to_bucket=to_bucket)
     async with AsyncExitStack() as spools:
         return await _Copy(source, target, spools, progress).run(prune)
 
@@ -98,6 +99,7 @@ class _Copy:
         self._revisions: dict[str, int] = {}  # These are the source's heads that are copied.
         self._packed: set[str] = set()  # These are the packs and indexes that the target has.
         self._files = Counter[str]()  # This counts the source's files under each artifact's prefix.
+        self._needs_flat = False
 
     async def run(self, prune: bool) -> Report:
         fixed, changing = _areas_in_writing_order()
@@ -106,8 +108,7 @@ class _Copy:
         changes: dict[str, list[_Change]] = {}
         for area in reversed(fixed + changing):
             keys = await keys_under(self._source, f"{area}/")
-            # A plan may build on a version that the target does not get, so it is left behind.
-            ours[area] = [key for key in keys if not (PLAN.parse(key) or LEDGER.parse(key))]
+            ours[area] = [key for key in keys if _is_copied_as_it_is(key)]
             if area in changing:
                 found = await run_stage(self._progress, f"Read {area}/", self._compare, ours[area])
                 changes[area] = [change for change in found if change]
@@ -129,6 +130,9 @@ class _Copy:
             if area == _JOURNALS:
                 ledgers = await self._read_ledgers()
                 self._hold_back_incomplete(changes[_HEADS] + changes[_POINTERS], ledgers)
+                self._needs_flat = await read_layout(self._target) == "worker"
+                if self._needs_flat:
+                    await for_each(changes[_HEADS], self._flatten, _SITES_AT_ONCE)
                 await for_each(ledgers.items(), lambda each: self._merge_ledger(*each))
             keys = [key for key in wanted[area] if not _site_of_packed(key)]
             await run_stage(self._progress, f"Copy {area}/", self._create, keys)
@@ -189,10 +193,10 @@ class _Copy:
                 obstacle = Obstacle.INVALID
             elif old := await self._target.read(key):
                 obstacle = obstacle_to_replacing(head_in(key, await old.body()), new, journals)
-            if obstacle or self._lacks_files(_claim_in(key, bytes(body.held)), indexes):
+            if obstacle or self._lacks_files(claim_in(key, bytes(body.held)), indexes):
                 self._hold_back(key, obstacle or Obstacle.INCOMPLETE)
 
-    def _lacks_files(self, claim: _Claim | None, indexes: Container[str]) -> bool:
+    def _lacks_files(self, claim: Claim | None, indexes: Container[str]) -> bool:
         if claim is None:
             return False
         head, stored = claim.head, self._files[artifact_prefix(claim.key8, claim.digest)]
@@ -233,7 +237,7 @@ class _Copy:
 
     def _hold_back_incomplete(self, changes: list[_Change], ledgers: dict[Address, Ledger]) -> None:
         for key, body, *_ in changes:
-            address, claim = site_decided_by(key), _claim_in(key, bytes(body.held))
+            address, claim = site_decided_by(key), claim_in(key, bytes(body.held))
             ledger = ledgers.get(address) if address else None
             if claim and claim.head and ledger and ledger.has_expired(claim.head.revision):
                 if self._report.held_back.get(key) is Obstacle.INCOMPLETE:
@@ -241,6 +245,19 @@ class _Copy:
                 self._hold_back(key, Obstacle.COLLECTED)
             elif self._lacks_files(claim, self._packed):
                 self._hold_back(key, Obstacle.INCOMPLETE)
+
+    async def _flatten(self, change: _Change) -> None:
+        head = head_in(change.key, bytes(change.body.held))
+        if head and change.key not in self._report.held_back:
+            address = Address(head.key8, head.slug)
+            try:
+                await flatten(self._target, address, index_id_of(head), head.site)
+            except TooLargeToBeFlat:
+                self._hold_back(change.key, Obstacle.TOO_LARGE)
+            except DamagedObject:
+                self._hold_back(change.key, Obstacle.DAMAGED)
+            except Refusal:
+                self._hold_back(change.key, Obstacle.MARKED)
 
     async def _merge_ledger(self, address: Address, ours: Ledger) -> None:
         """A ledger speaks of revisions, so it goes only to a site with the same history."""
@@ -276,7 +293,7 @@ class _Copy:
         unchecked = set(map(_artifact_of, wanted[_ARTIFACTS]))
         advance = self._progress("Check artifacts", len(records))
         for key, body in records:
-            if claim := _claim_in(key, body):
+            if claim := claim_in(key, body):
                 prefix = artifact_prefix(claim.key8, claim.digest)
                 if prefix in unchecked:
                     unchecked.remove(prefix)
@@ -310,8 +327,9 @@ class _Copy:
                 head_key = Address(owner[:8], slug).head_key
                 head = head_in(head_key, body)
                 if head and head.revision > self._revisions.get(head_key, 0):
-                    claim = _claim_in(key, body)
-                    return name == "receipt.json" or self._lacks_files(claim, self._packed)
+                    claim = claim_in(key, body)
+                    indexes = () if self._needs_flat else self._packed
+                    return name == "receipt.json" or self._lacks_files(claim, indexes)
         return False
 
     async def _apply(self, change: _Change) -> None:
@@ -324,6 +342,11 @@ def _changed(key: str) -> BackendError:
     return BackendError(f"{key} changed in the target during the copy: run it again")
 
 
+def _is_copied_as_it_is(key: str) -> bool:
+    """Ledgers are merged. A plan may build on a version that the target does not get."""
+    return not (key == LAYOUT or LEDGER.parse(key) or PLAN.parse(key))
+
+
 def _site_of_packed(key: str) -> Address | None:
     fields = PACK.parse(key) or INDEX.parse(key)
     return Address(*fields[:2]) if fields else None
@@ -331,18 +354,6 @@ def _site_of_packed(key: str) -> Address | None:
 
 def _artifact_of(key: str) -> str:
     return "/".join(key.split("/")[:3]) + "/"
-
-
-def _claim_in(key: str, body: bytes) -> _Claim | None:
-    """`key` is that of a head, a prepared head or a legacy pointer."""
-    match key.split("/"):
-        case ["m", key8, _]:
-            with suppress(Refusal):
-                return _Claim(key8, parse_pointer(body), None)
-        case ["ops", owner, slug, _, _]:
-            key = Address(owner[:8], slug).head_key
-    head = head_in(key, body)
-    return _Claim(head.key8, head.site.digest, head) if head and head.site else None
 
 
 def _deleted_access(

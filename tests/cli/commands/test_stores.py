@@ -44,7 +44,7 @@ async def test_a_store_copied_to_minio_and_back_serves_the_same(
         copied, checked = sitegate("copy", source, target), sitegate("check", target)
         assert copied.stdout == f"Copied {objects}, already there 0, removed 0\n"
         assert copied.returncode == 0
-        assert "Copy packs" in copied.stderr
+        assert copied.stderr == ""  # Progress is drawn only on a terminal.
         assert (checked.returncode, checked.stdout.splitlines()[-1]) == (0, "Sites: 1 whole")
         async with (
             open_store(url if target == url else None, tmp_path / "second" / "store") as store,
