@@ -9,7 +9,7 @@ from gateway.maintenance.inventory import keys_under
 from gateway.maintenance.layout import read_layout
 from gateway.maintenance.site_history import index_id_of, read_ledger
 from gateway.maintenance.verify import Verdict, judge_artifact, verify_packed
-from gateway.site.keys import HEAD, POINTER, Address, site_decided_by
+from gateway.site.keys import HEAD, INDEX, PACK, POINTER, Address, site_decided_by
 from gateway.site.records import parse_head, parse_pointer
 from gateway.storage.store import Store
 from signer import Refusal
@@ -81,11 +81,16 @@ async def _judge_record(
     await read_ledger(store, address)  # An invalid ledger stops publications and collections.
     if head.site is None:
         return Verdict.DELETED, ""
-    if index := await read_index(store, address, index_id_of(head)):
+    index_id = index_id_of(head)
+    if index := await read_index(store, address, index_id):
         await verify_packed(store, head.site, index)
         if await read_layout(store) == "packed":
             return Verdict.WHOLE, ""
     verdict, reason = await judge_artifact(store, address.key8, head.site.digest, head)
     if index and verdict is Verdict.DAMAGED:
         reason += ". Its packs are whole: `sitegate layout worker` writes missing files again"
+    elif index_id and verdict is Verdict.DAMAGED and await store.keys(PACK.prefix(*address), 1):
+        # Only its index says that a version is packed, so one that has lost it looks flat.
+        key = INDEX(*address, index_id)
+        reason = f"its index {key} is missing, and it is no whole flat version either: {reason}"
     return verdict, reason

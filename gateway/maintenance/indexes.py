@@ -33,6 +33,12 @@ def pages_of(index: Index) -> list[Page]:
     return [page for tree in index.trees.values() for page in tree]
 
 
+def file_pages(index: Index) -> list[Page]:
+    """The pages that list files, as opposed to the findings of the quality checks."""
+    pages = (page for role, tree in index.trees.items() if role != "checks" for page in tree)
+    return list(dict.fromkeys(pages))
+
+
 def own_extents(index: Index) -> Iterator[Extent]:
     """The extents that the index names itself. Its pages name the others."""
     yield from (page.extent for page in pages_of(index))

@@ -10,7 +10,13 @@ from pydantic import ValidationError
 
 from gateway.concurrency import for_each
 from gateway.errors import DamagedObject
-from gateway.maintenance.indexes import PageSummaries, own_extents, pack_reader, pages_of
+from gateway.maintenance.indexes import (
+    PageSummaries,
+    file_pages,
+    own_extents,
+    pack_reader,
+    pages_of,
+)
 from gateway.maintenance.inventory import keys_under
 from gateway.publishing.commit.versions import VersionRecord
 from gateway.site.artifact import ArtifactFile, artifact_digest
@@ -36,13 +42,13 @@ async def verify_packed(store: Store, site: SiteRecord, index: Index) -> None:
     """Reads every byte that the version has, and raises `DamagedObject` if any is wrong."""
     reader, extents = pack_reader(store, Address(site.key8, site.slug)), set(own_extents(index))
 
-    def note(files: list[ArtifactFile]) -> dict[str, str]:
+    def note(files: list[ArtifactFile]) -> list[ArtifactFile]:
         extents.update(extent for file in files for extent in file.extents)
-        return {file.path: file.sha256 for file in files}
+        return files
 
     pages = PageSummaries(reader, note)
     await pages.of(pages_of(index))
-    hashes = dict(chain(*(page.items() for page in await pages.of(index.tree("served")))))
+    hashes = {file.path: file.sha256 for file in chain(*await pages.of(index.tree("served")))}
     if (
         index.digest != site.digest
         or len(hashes) != site.files
@@ -55,10 +61,26 @@ async def verify_packed(store: Store, site: SiteRecord, index: Index) -> None:
     if unlisted := {extent.pack for extent in extents}.difference(index.packs):
         raise DamagedObject(f"the index of version {site.revision} omits the pack {min(unlisted)}")
 
-    async def verify(run: Run) -> None:
+    # The hashes of a file's extents do not prove its own, which may be only the publisher's word.
+    unproven = {
+        (file.sha256, file.extents): file
+        for file in chain(*await pages.of(file_pages(index)))
+        if [extent.sha256 for extent in file.extents] != [file.sha256]
+    }
+
+    async def verify_file(file: ArtifactFile) -> None:
+        digest = hashlib.sha256()
+        async for block in reader.stream(file.extents):
+            digest.update(block)
+        if digest.hexdigest() != file.sha256:
+            raise DamagedObject(f"{file.path!r} does not have the SHA-256 that its index gives")
+
+    async def verify_run(run: Run) -> None:
         await reader.run(run)
 
-    await for_each(runs_of(sorted(extents), _RUN_BYTES, _GAP_BYTES), verify)
+    await for_each(unproven.values(), verify_file)
+    extents.difference_update(*(file.extents for file in unproven.values()))
+    await for_each(runs_of(sorted(extents), _RUN_BYTES, _GAP_BYTES), verify_run)
 
 
 async def judge_artifact(

@@ -7,20 +7,27 @@ import subprocess
 
 import pytest
 
+from gateway.errors import DamagedObject
 from gateway.maintenance import inventory
 from gateway.maintenance.check import check_sites
 from gateway.maintenance.layout import set_layout
-from gateway.maintenance.verify import Verdict, collation_key
-from gateway.site.artifact import artifact_digest
+from gateway.maintenance.verify import Verdict, collation_key, verify_packed
+from gateway.site.artifact import ArtifactFile, Extent, artifact_digest
+from gateway.site.index import BLOCK_BYTES, Index, Page, paginate
+from gateway.site.keys import PACK, Address
 from gateway.site.records import SiteRecord, timestamp
 from tests.support.api import Publisher
 from tests.support.needs import need
-from tests.support.sites import delete, new_site, publish_flat
+from tests.support.sites import delete, new_site, publish, publish_flat
 from tests.support.stores import damage_bodies, fail, get, nothing, put, query
 
 pytestmark = pytest.mark.anyio
 
 FILES = {"index.html": b"home", "a/b.css": b"style", "漢.html": b"han"}
+
+
+def sha256(body):
+    return hashlib.sha256(body).hexdigest()
 
 
 async def verdicts(store):
@@ -29,9 +36,9 @@ async def verdicts(store):
 
 async def written_elsewhere(store, paths, key8="abcd1234", slug="a"):
     """A site as the Worker's API server leaves it, with its files digested in the order given."""
-    hashes = {path: hashlib.sha256(path.encode()).hexdigest() for path in paths}
-    lines = "".join(f"{path}\0{sha256}\n" for path, sha256 in hashes.items())
-    digest, moment = hashlib.sha256(lines.encode()).hexdigest(), timestamp(0)
+    hashes = {path: sha256(path.encode()) for path in paths}
+    lines = "".join(f"{path}\0{hashes[path]}\n" for path in paths)
+    digest, moment = sha256(lines.encode()), timestamp(0)
     assert digest != artifact_digest(hashes)
     for path in paths:
         await put(store, f"s/{key8}/{digest}/{path}", path.encode())
@@ -103,6 +110,39 @@ async def test_invalid_heads_and_dangling_pointers_are_damage(store):
     await put(store, "m/abcd1234/a", b"hidden by the head")
     await put(store, "m/abcd1234/b", json.dumps({"digest": "0" * 64}).encode())
     assert await verdicts(store) == [Verdict.DAMAGED] * 3
+
+
+async def test_a_lost_index_is_named(gateway, store):
+    await publish(new_site(gateway.storage), FILES)
+    (key,) = await store.keys("index/", 2)
+    await store.delete(key)
+    (finding,) = await check_sites(store)
+    assert finding.verdict is Verdict.DAMAGED
+    assert finding.reason.startswith(f"its index {key} is missing")
+
+
+@pytest.mark.parametrize("size", [10, BLOCK_BYTES + 10])
+async def test_a_file_must_have_the_hash_that_its_index_gives(store, size):
+    address, body = Address("abcd1234", "docs"), bytes(size)
+    blocks = {at: body[at : at + BLOCK_BYTES] for at in range(0, size, BLOCK_BYTES)}
+    extents = tuple(Extent("0-1-a", at, len(each), sha256(each)) for at, each in blocks.items())
+    await put(store, PACK(*address, "0-1-a"), body)
+
+    async def verify(claimed):
+        ((first, page),) = paginate([ArtifactFile("a", size, claimed, "", None, extents)])
+        await put(store, PACK(*address, "0-1-b"), page)
+        digest, tree = (
+            artifact_digest({"a": claimed}),
+            [Page(first, Extent("0-1-b", 0, len(page), sha256(page)))],
+        )
+        parts = {"trees": {"served": tree}, "rule_files": {}, "contents": {}}
+        index = Index(v=1, digest=digest, epoch=0, packs=["0-1-a", "0-1-b"], **parts)
+        site = SiteRecord.model_construct(**address._asdict(), digest=digest, files=1, revision=1)
+        await verify_packed(store, site, index)
+
+    await verify(sha256(body))
+    with pytest.raises(DamagedObject, match="'a' does not have the SHA-256"):
+        await verify(sha256(b"another"))
 
 
 async def test_a_failing_store_is_not_damage(gateway, store):
