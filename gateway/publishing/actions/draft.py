@@ -7,7 +7,12 @@ from gateway.errors import Problem, PublishError
 from gateway.publishing.build.builder import Build, Builder
 from gateway.publishing.build.render import render_content
 from gateway.publishing.commit.operations import HeadState, Receipt
-from gateway.publishing.commit.snapshots import MAX_STORED_BYTES, Json, decorations_in
+from gateway.publishing.commit.snapshots import (
+    MAX_STORED_BYTES,
+    Json,
+    content_digest,
+    decorations_in,
+)
 from gateway.publishing.records import Records
 from gateway.site.keys import DRAFT
 from gateway.site.records import V1, Digest, Moment, Operation, Record, timestamp
@@ -73,7 +78,7 @@ class Drafts:
     ) -> Receipt:
         """`reviewed` is the identity that the draft must have, if any."""
         builder = self._builder
-        key = builder.versions.key(operation.id, "draft")
+        key, draft = builder.versions.key(operation.id, "draft"), None
         if (pin := await self._records.read(key, Pin)) is None:
             draft = await self.read()
             if reviewed not in (None, draft.identity):
@@ -84,10 +89,20 @@ class Drafts:
 
         attempt = await self._site.begin("publish", operation, request)
         if attempt.needs_build:
-            content = await builder.contents.load(pin.snapshot)
+            content = await self._pinned(pin, draft or await self.find())
             build = await self._build(attempt.state, content, preview=False)
             await builder.prepare(attempt, build, "draft", label)
         return await attempt.commit()
+
+    async def _pinned(self, pin: Pin, draft: Draft | None) -> Json:
+        """The stored copy is needed only if the draft has changed since.
+
+        An earlier operation may have left that copy, and a collector that had not yet seen the pin
+        may have removed it.
+        """
+        if draft and content_digest(draft.record.content) == pin.snapshot:
+            return draft.record.content
+        return await self._builder.contents.load(pin.snapshot)
 
     async def _build(self, state: HeadState, content: Json, *, preview: bool) -> Build:
         """Uses the draft's document, or else the live files. A list that it omits stays live."""
