@@ -33,12 +33,14 @@ class _Tally(BaseModel):
 
 
 class Holder(_Tally):
-    """Something that is kept, and has a file of a purged version that the live site lacks."""
+    """Something that is kept, and has a file of a purged version that the live build lacks."""
 
     name: str = Field(description="Such as `version 4` or `preview pr-12`.")
-    path: str | None = Field(
-        description="One such file, or words for the content; null if unknown."
+    paths: list[str] = Field(
+        description="The first few such files, or words for the content; empty if unknown."
     )
+    more_paths: int = Field(description="How many such files are not listed.")
+    is_live: bool = Field(description="Visitors still get these files, which are kept assets.")
 
 
 class Report(_Tally):

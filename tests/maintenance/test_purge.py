@@ -10,7 +10,7 @@ from gateway.maintenance.gc.deletion_marks import LEASE_SECONDS
 from gateway.maintenance.layout import set_layout
 from gateway.maintenance.verify import Verdict
 from gateway.site.index import index_id
-from gateway.site.keys import INDEX
+from gateway.site.keys import INDEX, VERSION
 from gateway.storage import open_store
 from signer import Code, Refusal
 from tests.support.api import Publisher, fail_head_writes
@@ -68,7 +68,7 @@ async def traces(store, tmp_path):
 
 
 def holders(report):
-    return {holder.name: holder.path for holder in report.holders}
+    return {holder.name: ", ".join(holder.paths) or None for holder in report.holders}
 
 
 @pytest.mark.parametrize(
@@ -146,6 +146,50 @@ async def test_other_pages_with_the_same_snippet_are_named(gateway, store):
     await api.set_content(2, codeSnippets=[])
     report = await purge_now(store, new_site(gateway.storage, owner=api.owner), 1)
     assert holders(report) == {"version 2": "the same snippets, styles and document"}
+
+
+@pytest.mark.parametrize("content", [{}, DECORATIONS], ids=["plain", "decorated"])
+async def test_a_kept_asset_that_is_still_served_is_named(gateway, store, tmp_path, content):
+    api = await Publisher.new(gateway)
+    site, files = new_site(gateway.storage, owner=api.owner), {"index.html": page("Same")}
+    await api.publish(files | {"assets/1.js": SECRET, "assets/same.js": b"1"}, **content)
+    files |= {"assets/2.js": b"clean", "assets/same.js": b"1"}
+    await api.publish(files, 1, keepAssets=["assets"])
+    (holder,) = (await purge_now(store, site, 1)).holders
+    assert (holder.name, holder.paths, holder.is_live) == ("version 2", ["assets/1.js"], True)
+    assert (await api.visit("assets/1.js")).content == SECRET
+    await api.publish(files, 2)
+    assert (await purge_now(store, site, 2)).holders == []
+    assert await traces(store, tmp_path) == []
+
+
+@pytest.mark.parametrize("write", [publish, publish_flat])
+async def test_every_file_that_a_version_still_has_is_listed_or_counted(site, store, write):
+    shared = files_of(*"abcdefghijk") | {"a copy": noise("a")}
+    for files in (shared, shared | files_of("x"), files_of("y")):
+        await write(site, files)
+    (holder,) = (await purge_now(store, site, 1)).holders
+    assert (holder.paths, holder.more_paths, holder.is_live) == (sorted(shared)[:10], 2, False)
+
+
+async def test_a_draft_is_published_although_its_old_record_is_collected(
+    gateway, store, real_store
+):
+    api = await Publisher.new(gateway)
+    await api.save_draft(document("Again"))
+    assert (await api.publish_draft()).is_success
+
+    async def collect(method, key):
+        if method == "write" and VERSION.parse(key):
+            store.before = nothing
+            await gc(real_store)
+            assert await real_store.keys("content/", 1) == []
+
+    await api.publish({"index.html": page("Between")}, 1)
+    await keep(new_site(gateway.storage, owner=api.owner), last=1)
+    store.before = collect
+    assert (await api.publish_draft(2)).is_success
+    assert (store.before, b"Again" in (await api.visit()).content) == (nothing, True)
 
 
 async def test_a_restore_that_stopped_short_of_preparing_is_named(site, store, tmp_path):

@@ -83,7 +83,7 @@ async def collect_garbage(call: Call[RequestModel, Collection]) -> Collected:
 async def purge_versions(call: Call[InSite, Purge]) -> Collected:
     """Expire versions now, and erase the bytes that no other version has. This cannot be undone.
 
-    The report's `holders` still have a file of these versions that the live site lacks.
+    The report's `holders` still have a file of these versions that the live build lacks.
     """
     report = await retention.purge(site_of(call), call.body.versions, dry_run=call.body.dry_run)
     return Collected(report=report)

@@ -72,6 +72,17 @@ def purge(
 def _note_holders(outcome: Json, named: list[Json]) -> list[Json]:
     holders = [holder for holder in outcome["holders"] if holder not in named]
     for holder in holders:
-        what = f"still has {holder['path']}" if holder["path"] else "may still have these files"
-        note(printable(f"warning: {holder['name']} {what}"))
+        note(printable(f"warning: {_warning(holder)}"))
     return holders
+
+
+def _warning(holder: Json) -> str:
+    name, files = holder["name"], ", ".join(holder["paths"])
+    if holder["morePaths"]:
+        files += f" and {holder['morePaths']:,d} more"
+    if holder["isLive"]:
+        return (
+            f"the live {name} still serves {files}: "
+            f"publish without --keep-assets, and then purge {name} too"
+        )
+    return f"{name} still has {files}" if files else f"{name} may still have these files"

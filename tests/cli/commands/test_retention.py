@@ -44,6 +44,16 @@ def test_a_secret_is_purged_and_old_versions_are_collected(serve, tmp_path):
     assert httpx.get(url + "a.txt").content == files_of("a")["a.txt"]
 
 
+def test_a_purge_says_what_the_live_version_still_serves(serve, tmp_path):
+    serve(data=tmp_path / ".sitegate")
+    for number, assets in enumerate([files_of(*"abcdefghijkl"), {}]):
+        folder = write_folder(tmp_path / str(number), {"index.html": b"home"} | assets)
+        sitegate("publish", folder, "--slug=docs", "--keep-assets=*.txt", cwd=tmp_path)
+    warning = sitegate("purge", "docs", "1", "--yes", cwd=tmp_path).stderr
+    assert warning.startswith("warning: the live version 2 still serves a.txt, b.txt, ")
+    assert "j.txt and 2 more: publish without --keep-assets" in warning
+
+
 def test_gc_takes_a_bucket_that_was_never_served_for_a_workers(tmp_path, monkeypatch):
     url, unnamed = use_minio(monkeypatch), f"s/abcd1234/{0:064}/index.html"
 
