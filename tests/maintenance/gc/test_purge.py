@@ -246,6 +246,9 @@ async def test_a_failure_at_any_call_loses_nothing_and_a_repeat_finishes(
             return gc(store, clock=clock)
         return purge_now(store, site, 1, 2, clock=clock)
 
+    def bodies():
+        return {key: memory.body(key) for key in memory.objects}
+
     def hook(nth, applied):
         calls = itertools.count(-nth)
         return lambda *_: fail() if FAULTS[fault](next(calls), applied) else nothing()
@@ -256,11 +259,11 @@ async def test_a_failure_at_any_call_loses_nothing_and_a_repeat_finishes(
         faulty.before, faulty.after = hook(nth, False), hook(nth, True)
         with suppress(BackendError):
             is_finished = not (await collect(faulty, clock)).problems
-        assert losses(await objects_in(memory)) == [], nth
+        assert losses(bodies()) == [], nth
         if not is_finished:
             clock.now += LEASE_SECONDS
             assert (await collect(memory, clock)).problems == [], nth
-        objects = await objects_in(memory)
+        objects = bodies()
         assert (losses(objects), SECRET in b"".join(objects.values())) == ([], False), nth
         if len(faulty.calls) <= nth:
             break
