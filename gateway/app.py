@@ -48,7 +48,9 @@ class Gateway:
     storage: StorageClient  # if `app` has a proxy, this reaches it without a socket
     replay_budget: int  # the bytes of the cache budget that are left for a server to use
     caches: Mapping[str, CacheStats]
-    public: Public | None = None  # A server can ask this directly, without going through `app`.
+    # A server can ask these two directly, without going through `app`.
+    public: Public | None = None
+    proxy: Proxy | None = None
 
 
 @asynccontextmanager
@@ -149,7 +151,8 @@ def _wire(
     if not settings.no_api:
         app.routes.append(_api_route(settings, storage, settings.public_url, settings.data))
     app.routes.append(RawRoute(b"", _no_such_route))
-    return Gateway(app, storage, 4 * share, {"heads": heads.stats, "files": bodies.stats}, public)
+    caches = {"heads": heads.stats, "files": bodies.stats}
+    return Gateway(app, storage, 4 * share, caches, public, proxy)
 
 
 def _api_route(

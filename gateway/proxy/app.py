@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Mapping
 from typing import Protocol, TypeVar
 from urllib.parse import unquote_plus
 
+from starlette.requests import empty_receive
 from starlette.types import Receive, Scope, Send
 
 from gateway.conditions import entity_tags, wanted_span
@@ -35,6 +36,7 @@ from signer.signing import Query
 T = TypeVar("T")
 
 REFUSAL_REASON = "sitegate.refusal_reason"  # A refused request's scope says why under this name.
+REPLY = "sitegate.reply"  # Here a server puts a reply from `reply_to` that the app is to stream.
 
 _READ_HEADERS = [
     (b"cache-control", b"no-store, no-transform"),
@@ -77,6 +79,11 @@ class Proxy:
         self._uploads = Uploads(store)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        reply = scope.pop(REPLY, None) or await self.reply_to(scope, receive)
+        await reply(scope, receive, send)
+
+    async def reply_to(self, scope: Scope, receive: Receive = empty_receive) -> Response:
+        """A server may call this itself for a request that has no body."""
         # Most keys have no escapes but their slashes, and then skip the slower, general decoding.
         key = decode_path(scope["raw_path"].removeprefix(b"/o/").replace(b"%2F", b"/"))
         method = scope["method"]
@@ -93,7 +100,7 @@ class Proxy:
             reply = refuse(scope, store_failure(method, str(error)))
         if for_browsers:
             reply.headers += _CORS
-        await reply(scope, receive, send)
+        return reply
 
     async def _answer(self, key: str, scope: Scope, receive: Receive) -> Response:
         method, query = scope["method"], parse_query(scope["query_string"])

@@ -1,4 +1,4 @@
-"""Answers visitors' plain requests without the cost of ASGI.
+"""Answers visitors' plain requests, and signed reads, without the cost of ASGI.
 
 A plain request is exactly one whole HTTP/1.1 GET or HEAD, with no body, on a connection that stays
 open. Everything else is left to uvicorn's parser and the app.
@@ -9,14 +9,16 @@ lease, its bytes are kept as a replay, and sent again to requests that have the 
 
 import re
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import groupby
-from typing import Any
+from typing import Any, cast
 
 import httptools
+from starlette.types import Scope
 
+from gateway.proxy.app import REPLY, Proxy
 from gateway.public.app import Public
 from gateway.public.cache import NotLoaded
 from gateway.public.request import DECIDING_HEADERS, Visit, essence
@@ -28,8 +30,7 @@ from gateway.web import Header, Response
 
 MAX_BYTES = 4096
 
-# What is under `/o/` is nearly always for the proxy, so it goes to the app without delay.
-_REQUEST_LINE = re.compile(rb"((?:GET|HEAD) /(?!o/)[!$->@-~]*+\??)([!$-~]*+) HTTP/1\.1\r(?=\n)")
+_REQUEST_LINE = re.compile(rb"((?:GET|HEAD) /[!$->@-~]*+\??)([!$-~]*+) HTTP/1\.1\r(?=\n)")
 _FRAMING = (b"content-length", b"transfer-encoding", b"expect", b"upgrade", b"proxy-connection")
 # No replay depends on the values of these, so they are read only when an answer is decided.
 _READ_LATE = {b"range", b"accept-language"}
@@ -38,6 +39,9 @@ _LANGUAGE = re.compile(rb"\n[Aa](?i:ccept-language):([^\r]*)")
 _END = b"\r"  # This is the empty line, as `_LINES` finds it.
 _NOT_PLAIN = 0  # No header line may hold this byte.
 _DEFERRED_BYTES = 12 * 1024
+
+# This sends a reply that took so many seconds to get, or is false if the app has to send it.
+_Answer = Callable[[Response, float], bool]
 _MAX_KNOWN_LINES = 8192
 _MAX_KNOWN_LINE_BYTES = 200
 
@@ -132,6 +136,7 @@ class FastConnection(Connection):
     def __init__(
         self,
         public: Public | None,
+        proxy: Proxy | None,
         recogniser: Recogniser,
         replays: Replays,
         *rest: Any,
@@ -139,6 +144,7 @@ class FastConnection(Connection):
     ) -> None:
         super().__init__(*rest, **uvicorns)
         self.public = public
+        self.proxy = proxy
         self.recogniser = recogniser
         self.replays = replays
         # This plain request is waiting for the store. It is mutable so that it has an identity.
@@ -179,29 +185,59 @@ class FastConnection(Connection):
         return True
 
     def _decide(self, data: bytes, key: Key, query: bytes, lines: list[bytes]) -> bool:
-        """It is false if the request is not a visitor's, or if its answer has to be streamed."""
+        """It is false if the request has to go to the app."""
         if not (self.public and (request := request_of(data, key, query, lines))):
             return False
         if not isinstance(visit := self.public.route(*request), Visit):
-            return False
+            return visit is None and self._read_object(data, *request)
         try:
             return self._answer(data, key, visit, self.public.decide(visit), 0)
         except NotLoaded as missing:
-            self.deferred = request_bytes = bytearray(data)
             reply = self.public.answer(visit, missing.with_traceback(None))
-            task = self.loop.create_task(self._answer_later(request_bytes, key, visit, reply))
-            self.tasks.add(task)
-            task.add_done_callback(self.tasks.discard)
+            self._defer(data, reply, partial(self._answer, data, key, visit))
             return True
 
+    def _read_object(
+        self, data: bytes, method: str, path: bytes, query: bytes, asked: dict[bytes, bytes]
+    ) -> bool:
+        """The proxy verifies every signed read and asks the store, so none is ever replayed."""
+        if not (self.proxy and method == "GET" and path.startswith(b"/o/")):
+            return False
+
+        def answer(reply: Response, seconds: float) -> bool:
+            headers = self.server_state.default_headers + reply.headers
+            head, body = head_of(reply.status, headers), reply.content
+            # Metadata comes from the store, and a line break in it is left for uvicorn to refuse.
+            is_sound = head.count(b"\r") == head.count(b"\n") == len(headers) + 2
+            if not (is_sound and isinstance(body, bytes)):
+                self._hand_over()
+                if self.running:  # The app sends this reply, and need not read the object again.
+                    cast(Scope, self.running.scope)[REPLY] = reply
+                return False
+            self._write(head, body, None)
+            if self.watch:
+                facts = ("proxy", reply.status, len(body), None, seconds, reply.refusal)
+                self.watch(RequestEvent(b"GET " + path, asked[b"host"], *facts), self.client, data)
+            return True
+
+        scope = {"method": "GET", "raw_path": path, "query_string": query, "headers": asked.items()}
+        self._defer(data, self.proxy.reply_to(scope), answer)
+        return True
+
+    def _defer(self, data: bytes, loading: Awaitable[Response], answer: _Answer) -> None:
+        self.deferred = bytearray(data)
+        task = self.loop.create_task(self._answer_later(self.deferred, loading, answer))
+        self.tasks.add(task)
+        task.add_done_callback(self.tasks.discard)
+
     async def _answer_later(
-        self, data: bytearray, key: Key, visit: Visit, loading: Awaitable[Response]
+        self, data: bytearray, loading: Awaitable[Response], answer: _Answer
     ) -> None:
         started = time.monotonic()
         try:
             reply = await loading
             seconds = time.monotonic() - started
-            if self.deferred is data and self._answer(bytes(data), key, visit, reply, seconds):
+            if self.deferred is data and answer(reply, seconds):
                 self.deferred, self.progress_at = None, self.loop.time()
         finally:
             if self.deferred is data:

@@ -17,6 +17,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from gateway.errors import BackendError
+from gateway.proxy.app import Proxy
 from gateway.public.app import Public
 from gateway.public.cache import CacheStats
 from gateway.server.connection_pool import ConnectionPool
@@ -37,6 +38,9 @@ class Servable(Protocol):
 
     @property
     def public(self) -> Public | None: ...
+
+    @property
+    def proxy(self) -> Proxy | None: ...
 
 
 def configure_logging() -> None:
@@ -88,7 +92,7 @@ async def accepting(
     """Serve for the length of the block, then let the requests under way finish."""
     limits = limits or Limits(connections=raise_descriptor_limit())
     replays, pool = Replays(gateway.replay_budget, clock), ConnectionPool(limits)
-    parts = gateway.public, Recogniser(), replays, pool, watch
+    parts = gateway.public, gateway.proxy, Recogniser(), replays, pool, watch
     config = uvicorn.Config(
         watched(gateway.app, watch) if watch else gateway.app,
         http=cast(type[FastConnection], partial(FastConnection, *parts)),

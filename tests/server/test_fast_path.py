@@ -14,9 +14,11 @@ from hypothesis import strategies as st
 
 from gateway.app import open_gateway
 from gateway.server.worker import accepting
-from tests.support.gateways import settings_for
+from signer import Grant, Signer
+from tests.support.gateways import SECRET, exchange, settings_for
 from tests.support.recogniser import RECOGNISER, assert_the_parser_agrees
 from tests.support.sites import delete, new_site, publish
+from tests.support.stores import put
 
 pytestmark = pytest.mark.anyio
 
@@ -88,7 +90,9 @@ async def both_servers(tmp_path, store, clock, budget=2**20):
         public = SimpleNamespace(
             route=gateway.public.route, decide=decide, answer=gateway.public.answer
         )
-        served = SimpleNamespace(app=counted, replay_budget=budget, public=public)
+        served = SimpleNamespace(
+            app=counted, replay_budget=budget, public=public, proxy=gateway.proxy
+        )
         with socket.create_server(("127.0.0.1", 0)) as listener:
             async with (
                 accepting(served, listener, clock=clock) as stats,
@@ -296,3 +300,34 @@ def test_a_plain_read_is_one_whole_kept_alive_request_to_the_real_parser(edits):
         data = data[:position] + piece + data[position:]
     assert_the_parser_agrees(data)
     assert edits or RECOGNISER.read(data)
+
+
+async def test_signed_reads_are_answered_as_the_plain_app_does(tmp_path, store, real_store, clock):
+    signer, dice = Signer(SECRET), random.Random(0)
+    objects = {"q/small": b"x" * 4096, "q/large": bytes(300_000), "q/empty": b"", "up/é": b"up"}
+
+    def request():
+        key, method = dice.choice([*objects, "q/absent"]), dice.choice(["GET"] * 5 + ["HEAD"])
+        url = signer.sign(Grant(method, key, signer.expiry())) + dice.choice(["", "", "", "0"])
+        headers = dice.sample(["Cookie: a", 'If-Range: "old"', *RANGES], dice.choice([0, 1, 1, 2]))
+        return method.encode() + get(url, *headers).removeprefix(b"GET")
+
+    async with both_servers(tmp_path, store, clock) as servers:
+        for key, body in objects.items():
+            await put(real_store, key, body, metadata={"name": "é"})
+        bursts = [[request() for _ in range(dice.choice([1, 1, 1, 3]))] for _ in range(150)]
+        assert await converse(servers.fast, bursts) == await converse(servers.plain, bursts)
+
+        servers.reached.clear()
+        store.calls.clear()
+        urls = [signer.sign(Grant("GET", key, signer.expiry())) for key in objects]
+        await converse(servers.fast, [[get(url)] for url in urls])
+        assert (servers.reached, store.reads("")) == ([b"/o/q%2Flarge"], [*objects])
+
+
+async def test_stored_metadata_cannot_add_a_header(tmp_path, store, real_store, clock):
+    signer = Signer(SECRET)
+    async with both_servers(tmp_path, store, clock) as servers:
+        await put(real_store, "q/a", b"x", metadata={"name": "a\r\nset-cookie: b"})
+        url = signer.sign(Grant("GET", "q/a", signer.expiry()))
+        assert await exchange(servers.fast, get(url)) == b""
