@@ -20,7 +20,7 @@ Key = tuple[bytes, bytes]
 _JOINED_BYTES = 16 * 1024
 _REPLAY_BYTES = 900
 # A busy response is decided anew this often, so that the app's caches see that it is in use.
-_REPLAY_SECONDS = 5
+_REPLAY_SECONDS = 10
 _MAX_SEEN = 30_000
 
 
