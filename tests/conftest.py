@@ -17,7 +17,7 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def clean_environment(monkeypatch):
     for name in list(os.environ):
-        if name.startswith(("SITEGATE_", "OBJECT_PROXY_", "AWS_")):
+        if name.startswith(("SITEGATE_", "OBJECT_PROXY_", "AWS_", "GITHUB_", "CI_", "GIT_")):
             monkeypatch.delenv(name)
 
 

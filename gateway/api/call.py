@@ -59,6 +59,7 @@ class Service:
         self.renders = RenderQueue(options.scratch)
         self.patches = RunningPatches()
         self.requests = Shares("requests", trusted=256, untrusted=32)
+        self.downloads = Shares("downloads", trusted=16, untrusted=6)
 
 
 @dataclass
@@ -123,7 +124,7 @@ def site_of(call: Call[InSite, object]) -> Site:
 
 
 def builder_of(call: Call[InSite, object]) -> Builder:
-    return Builder(site_of(call), call.actor.holder, call.service.renders)
+    return Builder(site_of(call), call.actor.holder, call.service.renders, call.actor.label)
 
 
 def _origin_of_socket(request: Request) -> str:

@@ -29,6 +29,10 @@ _RETRYABLE = (
 
 _Report = Annotated[QualityReport | None, *OMITTABLE]
 
+AllowNoIndex = Annotated[
+    bool, Field(description="Let a build with no home page replace a site that has one")
+]
+
 
 class RequestModel(BaseModel):
     model_config = ConfigDict(strict=True, frozen=True, extra="forbid", alias_generator=to_camel)

@@ -60,6 +60,9 @@ Expect = Annotated[
     ),
 ]
 Label = Annotated[str | None, typer.Option(help="A note for the list of versions.")]
+AllowNoIndex = Annotated[
+    bool, typer.Option("--allow-no-index", help="Go on although the site gets no home page.")
+]
 Slug = Annotated[str, typer.Argument(help="The site's name in its address.")]
 
 # `serve` also reads these options from variables. `publish` must not, because in the server's

@@ -8,6 +8,8 @@ from typing import Any
 
 from gateway.concurrency import Advance, Progress, silently
 
+SHORT_DIGITS = 12  # A table shows this much of a commit or of a digest.
+
 
 def result(text: str) -> None:
     print(text, flush=True)

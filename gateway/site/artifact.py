@@ -1,20 +1,23 @@
 """An artifact: a set of files, named by a digest of all of them."""
 
 import hashlib
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from gateway.errors import Problem, PublishError
 from gateway.site.content_types import content_type_of
 from gateway.site.contract import MAX_SITE_BYTES, MAX_SITE_FILES
+from gateway.site.globs import tree_matcher
 from gateway.site.keys import artifact_prefix
-from gateway.site.rules import Rules
+from gateway.site.lookup import candidates
+from gateway.site.rules import RULE_FILES, Rules
 from gateway.site.rules.syntax import describe_faults
 from signer.keys import MAX_KEY_BYTES, MAX_KEY_UNITS, is_key
 
 MAX_FILE_BYTES = 2 * 2**30
 PACK_BYTES = 8 * 2**20
+HOME_PAGE = "index.html"
 
 _ANY_PREFIX = artifact_prefix("0" * 8, "0" * 64)
 
@@ -79,6 +82,24 @@ def check_path(path: str) -> None:
 def check_rules(rule_files: Mapping[str, bytes]) -> None:
     if faults := Rules(rule_files).faults:
         raise PublishError(Problem.BAD_RULES, describe_faults(faults))
+
+
+def home_page_in(rule_files: Mapping[str, bytes]) -> list[str] | None:
+    """The files of which any one gives a site a home page, or None if its root is a redirect."""
+    rules = Rules(rule_files)
+    action = rules.action("", file_exists=False)
+    if rules.dependencies("").language or (action and action.is_redirect):
+        return None
+    targets = candidates(action.file_path) if action and action.status == 200 else []
+    return [HOME_PAGE, *(target.file for target in targets)]
+
+
+def with_kept_assets(build: Artifact, before: Artifact, globs: Sequence[str]) -> Artifact:
+    """`before` must hold nothing older than the last build, or it would be kept for ever."""
+    matches = tree_matcher(globs)
+    taken = {*RULE_FILES, *(file.path for file in build.files)}
+    kept = (file for file in before.files if file.path not in taken and matches(file.path))
+    return checked_artifact([*build.files, *kept])
 
 
 class SiteSize:

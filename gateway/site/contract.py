@@ -7,11 +7,15 @@ from urllib.parse import urlsplit
 CONTRACT: Final = "hraness.wordcell.hosted-operation.v1"
 OPERATION_ID = "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 TOKEN_FORMAT = re.compile(r"wc_pub_[0-9a-f]{48}")
+COMMIT = "[0-9A-Za-z][-+._0-9A-Za-z]{0,63}"
 DETAIL_HEADER = "x-error-detail"
 
 MAX_SITE_FILES = 100_000
 MAX_SITE_BYTES = 4 * 2**30
 MAX_REQUEST_FILES = 256  # A vault with more files is uploaded ahead of its publication.
+MAX_LISTED = 10_000  # One reply lists no more files than this.
+MAX_READ_PIECES = 500
+MAX_READ_BYTES = 4 * 2**20
 
 
 def parse_origin(url: str) -> str:

@@ -68,6 +68,7 @@ LEDGER = Template("ledger/{key8}/{slug}.json")
 MARK = Template("mark/{key8}/{digest}.json")
 LAYOUT = "layout/store.json"
 HISTORY = Template("history/{owner}/{slug}/{revision}.json")
+PROVENANCE = Template("history/{owner}/{slug}/provenance/{operation}-{digest}.json")
 DRAFT = Template("draft/{owner}/{slug}.json")
 PROBE = Template("q/probe-{name}")
 READINESS = "dev/ready"  # It is only ever read, to see whether the store answers.

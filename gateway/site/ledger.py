@@ -43,10 +43,15 @@ class Retention(Record):
 class Provenance(Record):
     """Where a version or a preview came from."""
 
+    v: V1 = 1
     commit: str | None = None
     published_by: str | None = None  # This is the label of the token that was used.
     sequence: int | None = None
     project: Digest | None = None  # The publisher derives this from its repository or folder.
+
+    def inherited(self) -> "Provenance":
+        """What stays true of a later version that is made of the same files."""
+        return Provenance(commit=self.commit, project=self.project)
 
     def check_follows(self, earlier: "Provenance") -> None:
         if self.sequence is not None and self.sequence < (earlier.sequence or 0):

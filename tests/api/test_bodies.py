@@ -140,6 +140,12 @@ def valid_body(name, live):
         "publish_site": {"operation": release["operation"], "files": files, "title": "A"}
         | {"selection": selection | {"from": {"note": "a"}}, "keepAssets": ["*"]}
         | DECORATIONS,
+        "publish_preview": {"files": files, "label": "A", "commit": "abc", "sequence": 1},
+        "promote_preview": release | {"allowNoIndex": True},
+        "read_files": {"pieces": [{"path": "index.html", "start": 1, "length": 9}]},
+        "set_retention": {"last": 1, "days": 1},
+        "collect_garbage": {"dryRun": True, "grace": 1},
+        "purge_versions": {"versions": ["1"], "dryRun": True},
         "delete_site": {"operation": operation()},
         "restore_version": release,
         "set_content": release | DECORATIONS,
@@ -178,14 +184,15 @@ async def test_any_json_is_taken_or_cleanly_refused(api, endpoint, caplog):
     rng, (digest, _) = random.Random(name), await api.grants(files := {"index.html": page("Hi")})
     await api.publish(files, **DECORATIONS)
     await api.save_draft({})
-    path = endpoint.path.format(slug="docs", digest=digest, versionId=1)
+    await api.preview("a", files)
+    path = endpoint.path.format(slug="docs", digest=digest, versionId=1, name="a")
     stale = True
     for _ in range(EXAMPLES):
         if stale:
             (live,), etag = await api.versions(limit=1), (await api.draft()).json()["etag"]
         body = valid_body(name, live)
         if endpoint.tool and rng.random() < 0.3:
-            params = {"slug": "docs", "versionId": "1", "ifMatch": etag}
+            params = {"slug": "docs", "versionId": "1", "name": "a", "ifMatch": etag}
             names = {field.alias for field in endpoint.params.model_fields.values()}
             body = mutated(rng, {key: params[key] for key in sorted(names & params.keys())} | body)
             reply = await api.mcp(message("tools/call", name=endpoint.tool, arguments=body))

@@ -21,7 +21,7 @@ CONFIG = """
 expected-statuses = [400, 401, 403, 404, 405, 406, 409, 413, 415, 422, 428, 429]
 
 [[operations]]
-include-path-regex = "/(versions|draft|content|published-baseline)"
+include-path-regex = "/(versions|files|diff|draft|content|published-baseline)"
 parameters = { "path.slug" = "docs", "path.versionId" = "1" }
 """
 
@@ -64,11 +64,11 @@ async def test_replies_that_generated_requests_seldom_reach_match_the_document(a
         jsonschema.validate(reply.json(), schema["schema"] | {"components": document["components"]})
         return reply.json()
 
-    stored = await api.call("POST", "/sites/docs/artifacts", manifest_of({"a": b""}))
+    stored = await api.call("POST", "/sites/docs/artifacts", manifest_of({"a": b"a"}))
     digest = check(stored, "/sites/{slug}/artifacts")["digest"]
     granted = await api.call("POST", f"/sites/docs/artifacts/{digest}/grants", {"page": 0})
     (grant,) = check(granted, "/sites/{slug}/artifacts/{digest}/grants")["grants"]
-    check(await api.http.put(grant["href"]), "/grants/{grant}")
+    check(await api.http.put(grant["href"], content=b"a"), "/grants/{grant}")
     check(await api.put({"operation": operation(), "artifact": digest, "title": "A"}))
     check(await api.get())
     check(await api.call("GET", "/sites"), "/sites")
@@ -92,5 +92,11 @@ async def test_replies_that_generated_requests_seldom_reach_match_the_document(a
     check(await api.patch(request | {"label": "Another"}), f"{patch}/patch")
     check(await api.call("GET", "/sites/docs/versions/5"), f"{site}/versions/{{versionId}}")
     check(await api.restore(1, 5), f"{site}/versions/{{versionId}}/restore")
+    check(await api.preview("a", {"index.html": b"new"}), f"{site}/previews/{{name}}")
+    check(await api.call("GET", "/sites/docs/previews"), f"{site}/previews")
+    check(await api.call("GET", "/sites/docs/diff?old=a"), f"{site}/diff")
+    check(await api.promote("a", 6), f"{site}/previews/{{name}}/promote")
+    pieces = {"pieces": [{"path": "index.html"}]}
+    check(await api.call("POST", "/sites/docs/files/read", pieces), f"{site}/files/read")
     revoked = await api.call("DELETE", f"/members/{(await api.member('sites:read')).id}")
     check(revoked, "/members/{memberId}")

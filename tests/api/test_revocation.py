@@ -6,6 +6,7 @@ import json
 import pytest
 
 from gateway.publishing.access.tokens import Tokens
+from gateway.site.keys import PROVENANCE
 from tests.support.api import manifest_of, operation, refusal
 from tests.support.content import DECORATIONS, document, page, patch_request
 from tests.support.stores import fail, nothing
@@ -57,6 +58,8 @@ CHANGES = {
     "publish draft": ("history/", lambda api, _: api.publish_draft(1)),
     "save draft": ("cap/", lambda api, _: api.save_draft({})),
     "preview": ("pack/", lambda api, _: api.preview_draft()),
+    "named preview": ("cap/", lambda api, _: api.preview("b", {"index.html": page("New")})),
+    "promote": ("history/", lambda api, _: api.promote("a", 1)),
     "add member": (
         "members/",
         lambda api, _: api.call("POST", "/members", {"label": "a", "scopes": ["sites:read"]}),
@@ -72,10 +75,12 @@ CHANGES = {
 async def test_revoked_at_the_last_moment(gateway, api, store, change, loss):
     await api.publish({"index.html": page("Live")}, **DECORATIONS)
     await api.save_draft({"styleClasses": []} if change != "preview" else document("Draft"))
+    if change == "promote":
+        await api.preview("a", {"index.html": page("Next")})
     member, (last_key, send) = await api.member("publish:write"), CHANGES[change]
 
     async def lose_rights(_, key):
-        if isinstance(key, str) and key.startswith(last_key):
+        if isinstance(key, str) and key.startswith(last_key) and not PROVENANCE.parse(key):
             store.after = nothing
             if loss == "deleted":
                 await gateway.storage.delete(f"tok/{api.owner}")
@@ -88,7 +93,9 @@ async def test_revoked_at_the_last_moment(gateway, api, store, change, loss):
     assert "UNAUTHORIZED" in reply.text
     written = [key for method, key in store.changes() if method == "write"]
     assert not [
-        key for key in written if key.startswith(("sites/", "draft/", "delegate/", "revoked/"))
+        key
+        for key in written
+        if key.startswith(("sites/", "draft/", "delegate/", "revoked/", "ledger/"))
     ]
 
 

@@ -19,11 +19,11 @@ NEEDS = {
     action: need
     for need, actions in {
         "sites:read": "list_sites get_site get_addresses list_versions get_version get_draft "
-        "get_retention list_previews",
+        "get_retention list_previews list_files diff_files read_files",
         "draft:write": "save_draft preview_draft",
         "publish:write": "publish_site delete_site restore_version set_content publish_draft "
         "preview_baseline_patch patch_baseline create_upload declare_artifact declare_vault "
-        "grant_artifact_files grant_vault_files publish_preview end_preview",
+        "grant_artifact_files grant_vault_files publish_preview end_preview promote_preview",
         "owner": "list_members add_member revoke_member "
         "set_retention collect_garbage purge_versions",
     }.items()
@@ -80,7 +80,8 @@ async def test_tools_are_listed_without_a_token_and_refuse_as_rest_does(gateway,
             *("preview_baseline_patch", "patch_baseline"),
             *("get_retention", "set_retention", "collect_garbage", "purge_versions"),
             *("list_members", "add_member", "revoke_member"),
-            *("list_previews", "publish_preview", "end_preview"),
+            *("list_previews", "publish_preview", "end_preview", "promote_preview"),
+            *("list_files", "diff_files", "read_files"),
         }
         assert tools["publish_site"]["required"] == ["slug", "operation"]
         assert (await use(client, "list_sites"))["error"]["code"] == "UNAUTHORIZED"

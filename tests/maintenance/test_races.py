@@ -15,37 +15,40 @@ from gateway.maintenance.gc import purge
 from gateway.maintenance.gc import unused_artifacts as flat
 from gateway.maintenance.gc import unused_packs as packs
 from gateway.maintenance.gc.proxy_hook import Collector
-from gateway.maintenance.inventory import swap
-from gateway.maintenance.site_history import History, read_ledger
-from gateway.site.keys import INDEX, LEDGER, PACK
+from gateway.maintenance.site_history import History
+from gateway.publishing.actions.preview import end_preview
+from gateway.publishing.build.builder import Builder
+from gateway.site.keys import INDEX
 from gateway.site.ledger import Ledger
 from gateway.storage.store import Entry
 from tests.support.gateways import Clock, settings_for
 from tests.support.interleaving import Actor, MemoryStore, in_turn
-from tests.support.packed import packed, preview_of
 from tests.support.retention import (
     files_of,
     gc,
     keep,
     losses,
+    preview,
+    promote_now,
     publish_as_before_packs,
     purge_now,
     roll_back,
 )
 from tests.support.sites import artifact_of, new_site, publish, publish_flat
-from tests.support.stores import WatchedStore, put
+from tests.support.stores import WatchedStore
 
 pytestmark = pytest.mark.anyio
 
 FLAT = files_of("flat", "older")
 FLAT_DIGEST = artifact_of(FLAT).digest
-WRITERS = ["publish", "restore expiring", "restore kept", "restore flat", "outside", "preview"]
+WRITERS = ["publish", "restore expiring", "restore kept", "restore flat", "outside"]
+WRITERS += ["preview", "promote", "end preview"]
 COLLECTORS = ["gc", "other gc", "gc within an epoch", "purge"]
 LATER = Clock(time.time() + 86_400)
 
 
 class World:
-    """Versions 1 (flat) and 2 are due to expire, 3 is kept, and 4 is live."""
+    """Versions 1 (flat) and 2 are due to expire, 3 is kept, 4 is live, and there is a preview."""
 
     def __init__(self, folder, memory, store, storage):
         self.docs = new_site(storage, "docs", "a" * 64)
@@ -57,6 +60,7 @@ class World:
         await publish_as_before_packs(self.docs, FLAT, files_of("source"))
         for names in ("abcx", "abcd", "efg"):
             await publish(self.docs, files_of(*names))
+        await preview(self.docs, "ready", files_of("e", "ready"))
         await gc(self._store, clock=LATER)
         await keep(self.docs, last=2)
         self._start = dict(self._memory.objects)
@@ -69,7 +73,9 @@ class World:
             "restore kept": partial(roll_back, docs, 3),
             "restore flat": partial(roll_back, docs, 1),
             "outside": partial(publish_flat, self.blog, FLAT),
-            "preview": self._name_a_preview,
+            "preview": partial(preview, docs, "pr", files_of("e", "f", "preview")),
+            "promote": partial(promote_now, docs, "ready"),
+            "end preview": partial(end_preview, docs, "ready"),
             "gc": self._collect,
             "other gc": self._collect,
             "gc within an epoch": partial(gc, store, grace=60, clock=LATER),
@@ -80,19 +86,6 @@ class World:
 
     async def _collect(self):
         assert (await gc(self._store)).problems == []
-
-    async def _name_a_preview(self):
-        address, store, name = self.docs.address, self._store, "f" * 64
-        epoch = (await read_ledger(store, address))[0].epoch
-        index, bodies = packed(files_of("preview"), epoch=epoch)
-        for pack, body in bodies.items():
-            await put(store, PACK(*address, pack), body)
-        await put(store, INDEX(*address, name), index.encode())
-        ledger, unchanged = await read_ledger(store, address)
-        if ledger.admits(epoch, []):
-            previews = {"pr": preview_of(name)}
-            named = ledger.model_copy(update={"previews": previews})
-            await swap(store, LEDGER(*address), named, unchanged)
 
     async def play(self, script):
         """Each step names an actor, and how far it runs. Returns the losses seen after any step."""
@@ -129,7 +122,7 @@ async def at_every_call(world, first, second):
     assert calls > 5
 
 
-@pytest.mark.parametrize("writer", WRITERS)
+@pytest.mark.parametrize("writer", WRITERS[:-1])
 async def test_a_collection_at_every_call_of_a_writer(world, writer):
     await at_every_call(world, writer, "purge" if writer == "restore kept" else "gc")
 
@@ -137,6 +130,13 @@ async def test_a_collection_at_every_call_of_a_writer(world, writer):
 @pytest.mark.parametrize("writer", ["publish", "outside"])
 async def test_a_writer_at_every_call_of_a_collection(world, writer):
     await at_every_call(world, "gc", writer)
+
+
+async def test_a_preview_is_ended_and_collected_at_every_call_of_its_promotion(world):
+    await world.play([("promote", None)])
+    for calls in range(1, world.actors["promote"].calls + 1):
+        script = [("promote", calls), ("end preview", None), ("gc within an epoch", None)]
+        assert await world.play(script) == [], calls
 
 
 async def test_seeded_interleavings_lose_nothing(world):
@@ -200,6 +200,14 @@ CHECKS = {
     "a writer checks its base": (
         (Ledger, "keeps", lambda _: lambda self, base: True),
         [("restore expiring", "write (index|version)/"), ("gc within an epoch", None)],
+    ),
+    "a promotion checks its preview": (
+        (Ledger, "admits", lambda admits: lambda self, epoch, _: admits(self, epoch, [])),
+        [("promote", "write index/"), ("end preview", None), ("gc within an epoch", None)],
+    ),
+    "a preview checks its epoch": (
+        (Builder, "check_admitted", lambda _: lambda *_: None),
+        [("preview", "write index/"), ("gc", None)],
     ),
     "a writer checks its epoch": (
         (Ledger, "admits", lambda admits: lambda self, _, bases: admits(self, 10**9, bases)),

@@ -10,6 +10,7 @@ import pytest
 from gateway.errors import PublishError
 from gateway.publishing.actions.content import set_decorations
 from gateway.publishing.actions.patch import Patch, Replacement, RunningPatches, commit_patch
+from gateway.publishing.actions.preview import promote
 from gateway.publishing.actions.restore import restore
 from gateway.publishing.build.builder import Builder
 from gateway.publishing.commit.history import History
@@ -18,6 +19,7 @@ from gateway.publishing.files.flat import store_artifact
 from gateway.site.records import new_operation
 from signer import StorageClient
 from tests.support.content import COUNTER, replacing
+from tests.support.retention import preview
 from tests.support.sites import artifact_of, delete, new_site, publish
 
 pytestmark = pytest.mark.anyio
@@ -65,6 +67,12 @@ async def set_up_restore(site):
     return earlier, change
 
 
+async def set_up_promotion(site):
+    earlier, operation = await publish(site, OLD), new_operation(1)
+    await preview(site, "next", NEW)
+    return earlier, lambda site: promote(Builder(site), "next", operation, {})
+
+
 async def set_up_patch(site):
     await publish(site, PLAIN)
     content = {"codeSnippets": [COUNTER]}
@@ -84,6 +92,7 @@ SCENARIOS = {
     "update": scenario(OLD, NEW, publish_new),
     "delete": scenario(OLD, {}, delete),
     "restore": Scenario(NEW, OLD, set_up_restore),
+    "promote": Scenario(OLD, NEW, set_up_promotion),
     "patch": Scenario(with_script(COUNTER["code"]), with_script("fixed()"), set_up_patch),
 }
 

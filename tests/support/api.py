@@ -147,6 +147,10 @@ class Publisher:
         reply = (await self.call("GET", "/sites/docs/previews")).raise_for_status()
         return {preview["name"]: preview for preview in reply.json()["previews"]}
 
+    async def promote(self, name, expected, **members):
+        request = {"operation": operation(expected)} | members
+        return await self.call("POST", f"/sites/docs/previews/{name}/promote", request)
+
     async def versions(self, **query):
         reply = await self.call("GET", "/sites/docs/versions", params=query)
         return reply.raise_for_status().json()["versions"]

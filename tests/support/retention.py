@@ -4,15 +4,19 @@ import hashlib
 import json
 import random
 
+from gateway.concurrency import silently
 from gateway.maintenance.gc.old_versions import collect_store
 from gateway.maintenance.gc.purge import purge
 from gateway.maintenance.gc.run import Run
 from gateway.maintenance.inventory import keys_under
+from gateway.publishing.actions.preview import promote, publish_preview
+from gateway.publishing.actions.publish import Prebuilt, Submission
 from gateway.publishing.actions.restore import restore
 from gateway.publishing.actions.retention import set_policy
 from gateway.publishing.build.builder import Builder
 from gateway.publishing.commit.versions import VersionRecord, Versions
 from gateway.publishing.files.flat import store_artifact
+from gateway.publishing.files.plans import Plans
 from gateway.site.artifact import artifact_digest
 from gateway.site.index import Index, decode_page, index_id
 from gateway.site.keys import INDEX, LEDGER, PACK, VERSION, Address, artifact_prefix
@@ -53,6 +57,16 @@ async def roll_back(site, number):
     builder, state = Builder(site), await site.state()
     version = await builder.versions.find(state, str(number))
     return await restore(builder, version, new_operation(state.revision), {"to": number}, None)
+
+
+async def preview(site, name, files):
+    artifact = artifact_of(files)
+    await Plans(site, "prebuilt").upload(artifact, silently)
+    return await publish_preview(Builder(site), name, {}, Submission(Prebuilt(artifact.digest)))
+
+
+async def promote_now(site, name):
+    return await promote(Builder(site), name, new_operation((await site.state()).revision), {})
 
 
 async def publish_as_before_packs(site, served, source):

@@ -3,6 +3,7 @@
 from gateway.api.routes import (
     baseline,
     drafts,
+    files,
     health,
     previews,
     retention,
@@ -14,6 +15,17 @@ from gateway.api.routes import (
 
 ENDPOINTS = [
     endpoint
-    for module in (health, tokens, sites, previews, versions, retention, drafts, baseline, uploads)
+    for module in (
+        health,
+        tokens,
+        sites,
+        previews,
+        versions,
+        files,
+        retention,
+        drafts,
+        baseline,
+        uploads,
+    )
     for endpoint in module.routes.endpoints
 ]

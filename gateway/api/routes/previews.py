@@ -1,12 +1,13 @@
-"""Publishing, listing and ending the named previews of a site."""
+"""Publishing, listing, promoting and ending the named previews of a site."""
 
 from pydantic import Field
 
 from gateway.api.bodies import PUBLICATION
 from gateway.api.call import Call, builder_of, site_of
 from gateway.api.endpoint import Routes
-from gateway.api.models import InSite, Success
-from gateway.api.routes.sites import NewFiles, files_in, provenance_of
+from gateway.api.models import AllowNoIndex, InSite, Release, Success
+from gateway.api.routes.versions import Released, action_on, released
+from gateway.api.submissions import NewFiles, submission_in
 from gateway.publishing.actions import preview as previews
 from gateway.render.quality import QualityReport
 from gateway.site.ledger import Preview, PreviewName
@@ -18,6 +19,13 @@ routes = Routes()
 
 class InPreview(InSite):
     name: PreviewName = Field(description="The preview's name, such as pr-12")
+
+
+class Promotion(Release):
+    preview_id: Digest | None = Field(
+        None, description="The `id` that was reviewed. It is refused if the preview has another"
+    )
+    allow_no_index: AllowNoIndex = False
 
 
 class PreviewSummary(Record):
@@ -67,11 +75,25 @@ async def publish_preview(call: Call[InPreview, NewFiles]) -> PreviewPublished:
     """Show Markdown `files`, or an uploaded `vault` or `artifact`, at an address that cannot be
     guessed, for 30 days. The live site is left alone. The same name again keeps its address.
     """
-    name, body, files = call.params.name, call.body, await files_in(call)
-    preview, report = await previews.publish_preview(
-        builder_of(call), name, call.raw, files, body.keep_assets, body.label, provenance_of(call)
-    )
+    name, submission = call.params.name, await submission_in(call)
+    preview, report = await previews.publish_preview(builder_of(call), name, call.raw, submission)
     return PreviewPublished(preview=_summary(call, name, preview), quality_report=report)
+
+
+@routes.add("POST", "/sites/{slug}/previews/{name}/promote", scope="publish:write")
+async def promote_preview(call: Call[InPreview, Promotion]) -> Released:
+    """Make exactly a preview's bytes live, as a new revision. Nothing is uploaded."""
+    builder, name, body = builder_of(call), call.params.name, call.body
+    receipt = await previews.promote(
+        builder,
+        name,
+        body.operation,
+        action_on("promote", call.raw, preview=name),
+        body.label,
+        reviewed=body.preview_id,
+        allow_no_index=body.allow_no_index,
+    )
+    return await released(call, builder, receipt)
 
 
 @routes.add("DELETE", "/sites/{slug}/previews/{name}", scope="publish:write")

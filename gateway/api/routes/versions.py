@@ -50,6 +50,10 @@ class VersionSummary(Record):
     site_id: Slug
     version_number: int = Field(description="The revision that it was published as")
     label: str | None
+    commit: str | None
+    published_by: str | None = Field(description="The label of the token that published it")
+    sequence: int | None
+    project: Digest | None
     action: Action
     published_at: str
     active: bool
@@ -170,6 +174,7 @@ def summary_of(
         site_id=site.slug,
         version_number=version.number,
         label=record.label,
+        **version.provenance.model_dump(by_alias=False, exclude={"v"}),
         action=record.action,
         published_at=site.updated_at,
         active=version.number == state.revision,

@@ -67,7 +67,7 @@ class Change:
                 # At any other revision the answer is a receipt or a conflict, so no file is needed.
                 is_due = request["operation"]["expectedRevision"] == present
                 send = partial(self._remote.call, method, path, content=body)
-                receipt = await (_after_upload(upload, send) if upload and is_due else send())
+                receipt = await (after_upload(upload, send) if upload and is_due else send())
             except Refused as error:
                 if not self._is_unsettled(error):
                     self._data.remove(self._file)
@@ -111,7 +111,7 @@ class Change:
         raise CommandError(f"{self._data.path / self._file} is damaged: remove it")
 
 
-async def _after_upload(
+async def after_upload(
     upload: Callable[[], Awaitable[None]], send: Callable[[], Awaitable[Json]]
 ) -> Json:
     """A purge, or another publisher of the same files, can overtake an upload."""

@@ -85,10 +85,19 @@ class Remote:
             raise CommandError(f"{name!r} is not a version's number or id: see `sitegate versions`")
         return await self.call("GET", f"/sites/{slug}/versions/{name}")
 
-    async def live_version(self, slug: str) -> Json:
+    async def version_before(self, slug: str, number: int) -> str:
+        """The id of the latest version that has a lower number."""
+        for version in (await self.versions(slug, limit=1, before=max(number, 1)))["versions"]:
+            return str(version["id"])
+        raise CommandError(f"{slug!r} has no earlier version")
+
+    async def live_revision(self, slug: str) -> int:
         if "site" not in (found := await self.site(slug)):
             raise CommandError(f"no site is live at {slug!r}")
-        return await self.version(slug, str(found["site"]["revision"]))
+        return int(found["site"]["revision"])
+
+    async def live_version(self, slug: str) -> Json:
+        return await self.version(slug, str(await self.live_revision(slug)))
 
     async def call(self, method: str, path: str, **options: Any) -> Json:
         """A busy server has done nothing yet, so any request may be sent to it again."""

@@ -6,8 +6,10 @@ from typing import Annotated
 import typer
 
 from gateway.cli.client.addresses import working_address
+from gateway.cli.client.dry_run import show_changes
 from gateway.cli.client.folder import open_folder, slug_for
-from gateway.cli.client.publish import preview_folder, publish_folder
+from gateway.cli.client.project import commit_of, project_of, refuse_project_root
+from gateway.cli.client.publish import Publication, preview_folder, publish_folder
 from gateway.cli.client.remote import Client, given
 from gateway.cli.options import (
     FOLLOW_LINKS_HELP,
@@ -15,8 +17,10 @@ from gateway.cli.options import (
     KEEP_ASSETS_HELP,
     SKIP_RULES_HELP,
     SLUG_HELP,
+    AllowNoIndex,
     AsJson,
     Expect,
+    Label,
     with_client,
 )
 from gateway.cli.output import printable, report
@@ -34,6 +38,16 @@ def publish(
         typer.Option(metavar="NAME", help="Show it at an address of its own, and not as the site."),
     ] = None,
     expect: Expect = None,
+    sequence: Annotated[
+        int | None,
+        typer.Option(min=0, max=2**53 - 1, help="Fail if a higher number has been published."),
+    ] = None,
+    label: Label = None,
+    commit: Annotated[
+        str | None,
+        typer.Option(metavar="SHA", help="What was built.", show_default="the CI's or checkout's"),
+    ] = None,
+    allow_no_index: AllowNoIndex = False,
     markdown: Annotated[
         bool | None, typer.Option(help="Have the server render the folder's notes.")
     ] = None,
@@ -43,7 +57,7 @@ def publish(
         typer.Option(help="With --markdown: a JSON file of options, such as selection."),
     ] = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="With --markdown: only list what would be public.")
+        bool, typer.Option("--dry-run", help="Only list what would change.")
     ] = False,
     include_hidden: Annotated[
         list[str] | None, typer.Option(help=INCLUDE_HIDDEN_HELP, metavar="GLOB")
@@ -61,9 +75,16 @@ def publish(
     as_json: AsJson = False,
 ) -> None:
     """Publish a folder with a token, and print its address. Only what changed is uploaded."""
-    if (options or dry_run) and not markdown:
-        raise CommandError(f"{'--options' if options else '--dry-run'} goes with --markdown")
-    members = given(title=title, keepAssets=keep_assets)
+    if options and not markdown:
+        raise CommandError("--options goes with --markdown")
+    if preview is not None and expect is not None:
+        raise CommandError("--expect does not go with --preview, which leaves the revision alone")
+    if not (markdown or allow_no_index):
+        refuse_project_root(folder)
+    members = given(title=title, keepAssets=keep_assets, label=label or None, sequence=sequence)
+    members |= given(commit=commit_of(folder, commit), project=project_of(folder))
+    if preview is None:
+        members |= given(sameProject=slug is None or None, allowNoIndex=allow_no_index or None)
     rules = FolderRules(include_hidden or (), follow_links, client.data.path)
     slug = slug_for(folder, slug)
     files = open_folder(
@@ -77,16 +98,14 @@ def publish(
             vault.dry_run(as_json)
             return
         members = vault.options | members
-    if preview is not None:
-        reply = preview_folder(
-            client, files, slug, preview, "vault" if markdown else "artifact", members, fresh=fresh
-        )
+    publication = Publication(files, slug, "vault" if markdown else "artifact", members, fresh)
+    if dry_run:
+        show_changes(client, publication, as_json, is_preview=preview is not None)
+    elif preview is not None:
+        reply = preview_folder(client, publication, preview)
         report(reply, as_json, printable(reply["preview"]["ownUrl"] or reply["preview"]["url"]))
-        return
-    receipt = publish_folder(
-        client, files, slug, "vault" if markdown else "artifact", members, expect, fresh=fresh
-    )
-    address = working_address(
-        None if markdown else files, receipt["site"]["url"], receipt["ownUrl"]
-    )
-    report(receipt, as_json, printable(address))
+    else:
+        receipt = publish_folder(client, publication, expect)
+        prebuilt = None if markdown else files
+        address = working_address(prebuilt, receipt["site"]["url"], receipt["ownUrl"])
+        report(receipt, as_json, printable(address))

@@ -8,7 +8,7 @@ import typer
 from gateway.cli.client.pending import Change
 from gateway.cli.client.remote import Client, Json, Remote, given
 from gateway.cli.options import AsJson, Expect, Slug, with_client
-from gateway.cli.output import note, note_issues, printable, report, table
+from gateway.cli.output import SHORT_DIGITS, note, note_issues, printable, report, table
 from gateway.errors import CommandError
 
 _VERSION = "A version's number or id."
@@ -50,7 +50,7 @@ def rollback(
         change, present = Change(client, remote, slug), await remote.revision(slug)
         # If an interrupted rollback committed, the version before the live one is what it undid.
         resumed = change.earlier and re.fullmatch("/versions/(.+)/restore", change.earlier.route)
-        wanted = version or (resumed[1] if resumed else await _previous(remote, slug, present))
+        wanted = version or (resumed[1] if resumed else await remote.version_before(slug, present))
         old = (await remote.version(slug, wanted))["version"]
         route = f"/versions/{old['id']}/restore"
         return old, await change.make("POST", {}, route=route, present=present, expect=expect)
@@ -64,11 +64,17 @@ def _list_versions(client: Client, slug: str, query: Json, as_json: bool) -> Non
     reply = client.run(lambda remote: remote.versions(slug, **query))
     if not (reply["versions"] or "before" in query):
         raise CommandError(f"nothing has been published at {slug!r}")
-    members = ("versionNumber", "publishedAt", "action", "files", "label")
+    heading = ["", "VERSION", "PUBLISHED", "ACTION", "FILES", "COMMIT", "BY", "LABEL"]
     rows = [
-        [_state_of(each), *(each[name] or "" for name in members)] for each in reply["versions"]
+        [
+            _state_of(each),
+            *(each[name] for name in ("versionNumber", "publishedAt", "action", "files")),
+            (each["commit"] or "")[:SHORT_DIGITS],
+            *(each[name] or "" for name in ("publishedBy", "label")),
+        ]
+        for each in reply["versions"]
     ]
-    report(reply, as_json, table([["", "VERSION", "PUBLISHED", "ACTION", "FILES", "LABEL"], *rows]))
+    report(reply, as_json, table([heading, *rows]))
     if older := reply["nextBefore"]:
         note(f"There are more: add --before {older:d}")
 
@@ -88,6 +94,9 @@ def _show_version(client: Client, slug: str, name: str, as_json: bool) -> None:
         "publishedAt",
         "action",
         "label",
+        "commit",
+        "publishedBy",
+        "sequence",
         "files",
         "bytes",
     )
@@ -102,9 +111,3 @@ def _show_version(client: Client, slug: str, name: str, as_json: bool) -> None:
         rows.append(["preview", link])
     report(reply, as_json, table(rows))
     note_issues(reply["qualityReport"])
-
-
-async def _previous(remote: Remote, slug: str, present: int) -> str:
-    for version in (await remote.versions(slug, limit=1, before=max(present, 1)))["versions"]:
-        return str(version["id"])
-    raise CommandError(f"{slug!r} has no earlier version")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gateway.concurrency import Progress, in_thread, silently
 from gateway.errors import Problem, PublishError
+from gateway.publishing.actions.guards import check_home_page, check_project, check_sequence
 from gateway.publishing.build.builder import Build, Builder
 from gateway.publishing.build.render import RenderQueue, render_vault
 from gateway.publishing.build.sources import Source, served_file
@@ -17,6 +18,7 @@ from gateway.publishing.files.plans import Plans
 from gateway.publishing.files.vaults import readable, uploaded_file
 from gateway.render.markdown.options import SEARCH_DOCS, VaultOptions
 from gateway.site.artifact import Artifact, file_of
+from gateway.site.ledger import Provenance
 from gateway.site.plan import Plan
 from gateway.site.records import Operation
 
@@ -35,27 +37,42 @@ class Prebuilt(NamedTuple):
 class Vault(NamedTuple):
     """Notes and attachments that the server renders."""
 
-    digest: str | None  # of an uploaded manifest; without one, the files are in the next two
+    digest: str | None  # This names an uploaded manifest. Without one, the next two have files.
     inline: Mapping[str, bytes]
-    uploads: Mapping[str, str]  # the id of each path's presigned upload
+    uploads: Mapping[str, str]  # This has the id of each path's presigned upload.
     options: VaultOptions
     origin: str
+
+
+class Submission(NamedTuple):
+    """The files of a publication or a preview, and what is to be recorded of them."""
+
+    files: Prebuilt | Vault
+    keep_assets: Sequence[str] = ()
+    label: str | None = None
+    provenance: Provenance = Provenance()
 
 
 async def publish(
     builder: Builder,
     operation: Operation,
     request: Json,
-    files: Prebuilt | Vault,
-    keep_assets: Sequence[str] = (),
-    label: str | None = None,
+    submission: Submission,
+    *,
+    same_project: bool,
+    allow_no_index: bool,
 ) -> Receipt:
     """The site gets the request's snippets and style classes, or else keeps its live ones."""
-    decorations = await builder.check_content(decorations_in(request))
-    attempt = await builder.site.begin("publish", operation, request)
+    site, decorations = builder.site, await builder.check_content(decorations_in(request))
+    attempt = await site.begin("publish", operation, request)
     if attempt.needs_build:
-        build = await build_site(builder, attempt.state, decorations, files, keep_assets)
-        await builder.prepare(attempt, build, "publish", label)
+        await check_sequence(site, attempt.state, submission.provenance)
+        if same_project:
+            await check_project(site, attempt.state, submission.provenance)
+        build = await build_site(builder, attempt.state, decorations, submission)
+        if not allow_no_index:
+            await check_home_page(site, attempt.state, build.served.files)
+        await builder.prepare(attempt, build, "publish", submission.label)
     return await attempt.commit()
 
 
@@ -63,11 +80,11 @@ async def build_site(
     builder: Builder,
     state: HeadState,
     decorations: Snapshot,
-    files: Prebuilt | Vault,
-    keep_assets: Sequence[str],
+    submission: Submission,
     *,
     preview: bool = False,
 ) -> Build:
+    files = submission.files
     plans = Plans(builder.site, "vault" if isinstance(files, Vault) else "prebuilt")
     live, plan = await asyncio.gather(
         builder.start(state), plans.find(files.digest) if files.digest else asyncio.sleep(0)
@@ -79,7 +96,9 @@ async def build_site(
     else:
         artifact = await builder.uploaded("prebuilt", files.digest, plan)
         source = Source("prebuilt", artifact, artifact.source_digest, files.title)
-    stored = await builder.store(source, keep_assets)
+    stored = await builder.store(
+        source._replace(provenance=submission.provenance), submission.keep_assets
+    )
     return await builder.decorate(stored, snapshot, preview=preview, skip_if_plain=True)
 
 
@@ -101,8 +120,10 @@ async def publish_artifact(
     attempt = await site.begin("publish", operation, request)
     if attempt.needs_build:
         await Plans(site, "prebuilt").upload(artifact, progress)
-        files, none = Prebuilt(artifact.digest), await builder.check_content({})
-        build = await build_site(builder, attempt.state, none, files, keep_assets)
+        submission = Submission(Prebuilt(artifact.digest), keep_assets)
+        build = await build_site(
+            builder, attempt.state, await builder.check_content({}), submission
+        )
         await builder.prepare(attempt, build, "publish", label)
     return await attempt.commit()
 

@@ -30,9 +30,9 @@ async def restore(
             **old.model_dump(by_alias=False, include=set(StoredArtifact._fields))
         )
         index = version.index and version.index.model_copy(update={"epoch": ledger.epoch})
-        await release.prepare(
-            site, attempt, live, facts, record, index, ledger.epoch, [version.number]
-        )
+        provenance = builder.signed(version.provenance.inherited())
+        new = release.NewVersion(facts, record, provenance, index)
+        await release.prepare(site, attempt, live, new, ledger.epoch, [version.number])
     return await attempt.commit()
 
 

@@ -22,9 +22,8 @@ from gateway.publishing.build.sources import (
     StoredSource,
     check_stored_rules,
     files_of,
-    with_kept_assets,
 )
-from gateway.publishing.commit.operations import Attempt, HeadState, Site, StoredArtifact
+from gateway.publishing.commit.operations import Attempt, HeadState, Site
 from gateway.publishing.commit.snapshots import (
     SNIPPETS,
     ContentStore,
@@ -38,7 +37,6 @@ from gateway.publishing.commit.versions import (
     Action,
     SourceKind,
     Version,
-    VersionRecord,
     Versions,
     if_of_kind,
 )
@@ -50,10 +48,10 @@ from gateway.render.content import parse_content
 from gateway.render.decoration import Decoration
 from gateway.render.errors import RenderError
 from gateway.render.quality import Inspection, QualityReport
-from gateway.site.artifact import Artifact, ArtifactFile, checked_artifact
+from gateway.site.artifact import Artifact, ArtifactFile, checked_artifact, with_kept_assets
 from gateway.site.contract import MAX_SITE_BYTES
 from gateway.site.index import Candidate, ContentName, Index, Role
-from gateway.site.ledger import Ledger
+from gateway.site.ledger import Ledger, Provenance
 from gateway.site.plan import Plan, PlanKind
 from gateway.site.records import timestamp
 
@@ -91,8 +89,10 @@ class Builder:
         site: Site,
         holder: Holder = OPERATOR,
         renders: RenderQueue | None = None,
+        token_label: str | None = None,
     ) -> None:
         self.site = site
+        self._token_label = token_label
         self.versions = Versions(site)
         self.contents = ContentStore(site.namespace)
         self.packs = Packs(site.namespace.storage, site.address)
@@ -103,12 +103,20 @@ class Builder:
     def render_turn(self) -> AbstractAsyncContextManager[None]:
         return self._renders.turn(self._holder)
 
+    def signed(self, provenance: Provenance) -> Provenance:
+        return provenance.model_copy(update={"published_by": self._token_label})
+
     async def snapshot_of(self, version: Version | None) -> Json:
         return await self._content_of(version, "snapshot") if version else {}
 
     async def report_of(self, version: Version) -> QualityReport | None:
         report = await self._content_of(version, "report")
         return QualityReport.model_validate(report) if report else None
+
+    async def content_in(self, index: Index, name: ContentName) -> Json:
+        if blob := index.contents.get(name):
+            return await in_thread(decode_content, await self.packs.body(blob.extents))
+        return {}
 
     async def check_content(self, json: Json) -> Snapshot:
         """Refuses content that is invalid, or that this token may not publish."""
@@ -204,29 +212,19 @@ class Builder:
                 files = (await files_of(self.site, live, "build")).files
                 build = Artifact(await self._writer.pack(files, artifact.files))
         facts = (site.source_digest, site.title, site.notes, site.skipped_assets)
-        source = Source(
-            record.kind, artifact, *facts, vault=live.index.vault if live.index else None
-        )
+        vault, provenance = live.index.vault if live.index else None, live.provenance.inherited()
+        source = Source(record.kind, artifact, *facts, vault=vault, provenance=provenance)
         return await self.decorate(StoredSource(source, build), snapshot, preview=preview)
 
     async def prepare(
         self, attempt: Attempt, build: Build, action: Action, label: str | None = None
     ) -> None:
         """Makes the version durable, and leaves the operation with only its commit to do."""
-        source, served, index = build.stored.source, build.served, await self._index(build)
-        record = VersionRecord(
-            v=1,
-            action=action,
-            label=label,
-            kind=source.kind,
-            build=build.stored.build.digest,
-            source=source.artifact.digest,
-            **{name: blob.sha256 for name, blob in index.contents.items()},
-        )
-        totals = (len(served.files), served.size, source.notes, source.skipped_assets)
-        artifact = StoredArtifact(served.digest, source.digest, *totals, source.title)
+        index, provenance = await self._index(build), self.signed(build.stored.source.provenance)
+        totals = (len(build.served.files), build.served.size)
+        version = release.new_version(index, _candidate(build), totals, action, label, provenance)
         relied_on = (self._writer.oldest_epoch, self._writer.bases)
-        await release.prepare(self.site, attempt, self._live, artifact, record, index, *relied_on)
+        await release.prepare(self.site, attempt, self._live, version, *relied_on)
 
     async def keep_for_preview(self, build: Build, seconds: int) -> str:
         """Stores an index that lasts as long as a link to it, and returns its id."""
@@ -240,21 +238,9 @@ class Builder:
 
     async def save_preview(self, build: Build) -> str:
         """Stores an index for the ledger to name, and returns its id."""
-        index, index_id, source = (
-            await self._index(build),
-            secrets.token_hex(32),
-            build.stored.source,
-        )
-        candidate = Candidate(
-            kind=source.kind,
-            build=build.stored.build.digest,
-            source=source.artifact.digest,
-            source_digest=source.digest,
-            notes=source.notes,
-            skipped_assets=source.skipped_assets,
-            title=source.title,
-        )
-        await self.versions.save_index(index_id, index.model_copy(update={"candidate": candidate}))
+        index, index_id = await self._index(build), secrets.token_hex(32)
+        candidate = {"candidate": _candidate(build)}
+        await self.versions.save_index(index_id, index.model_copy(update=candidate))
         return index_id
 
     def check_admitted(self, ledger: Ledger) -> None:
@@ -309,6 +295,17 @@ class Builder:
     async def _content_of(self, version: Version, name: ContentName) -> Json:
         if version.index is None:
             return await self.contents.load(getattr(version.record, name))
-        if blob := version.index.contents.get(name):
-            return await in_thread(decode_content, await self.packs.body(blob.extents))
-        return {}
+        return await self.content_in(version.index, name)
+
+
+def _candidate(build: Build) -> Candidate:
+    source = build.stored.source
+    return Candidate(
+        kind=source.kind,
+        build=build.stored.build.digest,
+        source=source.artifact.digest,
+        source_digest=source.digest,
+        notes=source.notes,
+        skipped_assets=source.skipped_assets,
+        title=source.title,
+    )

@@ -3,23 +3,55 @@
 import asyncio
 import time
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 
 from gateway.concurrency import in_thread
 from gateway.publishing.commit.operations import Attempt, Site, StoredArtifact
-from gateway.publishing.commit.versions import Version, VersionRecord, Versions, if_of_kind
+from gateway.publishing.commit.versions import Action, Version, VersionRecord, Versions, if_of_kind
 from gateway.publishing.files.flat import store_artifact
 from gateway.publishing.files.packs import Packs
 from gateway.publishing.files.writer import PackWriter, check_admitted
 from gateway.site.artifact import Artifact, ArtifactFile
-from gateway.site.index import Blob, ContentName, Index, Predecessor, Role, index_id
+from gateway.site.index import Blob, Candidate, ContentName, Index, Predecessor, Role, index_id
 from gateway.site.keys import LAYOUT
-from gateway.site.ledger import Base, Layout
+from gateway.site.ledger import Base, Layout, Provenance
 from gateway.site.rules import RULE_FILES
 
 _OPEN_TAB_SECONDS = 86_400
 _MAX_PREDECESSORS = 32
+
+
+@dataclass(frozen=True)
+class NewVersion:
+    artifact: StoredArtifact
+    record: VersionRecord
+    provenance: Provenance
+    index: Index | None  # A flat version has none.
+
+
+def new_version(
+    index: Index,
+    candidate: Candidate,
+    totals: tuple[int, int],
+    action: Action,
+    label: str | None,
+    provenance: Provenance,
+) -> NewVersion:
+    """`totals` are the number of served files, and their size."""
+    record = VersionRecord(
+        v=1,
+        action=action,
+        label=label,
+        kind=candidate.kind,
+        build=candidate.build,
+        source=candidate.source,
+        **{name: blob.sha256 for name, blob in index.contents.items()},
+    )
+    facts = (*totals, candidate.notes, candidate.skipped_assets, candidate.title)
+    artifact = StoredArtifact(index.digest, candidate.source_digest, *facts)
+    return NewVersion(artifact, record, provenance, index)
 
 
 async def write_index(
@@ -60,21 +92,24 @@ async def prepare(
     site: Site,
     attempt: Attempt,
     live: Version | None,
-    artifact: StoredArtifact,
-    record: VersionRecord,
-    index: Index | None,
+    version: NewVersion,
     epoch: int,
     bases: Collection[Base],
 ) -> None:
-    """Stores a version's records, and then the head that is to name it. A flat one has no index.
+    """Stores a version's records, and then the head that is to name it.
 
     The version relies on packs of `epoch` or later, and on those of `bases`.
     """
+    artifact, record, index = version.artifact, version.record, version.index
     head, versions = attempt.next_head(artifact), Versions(site)
-    writes = [versions.save(head.operation.id, artifact.digest, record)]
+    writes = [
+        versions.save(head.operation.id, artifact.digest, record),
+        versions.save_provenance(head, version.provenance),
+    ]
     if index:
-        own = {"revision": head.revision, "operation": head.operation.id, "expires_at": None}
-        index = index.model_copy(update={**own, "predecessors": _predecessors(live)})
+        own = {"revision": head.revision, "operation": head.operation.id}
+        of_a_preview = {"expires_at": None, "candidate": None}
+        index = index.model_copy(update=own | of_a_preview | {"predecessors": _predecessors(live)})
         writes.append(versions.save_index(index_id(head), index))
     await asyncio.gather(*writes)
 

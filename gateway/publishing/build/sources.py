@@ -10,11 +10,14 @@ from gateway.publishing.commit.versions import SourceKind, Version
 from gateway.publishing.files.flat import listed_files, surveyed_files
 from gateway.publishing.files.packs import Packs
 from gateway.render.quality import Issue
-from gateway.site.artifact import Artifact, check_rules, checked_artifact
-from gateway.site.globs import tree_matcher
+from gateway.site.artifact import Artifact, check_rules
 from gateway.site.index import BLOCK_BYTES
 from gateway.site.keys import ARTIFACT_FILE
+from gateway.site.ledger import Provenance
 from gateway.site.rules import MAX_FILE_BYTES, RULE_FILES
+
+MAX_GLOBS = 16
+MAX_GLOB_LENGTH = 200
 
 
 class Source(NamedTuple):
@@ -26,6 +29,7 @@ class Source(NamedTuple):
     skipped_assets: int | None = 0
     issues: Sequence[Issue] = ()  # These were found while rendering.
     vault: str | None = None  # This is the digest of the manifest that was rendered.
+    provenance: Provenance = Provenance()
 
 
 class StoredSource(NamedTuple):
@@ -71,15 +75,3 @@ async def check_stored_rules(packs: Packs, artifact: Artifact) -> None:
     await in_thread(
         check_rules, {file.path: body for file, body in zip(files, bodies, strict=True)}
     )
-
-
-MAX_GLOBS = 16
-MAX_GLOB_LENGTH = 200
-
-
-def with_kept_assets(build: Artifact, before: Artifact, globs: Sequence[str]) -> Artifact:
-    """`before` must hold nothing older than the last build, or it would be kept for ever."""
-    matches = tree_matcher(globs)
-    taken = {*RULE_FILES, *(file.path for file in build.files)}
-    kept = (file for file in before.files if file.path not in taken and matches(file.path))
-    return checked_artifact([*build.files, *kept])

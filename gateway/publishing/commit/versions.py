@@ -21,18 +21,19 @@ from gateway.publishing.commit.operations import HeadState, Site
 from gateway.publishing.records import Records
 from gateway.site.contract import OPERATION_ID
 from gateway.site.index import MAX_INDEX_BYTES, Index, index_id
-from gateway.site.keys import INDEX, VERSION
+from gateway.site.keys import INDEX, PROVENANCE, VERSION
+from gateway.site.ledger import Provenance
 from gateway.site.records import V1, Digest, Head, Record, SiteRecord
 from signer import ABSENT
 
 MAX_LABEL = 200
-COMMIT = "[0-9A-Za-z][-+._0-9A-Za-z]{0,63}"
 
 Action = Literal["publish", "draft", "content", "patch", "restore"]
 SourceKind = Literal["prebuilt", "rendered", "foreign"]
 Label = Annotated[str, Field(min_length=1, max_length=MAX_LABEL)]
 
 _NUMBER = re.compile("[1-9][0-9]{0,15}")
+_UNKNOWN = Provenance()
 
 
 class VersionRecord(Record):
@@ -40,19 +41,20 @@ class VersionRecord(Record):
     action: Action
     label: Label | None = None
     kind: SourceKind
-    build: Digest  # the artifact as it was given or rendered
-    source: Digest  # that, with any assets kept from the build before; never decorated
+    build: Digest  # This is the artifact as it was given or rendered.
+    source: Digest  # This also has any assets kept from the build before, and is not decorated.
     snapshot: Digest | None = None
     report: Digest | None = None
 
 
 @dataclass(frozen=True)
 class Version:
-    id: str  # its operation's, or for a v1 head its number
+    id: str  # This is its operation's id, or for a v1 head its number.
     site: SiteRecord
     record: VersionRecord
     index_id: str | None = None
     index: Index | None = None  # It is None if the version is flat, or its index is lost.
+    provenance: Provenance = _UNKNOWN
 
     @property
     def number(self) -> int:
@@ -83,12 +85,15 @@ class Versions:
         )
         if isinstance(head, SiteRecord):
             return Version(str(head.revision), site, foreign)
-        record, index = await asyncio.gather(
+        record, provenance, index = await asyncio.gather(
             self._records.read(self.key(head.operation.id, site.digest), VersionRecord),
+            self._records.read(self._provenance_key(head), Provenance),
             self.index(index_id(head)) if with_index else asyncio.sleep(0),
         )
         own_id = index_id(head) if index else None
-        return Version(head.operation.id, site, record or foreign, own_id, index)
+        return Version(
+            head.operation.id, site, record or foreign, own_id, index, provenance or _UNKNOWN
+        )
 
     async def index(self, index_id: str) -> Index | None:
         """A broken index counts as a lost one, so that a new publication can repair the site."""
@@ -135,5 +140,14 @@ class Versions:
     async def save(self, operation_id: str, served: str, record: VersionRecord) -> None:
         await self._records.create(self.key(operation_id, served), record)
 
+    async def save_provenance(self, head: Head, provenance: Provenance) -> None:
+        """It is a record of its own, because older releases refuse a version record with more."""
+        if provenance != _UNKNOWN:
+            await self._records.create(self._provenance_key(head), provenance)
+
     def key(self, operation_id: str, name: str) -> str:
         return VERSION(self._site.namespace.owner, self._site.address.slug, operation_id, name)
+
+    def _provenance_key(self, head: Head) -> str:
+        assert head.site
+        return PROVENANCE(head.owner_digest, head.slug, head.operation.id, head.site.digest)

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.cli.commands.test_publish import Terminal
 from tests.support.api import Publisher
+from tests.support.processes import Terminal
 from tests.support.sites import write_folder
 
 pytestmark = pytest.mark.anyio

@@ -20,3 +20,20 @@ async def test_a_preview_uploads_only_what_differs(terminal, api):
     assert done.stdout == (await api.previews())["pr-1"]["ownUrl"] + "\n"
     assert "uploaded: 1 of 2" in done.stderr
     assert (await api.visit()).content == b"live"
+
+
+async def test_a_preview_is_listed_compared_promoted_and_ended(terminal, api):
+    await api.publish({"index.html": b"live", "old.js": b"old"})
+    await api.preview("pr-1", {"index.html": b"next"}, commit="abc123", label="A fix")
+    name, short_id, commit, *_ = (
+        (await terminal.run("previews", "docs")).stdout.splitlines()[1].split()
+    )
+    assert (name, commit) == ("pr-1", "abc123")
+    compared = await terminal.run("diff", "docs", "pr-1")
+    assert compared.stdout == "changed  index.html\nremoved  old.js\n"
+    stale = await terminal.run("promote", "docs", "pr-1", "--id", "0" * 12)
+    assert (stale.returncode, "published again" in stale.stderr) == (1, True)
+    promoted = await terminal.run("promote", "docs", "pr-1", "--id", short_id, "--expect", "1")
+    assert (promoted.returncode, (await api.visit()).content) == (0, b"next")
+    await terminal.run("previews", "docs", "--delete", "pr-1")
+    assert await api.previews() == {}

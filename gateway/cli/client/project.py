@@ -1,0 +1,96 @@
+"""What a folder's surroundings say about it: its project, its commit, and where its build is."""
+
+import hashlib
+import os
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+from gateway.errors import CommandError
+from gateway.site.artifact import HOME_PAGE
+from gateway.site.contract import COMMIT
+
+# These are set by GitHub Actions, GitLab, CircleCI, Bitbucket, Azure Pipelines and Jenkins.
+_COMMIT_VARIABLES = (
+    "GITHUB_SHA",
+    "CI_COMMIT_SHA",
+    "CIRCLE_SHA1",
+    "BITBUCKET_COMMIT",
+    "BUILD_SOURCEVERSION",
+    "GIT_COMMIT",
+)
+# This finds the host and the path in an https URL, an ssh URL, and git's `user@host:path`.
+_REMOTE = re.compile(r"(?:\w+://)?(?:[^/]*@)?([^/:]*)(?::\d+(?=/))?[:/]+(.*?)(?:\.git)?/*")
+
+_BUILD_FOLDERS = (
+    *("dist", "dist/*/browser", "build", "out", ".output/public", "_site", "site"),
+    *("_build/html", "docs/_build/html", "book", "public"),
+)
+_PROJECT_FILES = ("package.json", "hugo.toml", "mkdocs.yml", "Gemfile", "pyproject.toml")
+
+
+def commit_of(folder: Path, given: str | None) -> str | None:
+    if given is None:
+        found = filter(re.compile(COMMIT).fullmatch, map(_variable, _COMMIT_VARIABLES))
+        return next(found, None) or _git(folder, "rev-parse", "--verify", "HEAD")
+    if not re.fullmatch(COMMIT, given):
+        raise CommandError(f"--commit takes a commit's id of up to 64 characters, not {given!r}")
+    return given
+
+
+def project_of(folder: Path) -> str:
+    """A digest of the repository and the place in it, or without a repository of the path.
+
+    So a laptop and a CI job agree, and neither a path nor a URL's password leaves the machine.
+    """
+    path = os.path.abspath(folder)  # noqa: PTH100, because a link may lead elsewhere each time.
+    if remote := _git(folder, "remote", "get-url", "origin"):
+        path = _git(folder, "rev-parse", "--show-prefix") or "."
+    elif remote := _repository_of_job():
+        path = os.path.relpath(
+            path, _variable("GITHUB_WORKSPACE") or _variable("CI_PROJECT_DIR") or "."
+        )
+    if parts := _REMOTE.fullmatch(remote or ""):
+        remote = f"{parts[1]}/{parts[2]}".lower()
+    return hashlib.sha256(os.fsencode(f"{remote}\0{path.rstrip('/')}")).hexdigest()
+
+
+def refuse_project_root(folder: Path) -> None:
+    """Publishing a project in place of its build would serve its sources and its secrets."""
+    has_home = (folder / HOME_PAGE).is_file()
+    marker = next((name for name in _PROJECT_FILES if (folder / name).is_file()), None)
+    # A bundler's project has an index.html of its own, from which the build's is made.
+    names = ("dist",) if has_home else _BUILD_FOLDERS
+    build = next(
+        (page.parent for name in names for page in folder.glob(f"{name}/{HOME_PAGE}")), None
+    )
+    if build and (marker or not has_home):
+        advice = f"Publish its build, with `sitegate publish {shlex.quote(str(build))}`"
+    elif marker and not has_home:
+        advice = f"It has a {marker} and no {HOME_PAGE}: build it, and publish the result"
+    else:
+        return
+    raise CommandError(
+        f"{str(folder)!r} looks like a project, whose sources would be public. {advice}. "
+        "--allow-no-index publishes it as it is"
+    )
+
+
+def _repository_of_job() -> str:
+    """A job that only downloads a build has no checkout."""
+    if repository := _variable("GITHUB_REPOSITORY"):
+        return f"{_variable('GITHUB_SERVER_URL')}/{repository}"
+    return _variable("CI_PROJECT_URL")
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(name, "")
+
+
+def _git(folder: Path, *arguments: str) -> str | None:
+    try:
+        done = subprocess.run(["git", "-C", folder, *arguments], capture_output=True)
+    except OSError:
+        return None
+    return os.fsdecode(done.stdout).strip() if done.returncode == 0 else None

@@ -1,0 +1,81 @@
+"""`sitegate previews` and `promote`."""
+
+from typing import Annotated
+
+import typer
+
+from gateway.cli.client.pending import Change
+from gateway.cli.client.publish import explained
+from gateway.cli.client.remote import Client, Json, Refused, Remote, given, preview_route
+from gateway.cli.options import AllowNoIndex, AsJson, Expect, Label, Slug, with_client
+from gateway.cli.output import SHORT_DIGITS, note, printable, report, table
+from gateway.errors import CommandError
+from gateway.site.keys import check_slug
+
+
+@with_client
+def previews(
+    client: Client,
+    slug: Slug,
+    delete: Annotated[str | None, typer.Option(metavar="NAME", help="End this preview.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List a site's previews, the latest first, or end one."""
+    if delete is not None:
+        report(client.call("DELETE", preview_route(slug, delete)), as_json, f"Ended {delete}")
+        return
+    check_slug(slug)
+    reply = client.call("GET", f"/sites/{slug}/previews")
+    rows = [
+        [
+            each["name"],
+            *((each[name] or "")[:SHORT_DIGITS] for name in ("id", "commit")),
+            each["updatedAt"],
+            each["ownUrl"] or each["url"],
+            each["label"] or "",
+        ]
+        for each in reply["previews"]
+    ]
+    report(reply, as_json, table([["NAME", "ID", "COMMIT", "UPDATED", "URL", "LABEL"], *rows]))
+
+
+@with_client
+def promote(
+    client: Client,
+    slug: Slug,
+    name: Annotated[str, typer.Argument(help="The preview's name.")],
+    expect: Expect = None,
+    reviewed: Annotated[
+        str | None,
+        typer.Option("--id", metavar="ID", help="Fail unless the preview still has this id."),
+    ] = None,
+    label: Label = None,
+    allow_no_index: AllowNoIndex = False,
+    as_json: AsJson = False,
+) -> None:
+    """Make exactly a preview's files live. Nothing is uploaded."""
+    preview_route(slug, name)  # This refuses a name that cannot be in a path.
+
+    async def make_live(remote: Remote) -> Json:
+        change, present = Change(client, remote, slug), await remote.revision(slug)
+        body = given(label=label or None, allowNoIndex=allow_no_index or None)
+        if reviewed is not None:
+            body["previewId"] = await _whole_id(remote, slug, name, reviewed)
+        route = f"/previews/{name}/promote"
+        try:
+            return await change.make("POST", body, route=route, present=present, expect=expect)
+        except Refused as refusal:
+            raise explained(refusal, slug) from None
+
+    receipt = client.run(make_live)
+    note(f"Promoted {name} as version {receipt['site']['revision']:d}")
+    report(receipt, as_json, printable(receipt["site"]["url"]))
+
+
+async def _whole_id(remote: Remote, slug: str, name: str, start: str) -> str:
+    if len(start) < SHORT_DIGITS:
+        raise CommandError(f"--id takes at least {SHORT_DIGITS} digits: see `sitegate previews`")
+    for each in (await remote.call("GET", f"/sites/{slug}/previews"))["previews"]:
+        if each["name"] == name and each["id"].startswith(start):
+            return str(each["id"])
+    raise CommandError(f"no preview {name} has that id: it has ended, or been published again")

@@ -1,0 +1,42 @@
+"""A busy repository's previews: their limit, and the return of their space."""
+
+import pytest
+
+from gateway.app import open_gateway
+from gateway.errors import Problem, PublishError
+from gateway.publishing.actions.preview import end_preview, list_previews
+from tests.support.gateways import settings_for
+from tests.support.interleaving import MemoryStore
+from tests.support.retention import files_of, gc, losses, preview
+from tests.support.sites import new_site, publish
+
+pytestmark = pytest.mark.anyio
+
+
+async def test_300_previews_are_made_and_ended_and_gc_returns_their_space(tmp_path):
+    store = MemoryStore(tmp_path)
+
+    def stored():
+        return {key for key in store.objects if key.startswith(("pack/", "index/", "plan/"))}
+
+    async with open_gateway(settings_for(tmp_path / "data"), store) as gateway:
+        site = new_site(gateway.storage)
+        await publish(site, files_of("shared"))
+        await gc(store)
+        before = stored()
+        for number in range(300):
+            if number == 200:
+                with pytest.raises(PublishError) as refused:
+                    await preview(site, "one-more", files_of("more"))
+                assert refused.value.problem is Problem.PREVIEW_LIMIT
+                await preview(site, "pr-0", files_of("an update"))
+            if number >= 200:
+                await end_preview(site, f"pr-{number - 200}")
+            await preview(site, f"pr-{number}", files_of("shared", str(number)))
+        await gc(store)
+        assert sum(key.startswith("index/") for key in stored()) == 201
+        assert losses({key: store.body(key) for key in store.objects}) == []
+        for name in await list_previews(site):
+            await end_preview(site, name)
+        await gc(store)
+        assert stored() == before
