@@ -68,8 +68,7 @@ async def test_a_backup_follows_collections_and_is_sound_wherever_it_stops(site,
 
 
 @pytest.mark.parametrize("part", ["file", "page", "index", "ledger"])
-@pytest.mark.parametrize("how", ["changed", "short", "missing"])
-async def test_damage_is_found_and_stays_behind(site, store, target, part, how):
+async def test_damage_is_found_and_stays_behind(site, store, target, part):
     await keep(site, last=5)
     key = {
         "file": await key_with(store, files_of("c")["c.txt"]),
@@ -78,19 +77,18 @@ async def test_damage_is_found_and_stays_behind(site, store, target, part, how):
         "ledger": LEDGER(*site.address),
     }[part]
     body = await get(store, key)
-    if how == "missing":
-        await store.delete(key)
-    else:
-        await put(store, key, b"X" + body[1:] if how == "changed" else body[:9])
-    is_harmless = (part, how) == ("ledger", "missing")
-    assert await verdicts(store) == [Verdict.WHOLE if is_harmless else Verdict.DAMAGED]
-    for _ in range(2):
-        report = await copy_store(store, target)
-        assert (site.address.head_key in report.held_back) != is_harmless
-        assert await get(target, key) is None
-    await put(store, key, body)
-    assert (await copy_store(store, target)).held_back == {}
-    assert (losses(await objects_in(target)), await verdicts(target)) == ([], [Verdict.WHOLE])
+    for damaged in (b"X" + body[1:], body[:9], None):
+        target.objects = {}
+        await (put(store, key, damaged) if damaged else store.delete(key))
+        is_harmless = (part, damaged) == ("ledger", None)
+        assert await verdicts(store) == [Verdict.WHOLE if is_harmless else Verdict.DAMAGED]
+        for _ in range(2):
+            report = await copy_store(store, target)
+            assert (site.address.head_key in report.held_back) != is_harmless
+            assert await get(target, key) is None
+        await put(store, key, body)
+        assert (await copy_store(store, target)).held_back == {}
+        assert (losses(await objects_in(target)), await verdicts(target)) == ([], [Verdict.WHOLE])
 
 
 async def test_an_old_backup_brings_no_purged_version_back(site, store, target):

@@ -15,6 +15,7 @@ from signer.keys import AREAS, Area, Writes
 from tests.support.api import Publisher
 from tests.support.content import DECORATIONS, document, page, patch_request
 from tests.support.gateways import running_gateway
+from tests.support.interleaving import MemoryStore
 from tests.support.sites import artifact_of, new_site, publish_flat
 from tests.support.stores import WatchedStore, damage_bodies, fail, get, nothing, put, query
 
@@ -206,18 +207,17 @@ async def test_a_legacy_pointer_to_a_damaged_artifact_is_not_copied(store, targe
 
 
 @pytest.mark.parametrize("key", ["content/a", "draft/a"])
-@pytest.mark.parametrize("damage", [b"X" * 300_000, b"", None], ids=["wrong", "short", "metadata"])
-async def test_a_damaged_record_is_named_and_the_rest_is_copied(
-    site, store, target, tmp_path, key, damage
-):
+async def test_a_damaged_record_is_named_and_the_rest_is_copied(site, store, tmp_path, key):
     wanted = await contents(store)
-    await put(store, key, bytes(300_000))
-    if damage is None:
-        query(tmp_path / "store", "UPDATE objects SET metadata = '{' WHERE key = ?", key)
-    else:
-        damage_bodies(tmp_path / "store", bytes(300_000), damage)
-    assert (await copy_store(store, target)).held_back == {key: Obstacle.DAMAGED}
-    assert await contents(target) == wanted
+    for damage in (b"X" * 300_000, b"", None):
+        await put(store, key, bytes(300_000))
+        if damage is None:
+            query(tmp_path / "store", "UPDATE objects SET metadata = '{' WHERE key = ?", key)
+        else:
+            damage_bodies(tmp_path / "store", bytes(300_000), damage)
+        target = MemoryStore(tmp_path)
+        assert (await copy_store(store, target)).held_back == {key: Obstacle.DAMAGED}
+        assert await contents(target) == wanted
 
 
 async def test_an_invalid_head_is_named_and_not_copied(site, store, target):
