@@ -69,7 +69,7 @@ class Caller:
     service: Service
     token: str
     address: str
-    origin: str  # of sites and presigned URLs
+    origin: str  # This is the origin of sites and of presigned URLs.
     until_answered: ExitStack
     _actor: Actor | None = None
 
@@ -77,7 +77,7 @@ class Caller:
     def of(cls, request: Request, service: Service, until_answered: ExitStack) -> Self:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         forwarded = ",".join(request.headers.getlist("x-forwarded-for"))
-        peer = request.client.host if request.client else _LOOPBACK  # none on a Unix socket
+        peer = request.client.host if request.client else _LOOPBACK  # A Unix socket has none.
         return cls(
             service,
             token.strip() if scheme.lower() == "bearer" else "",
@@ -100,10 +100,10 @@ class Caller:
 @dataclass(frozen=True)
 class Call(Generic[P, B]):
     caller: Caller
-    authenticated: Actor | None  # None only where the endpoint needs no scope
+    authenticated: Actor | None  # It is None only where the endpoint needs no scope.
     params: P
     body: B
-    raw: Any  # the body as it was sent, which is what identifies a request
+    raw: Any  # This is the body as it was sent, which is what identifies a request.
 
     @property
     def actor(self) -> Actor:
@@ -120,7 +120,8 @@ class Call(Generic[P, B]):
 
 
 def site_of(call: Call[InSite, object]) -> Site:
-    return Site(call.actor.namespace, call.params.slug, quota=call.quota)
+    actor = call.actor
+    return Site(actor.namespace, call.params.slug, quota=call.quota, may_publish=actor.may_publish)
 
 
 def builder_of(call: Call[InSite, object]) -> Builder:

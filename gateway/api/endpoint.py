@@ -8,7 +8,7 @@ from typing import Any, get_args, get_type_hints
 
 from gateway.api.bodies import SMALL, Limits, validate
 from gateway.api.call import Call, Caller
-from gateway.api.models import Reply, RequestModel
+from gateway.api.models import InSite, Reply, RequestModel
 from gateway.concurrency import in_thread
 from gateway.errors import Problem, PublishError
 from gateway.publishing.access.actor import Scope
@@ -25,8 +25,8 @@ Handler = Callable[[Call[Any, Any]], Awaitable[Reply]]
 class Contract:
     """How a route that follows a contract of its own differs from the others."""
 
-    problems: Mapping[Problem, Problem]  # the contract's error for each of ours
-    slug_member: str  # in the body; a tool takes it in place of `slug`
+    problems: Mapping[Problem, Problem]  # This has the contract's error for each of ours.
+    slug_member: str  # A tool takes this member of the body in place of `slug`.
 
 
 @dataclass
@@ -39,11 +39,13 @@ class Endpoint:
 
     handler: Handler
     method: str
-    path: str  # below ROOT
-    scope: Scope | None  # None if no token is needed
-    limits: Limits = SMALL  # of the body
+    path: str  # This is below ROOT.
+    scope: Scope | None  # It is None if no token is needed.
+    limits: Limits = SMALL  # These are the body's.
     trusted_only: bool = False
     owners_only: bool = False
+    # A route that has no slug is refused to a token for one site, unless it shows no other site.
+    is_safe_without_slug: bool = False
     contract: Contract | None = None
     is_tool: bool = True
     # Before an invalid body is refused, this may find that the same request was once accepted.
@@ -86,6 +88,8 @@ class Endpoint:
             if self.trusted_only:
                 actor.require_trust()
         valid_params = validate(params, self.params, SMALL.shape)
+        if actor and not self.is_safe_without_slug:
+            actor.require_site(valid_params.slug if isinstance(valid_params, InSite) else None)
         if self.body:
             authenticated_at = time.monotonic()
             raw = await read_body()

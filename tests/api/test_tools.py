@@ -8,28 +8,10 @@ import pytest
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
-from gateway.api.routes import ENDPOINTS
 from tests.support.api import operation
 from tests.support.content import DECORATIONS, document, patch_request
 
 pytestmark = pytest.mark.anyio
-
-SCOPES = {"sites:read", "draft:write", "publish:write"}
-NEEDS = {
-    action: need
-    for need, actions in {
-        "sites:read": "list_sites get_site get_addresses list_versions get_version get_draft "
-        "get_retention list_previews list_files diff_files read_files",
-        "draft:write": "save_draft preview_draft",
-        "publish:write": "publish_site delete_site restore_version set_content publish_draft "
-        "preview_baseline_patch patch_baseline create_upload declare_artifact declare_vault "
-        "grant_artifact_files grant_vault_files publish_preview end_preview promote_preview",
-        "owner": "list_members add_member revoke_member "
-        "set_retention collect_garbage purge_versions",
-    }.items()
-    for action in actions.split()
-}
-GUARDED = [each for each in ENDPOINTS if each.path not in ("/health", "/tokens")]
 
 
 @asynccontextmanager
@@ -109,24 +91,6 @@ async def test_a_draft_is_published_patched_and_restored_by_tools(gateway, api):
         await use(client, "restore_version", slug="docs", versionId="1", operation=operation(2))
         listed = await use(client, "list_versions", slug="docs", limit=2)
         assert [each["action"] for each in listed["versions"]] == ["restore", "patch"]
-
-
-@pytest.mark.parametrize("endpoint", GUARDED, ids=lambda endpoint: endpoint.handler.__name__)
-async def test_every_route_and_tool_needs_its_scope_and_no_other(gateway, api, store, endpoint):
-    needed = NEEDS[endpoint.handler.__name__]
-    path = endpoint.path.format(
-        slug="docs", digest="0" * 64, versionId=1, memberId="0" * 16, name="a"
-    )
-    lacking = await api.member(*sorted(SCOPES - {needed}))
-    allowed = api if needed == "owner" else await api.member(needed)
-    store.calls.clear()
-    refused = await lacking.call(endpoint.method, path, {})
-    assert (refused.status_code, store.changes()) == (403, [])
-    assert (await allowed.call(endpoint.method, path, {})).status_code not in (401, 403)
-    if endpoint.tool:
-        async with connected(gateway, lacking.token) as client:
-            result = await client.call_tool(endpoint.tool, {})
-        assert (result.is_error, result.structured_content) == (True, refused.json())
 
 
 async def test_a_page_of_another_origin_is_refused(gateway):

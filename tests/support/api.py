@@ -185,8 +185,9 @@ class Publisher:
     async def patch(self, request, action="patch", slug="docs"):
         return await self.call("POST", f"/sites/{slug}/published-baseline/{action}", request)
 
-    async def member(self, *scopes):
-        added = await self.call("POST", "/members", {"label": "colleague", "scopes": scopes})
+    async def member(self, *scopes, **members):
+        request = {"label": "colleague", "scopes": scopes} | members
+        added = await self.call("POST", "/members", request)
         member = Publisher(self.http, added.json()["token"])
         member.id, member.key8 = added.json()["member"]["id"], self.key8
         return member

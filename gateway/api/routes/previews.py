@@ -8,6 +8,7 @@ from gateway.api.endpoint import Routes
 from gateway.api.models import AllowNoIndex, InSite, Release, Success
 from gateway.api.routes.versions import Released, action_on, released
 from gateway.api.submissions import NewFiles, submission_in
+from gateway.errors import Problem, PublishError
 from gateway.publishing.actions import preview as previews
 from gateway.render.quality import QualityReport
 from gateway.site.ledger import Preview, PreviewName
@@ -70,12 +71,18 @@ async def list_previews(call: Call[InSite, None]) -> PreviewList:
     return PreviewList(previews=sorted(summaries, key=lambda each: each.updated_at, reverse=True))
 
 
-@routes.add("PUT", "/sites/{slug}/previews/{name}", scope="publish:write", limits=PUBLICATION)
+@routes.add("PUT", "/sites/{slug}/previews/{name}", scope="preview:write", limits=PUBLICATION)
 async def publish_preview(call: Call[InPreview, NewFiles]) -> PreviewPublished:
     """Show Markdown `files`, or an uploaded `vault` or `artifact`, at an address that cannot be
     guessed, for 30 days. The live site is left alone. The same name again keeps its address.
     """
-    name, submission = call.params.name, await submission_in(call)
+    actor, name, submission = call.actor, call.params.name, await submission_in(call)
+    # A token that cannot publish must not be able to use up the slugs of those that can.
+    if not (
+        actor.may_publish or actor.site or await actor.namespace.has_reserved(call.params.slug)
+    ):
+        message = "The site does not exist: publish it first, or use a token for just that site"
+        raise PublishError(Problem.NOT_FOUND, message)
     preview, report = await previews.publish_preview(builder_of(call), name, call.raw, submission)
     return PreviewPublished(preview=_summary(call, name, preview), quality_report=report)
 
@@ -96,7 +103,7 @@ async def promote_preview(call: Call[InPreview, Promotion]) -> Released:
     return await released(call, builder, receipt)
 
 
-@routes.add("DELETE", "/sites/{slug}/previews/{name}", scope="publish:write")
+@routes.add("DELETE", "/sites/{slug}/previews/{name}", scope="preview:write")
 async def end_preview(call: Call[InPreview, None]) -> PreviewEnded:
     """End a preview before its time."""
     await previews.end_preview(site_of(call), call.params.name)

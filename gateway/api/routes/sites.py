@@ -161,7 +161,7 @@ class Addresses(Success):
     own_url: str | None = Field(description="At the root of an origin of its own, if it has one")
 
 
-@routes.add("GET", "/sites", scope="sites:read")
+@routes.add("GET", "/sites", scope="sites:read", is_safe_without_slug=True)
 async def list_sites(call: Call[RequestModel, None]) -> Sites:
     """List the token's live sites."""
     namespace, found = call.actor.namespace, []
@@ -172,7 +172,7 @@ async def list_sites(call: Call[RequestModel, None]) -> Sites:
             summary = site.model_dump(include=set(SiteSummary.model_fields))
             found.append(SiteSummary(**summary))
 
-    await for_each(await namespace.slugs(), look)
+    await for_each([call.actor.site] if call.actor.site else await namespace.slugs(), look)
     found.sort(key=lambda site: site.slug)
     return Sites(sites=found[:MAX_SLUGS], truncated=len(found) > MAX_SLUGS)
 

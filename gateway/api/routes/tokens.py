@@ -1,6 +1,6 @@
 """Registering a token, and sharing its namespace with members, who have fewer rights."""
 
-from typing import Self
+from typing import Self, get_args
 
 from pydantic import Field, field_validator
 
@@ -8,9 +8,9 @@ from gateway.api.call import Call
 from gateway.api.endpoint import Routes
 from gateway.api.models import RequestModel, Success
 from gateway.errors import Problem, PublishError
-from gateway.publishing.access.actor import ALL_SCOPES, Scope
+from gateway.publishing.access.actor import Scope
 from gateway.publishing.access.tokens import ID_DIGITS, MAX_LABEL, Members, TokenInfo, digest_of
-from gateway.site.records import Key8, Record, check_units
+from gateway.site.records import Key8, Record, Slug, check_units
 
 routes = Routes()
 
@@ -40,7 +40,8 @@ class Minted(Success):
 
 class NewMember(RequestModel):
     label: str = Field(min_length=1, max_length=MAX_LABEL, description="Who or what it is for")
-    scopes: list[Scope] = Field(min_length=1, max_length=len(ALL_SCOPES))
+    scopes: list[Scope] = Field(min_length=1, max_length=len(get_args(Scope)))
+    site: Slug | None = Field(None, description="The only site that the scopes apply to")
 
 
 class OfMember(RequestModel):
@@ -51,6 +52,7 @@ class Member(Record):
     id: str
     label: str | None
     scopes: list[Scope]
+    site: Slug | None
     created_at: str
     revoked: bool
 
@@ -60,6 +62,7 @@ class Member(Record):
             id=token.digest[:ID_DIGITS],
             label=token.label,
             scopes=sorted(token.scopes),
+            site=token.site,
             created_at=token.created_at,
             revoked=token.revoked,
         )
@@ -113,7 +116,7 @@ async def list_members(call: Call[RequestModel, None]) -> MemberList:
 async def add_member(call: Call[RequestModel, NewMember]) -> MemberAdded:
     """Issue a token for this namespace with the given scopes. It lasts as long as this token."""
     await call.quota.spend("members")
-    token, member = await _members(call).add(call.body.label, call.body.scopes)
+    token, member = await _members(call).add(call.body.label, call.body.scopes, call.body.site)
     return MemberAdded(token=token, member=Member.of(member))
 
 

@@ -134,7 +134,7 @@ class Stored(Success):
     """The file or the pack is durable."""
 
 
-@routes.add("POST", "/uploads", scope="publish:write", is_tool=False)
+@routes.add("POST", "/uploads", scope="preview:write", is_safe_without_slug=True, is_tool=False)
 async def create_upload(call: Call[RequestModel, NewUpload]) -> UploadGranted:
     """Get a presigned URL for one file that is too large to go inline in `files`."""
     await call.quota.spend("uploads")
@@ -152,7 +152,7 @@ async def create_upload(call: Call[RequestModel, NewUpload]) -> UploadGranted:
 @routes.add(
     "POST",
     "/sites/{slug}/artifacts",
-    scope="publish:write",
+    scope="preview:write",
     limits=ARTIFACT,
     trusted_only=True,
     is_tool=False,
@@ -162,7 +162,7 @@ async def declare_artifact(call: Call[InSite, Manifest]) -> ManifestStored:
     return await _planned(call, "prebuilt", await in_thread(call.body.artifact))
 
 
-@routes.add("POST", "/sites/{slug}/vaults", scope="publish:write", limits=VAULT, is_tool=False)
+@routes.add("POST", "/sites/{slug}/vaults", scope="preview:write", limits=VAULT, is_tool=False)
 async def declare_vault(call: Call[InSite, Manifest]) -> ManifestStored:
     """List the notes and attachments of a vault that is too large for `files`."""
     vault = await in_thread(call.body.artifact)
@@ -173,7 +173,7 @@ async def declare_vault(call: Call[InSite, Manifest]) -> ManifestStored:
 @routes.add(
     "POST",
     "/sites/{slug}/artifacts/{digest}/grants",
-    scope="publish:write",
+    scope="preview:write",
     trusted_only=True,
     is_tool=False,
 )
@@ -182,7 +182,7 @@ async def grant_artifact_files(call: Call[InManifest, PageWanted]) -> Granted:
     return await _granted(call, "prebuilt")
 
 
-@routes.add("POST", "/sites/{slug}/vaults/{digest}/grants", scope="publish:write", is_tool=False)
+@routes.add("POST", "/sites/{slug}/vaults/{digest}/grants", scope="preview:write", is_tool=False)
 async def grant_vault_files(call: Call[InManifest, PageWanted]) -> Granted:
     """Get a grant for each file of a page whose content the server lacks."""
     return await _granted(call, "vault")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.client.remote import Client
+from gateway.cli.client.remote import Client, given
 from gateway.cli.options import AsJson, repeated, with_client
 from gateway.cli.output import note, printable, report, table
 from gateway.errors import CommandError
@@ -18,11 +18,16 @@ member = typer.Typer(help="Share a namespace, with fewer rights.")
 def add(
     client: Client,
     label: Annotated[str, typer.Argument(help="Who or what the token is for.")],
-    scope: Annotated[list[str], repeated("SCOPE", "sites:read, draft:write or publish:write.")],
+    scope: Annotated[
+        list[str], repeated("SCOPE", "sites:read, draft:write, preview:write or publish:write.")
+    ],
+    site: Annotated[
+        str | None, typer.Option(metavar="SLUG", help="Allow nothing on any other site.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Print a new token for this token's sites."""
-    reply = client.call("POST", "/members", json={"label": label, "scopes": scope})
+    reply = client.call("POST", "/members", json=given(label=label, scopes=scope, site=site))
     note(printable(f"The token of member {reply['member']['id']} is shown only once."))
     report(reply, as_json, printable(reply["token"]))
 
@@ -34,8 +39,8 @@ def list_members(client: Client, as_json: AsJson = False) -> None:
     reply, rows = client.call("GET", "/members"), []
     for each in reply["members"]:
         scopes = "revoked" if each["revoked"] else ",".join(each["scopes"])
-        rows.append([each["id"], scopes, each["createdAt"], each["label"]])
-    report(reply, as_json, table([["ID", "SCOPES", "CREATED", "LABEL"], *rows]))
+        rows.append([each["id"], scopes, each["site"] or "all", each["createdAt"], each["label"]])
+    report(reply, as_json, table([["ID", "SCOPES", "SITE", "CREATED", "LABEL"], *rows]))
 
 
 @member.command()

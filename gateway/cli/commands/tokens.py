@@ -64,6 +64,7 @@ def list_tokens(client: Client, as_json: AsJson = False) -> None:
             "publishes": _publishes(each),
             "role": each.role,
             "scopes": sorted(each.scopes),
+            "site": each.site,
             "revoked": each.revoked,
             "createdAt": each.created_at,
             "label": each.label,
@@ -99,7 +100,7 @@ def _publishes(info: TokenInfo) -> str:
     if info.revoked:
         return "revoked"
     if "publish:write" not in info.scopes:
-        return "nothing"
+        return "previews" if "preview:write" in info.scopes else "nothing"
     return "anything" if info.trusted else "markdown"
 
 

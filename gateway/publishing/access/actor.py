@@ -6,7 +6,7 @@ tokens have another that strangers cannot use up.
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple
 
 from gateway.concurrency import FairShare
 from gateway.errors import Problem, PublishError
@@ -32,9 +32,10 @@ class Shares:
 
 
 Role = Literal["owner", "member"]
-Scope = Literal["sites:read", "draft:write", "publish:write"]
+Scope = Literal["sites:read", "draft:write", "preview:write", "publish:write"]
 
-ALL_SCOPES: frozenset[Scope] = frozenset(get_args(Scope))
+# `publish:write` includes `preview:write`, which older releases could not read in a record.
+OWNER_SCOPES: frozenset[Scope] = frozenset({"sites:read", "draft:write", "publish:write"})
 
 
 @dataclass(frozen=True)
@@ -43,17 +44,28 @@ class Actor:
     digest: str  # This is the token in use, which need not be the namespace's first.
     trusted: bool  # A trusted token may publish HTML and scripts, and has no quota.
     role: Role = "owner"
-    scopes: frozenset[Scope] = ALL_SCOPES
+    scopes: frozenset[Scope] = OWNER_SCOPES
     label: str | None = None
+    site: str | None = None  # If this is a slug, the token has no rights to any other.
 
     @property
     def holder(self) -> Holder:
         """A stranger's members count as the stranger, who could otherwise multiply its share."""
         return Holder(self.digest[:16] if self.trusted else self.namespace.key8, self.trusted)
 
+    @property
+    def may_publish(self) -> bool:
+        return "publish:write" in self.scopes
+
     def require(self, scope: Scope) -> None:
-        if scope not in self.scopes:
-            raise PublishError(Problem.FORBIDDEN, f"The token lacks the scope {scope}")
+        if not (scope in self.scopes or (scope == "preview:write" and self.may_publish)):
+            wider = " or publish:write" if scope == "preview:write" else ""
+            raise PublishError(Problem.FORBIDDEN, f"The token lacks the scope {scope}{wider}")
+
+    def require_site(self, slug: str | None) -> None:
+        """None stands for the namespace as a whole."""
+        if self.site not in (None, slug):
+            raise PublishError(Problem.FORBIDDEN, f"The token is only for the site {self.site!r}")
 
     def require_ownership(self) -> None:
         if self.role != "owner":

@@ -4,6 +4,9 @@ tok/        the token owns a namespace, whose `owner` is that digest
 trust/      the operator made that namespace
 delegate/   the token acts in another token's namespace, with at most its trust
 revoked/    the token is refused, and so are the members that it issued
+
+A delegate that is held to one site, or has `preview:write`, is under `members/narrow/` instead.
+Older releases do not look there, so they refuse its token, and cannot take it for a wider one.
 """
 
 import asyncio
@@ -19,12 +22,22 @@ from pydantic import Field
 
 from gateway.concurrency import for_each
 from gateway.errors import Problem, PublishError
-from gateway.publishing.access.actor import ALL_SCOPES, Actor, Role, Scope
+from gateway.publishing.access.actor import OWNER_SCOPES, Actor, Role, Scope
 from gateway.publishing.namespace import Namespace
 from gateway.publishing.records import Records, invalid
 from gateway.site.contract import TOKEN_FORMAT
-from gateway.site.keys import DELEGATE, KEY8, MEMBER, NAMESPACE, REVOKED, TOKEN, TRUST, Template
-from gateway.site.records import OMITTABLE, V1, Digest, Key8, Moment, Record, timestamp
+from gateway.site.keys import (
+    DELEGATE,
+    KEY8,
+    MEMBER,
+    NAMESPACE,
+    NARROW_DELEGATE,
+    REVOKED,
+    TOKEN,
+    TRUST,
+    Template,
+)
+from gateway.site.records import OMITTABLE, V1, Digest, Key8, Moment, Record, Slug, timestamp
 from signer import StorageClient
 
 MAX_LABEL = 80
@@ -56,7 +69,8 @@ class TokenInfo(NamedTuple):
     trusted: bool
     revoked: bool
     role: Role = "owner"
-    scopes: frozenset[Scope] = ALL_SCOPES
+    scopes: frozenset[Scope] = OWNER_SCOPES
+    site: str | None = None
 
 
 class Delegate(Record):
@@ -65,13 +79,14 @@ class Delegate(Record):
     issuer_digest: Annotated[Digest | None, *OMITTABLE] = None  # The operator's tokens have none.
     role: Role  # A replacement for the namespace's first token is an owner.
     scopes: list[Scope]
+    site: Annotated[Slug | None, *OMITTABLE] = None
     trusted: bool
     label: _Label
     created_at: Moment
 
     def listed(self, digest: str, *, owner_trusted: bool, revoked: bool) -> TokenInfo:
         facts = (self.owner_digest[:8], self.label, self.created_at, self.trusted and owner_trusted)
-        return TokenInfo(digest, *facts, revoked, self.role, frozenset(self.scopes))
+        return TokenInfo(digest, *facts, revoked, self.role, frozenset(self.scopes), self.site)
 
 
 class Marker(Record):
@@ -124,7 +139,7 @@ class Tokens:
                     v=1,
                     owner_digest=digest,
                     role="owner",
-                    scopes=sorted(ALL_SCOPES),
+                    scopes=sorted(OWNER_SCOPES),
                     trusted=await self._is(TRUST, digest),
                     label=label,
                     created_at=now(),
@@ -155,7 +170,7 @@ class Tokens:
         if delegate is None:
             return Actor(namespace, digest, trusted, label=record.label)
         trusted, scopes = trusted and delegate.trusted, frozenset(delegate.scopes)
-        return Actor(namespace, digest, trusted, delegate.role, scopes, record.label)
+        return Actor(namespace, digest, trusted, delegate.role, scopes, record.label, delegate.site)
 
     async def listing(self, prefix: str = "") -> list[TokenInfo]:
         """The tokens whose digests start with `prefix`, by namespace and age."""
@@ -166,6 +181,7 @@ class Tokens:
                 facts = (record.key8, record.label, record.created_at, digest in trusted)
                 found.append(TokenInfo(digest, *facts, digest in revoked))
         delegates = await self._digests(DELEGATE, prefix)
+        delegates += await self._digests(NARROW_DELEGATE, prefix)
         found += filter(None, await for_each(delegates, self.describe_delegate))
         return sorted(found, key=lambda each: (each.key8, each.created_at))
 
@@ -202,7 +218,8 @@ class Tokens:
         return record
 
     async def _delegate(self, digest: str) -> Delegate | None:
-        return await self._records.read(DELEGATE(digest), Delegate)
+        wide = await self._records.read(DELEGATE(digest), Delegate)
+        return wide or await self._records.read(NARROW_DELEGATE(digest), Delegate)
 
     async def _is(self, mark: Template, digest: str) -> bool:
         return await self._records.read(mark(digest), Marker) is not None
@@ -241,7 +258,9 @@ class Members:
         self._records = actor.namespace.records
         self._prefix = MEMBER.prefix(actor.namespace.owner)
 
-    async def add(self, label: str, scopes: Collection[Scope]) -> tuple[str, TokenInfo]:
+    async def add(
+        self, label: str, scopes: Collection[Scope], site: str | None = None
+    ) -> tuple[str, TokenInfo]:
         for scope in scopes:
             self._actor.require(scope)
         delegate = Delegate(
@@ -253,12 +272,13 @@ class Members:
             trusted=self._actor.trusted,
             label=label,
             created_at=now(),
-        )
+        ).model_copy(update={"site": site})
+        key = DELEGATE if site is None and OWNER_SCOPES.issuperset(scopes) else NARROW_DELEGATE
         digest = digest_of(token := draw())
         # The member is listed first, so that no token works which its owner cannot find.
         await self._records.create(self._prefix + digest, Marker(v=1, created_at=now()))
         await self._actor.namespace.check_rights()
-        await self._records.create(DELEGATE(digest), delegate)
+        await self._records.create(key(digest), delegate)
         return token, delegate.listed(digest, owner_trusted=self._actor.trusted, revoked=False)
 
     async def listing(self, id_prefix: str = "") -> list[TokenInfo]:

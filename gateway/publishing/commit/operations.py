@@ -107,8 +107,8 @@ class Resolution:
 
 class Receipt(NamedTuple):
     head: Head
-    idempotent: bool  # the commit was found in storage, not acknowledged to this call
-    created: bool = False  # this call built and committed the slug's first head
+    idempotent: bool  # The commit was found in storage, and not acknowledged to this call.
+    created: bool = False  # This call built and committed the slug's first head.
 
 
 class Site:
@@ -120,8 +120,11 @@ class Site:
         slug: str,
         clock: Callable[[], float] = time.time,
         quota: Quota | None = None,
+        *,
+        may_publish: bool = True,
     ) -> None:
         self.namespace = namespace
+        self.may_publish = may_publish
         self.address = namespace.address(slug)
         self.history = History(namespace, slug)
         self.quota = quota

@@ -87,7 +87,7 @@ class Plans:
         return len(pages)
 
     async def find(self, digest: str) -> Plan | None:
-        return (await self._records.read_with(self._key(digest), Plan.decode)).record
+        return await self._read(self._key(digest))
 
     async def page(self, digest: str, number: int) -> list[Pack]:
         """The packs of one file each that a page of the manifest still needs."""
@@ -173,7 +173,7 @@ class Plans:
         """The files of the live version's upload, unless the next collection could remove them."""
         if not (live and live.index and live.index.vault):
             return []
-        plan = await self.find(live.index.vault)
+        plan = await self._read(PLAN(*self._site.address, self._kind, live.index.vault))
         if not (plan and plan.epoch == ledger.epoch and ledger.admits(plan.epoch, plan.bases)):
             return []
         if not all(await for_each(plan.uploads, self.packs.is_stored)):
@@ -255,8 +255,13 @@ class Plans:
         if whole.hexdigest() != file.sha256:
             raise mismatch(file.path)
 
+    async def _read(self, key: str) -> Plan | None:
+        return (await self._records.read_with(key, Plan.decode)).record
+
     def _key(self, digest: str) -> str:
-        return PLAN(*self._site.address, self._kind, digest)
+        """Plans are overwritten, so a token that cannot publish is kept away from the others'."""
+        kind = self._kind if self._site.may_publish else f"preview-{self._kind}"
+        return PLAN(*self._site.address, kind, digest)
 
 
 def no_manifest(kind: str, digest: str) -> PublishError:

@@ -14,9 +14,11 @@ def terminal(tmp_path, gateway, api):
     return Terminal(folder, gateway.url, api.token)
 
 
-async def test_a_preview_uploads_only_what_differs(terminal, api):
+async def test_a_preview_uploads_only_what_differs(terminal, gateway, api):
     await api.publish({"index.html": b"live", "app.js": b"shared"})
-    done = await terminal.publish("--preview", "pr-1")
+    rights = ("--scope", "preview:write", "--site", "docs")
+    token = (await terminal.run("member", "add", "Pull requests", *rights)).stdout.strip()
+    done = await Terminal(terminal.folder, gateway.url, token).publish("--preview", "pr-1")
     assert done.stdout == (await api.previews())["pr-1"]["ownUrl"] + "\n"
     assert "uploaded: 1 of 2" in done.stderr
     assert (await api.visit()).content == b"live"
