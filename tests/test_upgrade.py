@@ -84,3 +84,24 @@ async def test_all_that_the_release_stored_still_works(serve, release, tmp_path,
         assert {path: (await api.visit(path)).content for path in ONE} == ONE
     new.stop()
     assert sitegate("check", *store[1:], "--data", new.data).returncode == 0
+
+
+async def test_the_release_reads_todays_versions_and_refuses_narrow_members(serve, release):
+    new = serve()
+    secret = {"OBJECT_PROXY_SECRET": (new.data / "secret").read_text().strip()}
+    old = serve("--url", new.url, verb="api", env=release | secret)
+    async with (
+        httpx.AsyncClient(base_url=new.url, verify=False) as http,
+        httpx.AsyncClient(base_url=old.url, verify=False) as old_http,
+    ):
+        api = Publisher(http, new.token())
+        await api.publish(ONE, label="First", commit="abc123", sequence=1)
+        await api.preview("next", TWO)
+        await api.promote("next", 1)
+        wide = await api.member("sites:read")
+        narrow = [await api.member("sites:read", site="blog"), await api.member("preview:write")]
+        for each in (api, wide, *narrow):
+            each.http = old_http
+        assert [each["label"] for each in await wide.versions()] == ["Promotion of next", "First"]
+        assert [(await each.get()).status_code for each in narrow] == [401, 401]
+        assert len((await api.call("GET", "/members")).json()["members"]) == 1

@@ -56,11 +56,18 @@ def upkeep(scratch: Path) -> Iterator[tuple[str, ...]]:
                 write_files(home / "site", count),
                 write_vault(home / "notes", count // 4),
             )
+            changed = Path(shutil.copytree(folder, home / "changed"))
+            (changed / "new.html").write_text("<!-- new -->")
+            preview = ["publish", changed, "--slug", "site", "--preview", "next"]
             with _server(home, port) as (server, store):
                 commands = {
                     "`publish`": ["publish", folder],
                     "`publish --fresh`": ["publish", folder, "--fresh"],
                     "`rollback`": ["rollback", "site"],
+                    "`publish --preview`, one new file": preview,
+                    "`diff`": ["diff", "site", "next"],
+                    "`promote`": ["promote", "site", "next"],
+                    "`pull`": ["pull", "site", home / "pulled"],
                     "`publish --markdown`, a quarter as many notes": [
                         "publish",
                         vault,
