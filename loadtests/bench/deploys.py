@@ -89,7 +89,8 @@ def _server(home: Path, port: int | None) -> Iterator[tuple[ServerProcess, str]]
     """Without a port, the store is embedded."""
     data = home / uuid.uuid4().hex
     store = f"s3://{BUCKET}/{data.name}" if port else str(data / "store")
-    with closing(ServerProcess(data, "--store", store, env=minio_settings(port))) as server:
+    options = ["--store", store] if port else []
+    with closing(ServerProcess(data, *options, env=minio_settings(port))) as server:
         yield server.wait_until_listening(), store
 
 

@@ -99,6 +99,15 @@ async def test_revoked_at_the_last_moment(gateway, api, store, change, loss):
     ]
 
 
+async def test_a_deletion_that_has_committed_is_not_reported_as_refused(gateway, api, store):
+    async def revoke(method, key):
+        if method == "write" and key.startswith("sites/"):
+            await Tokens(gateway.storage).revoke(api.owner)
+
+    store.after = revoke
+    assert (await api.delete(0)).is_success
+
+
 async def test_a_commit_whose_rights_cannot_be_read_does_not_happen(api, store):
     async def fail_from_now_on(_, key):
         if key.startswith("ops/") and key.endswith("prepared.json"):

@@ -26,7 +26,7 @@ from gateway.json_shape import Shape
 from gateway.publishing.access.quotas import Quota
 from gateway.publishing.commit.history import History
 from gateway.publishing.namespace import Namespace
-from gateway.publishing.records import Records, Versioned, invalid
+from gateway.publishing.records import Check, Records, Versioned, invalid, no_check
 from gateway.site.keys import LEDGER
 from gateway.site.ledger import MAX_LEDGER_BYTES, Ledger
 from gateway.site.records import (
@@ -145,7 +145,9 @@ class Site:
     async def ledger(self) -> Ledger:
         return (await self._read_ledger()).record or Ledger()
 
-    async def change_ledger(self, change: Callable[[Ledger], Ledger]) -> Ledger:
+    async def change_ledger(
+        self, change: Callable[[Ledger], Ledger], check: Check | None = None
+    ) -> Ledger:
         """`change` is called again after a lost race or a lost reply, so it must be idempotent."""
         changed = Ledger()
 
@@ -154,7 +156,7 @@ class Site:
             stored, unchanged = await self._read_ledger()
             changed = change(ledger := stored or Ledger())
             return changed == ledger or await self._ledgers.swap(
-                LEDGER(*self.address), changed, unchanged, self.namespace.check_rights
+                LEDGER(*self.address), changed, unchanged, check or self.namespace.check_rights
             )
 
         message = "The site's ledger could not be changed: try again"
@@ -162,8 +164,11 @@ class Site:
         return changed
 
     async def note_deletion(self, tombstone: Head) -> None:
-        """Ends the previews from before it for good. It is idempotent."""
-        await self.change_ledger(lambda ledger: ledger.current(tombstone, self.clock()))
+        """Ends the previews from before it for good.
+
+        The deletion has committed, so it must not look refused if its token has just been revoked.
+        """
+        await self.change_ledger(lambda ledger: ledger.current(tombstone, self.clock()), no_check)
 
     async def begin(self, kind: Kind, operation: Operation, request: Any) -> "Attempt":
         """Binds the operation's id to this request, and finds how far earlier tries came."""
