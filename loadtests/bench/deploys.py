@@ -88,7 +88,7 @@ def upkeep(scratch: Path) -> Iterator[tuple[str, ...]]:
 def _server(home: Path, port: int | None) -> Iterator[tuple[ServerProcess, str]]:
     """Without a port, the store is embedded."""
     data = home / uuid.uuid4().hex
-    store = f"s3://{BUCKET}/{data.name}" if port else str(data / "store")
+    store = f"s3://{BUCKET}/{data.name}" if port else str(data)
     options = ["--store", store] if port else []
     with closing(ServerProcess(data, *options, env=minio_settings(port))) as server:
         yield server.wait_until_listening(), store
