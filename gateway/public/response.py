@@ -130,11 +130,10 @@ class Responder:
             # A forced rule for the right path might send the visitor straight back.
             if not self._rules.action(home, file_exists=True, host=visit.headers.get(b"host", b"")):
                 return self._move_to(home)
-        if version.predecessors and not visit.preview and is_hashed_asset(self._path):
-            site = visit.address, self._ledger
-            if old := self._versions.replaced_file(version, *site, self._path, visit.loaded):
-                return self._send(old, own_file=True)
-        return None
+        if visit.preview or not (version.predecessors and is_hashed_asset(self._path)):
+            return None
+        old = self._versions.replaced_file(version, self._ledger, self._path, visit)
+        return self._send(old, own_file=True) if old else None
 
     def _follow(self, rule: Action, *, file_exists: bool) -> Response:
         visit = self._visit

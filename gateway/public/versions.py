@@ -17,10 +17,12 @@ from gateway.public.cache import Cache, Loaded, NotLoaded
 from gateway.public.files import ENTRY_BYTES, File, Version
 from gateway.public.flat import FlatVersion, Objects
 from gateway.public.packed import PackedVersion
+from gateway.public.request import Visit
 from gateway.site.index import MAX_INDEX_BYTES, Index, index_id
 from gateway.site.keys import HISTORY, INDEX, JOURNAL, VERSION, Address, artifact_prefix
 from gateway.site.ledger import Ledger
 from gateway.site.records import Head, OperationId, Record, SiteRecord
+from gateway.site.rules import Rules
 from gateway.storage.store import Store
 
 OPEN_TAB_SECONDS = 86_400
@@ -62,6 +64,13 @@ def _second_of(site: SiteRecord) -> int:
     return int(datetime.fromisoformat(site.updated_at).timestamp())
 
 
+def _may_hide(rules: Rules, path: str, visit: Visit) -> bool:
+    """A file that its own version kept from visitors must not become public by being removed."""
+    _, reads_query, reads_language = rules.dependencies(path)
+    forced = rules.action(path, file_exists=True, host=visit.headers.get(b"host", b""))
+    return bool(forced) or reads_query or reads_language
+
+
 class _VersionRecord(Record, extra="ignore"):
     kind: str | None = None
 
@@ -87,21 +96,22 @@ class Versions:
         )
         return version
 
-    def replaced_file(
-        self, live: Version, address: Address, ledger: Ledger, path: str, loaded: Loaded
-    ) -> File | None:
+    def replaced_file(self, live: Version, ledger: Ledger, path: str, visit: Visit) -> File | None:
         """The file at `path` in the latest version that a tab may still have open."""
-        since, missing = time.time() - OPEN_TAB_SECONDS, NotLoaded({})
+        since, missing, loaded = time.time() - OPEN_TAB_SECONDS, NotLoaded({}), visit.loaded
         for revision, digest, its_index, replaced_at in live.predecessors:
             if replaced_at < since or ledger.has_expired(revision):
                 continue
             try:
-                file = self.get(VersionId(address, digest, its_index), loaded).file(path, loaded)
+                version = self.get(VersionId(visit.address, digest, its_index), loaded)
+                file = version.file(path, loaded)
             except NotLoaded as more:  # They are all read side by side.
                 missing.loads = {**missing.loads, **more.loads}
-            else:
-                if file:
-                    return file
+                continue
+            if file and missing.loads:  # A later version may have the path too.
+                break
+            if file:
+                return None if _may_hide(version.rules(path, loaded), path, visit) else file
         if missing.loads:
             raise missing
         return None

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gateway.site.content_types import content_type_of, is_page_part
 from gateway.site.rules import RULE_FILES
+from signer.keys import MAX_KEY_UNITS
 
 NOT_FOUND_PAGE = "404.html"
 
@@ -20,11 +21,19 @@ class Candidate(NamedTuple):
 
 def collapsed(path: str) -> str:
     """Without empty and `.` segments. A `..` stays, and so matches no file and no rule."""
+    if len(path) > MAX_KEY_UNITS and _has_too_many_marks(path):
+        return ".."
     if "//" not in path and "/." not in path and not path.startswith(("/", ".")):
         return path
     *folders, name = path.split("/")
     kept = [folder for folder in folders if folder not in ("", ".")]
     return "/".join([*kept, "" if name == "." else name])
+
+
+def _has_too_many_marks(path: str) -> bool:
+    """No file's name has so many accents, and normalizing a run of them takes quadratic time."""
+    categories = () if path.isascii() else map(unicodedata.category, path)
+    return sum(category[0] == "M" for category in categories) > MAX_KEY_UNITS
 
 
 def candidates(path: str) -> list[Candidate]:
@@ -69,21 +78,25 @@ def not_found_pages(path: str) -> list[str]:
 
 
 _CODE = (".js", ".mjs", ".cjs", ".css", ".wasm", ".woff", ".woff2", ".ttf", ".otf", ".eot")
-_QUALIFIERS = re.compile(r"(\.(chunk|bundle|min|module|entry|esm|async|lazy))*\.\w+\Z")
+_QUALIFIERS = re.compile(r"(\.(chunk|bundle|min|module|entry|esm|async|lazy|lean))*\.\w+\Z")
 _HEX_HASH = re.compile(r"(?:\A|[-._~])([0-9a-f]{8,})\Z")
 _SHORT_HASH = re.compile(r"(\A|[-.])([-\w]{8})(?:_\w{4,7})?\Z", re.ASCII)
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _WORDS = re.compile(r"(?:[A-Z]?[a-z]{3,}+|[-_])*+[0-9]*")
 _BUILD_FOLDER = re.compile(r"(?:\A|/)(?:_next/static|_app/immutable)/")
+_ATTACHMENT = re.compile(r"assets/[0-9a-f]{16}\.\w+")
 
 
 def is_hashed_asset(path: str) -> bool:
     """Whether it is a script, style, font, image or wasm file that a bundler named by a hash.
 
     Such a file outlives its removal for a day. An image may have been removed because it is
-    private, so a name that a person or a camera could have given it does not count.
+    private, so a name that a person or a camera could have given it does not count. Neither does
+    the name that a note's attachment gets, since the note may have been made private.
     """
-    if not is_page_part(content_type_of(path)):
+    if len(path) > MAX_KEY_UNITS:  # No file has such a name, and the searches below would be slow.
+        return False
+    if not is_page_part(content_type_of(path)) or _ATTACHMENT.fullmatch(path):
         return False
     if _BUILD_FOLDER.search(path):
         return True

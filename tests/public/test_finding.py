@@ -1,5 +1,6 @@
 """Which file answers a request, for paths as real links and real clients spell them."""
 
+import hashlib
 import time
 
 import pytest
@@ -148,3 +149,35 @@ async def test_old_assets_outlast_a_publication_and_not_a_deletion(gateway, publ
     await delete(site)
     await publish(site, FILES)
     assert (await gateway.http.get(site.address.path + ASSET)).status_code == 404
+
+
+async def test_the_picture_of_a_note_that_turns_private_is_gone_at_once(api):
+    picture = f"assets/{hashlib.sha256(b'scan').hexdigest()[:16]}.png"
+    for revision, (front, status) in enumerate([(b"", 200), (b"---\nprivate: true\n---\n", 404)]):
+        files = {"index.md": b"# Home", "scan.png": b"scan", "health.md": front + b"![](scan.png)"}
+        (await api.publish(files, revision, "vault")).raise_for_status()
+        assert (await api.visit(picture)).status_code == status
+
+
+@pytest.mark.parametrize(
+    ("rule", "status"),
+    [
+        ("/assets/* /404.html 403!", 404),
+        ("https://x/assets/* /about 302!", 404),
+        ("/assets/* /404.html 451! Language=de", 404),
+        ("/assets/* /404.html 404", 200),
+    ],
+)
+async def test_an_old_asset_stays_hidden_if_its_version_hid_it(gateway, store, rule, status):
+    await replace(gateway, store, {ASSET: b"old", "_redirects": rule.encode()}, hours_ago=1)
+    assert (await sees(gateway, ASSET))[0] == status
+
+
+async def test_an_old_asset_is_the_latest_of_its_name_whatever_is_cached(gateway):
+    site, path = new_site(gateway.storage), "_next/static/fixed/_buildManifest.js"
+    await publish(site, FILES | {path: b"first"})
+    await publish(site, FILES)
+    assert (await gateway.http.get(site.address.path + path)).content == b"first"
+    await publish(site, FILES | {path: b"second"})
+    await publish(site, FILES)
+    assert (await gateway.http.get(site.address.path + path)).content == b"second"

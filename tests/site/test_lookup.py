@@ -4,7 +4,7 @@ import string
 import pytest
 
 from gateway.site.content_types import content_type_of, is_compressible
-from gateway.site.lookup import candidates, is_hashed_asset
+from gateway.site.lookup import candidates, collapsed, is_hashed_asset
 
 
 @pytest.mark.parametrize(
@@ -45,6 +45,7 @@ HASHED = """
     assets/app-Bx7f3kQz.js assets/index-D_a-bcXe.css static/js/main.3f2a9c1b.chunk.js
     chunk-ABCDEFGH.js _nuxt/Bx7f3kQz.js 123.40312875.js logo.6ce24c58023cc2f8fd88.svg
     _astro/hero.CgkHx_9a_Z1dTNJF.webp _next/static/build/_buildManifest.js inter-B1x9Qk2L.woff2
+    assets/guide_index.md.Bx7f3kQz.lean.js
 """
 NAMED_BY_PEOPLE = """
     app.js app-settings.js jquery-3.7.1.min.js my-DataGrid.js IMG_1234.jpg DSC01234.jpg
@@ -65,3 +66,11 @@ def test_nearly_every_random_hash_is_recognised(digits):
     dice = random.Random(0)
     names = [f"index-{''.join(dice.choices(digits, k=8))}.js" for _ in range(2000)]
     assert sum(map(is_hashed_asset, names)) >= 1980
+
+
+def test_a_path_that_no_file_can_have_is_kept_from_steps_that_are_quadratic():
+    assert not is_hashed_asset("a" + ".min" * 8000 + ".3f2a9c1b.js")
+    for marks in ("\u0301\u0316", "\u0f73", "\U0001d16d\U0001d165"):
+        assert collapsed("a" + marks * 600) == ".."
+    for path in ("文" * 3000, "e\u0301" * 500, "a" * 30_000):
+        assert collapsed(path) == path
