@@ -104,6 +104,8 @@ class Bodies:
             self.stats.hits += 1
             if body.since is not None:
                 self._note_use(key, file, body, body.since)
+            elif sibling and body.data is None:
+                body.source = sibling  # The packs of the version that first had it may be gone.
             return body if body.encoding else self.plain(file, loaded)
         lane = next(lane for lane in LANES if file.size <= lane.max_bytes)
         load = partial(self._encode, key, file, encoding, sibling, lane)
@@ -174,6 +176,8 @@ class Bodies:
 
     async def _is_copy(self, sibling: File, file: File, encoding: bytes, lane: Lane) -> bool:
         """A sibling may be left from an earlier build, or from before a page was decorated."""
+        if sibling.size >= file.size:  # It saves nothing, and a lane allows only for the file.
+            return False
         sha256 = await unpacked_sha256(sibling.chunks(), encoding, file.size, lane.thread)
         return sha256 is not None and sha256 == await file.sha256()
 

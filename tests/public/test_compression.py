@@ -8,7 +8,7 @@ import brotli
 import pytest
 
 from gateway.public.compression import LANES
-from tests.support.gateways import eventually
+from tests.support.gateways import eventually, running_gateway
 from tests.support.packed import ROOT, go_live
 from tests.support.sites import published
 
@@ -110,3 +110,19 @@ async def test_a_popular_file_is_compressed_harder_under_another_tag(gateway, st
     for etag in (first.headers["etag"], later.headers["etag"]):
         reply, _ = await fetch(gateway, ROOT, **{"if-none-match": etag})
         assert (reply.status_code, reply.headers["etag"]) == (304, etag)
+
+
+async def test_a_streamed_sibling_is_read_from_the_live_versions_packs(tmp_path, store, clock):
+    script = random.Random(0).randbytes(200_000).hex().encode()
+    files = {"app.js": script, "app.js.gz": gzip.compress(script)}
+    async with running_gateway(tmp_path / "data", store, clock, cache_mib=1) as gateway:
+        for revision in (1, 2):
+            for key in await store.keys("pack/", 99):
+                await store.delete(key)
+            await go_live(gateway, store, files, revision, epoch=revision)
+            assert (await fetch(gateway, ROOT + "app.js", "gzip"))[1] == files["app.js.gz"]
+
+
+async def test_a_sibling_that_saves_nothing_is_not_sent(gateway, store):
+    await go_live(gateway, store, {"a.js": PROSE, "a.js.gz": gzip.compress(PROSE, 0)})
+    assert len((await fetch(gateway, ROOT + "a.js", "gzip"))[1]) < len(PROSE) / 2
