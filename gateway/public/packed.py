@@ -20,7 +20,6 @@ from gateway.site.lookup import candidate_pairs
 from gateway.site.rules import RULE_FILES
 
 _PAGES_AT_ONCE = 32
-_PRELOADED_SHARE = 0.9  # Pages that take more of the cache than this would displace each other.
 
 # These say how much memory Python takes for each thing, as measured.
 _BYTES_PER_PAGE_BYTE = 3.25
@@ -105,8 +104,7 @@ class PackedVersion(Version):
     def preload(self) -> None:
         if self._wants_preload:
             self._wants_preload = False
-            if _weight_of(self._extents) <= self._cache.budget * _PRELOADED_SHARE:
-                self._cache.start(self, self._load_other_pages)
+            self._cache.start(self, self._load_other_pages)
 
     def _loads_for(self, path: str) -> Loads[object]:
         places = (bisect_right(self._firsts, name.casefold()) for name, _ in candidate_pairs(path))
@@ -116,8 +114,12 @@ class PackedVersion(Version):
         return self._keep_page(number, await self._reader.body([self._extents[number]]))
 
     async def _load_other_pages(self) -> None:
+        """They take only free room, or sites would read their pages ahead in turn, for ever."""
         async with self._turn:
             missing = [number for number, key in enumerate(self._keys) if key not in self._cache]
+            weight = _weight_of(self._extents[number] for number in missing)
+            if self._cache.size + weight > self._cache.budget:
+                return
             for start in range(0, len(missing), _PAGES_AT_ONCE):
                 numbers = missing[start : start + _PAGES_AT_ONCE]
                 bodies = await self._reader.gather(self._extents[number] for number in numbers)

@@ -103,6 +103,26 @@ async def test_pages_take_about_as_much_memory_as_the_cache_counts(pattern):
     assert cache.size * 0.7 < used < cache.size * 1.1
 
 
+async def test_reading_ahead_for_one_site_displaces_no_others_pages():
+    index, packs = packed(MANY)
+
+    async def read_range(key, start, stop):
+        return packs[key.rpartition("/")[2]][start:stop]
+
+    async def preloaded(site):
+        version = PackedVersion(site, index, PackReader(ADDRESS, read_range), cache, turn)
+        version.preload()
+        await asyncio.sleep(0)
+        async with turn:
+            return version
+
+    cache, turn = Cache(2**30), asyncio.Lock()
+    first = await preloaded("first")
+    cache.budget = cache.size * 3 // 2
+    await preloaded("second")
+    assert all(first.file(path, {}) for path in MANY)
+
+
 async def test_a_deploy_leaves_bodies_cached_and_another_type_has_another_tag(gateway, store):
     await go_live(gateway, store, {"a.txt": b"same"})
     before = await gateway.http.get(ROOT + "a.txt")
