@@ -229,7 +229,7 @@ class Connection(HttpToolsProtocol):
             del self.unsent_bodies[: -SMALL_BODY_BYTES // TRACKED_BODY_BYTES]
             entry = None if cache_entry is None else weakref.ref(cache_entry)
             self.unsent_bodies.append((id(whole), len(whole), entry))
-            self.pool.note_growth(len(whole))
+            self.pool.note_unsent(id(whole), len(whole))
 
     def on_response_complete(self) -> None:
         self.running, self.progress_at = None, self.loop.time()

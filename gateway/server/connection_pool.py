@@ -20,7 +20,7 @@ from gateway.server.limits import Limits
 from gateway.web import CHUNK_BYTES
 
 _CONNECTION_BYTES = 6 * 1024  # An idle one takes this much, as measured.
-_RECOUNT_BYTES = 4 * 2**20
+_MIN_RECOUNT_BYTES = 4 * 2**20
 # Shedding goes this far below a bound, so that it does not run for every client.
 _HEADROOM = 1 / 16
 # While there is plenty of room, larger chunks make fewer requests to a bucket.
@@ -59,7 +59,8 @@ class ConnectionPool:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self._members: set[Member] = set()
-        self._uncounted = 0
+        self._until_recount = max(limits.memory // 2, _MIN_RECOUNT_BYTES)
+        self._noted_bodies: set[tuple[int, int]] = set()
         self._warned_at = float("-inf")
         self._free_room = self._all_room = max(limits.memory // 2, CHUNK_BYTES)
         self._room_held: dict[Member, int] = {}
@@ -98,9 +99,15 @@ class ConnectionPool:
 
     def note_growth(self, size: int) -> None:
         """A connection may have taken this much more. Counting all of them is worth it seldom."""
-        self._uncounted += size
-        if self._uncounted > _RECOUNT_BYTES:
+        self._until_recount -= size
+        if self._until_recount < 0:
             self._bound_memory()
+
+    def note_unsent(self, identity: int, size: int) -> None:
+        """A body takes its memory once, however many connections are still sending it."""
+        if (identity, size) not in self._noted_bodies:
+            self._noted_bodies.add((identity, size))
+            self.note_growth(size)
 
     async def keep_checking(self) -> None:
         while True:
@@ -118,12 +125,13 @@ class ConnectionPool:
                 self._shed(member, "other downloads are waiting for their memory")
 
     def _bound_memory(self) -> None:
-        self._uncounted = 0
+        self._noted_bodies.clear()
         held = {each: (each.held_bytes(), each.held_bodies()) for each in self._members}
         readers = Counter(body for _, bodies in held.values() for body in bodies)
         sizes = {body: size for _, bodies in held.values() for body, size in bodies.items()}
         total = sum(own for own, _ in held.values()) + sum(sizes.values())
         total += _CONNECTION_BYTES * len(self._members)
+        self._until_recount = max((self.limits.memory - total) // 2, _MIN_RECOUNT_BYTES)
         if total <= self.limits.memory:
             return
         active_at = asyncio.get_running_loop().time() - _ACTIVE_SECONDS

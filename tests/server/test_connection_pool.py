@@ -10,9 +10,11 @@ from contextlib import ExitStack, closing
 import httpx
 import pytest
 
+from gateway.server.connection_pool import ConnectionPool
 from gateway.server.limits import Limits, raise_descriptor_limit
 from tests.support.floods import FLOODS, flood_files, flooding, get
 from tests.support.gateways import running_gateway
+from tests.support.packed import ROOT, go_live
 from tests.support.processes import ServerProcess
 from tests.support.sites import published, write_folder
 
@@ -53,6 +55,24 @@ async def test_slow_readers_of_a_cached_file_are_not_shed(tmp_path, store, clock
         for reader, writer in readers:
             assert (await reader.read()).count(body) == 4
             writer.close()
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(("files", "most_recounts"), [(1, 0), (60, 2)])
+async def test_slow_readers_seldom_make_the_pool_count_every_connection(
+    tmp_path, store, clock, monkeypatch, files, most_recounts
+):
+    recounts, count = [], ConnectionPool._bound_memory
+    monkeypatch.setattr(ConnectionPool, "_bound_memory", lambda pool: recounts.append(count(pool)))
+    async with running_gateway(tmp_path / "data", store, clock, Limits(tick=60)) as gateway:
+        await go_live(gateway, store, {str(n): bytes([n]) * 2**20 for n in range(files)})
+        clients = [await slow_connection(gateway) for _ in range(60)]
+        for number, (reader, writer) in enumerate(clients):
+            writer.write(get(f"{ROOT}{number % files}"))
+            assert (await reader.readline()).startswith(b"HTTP/1.1 200")
+        for _, writer in clients:
+            writer.close()
+    assert len(recounts) <= most_recounts
 
 
 async def slow_connection(gateway):
