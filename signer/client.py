@@ -108,8 +108,9 @@ class StorageClient:
         content_type: str = _OCTETS,
         metadata: Mapping[str, str] | None = None,
     ) -> Written:
+        size = memoryview(body).nbytes  # This rejects text, whose length is not in bytes.
         sha256 = hashlib.sha256(body).hexdigest() if condition else ""
-        grant = Grant("PUT", key, self._signer.expiry(), len(body), condition, sha256)
+        grant = Grant("PUT", key, self._signer.expiry(), size, condition, sha256)
         headers = {f"x-meta-{name}": value for name, value in (metadata or {}).items()}
         return await self._write(grant, body, headers | {"content-type": content_type})
 

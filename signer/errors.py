@@ -1,4 +1,4 @@
-"""One error tree for both ends of the wire. No message holds a URL, so none holds a signature."""
+"""The gateway and its clients share these errors. No message holds a URL or a signature."""
 
 from enum import Enum
 
@@ -46,9 +46,13 @@ class Refusal(StorageError):
     """The gateway said no. Unless the status is 502, nothing was written."""
 
     def __init__(self, code: Code, reason: str = "") -> None:
-        super().__init__(f"refused with {code.status} {code.text}{reason and f': {reason}'}")
+        super().__init__(code, reason)  # Pickling and copying rebuild an error from these.
         self.code = code
         self.reason = reason  # It is not sent over the wire, but the emulator's log shows it.
+
+    def __str__(self) -> str:
+        code, reason = self.code, self.reason
+        return f"refused with {code.status} {code.text}{reason and f': {reason}'}"
 
 
 class Unavailable(StorageError):

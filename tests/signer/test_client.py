@@ -1,5 +1,6 @@
 import asyncio
 import logging
+import pickle
 from contextlib import asynccontextmanager
 
 import httpx
@@ -139,3 +140,15 @@ async def test_a_connection_that_is_reset_as_it_opens_is_an_unknown_outcome():
     client = StorageClient("http://gateway", Signer(SECRET), transport=httpx.MockTransport(reset))
     with pytest.raises(OutcomeUnknown):
         await client.put("q/a", b"")
+
+
+def test_a_refusal_can_be_sent_to_another_process():
+    refusal = pickle.loads(pickle.dumps(Refusal(Code.BUSY, "try again")))
+    assert (refusal.code, str(refusal)) == (Code.BUSY, "refused with 503 busy: try again")
+
+
+@pytest.mark.parametrize("condition", [None, ABSENT])
+def test_a_body_of_text_is_rejected_before_it_is_sent(sitegate, condition):
+    with pytest.raises(TypeError, match="bytes"):
+        sitegate.storage.put("q/a", "café", condition=condition)
+    assert sitegate.requests == []
