@@ -22,7 +22,7 @@ from gateway.data_folder import DataFolder
 from gateway.errors import BackendError, SitegateError
 from gateway.maintenance.gc.proxy_hook import Collector
 from gateway.maintenance.layout import settle_layout
-from gateway.proxy.app import Proxy
+from gateway.proxy.app import Proxy, no_such_route
 from gateway.public.app import Public
 from gateway.public.bodies import Bodies
 from gateway.public.cache import CacheStats
@@ -34,7 +34,7 @@ from gateway.site.preview_links import PreviewLinks
 from gateway.stamps import Stamps
 from gateway.storage import open_store
 from gateway.storage.store import Store
-from gateway.web import RawRoute, refusal
+from gateway.web import RawRoute
 from signer import Code, Refusal, Signer, StorageClient, StorageError
 
 _READY_SECONDS = 5
@@ -83,7 +83,7 @@ async def open_api(settings: Settings, gateway_url: str) -> AsyncIterator[Gatewa
     async with StorageClient(gateway_url, settings.signer(), max_connections=128) as storage:
         await _require_sitegate(storage, gateway_url)
         api = _api_route(settings, storage, settings.public_url or gateway_url)
-        routes = [api, Route("/healthz", _healthz), RawRoute(b"", _no_such_route)]
+        routes = [api, Route("/healthz", _healthz), RawRoute(b"", no_such_route)]
         yield Gateway(Router(routes), storage, replay_budget=0, caches={})
 
 
@@ -128,7 +128,7 @@ def _wire(
     versions, links = Versions(store, bodies, 5 * share, clock), PreviewLinks(settings.secrets())
     mount = urlsplit(settings.public_url or "").path
     public = Public(heads, versions, bodies, settings.hosts(), links, mount)
-    proxy = Proxy(store, signer, stamps, Collector(store, stamps))
+    proxy = Proxy(store, signer, stamps, Collector(store, stamps, signer.clock))
 
     async def readyz(_: Request) -> JSONResponse:
         try:
@@ -150,7 +150,7 @@ def _wire(
     storage = StorageClient("http://in_process", signer, transport=_InProcess(app))
     if not settings.no_api:
         app.routes.append(_api_route(settings, storage, settings.public_url, settings.data))
-    app.routes.append(RawRoute(b"", _no_such_route))
+    app.routes.append(RawRoute(b"", no_such_route))
     caches = {"heads": heads.stats, "files": bodies.stats}
     return Gateway(app, storage, 4 * share, caches, public, proxy)
 
@@ -176,10 +176,6 @@ async def _healthz(_: Request) -> JSONResponse:
 
 def _status(*, ok: bool) -> JSONResponse:
     return JSONResponse({"ok": ok}, 200 if ok else 503, {"cache-control": "no-store"})
-
-
-async def _no_such_route(scope: Scope, receive: Receive, send: Send) -> None:
-    await refusal(Code.NOT_FOUND)(scope, receive, send)
 
 
 class _InProcess(httpx.ASGITransport):

@@ -37,7 +37,7 @@ def queries(data: bytes) -> None:
         with suppress(Refusal):
             raise AssertionError(SIGNER.verify_list("GET", query))
         with suppress(Refusal):
-            raise AssertionError(SIGNER.verify_copy("POST", query))
+            raise AssertionError(SIGNER.verify_post("COPY", "POST", query))
 
 
 target = {"requests": requests, "queries": queries}[sys.argv.pop(1)]

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from signer.errors import Code, Refusal
-from signer.keys import POLICY, Policy, Writes, area_of
+from signer.keys import POLICY, Policy, Writes
 
 MAX_OBJECT_BYTES = 64 * 2**20
 MAX_LIST_KEYS = 512
@@ -53,10 +53,7 @@ class Grant:
         self._check_target()
         if self.action not in ("GET", "HEAD", "PUT", "DELETE", "LIST", *_POSTED):
             raise Refusal(Code.METHOD_NOT_ALLOWED, "a key takes GET, HEAD, PUT or DELETE")
-        least = self.policy.min_cap
-        if not self._cap_is_valid() or (self.max_bytes is not None and self.max_bytes < least):
-            reason = f"a PUT, and only a PUT, has a max, from {least} to {MAX_OBJECT_BYTES}"
-            raise Refusal(Code.INVALID_MAX, reason)
+        self._check_cap()
         if not self._terms_are_valid():
             if self.action in _POSTED:
                 raise Refusal(_POSTED[self.action][1], "sha256 is the body's digest in hex")
@@ -75,18 +72,20 @@ class Grant:
         elif fault := self.policy.key_fault(target):
             raise Refusal(Code.INVALID_KEY, fault)
 
-    def _cap_is_valid(self) -> bool:
-        if self.action != "PUT":
-            return self.max_bytes is None
-        # A pack of the largest single file still needs room for its table of contents.
-        limit = MAX_OBJECT_BYTES + (2**20 if area_of(self.target).streamed else 0)
-        return self.max_bytes is not None and 0 <= self.max_bytes <= limit
+    def _check_cap(self) -> None:
+        if self.action == "PUT":
+            # A pack of the largest single file still needs room for its table of contents.
+            most = MAX_OBJECT_BYTES + (2**20 if self.policy.area_of(self.target).streamed else 0)
+            if self.max_bytes is None or not self.policy.min_cap <= self.max_bytes <= most:
+                raise Refusal(Code.INVALID_MAX, f"max is from {self.policy.min_cap} to {most}")
+        elif self.max_bytes is not None:
+            raise Refusal(Code.INVALID_MAX, "only a PUT has a max")
 
     def _terms_are_valid(self) -> bool:
         has_digest = SHA256.fullmatch(self.sha256) is not None
         if self.condition is None:
             return has_digest if self.action in _POSTED else self.sha256 == ""
-        identity, area = self.condition.identity, area_of(self.target)
+        identity, area = self.condition.identity, self.policy.area_of(self.target)
         return (
             self.action == "PUT"
             and (identity is None or IDENTITY.fullmatch(identity) is not None)

@@ -1,9 +1,10 @@
-"""Grants to signed URLs, and signed requests back to grants."""
+"""The signer turns a grant into a signed URL, and a signed request back into its grant."""
 
 import hmac
 import re
 import time
 from collections.abc import Callable, Mapping
+from typing import Literal
 from urllib.parse import quote, urlencode
 
 from signer.errors import Code, Refusal
@@ -34,13 +35,13 @@ class Signer:
             raise ValueError(f"a signing secret needs at least {MIN_SECRET_LENGTH} characters")
         # Copying a keyed HMAC is quicker than keying one for each request.
         self._macs = [hmac.new(each.encode(), digestmod="sha256") for each in (secret, *previous)]
-        self._clock = clock
+        self.clock = clock
         self._policy = policy
 
     def expiry(self, lifetime: int = 300) -> int:
         if not 1 <= lifetime <= MAX_LIFETIME:
             raise ValueError(f"a grant lasts from 1 to {MAX_LIFETIME} seconds")
-        return int(self._clock()) + lifetime
+        return int(self.clock()) + lifetime
 
     def sign(self, grant: Grant, **unsigned: str | int) -> str:
         """The path and query of the request that `grant` permits."""
@@ -62,6 +63,7 @@ class Signer:
     def verify(self, method: str, key: str, query: Query) -> Grant:
         """The grant of a request to `/o/<key>`, or the first refusal that applies."""
         expires = self._expires(query)
+        # `Grant` also takes LIST, COPY and COLLECT, which must not be accepted as methods here.
         if method not in ("GET", "HEAD", "PUT", "DELETE"):
             if fault := self._policy.key_fault(key):
                 raise Refusal(Code.INVALID_KEY, fault)
@@ -81,15 +83,8 @@ class Signer:
             raise Refusal(Code.METHOD_NOT_ALLOWED, "a listing takes GET")
         return self._authorize(grant, query), limit, after
 
-    def verify_copy(self, method: str, query: Query) -> Grant:
-        """The grant of a request to `/o-copy`. Its digest still has to be held against the body."""
-        return self._verify_post("COPY", method, query)
-
-    def verify_collect(self, method: str, query: Query) -> Grant:
-        """The same for `/o-collect`."""
-        return self._verify_post("COLLECT", method, query)
-
-    def _verify_post(self, action: str, method: str, query: Query) -> Grant:
+    def verify_post(self, action: Literal["COPY", "COLLECT"], method: str, query: Query) -> Grant:
+        """The caller must still compare the grant's digest with that of the request's body."""
         expires = self._expires(query)
         grant = Grant(action, query.get("prefix", ""), expires, sha256=query.get("sha256", ""))
         if method != "POST":
@@ -99,7 +94,7 @@ class Signer:
     def _expires(self, query: Query) -> int:
         if (expires := _integer(query.get("exp"))) is None:
             raise Refusal(Code.EXPIRED, "exp is missing, or is not a whole number of Unix seconds")
-        if not 1 <= (left := expires - int(self._clock())) <= MAX_LIFETIME:
+        if not 1 <= (left := expires - int(self.clock())) <= MAX_LIFETIME:
             raise Refusal(Code.EXPIRED, f"exp is {left} s ahead, and must be 1 to {MAX_LIFETIME}")
         return expires
 

@@ -4,10 +4,12 @@ Everything here runs on the emulator's event loop.
 """
 
 import asyncio
+import math
 import tempfile
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Self
 
@@ -24,12 +26,16 @@ from gateway.web import REFUSAL
 from signer import Code, Refusal, Signer
 from signer.keys import POLICY
 
-Cut = Callable[[Scope], None]  # Closes a request's connection at once, without a reply.
+Cut = Callable[[Scope], None]  # This closes a request's connection at once, without a reply.
 
 ALL_KEYS = 2**62
+SETTLE_SECONDS = 5  # A client that stalls in mid-request must not hang the test.
 
 _POLL_SECONDS = 0.005
 _INJECTED = "the test asked for this fault"
+_HELD_UNTIL = "sitegate.held_until"  # A slow request's scope says when it is released.
+# A signature is judged as of its request's arrival, so a request cannot expire while it is held.
+_ARRIVAL: ContextVar[float] = ContextVar("arrival")
 
 
 class Clock:
@@ -76,6 +82,12 @@ class Instance:
         if self._under_way:
             await asyncio.wait(self._under_way, timeout=seconds)
 
+    async def settle_released(self) -> None:
+        """Wait for the slow requests whose time has come."""
+        now, requests = self._clock(), self._under_way.items()
+        if due := [done for done, scope in requests if scope.get(_HELD_UNTIL, math.inf) <= now]:
+            await asyncio.wait(due, timeout=SETTLE_SECONDS)
+
     async def close(self) -> None:
         self._closing = True
         for scope in self._under_way.values():
@@ -85,6 +97,7 @@ class Instance:
     async def _intercept(
         self, request: LoggedRequest, scope: Scope, receive: Receive, send: Send
     ) -> None:
+        _ARRIVAL.set(arrival := self._clock())
         fault = self._fault_for(request, on_reply=False)
 
         async def log_and_send(message: Message) -> None:
@@ -110,7 +123,8 @@ class Instance:
         elif request.fault == "busy":
             app = refuse(scope, Refusal(Code.BUSY, _INJECTED))
         elif fault and fault.mode == "slow":
-            receive = await self._hold(receive, fault.seconds)
+            scope[_HELD_UNTIL] = arrival + fault.seconds
+            receive = await self._hold(receive, scope[_HELD_UNTIL])
         await app(scope, receive, log_and_send)
 
     def _fault_for(self, request: LoggedRequest, *, on_reply: bool) -> Fault | None:
@@ -124,13 +138,13 @@ class Instance:
                 return fault
         return None
 
-    async def _hold(self, receive: Receive, seconds: float) -> Receive:
+    async def _hold(self, receive: Receive, until: float) -> Receive:
         """The body is read first, so that the write still applies if the client gives up."""
-        due, unread = self._clock() + seconds, [await receive()]
+        unread = [await receive()]
         while unread[-1].get("more_body"):
             unread.append(await receive())
         unread.reverse()
-        while self._clock() < due and not self._closing:  # noqa: ASYNC110
+        while self._clock() < until and not self._closing:  # noqa: ASYNC110
             await asyncio.sleep(_POLL_SECONDS)
 
         async def receive_again() -> Message:
@@ -187,14 +201,16 @@ class Instances:
 
     async def advance(self, seconds: float) -> float:
         self._clock.offset += seconds
+        await self.current.settle_released()
         await self._store.sweep()
         return self._clock()
 
     @asynccontextmanager
     async def _open_instance(self) -> AsyncIterator[Instance]:
         strict, store, clock = self.strict, self._store, self._clock
-        signer = Signer(self.secret, clock=clock, policy=WORKER_POLICY if strict else POLICY)
-        # Constructing skips the environment, whose settings are meant for a real gateway.
+        policy = WORKER_POLICY if strict else POLICY
+        signer = Signer(self.secret, clock=lambda: _ARRIVAL.get(clock()), policy=policy)
+        # `model_construct` skips the environment, whose settings are meant for a real gateway.
         settings = Settings.model_construct(data=self._folder, secret=self.secret, no_api=True)
         wrap = R2Store.over if strict else None
         async with open_gateway(settings, store, clock, wrap, signer) as gateway:

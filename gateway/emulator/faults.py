@@ -39,21 +39,23 @@ class LoggedRequest:
 
     @classmethod
     def of(cls, scope: Scope) -> Self | None:
-        """Returns None for a request that is not addressed to the proxy."""
+        """Returns None for a request that is not meant for the proxy."""
         path, query = scope["raw_path"], parse_query(scope["query_string"])
         if method := _PREFIX_METHODS.get(path):
             return cls(method, query.get("prefix", ""), None)
         if not path.startswith(b"/o/"):
-            return None
+            # A signed request to another path shows that the client has a wrong base URL.
+            return cls(scope["method"], decode_path(path), None) if "sig" in query else None
         condition = query.get("condition") if "v" in query else None
         return cls(scope["method"], decode_path(path.removeprefix(b"/o/")), condition)
 
     def __str__(self) -> str:
         condition = f" if {self.condition}" if self.condition else ""
-        refusal = f" {self.error}: {self.reason}" if self.error else ""
+        refusal = f" {self.error}" if self.error else ""
+        reason = f": {self.reason}" if self.reason else ""
         fault = f" [{self.fault}]" if self.fault else ""
         status = self.status or "no answer yet"
-        return f"{self.method} {self.key!r}{condition} -> {status}{refusal}{fault}"
+        return f"{self.method} {self.key!r}{condition} -> {status}{refusal}{reason}{fault}"
 
 
 class Fault(BaseModel):

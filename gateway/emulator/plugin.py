@@ -20,7 +20,8 @@ def pytest_configure(config: "pytest.Config") -> None:
 
 
 @pytest.fixture(scope="session")
-def _sitegate_server() -> Iterator["Emulator"]:
+def sitegate_server() -> Iterator["Emulator"]:
+    """The emulator behind `sitegate`, for fixtures of a wider scope that need its URL or secret."""
     from gateway.emulator.emulator import Emulator
 
     with Emulator() as emulator:
@@ -28,15 +29,21 @@ def _sitegate_server() -> Iterator["Emulator"]:
 
 
 @pytest.fixture
-def sitegate(
-    _sitegate_server: "Emulator", request: "pytest.FixtureRequest"
-) -> Iterator["Emulator"]:
+def sitegate(sitegate_server: "Emulator", request: "pytest.FixtureRequest") -> Iterator["Emulator"]:
     """A Sitegate gateway on loopback, with an empty store, a movable clock and faults."""
-    marker = request.node.get_closest_marker("sitegate")
-    options = {"strict": request.config.getini("sitegate_strict"), **getattr(marker, "kwargs", {})}
-    _sitegate_server.reset(**options)
-    yield _sitegate_server
-    log = "\n".join(map(str, _sitegate_server.requests))
+    sitegate_server.reset(strict=_is_strict(request))
+    yield sitegate_server
+    log = "\n".join(map(str, sitegate_server.requests))
     request.node.add_report_section("teardown", "sitegate requests", log)
     __tracebackhide__ = True
-    _sitegate_server.clear_faults()
+    sitegate_server.clear_faults()
+
+
+def _is_strict(request: "pytest.FixtureRequest") -> bool:
+    """A marker of any other form is an error, or its test would pass without being strict."""
+    match request.node.get_closest_marker("sitegate"):
+        case None:
+            return bool(request.config.getini("sitegate_strict"))
+        case pytest.Mark(args=(), kwargs={"strict": bool(strict), **others}) if not others:
+            return strict
+    pytest.fail("Write the marker as sitegate(strict=True) or sitegate(strict=False)", False)

@@ -11,6 +11,7 @@ from typing import Any, cast
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gateway.errors import BackendError
+from gateway.proxy.app import REFUSAL_REASON
 from gateway.storage.store import Store
 from signer.keys import AREAS, MAX_KEY_BYTES, MAX_KEY_UNITS, Policy, Writes
 
@@ -40,9 +41,10 @@ def as_the_worker(app: ASGIApp) -> ASGIApp:
         method, path = scope["method"], scope["raw_path"]
         if _PUBLIC_PATH.match(path):
             return await app(scope, receive, send)
-        is_object = path.startswith(b"/o/")
+        is_object, reason = path.startswith(b"/o/"), None
         if not is_object and (method, path) != ("GET", b"/o-list"):
             scope["raw_path"] = b"/o/"  # The Worker takes any other route for an invalid key.
+            reason = "the Worker's proxy has only /o/<key> and GET /o-list"
         if method == "OPTIONS":
             scope["method"] = "POST"  # It refuses a preflight as it does any unknown method.
         scope["query_string"] = _IGNORED_PARAMETERS.sub(b"", scope["query_string"])
@@ -50,6 +52,8 @@ def as_the_worker(app: ASGIApp) -> ASGIApp:
 
         async def send_less(message: Message) -> None:
             if message["type"] == "http.response.start":
+                if reason:
+                    scope[REFUSAL_REASON] = reason
                 is_read = is_object and method in ("GET", "HEAD") and message["status"] == 200
                 names = _OBJECT_HEADERS if is_read else _REPLY_HEADERS
                 message["headers"] = _only(names, message["headers"])

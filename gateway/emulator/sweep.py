@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import anyio.to_thread
 
-from gateway.emulator.faults import Fault, LoggedRequest, Mode
+from gateway.emulator.app import SETTLE_SECONDS
+from gateway.emulator.faults import MODES, Fault, LoggedRequest, Mode
 
 if TYPE_CHECKING:
     from gateway.emulator.emulator import Emulator
-
-_SETTLE_SECONDS = 5
 
 
 class SweepFailure(AssertionError):
@@ -32,7 +31,7 @@ def _account_of(requests: Sequence[LoggedRequest]) -> str:
 
 @dataclass(frozen=True)
 class Sweep:
-    """Its coroutines never suspend, so they need no loop. They are async for `AsyncSweep`."""
+    """The methods are async so that `AsyncSweep` can share them. Here they never suspend."""
 
     emulator: "Emulator"
     set_faults: Callable[..., None]
@@ -43,6 +42,8 @@ class Sweep:
 
     async def run(self, modes: Sequence[Mode], times: int, seconds: float) -> int:
         """Returns the number of runs that had a fault."""
+        if isinstance(modes, str) or not modes:
+            raise ValueError(f"modes is a list of one or more of {', '.join(MODES)}")
         faults = [
             Fault(method="*", key="*", mode=mode, times=times, seconds=seconds) for mode in modes
         ]
@@ -77,13 +78,19 @@ class Sweep:
         finally:
             self.set_faults()
         # A write that the scenario gave up on may still land, and the check must see it.
-        await self._wait_for_requests(_SETTLE_SECONDS + (fault.seconds if fault else 0))
+        await self._wait_for_requests(SETTLE_SECONDS + (fault.seconds if fault else 0))
         requests = emulator.requests[earlier:]
         try:
             if error and (not fault or not self.check or isinstance(error, AssertionError)):
                 raise error
-            if self.check and await self._result_of(self.check(outcome)) is False:
-                raise AssertionError("the check returned False")
+            if fault and not fault.fired:
+                raise AssertionError(
+                    "the scenario made fewer requests than in its first run, so a fault never "
+                    "fired. If it keeps state, such as a cache, make that anew in `set_up`"
+                )
+            verdict = await self._result_of(self.check(outcome)) if self.check else None
+            if verdict is not None and not verdict:
+                raise AssertionError(f"the check returned {verdict!r}")
         except Exception as failure:
             raise SweepFailure(requests, failure) from failure
         except BaseException as failure:  # pytest's own failures are not `Exception`s.

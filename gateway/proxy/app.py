@@ -62,7 +62,7 @@ log = logging.getLogger(__name__)
 
 
 class Collector(Protocol):
-    """The proxy's part in removing old versions. Either method may raise `Refusal`."""
+    """This is what the proxy needs of garbage collection. Either method may raise `Refusal`."""
 
     async def admit(self, key: str, body: Spool) -> None:
         """Refuses a head or a pointer that names an artifact which has been collected."""
@@ -108,9 +108,10 @@ class Proxy:
             case b"/o-list":
                 return await self._list(*self._signer.verify_list(method, query))
             case b"/o-copy":
-                return await self._copy(self._signer.verify_copy(method, query), scope, receive)
+                grant = self._signer.verify_post("COPY", method, query)
+                return await self._copy(grant, scope, receive)
             case b"/o-collect":
-                grant = self._signer.verify_collect(method, query)
+                grant = self._signer.verify_post("COLLECT", method, query)
                 return await self._collect(grant, scope, receive)
         grant = self._signer.verify(method, key, query)
         if method == "GET":
@@ -187,9 +188,9 @@ class Proxy:
         return Response(200, [content_length(0), NO_STORE, *identities])
 
     async def _narrowed(self, grant: Grant, scope: Scope) -> Condition | None:
-        """The signed condition, narrowed by any `If-Match` and `If-None-Match` headers.
+        """Returns the signed condition, narrowed by any `If-Match` and `If-None-Match` headers.
 
-        The headers are held against the one state of the key on which the write will then depend.
+        The headers are checked against one state of the key, and that state becomes the condition.
         """
         wanted, unwanted = _tags(scope, b"if-match"), _tags(scope, b"if-none-match")
         if not (wanted or unwanted):
@@ -241,7 +242,7 @@ class Proxy:
         return existing.identity
 
     async def _announced(self, key: str, change: Awaitable[str | None]) -> str | None:
-        """Tells `public` of a write to a head or a ledger, whatever its outcome."""
+        """Tells the public path when a head or a ledger is written, since a failure may apply."""
         identity = None
         try:
             identity = await change
@@ -275,6 +276,15 @@ class Proxy:
             raise Refusal(Code.ARTIFACT_IMMUTABLE, "a target already holds other bytes")
         pairs = zip(copies, outcomes, strict=True)
         return _json({"missing": [copy.target for copy, end in pairs if end is Copied.MISSING]})
+
+
+async def no_such_route(scope: Scope, receive: Receive, send: Send) -> None:
+    """A signed request never gets `not_found`, which a client would take for an absent key."""
+    if "sig" in parse_query(scope["query_string"]):
+        refused = Refusal(Code.INVALID_KEY, "no proxy is at this path: check the objects URL")
+    else:
+        refused = Refusal(Code.NOT_FOUND, "there is no such route")
+    await refuse(scope, refused)(scope, receive, send)
 
 
 def refuse(scope: Scope, refused: Refusal) -> Response:

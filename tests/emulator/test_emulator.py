@@ -135,8 +135,9 @@ def test_a_lost_reply_applies_and_sends_not_a_byte(sitegate, caplog):
     assert caplog.records == []
 
 
-def test_a_slow_write_lands_after_its_client_has_given_up(sitegate):
-    sitegate.fail("PUT", "q/a", "slow", seconds=200)
+@pytest.mark.parametrize(("held", "advanced"), [(200, 200), (200, 9000), (600, 600)])
+def test_a_slow_write_has_landed_once_the_clock_has_passed_it(sitegate, held, advanced):
+    sitegate.fail("PUT", "q/a", "slow", seconds=held)
     with (
         SyncStorageClient(sitegate.url, sitegate.signer, timeout=0.2) as impatient,
         pytest.raises(OutcomeUnknown, match="Timeout"),
@@ -144,8 +145,8 @@ def test_a_slow_write_lands_after_its_client_has_given_up(sitegate):
         impatient.put("q/a", b"late")
     wait_for(lambda: sitegate.requests)
     assert sitegate.storage.get("q/a") is None
-    sitegate.advance(200)
-    assert wait_for(lambda: sitegate.read("q/a")) == b"late"
+    sitegate.advance(advanced)
+    assert sitegate.read("q/a") == b"late"
 
 
 def test_a_weak_etag_waits_for_a_reply_that_has_one(sitegate, http):
@@ -210,6 +211,20 @@ def test_a_refusal_is_logged_with_its_code_and_its_reason(sitegate):
     last = sitegate.requests[-1]
     facts = (last.condition, last.status, last.error, last.reason)
     assert facts == ("absent", 412, "precondition_failed", "the key exists")
+
+
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("path", ["/objects", "/api/v1", "/healthz"])
+def test_a_wrong_objects_url_is_logged_and_is_not_an_absent_key(sitegate, strict, path):
+    sitegate.reset(strict=strict)
+    with (
+        SyncStorageClient(sitegate.url + path, sitegate.signer) as lost,
+        pytest.raises(Refusal, match="invalid_key"),
+    ):
+        lost.get("q/a")
+    (request,) = sitegate.requests
+    assert request.key == f"{path}/o/q/a"
+    assert ("has only /o/" if strict else "check the objects URL") in request.reason
 
 
 def test_the_proxy_and_the_signer_give_a_reason_with_every_refusal():

@@ -22,6 +22,19 @@ def test_the_marker_wins_and_the_store_is_empty(sitegate):
     assert sitegate.keys() == []
     assert sitegate.storage.put("q/a", b"x").identity
 
+@pytest.fixture(scope="module")
+def configuration(sitegate_server):
+    return sitegate_server.url, sitegate_server.secret
+
+def test_a_fixture_of_a_wider_scope(configuration, sitegate):
+    assert configuration == (sitegate.url, sitegate.secret)
+
+MISTAKES = [pytest.mark.sitegate, pytest.mark.sitegate("strict"), pytest.mark.sitegate(strct=True)]
+
+@pytest.mark.parametrize("_", [pytest.param(0, marks=mark) for mark in MISTAKES])
+def test_a_malformed_marker(sitegate, _):
+    pass
+
 def test_a_wrong_pattern(sitegate):
     sitegate.fail("PUT", "site/*", "before")
 
@@ -41,7 +54,8 @@ def report(tmp_path_factory):
 
 
 def test_the_fixture_reports_wrong_patterns_and_shows_the_log_of_a_failure(report):
-    assert "1 failed, 4 passed, 1 error" in report
+    assert "1 failed, 5 passed, 4 errors" in report
+    assert "Write the marker as sitegate(strict=True)" in report
     assert "This fault never fired: before on PUT 'site/*'" in report
     assert "400 invalid_key: a key cannot contain '..'" in report
 

@@ -1,3 +1,5 @@
+import functools
+
 import pytest
 
 from gateway.emulator import SweepFailure, UnfiredFault
@@ -33,7 +35,14 @@ def test_every_request_meets_every_fault_from_a_clean_store(sitegate):
     assert runs == len(met) - 1
 
 
-@pytest.mark.parametrize("check", [None, lambda outcome: not isinstance(outcome, Exception)])
+@pytest.mark.parametrize(
+    "check",
+    [
+        None,
+        lambda outcome: not isinstance(outcome, Exception),
+        lambda outcome: getattr(outcome, "identity", ""),
+    ],
+)
 def test_the_first_failure_is_reported_and_its_store_is_kept(sitegate, check):
     with pytest.raises(SweepFailure, match="failed with lost_reply on PUT 'q/a'") as caught:
         sitegate.sweep(
@@ -62,11 +71,19 @@ def test_a_sweep_that_would_test_nothing_is_an_error(sitegate):
         sitegate.sweep(lambda: 1 / 0, lambda _: True)
     with pytest.raises(SweepFailure, match="sweep_async"):
         sitegate.sweep(scenario)
-    with pytest.raises(ValueError, match="lost_reply"):
-        sitegate.sweep(lambda: None, modes=["lost"])
+    for modes in (["lost"], [], "busy"):
+        with pytest.raises(ValueError, match="lost_reply"):
+            sitegate.sweep(lambda: sitegate.storage.get("q/a"), modes=modes)
     sitegate.fail("GET", "*", "busy")
     with pytest.raises(UnfiredFault):
         sitegate.sweep(lambda: sitegate.storage.get("q/a"))
+
+
+def test_a_scenario_that_remembers_an_earlier_run_cannot_dodge_its_faults(sitegate):
+    cached_read = functools.cache(lambda: sitegate.storage.get("q/a"))
+    with pytest.raises(SweepFailure, match="never fired"):
+        sitegate.sweep(cached_read, lambda _: True)
+    assert sitegate.sweep(cached_read, lambda _: True, set_up=cached_read.cache_clear) == 4
 
 
 @pytest.mark.anyio

@@ -136,7 +136,7 @@ def test_list_and_copy_grants_cannot_stand_in_for_others():
     prefix = "s/abcd1234/"
     listing = request_for(Grant("LIST", prefix, NOW + 1))[2] | {"sha256": DIGEST, "limit": "1"}
     copying = request_for(Grant("COPY", prefix, NOW + 1, sha256=DIGEST))[2] | {"limit": "1"}
-    assert refusal_of(SIGNER.verify_copy, "POST", listing) is Code.FORBIDDEN
+    assert refusal_of(SIGNER.verify_post, "COPY", "POST", listing) is Code.FORBIDDEN
     assert refusal_of(SIGNER.verify_list, "GET", copying) is Code.FORBIDDEN
     assert refusal_of(SIGNER.verify, "LIST", prefix + "a", listing) is Code.METHOD_NOT_ALLOWED
 
