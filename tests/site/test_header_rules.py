@@ -101,3 +101,9 @@ def test_a_replaced_policy_is_a_warning_that_names_both_lines(first, second, war
     warnings = Rules({"_headers": text.encode()}).warnings
     named = [("_headers, line 4" in each, "_headers, line 2" in each) for each in warnings]
     assert named == [(True, True)] * warns
+
+
+def test_an_address_with_its_scheme_in_capitals_starts_a_block():
+    rules = Rules({"_headers": b"/*\n  A: 1\nHTTPS://x.example/*\n  B: 2"})
+    assert rules.header_changes("") == {b"a": b"1"}
+    assert rules.header_changes("", b"x.example") == {b"a": b"1", b"b": b"2"}

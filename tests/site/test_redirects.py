@@ -242,9 +242,33 @@ def test_few_targets_are_filled_in_for_one_request(monkeypatch):
     assert (outcome(rules, "/v2/" + "a/" * 2000), len(filled)) == (None, 16)
 
 
+@pytest.mark.parametrize("gate", ["/a/* /login 302!", "/a/* /no/:splat 403!"])
+def test_no_number_of_skipped_rules_gets_a_visitor_past_a_later_one(gate):
+    rules = rules_of("/* to=:to /x/:to 302!\n" * 20 + gate)
+    assert outcome(rules, "/a/b?to=..", file_exists=True) == f"{outcome(rules, '/a/b')}?to=.."
+
+
+def test_a_refusal_stands_even_if_its_page_cannot_be_named():
+    rules = rules_of("/a/* lang=:lang /:lang/no.html 403!")
+    assert rules.action("a/b", file_exists=True, query=b"lang=..").status == 403
+
+
+def test_a_refusal_that_an_earlier_rule_overrides_gets_a_warning():
+    fallback, refusal = b"/* /index.html 200\n", b"/admin/* /no.html 401!\n"
+    (warning,) = Rules({"_redirects": fallback + refusal}).warnings
+    assert warning.startswith("_redirects, line 2: an earlier rule")
+    assert Rules({"_redirects": refusal + fallback}).warnings == []
+
+
+def test_text_after_a_star_is_not_looked_for_in_a_path_that_no_file_can_have():
+    rules = rules_of("/*.txt /b")
+    assert outcome(rules, "/" + "a" * 1000 + ".txt") == "301 /b"
+    assert outcome(rules, "/" + "a" * 8000 + ".txt") is None
+
+
 def test_many_stars_do_not_make_a_long_path_slow():
     """Trying each combination of places for the stars would never end."""
-    assert outcome(rules_of("/*/a" * 15 + "/b/*.js /x"), "/a" * 4000 + ".js") is None
+    assert outcome(rules_of("/*/a" * 15 + "/b/*.js /x"), "/a" * 500 + ".js") is None
 
 
 @pytest.mark.parametrize(

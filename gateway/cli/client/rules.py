@@ -1,11 +1,14 @@
 """Getting a folder's rule files ready to be published, before anything is uploaded."""
 
+import re
 import tomllib
+from bisect import bisect_left
 from pathlib import Path
 
 from gateway.cli.output import note, printable
 from gateway.errors import Problem, PublishError
 from gateway.site.rules import MAX_FILE_BYTES, RULE_FILES, Rules
+from gateway.site.rules.patterns import decoded, split_url
 from gateway.site.rules.syntax import (
     HEADERS,
     NETLIFY_TOML,
@@ -17,6 +20,7 @@ from gateway.site.rules.syntax import (
 from gateway.site_folder import Folder
 
 _VERCEL_JSON = "vercel.json"
+_FORCED_FOR_ALL = re.compile(r"(\S+)\s+[^\s=]+(?:\?\S*)?\s+[0-9]{3}!(?:\s+#.*)?")
 
 
 def prepare_rules(folder: Folder, path: Path, *, skip_unsupported: bool) -> None:
@@ -29,7 +33,7 @@ def prepare_rules(folder: Folder, path: Path, *, skip_unsupported: bool) -> None
     if NETLIFY_TOML not in folder.files:
         files[NETLIFY_TOML] = _project_config(path)
     rules = Rules(files)
-    _refuse(rules.faults, skip_unsupported)
+    _refuse(_with_hidden_files(rules.faults, files, folder), skip_unsupported)
     for warning in rules.warnings:
         _warn(warning)
     for fault in rules.faults:
@@ -44,6 +48,25 @@ def prepare_rules(folder: Folder, path: Path, *, skip_unsupported: bool) -> None
             kept = [text + b"\n" for place, text in source.lines(name) if place not in skipped]
             if kept or name in folder.files:
                 folder.substitute(name, b"".join(kept))
+
+
+def _with_hidden_files(faults: list[Fault], files: dict[str, bytes], folder: Folder) -> list[Fault]:
+    """A forced rule for all visitors restricts access if the folder has a file under its path."""
+    if not faults:
+        return faults
+    lines = dict(Source(files).lines(REDIRECTS))
+    paths = sorted(folder.files.keys() - RULE_FILES)
+    checked = []
+    for fault in faults:
+        line = lines.get(fault.place, b"").decode(errors="replace").strip()
+        if forced := _FORCED_FOR_ALL.fullmatch(line):
+            pattern = split_url(forced[1])[1].removeprefix("/")
+            start = decoded(re.split("[*:]", pattern)[0])
+            first = next(iter(paths[(place := bisect_left(paths, start)) : place + 1]), None)
+            if first and first.startswith(start):
+                fault = Fault(fault.place, f"{fault.reason}; it hides {first}")
+        checked.append(fault)
+    return checked
 
 
 def _refuse(faults: list[Fault], skip_unsupported: bool) -> None:

@@ -56,7 +56,7 @@ class Rules:
 
     def __init__(self, files: Mapping[str, bytes]) -> None:
         source = Source(files)
-        self._redirects = redirects = Redirects()
+        self._redirects = redirects = Redirects(source.warnings)
         self._headers = HeaderRules(source.warnings)
         source.feed(REDIRECTS, redirects.add)
         source.feed(HEADERS, self._headers.add)

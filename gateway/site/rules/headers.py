@@ -56,7 +56,7 @@ class HeaderRules:
     def add(self, place: str, line: str) -> None:
         text = line.strip()
         header = _REMOVE.fullmatch(text) or _SET.fullmatch(text)
-        is_path = text.startswith(("/", "*", "http://", "https://"))
+        is_path = text.lower().startswith(("/", "*", "http://", "https://"))
         if is_path or (text and not header and not line[0].isspace()):
             self._open_block(text)
         elif self._open is None:

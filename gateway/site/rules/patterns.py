@@ -7,6 +7,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from gateway.site.rules.syntax import BadLine, IdleLine
+from signer.keys import MAX_KEY_BYTES
 
 MAX_SEGMENTS = 32
 PLACEHOLDER = re.compile(r":([A-Za-z]\w*(?:-\w+){0,8})", re.ASCII)
@@ -75,7 +76,8 @@ class Pattern(NamedTuple):
                 return None
         rest = parts[count] if len(parts) > count else ""
         if self.tail:
-            if not (match := self.tail.fullmatch(rest and f"/{rest}")):
+            # The work is the path's length times the tail's, and no file has a longer path.
+            if len(bare) > MAX_KEY_BYTES or not (match := self.tail.fullmatch(rest and f"/{rest}")):
                 return None
             values += match.groups()
         elif self.start is not None and rest.startswith(self.start):

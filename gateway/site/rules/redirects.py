@@ -30,6 +30,7 @@ MOVES = (301, 302, 303, 307, 308)
 
 _MAX_SKIPS = 16
 _MAX_HOPS = 8
+_MAX_CHECKED_REFUSALS = 100
 _PAIR = re.compile(r"([^/?=]+)=(.*)")
 _STATUS = re.compile(r"(200|30[12378]|[45][0-9][0-9])(!?)")
 _TARGET = re.compile(
@@ -131,6 +132,7 @@ class Rule(NamedTuple):
     action: Action
     forced: bool  # The rule applies even where there is a file.
     may_loop: bool  # The target could be an address that the rule matches again.
+    may_skip: bool  # The target could loop or be unsafe, and then the search goes on.
 
     @classmethod
     def parse(cls, line: str) -> "Rule":
@@ -146,8 +148,10 @@ class Rule(NamedTuple):
             if _captured_name(word, dict.fromkeys(names, "")) is None:
                 raise BadLine(f"{source!r} captures no :{word}")
         action = Action(status, target, bool(pattern.names), not (query or target.query))
-        may_loop = status in MOVES and (bool(names) or pattern.match(target.file_path) is not None)
-        rule = cls(host, pattern, query, languages, action, forced, may_loop)
+        varies = bool(names) and ":" in target.path
+        may_loop = status in MOVES and (varies or pattern.match(target.file_path) is not None)
+        may_skip = may_loop or (varies and status < 400)
+        rule = cls(host, pattern, query, languages, action, forced, may_loop, may_skip)
         if may_loop and not query:
             rule._check_for_loop(path)
         return rule
@@ -172,7 +176,7 @@ class Rule(NamedTuple):
         target = template.filled(captures)
         destination = target.file_path
         if ".." in destination.split("/") if target.origin else not is_canonical(destination):
-            return None
+            return None if self.may_skip else self.action  # An error stands without its page.
         if self.may_loop and target.authority in ("", host.decode("latin-1").lower()):
             if destination == path and (keeps_query or target.query.encode() == query):
                 return None
@@ -196,10 +200,10 @@ class Rule(NamedTuple):
         return self.pattern.match(destination) is not None
 
     def _check_for_loop(self, source_path: str) -> None:
-        """Follow the rule from its pattern's own text, which stands for any path that matches."""
+        """Follow the rule from a path that it matches."""
         if self.action.target.authority not in ("", self.host):
             return
-        path, query = decoded(source_path.removeprefix("/").replace("*", ":splat")), b""
+        path, query = _sample_path(source_path), b""
         seen: set[str] = set()
         while len(seen) < _MAX_HOPS and (captures := self.pattern.match(path)) is not None:
             action = self.apply(path, captures, self.host.encode(), query)
@@ -213,6 +217,11 @@ class Rule(NamedTuple):
                 return
             seen.add(path)
             path, query = action.file_path, action.target.query.encode()
+
+
+def _sample_path(pattern: str) -> str:
+    """A pattern's own text stands for any path that matches it."""
+    return decoded(pattern.removeprefix("/").replace("*", ":splat"))
 
 
 class _Words(NamedTuple):
@@ -250,12 +259,13 @@ def _split(line: str) -> _Words:
 
 
 class Redirects:
-    def __init__(self) -> None:
+    def __init__(self, warnings: list[str]) -> None:
+        self._warnings = warnings
         self._rules: list[Rule] = []
         # There is an index for each host and query parameter that rules ask for. A parameter is
         # `key=value`, or `key` if any value will do, and either text is empty if none is asked for.
         self._indexes: dict[tuple[str, str], PatternIndex] = {}
-        self._unindexed = 0
+        self._unindexed = self._refusals = 0
         self._has_hosts = self._has_forced = False
         self.uses_host = False
         self.by_query: PatternIndex | None = None
@@ -272,11 +282,25 @@ class Redirects:
                     "parameters, or with text after a * or within the part of a :name"
                 )
             self._unindexed += 1
+        if rule.forced and rule.action.status >= 400 and self._is_overridden(rule, line):
+            self._warnings.append(
+                f"{place}: an earlier rule without ! matches first, so the files that this one "
+                "should hide are served: move this rule above it"
+            )
         self._rules.append(rule)
         key, value = rule.query[-1] if rule.query else ("", ":")
         parameter = key if value.startswith(":") else f"{key}={value}"
         self._indexes.setdefault((rule.host, parameter), PatternIndex()).add(rule.pattern, number)
         self._note_dependencies(rule)
+
+    def _is_overridden(self, refusal: Rule, line: str) -> bool:
+        """Only the first refusals are checked, because each check costs as much as a request."""
+        self._refusals += 1
+        if self._refusals > _MAX_CHECKED_REFUSALS:
+            return False
+        path, host = _sample_path(split_url(line.split()[0])[1]), refusal.host.encode()
+        matches = self.action(path, False, host, b"", b"")
+        return matches is not None and self.action(path, True, host, b"", b"") is None
 
     def _note_dependencies(self, rule: Rule) -> None:
         """Whether a rule would loop can depend on the host and the query too."""
@@ -303,14 +327,16 @@ class Redirects:
         skips = 0
         for number in numbers:
             rule = self._rules[number]
+            # Filling in a target is the costly step, so only a few rules may waste it. The others
+            # are still tried, since one of them may be there to hide a file.
+            if skips >= _MAX_SKIPS and rule.may_skip:
+                continue
             if (captures := rule.captures(path, parameters, language)) is None:
                 continue
             if action := rule.apply(path, captures, host, query):
                 # A rule that a file overrides still ends the search.
                 return action if rule.forced or not file_exists else None
-            # Filling in a target is the costly step, so only a few rules may waste it.
-            if (skips := skips + 1) == _MAX_SKIPS:
-                break
+            skips += 1
         return None
 
     def _candidates(self, path: str, host: bytes, parameters: dict[str, str]) -> Sequence[int]:

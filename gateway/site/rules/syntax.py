@@ -82,12 +82,13 @@ class Source:
     def feed(self, name: str, parse: Callable[[str, str], None]) -> None:
         """Call `parse` with the place and the text of each line, and note what it raises."""
         for place, text in self.lines(name):
+            decoded = ""
             try:
-                parse(place, _decoded(text))
+                parse(place, decoded := _decoded(text))
             except IdleLine as warning:
                 self.warnings.append(f"{place}: {warning}")
             except BadLine as fault:
-                self.faults.append(Fault(place, str(fault), _is_skippable(text)))
+                self.faults.append(Fault(place, str(fault), _is_skippable(decoded)))
             if len(self.faults) + len(self.warnings) > _MAX_FAULTS:
                 self.faults.append(Fault(name, "it has too many faults to read on"))
                 break
@@ -107,6 +108,10 @@ class Source:
             return {}
         if "edge_functions" in config:
             self.warnings.append(f"{NETLIFY_TOML}: its edge functions are not run")
+        match config:
+            case {"context": {"production": {"redirects": _} | {"headers": _}}}:
+                reason = "its rules are not applied: move them to the top level"
+                self.faults.append(Fault(f"{NETLIFY_TOML}, [context.production]", reason))
         return config
 
 
@@ -122,9 +127,12 @@ def _decoded(line: bytes) -> str:
     return text
 
 
-def _is_skippable(line: bytes) -> bool:
-    """Leaving out a line must not expose anything. One in UTF-16 cannot be checked for that."""
-    return b"\0" not in line and not _RESTRICTS_ACCESS.search(line.decode(errors="replace"))
+def _is_skippable(line: str) -> bool:
+    """Leaving out a line must not expose anything. `line` is empty if it could not be read.
+
+    An unreadable line may also be a path, whose headers would then join the block before it.
+    """
+    return bool(line) and not _RESTRICTS_ACCESS.search(line)
 
 
 def _redirect_lines(place: str, table: dict[str, Any]) -> Iterator[Line]:

@@ -63,12 +63,28 @@ def test_skipping_names_each_line_and_keeps_the_rest(uploaded, capsys):
         ("netlify.toml", REDIRECT + b"conditions = {Role = ['admin']}"),
         ("netlify.toml", b"[[headers]]\nfor = '/*'\nvalues = {Basic-Auth = 'me:hunter2'}"),
         ("netlify.toml", b"[[headers"),
+        ("_headers", b"/*\n  A: 1\n/caf\xe9/*\n  Access-Control-Allow-Origin: *"),
+        ("netlify.toml", b"[[context.production.headers]]\nvalues = {Basic-Auth = 'me:hunter2'}"),
     ],
 )
 def test_what_may_restrict_access_is_never_skipped(uploaded, name, body):
     with pytest.raises(PublishError, match="never skips") as refusal:
         uploaded({f"dist/{name}": body}, skip=True)
     assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "line", [b"/admin/* https://gate.example/:splat 200!", b"/admin/:a-:b /login 302!"]
+)
+def test_a_forced_rule_is_skipped_only_if_it_hides_no_file(uploaded, line):
+    files = {"dist/_redirects": line}
+    assert uploaded(files, skip=True) == {"_redirects": b""}
+    with pytest.raises(PublishError, match=r"hides admin/a-b\.html"):
+        uploaded(files | {"dist/admin/a-b.html": b""}, skip=True)
+
+
+def test_a_forced_rule_for_some_countries_hides_no_file(uploaded):
+    assert uploaded({"dist/_redirects": b"/ /nz 302! Country=nz"}, skip=True) == {"_redirects": b""}
 
 
 @pytest.mark.parametrize(
