@@ -50,11 +50,16 @@ class QualityReport(BaseModel):
         return all(issue.severity != "error" for issue in self.issues)
 
 
+class Link(NamedTuple):
+    path: str  # It is decoded, and starts at the origin's root.
+    query: str
+
+
 class PageChecks(NamedTuple):
     """All that a report needs to know of one page."""
 
     issues: Sequence[Issue] = ()
-    links: Sequence[str] = ()
+    links: Sequence[Link] = ()
 
     def encode(self) -> bytes:
         issues = [issue.model_dump() for issue in self.issues]
@@ -63,7 +68,7 @@ class PageChecks(NamedTuple):
     @classmethod
     def decode(cls, body: bytes) -> "PageChecks":
         issues, links = json.loads(zlib.decompress(body))
-        return cls([Issue(**issue) for issue in issues], links)
+        return cls([Issue(**issue) for issue in issues], [Link(*link) for link in links])
 
 
 class Inspection:
@@ -75,8 +80,8 @@ class Inspection:
         self._root = root
         self._rule_files: dict[str, bytes] = {}
         self._issues: set[Issue] = set()
-        self._linking_pages: Counter[str] = Counter()
-        self._first_linking_page: dict[str, str] = {}
+        self._linking_pages: Counter[Link] = Counter()
+        self._first_linking_page: dict[Link, str] = {}
 
     def page(self, path: str, body: bytes) -> PageChecks:
         """Takes each HTML page and each rule file. What it returns can stand in for the page."""
@@ -133,16 +138,18 @@ class Inspection:
         if base is None:
             return PageChecks(issues)
         addresses = {_address(href).partition("#")[0] for href in hrefs} - {""}
-        return PageChecks(issues, sorted(filter(None, {resolve(base, each) for each in addresses})))
+        paths = ((resolve(base, each), each.partition("?")[2].rstrip()) for each in addresses)
+        return PageChecks(issues, sorted({Link(path, query) for path, query in paths if path}))
 
-    def _is_broken(self, target: str, site: SiteMap) -> bool:
-        if f"{target}/".startswith(self._root):
-            return not site.answers(target[len(self._root) :])
-        return not target.startswith("/p/")  # another site's, which cannot be checked from here
+    def _is_broken(self, link: Link, site: SiteMap) -> bool:
+        if f"{link.path}/".startswith(self._root):
+            return not site.answers(link.path[len(self._root) :], link.query.encode())
+        return not link.path.startswith("/p/")  # Another site's link cannot be checked from here.
 
-    def _broken_link(self, target: str) -> Issue:
-        pages, others = self._first_linking_page[target], self._linking_pages[target] - 1
+    def _broken_link(self, link: Link) -> Issue:
+        pages, others = self._first_linking_page[link], self._linking_pages[link] - 1
         pages += f" and {others:,} more" if others else ""
+        target = f"{link.path}?{link.query}" if link.query else link.path
         if target.startswith(self._root):
             fault = f"{target.removeprefix(self._root)[:200]!r} is not in the site"
         else:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from urllib.parse import unquote
 
-from gateway.site.lookup import candidates
+from gateway.site.lookup import candidates, collapsed
 from gateway.site.rules import Rules
 
 _MAX_HOPS = 20  # as many redirects as a browser follows
@@ -15,7 +15,7 @@ _AS_BROWSERS_READ_IT = str.maketrans("\\", "/", "\t\n\r")
 def resolve(base: str, href: str) -> str | None:
     """The decoded path that `href` names from the path `base`, or None if it is on another host.
 
-    Not `urljoin`, which repairs the empty segments that a browser sends and the gateway refuses.
+    `urljoin` is not used, because it drops empty segments, which a browser counts for `..`.
     """
     href = href.strip().translate(_AS_BROWSERS_READ_IT)
     if _ELSEWHERE.match(href):
@@ -36,17 +36,18 @@ class SiteMap:
         self._paths = frozenset(paths)
         self._rules = rules
 
-    def answers(self, path: str) -> bool:
+    def answers(self, path: str, query: bytes = b"") -> bool:
         """`path` is decoded, and relative to the site's root."""
         for _ in range(_MAX_HOPS):
+            path = collapsed(path)
             exists = self._has_file(path)
-            if not (rule := self._rules.action(path, file_exists=exists)):
+            if not (rule := self._rules.action(path, file_exists=exists, query=query)):
                 return exists
             if not rule.is_redirect:
                 return rule.status == 200 and self._has_file(rule.file_path)
             if rule.target.origin:
                 return True
-            path = rule.file_path
+            path, query = rule.file_path, query if rule.keeps_query else rule.target.query.encode()
         return False
 
     def _has_file(self, path: str) -> bool:

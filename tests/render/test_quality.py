@@ -13,7 +13,8 @@ TITLED = b"<title>a</title>"
 SITE = {
     **dict.fromkeys(("index.html", "about.html", "guide/index.html", "café & co.html"), TITLED),
     "_redirects": b"/old /about\n/far https://example.com\n/app/* /index.html 200\n"
-    b"/lost /nowhere\n/gone /about.html 410\n/ping /pong\n/pong /ping\n",
+    b"/lost /nowhere\n/gone /about.html 410\n/ping /pong\n/pong /ping\n"
+    b"/blog /post\n/post id=:id /about\n",
 }
 
 
@@ -58,6 +59,7 @@ def test_a_site_needs_a_home_page_or_a_rule_for_one():
     [
         *("", "#top", "?a=1", ".", "..", "a", "../about", "../guide", " ..\\about.html?a#b "),
         *("../caf%C3%A9 &amp; co.html", "../cafe\u0301%20&%20co", ROOT + "about", ROOT[:-1]),
+        *("../about/", "..//about", "../post?id=7", "../blog?id=7#a", "../post?a&amp;id=7"),
         *("../old", "../far", "../app/any/route", "/p/0123abcd/another/"),
         *("https://example.com/a", "//example.com", "mailto:a@example.com", "http://["),
     ],
@@ -69,7 +71,8 @@ def test_a_link_that_the_gateway_answers_is_not_reported(href):
 @pytest.mark.parametrize(
     "href",
     [
-        *("about.html", "../About.html", "../about/", "..//about", "/about", "../_redirects"),
+        *("about.html", "../About.html", "/about", "../_redirects"),
+        *("../post", "../post?page=7", "../post#?id=7"),
         *("../lost", "../gone", "../ping", pytest.param("a&#" + "9" * 5000, id="long")),
     ],
 )
