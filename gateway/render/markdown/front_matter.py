@@ -22,6 +22,7 @@ MAX_CHARACTERS = 32 * 1024
 MAX_DEPTH = 16
 
 _OPENING = re.compile(r"[\s\ufeff]*(---|\+\+\+)[ \t]*\n")
+_WITH_LANGUAGE = re.compile(r"[\s\ufeff]*--- ?(js|javascript|json|toml|ya?ml)[ \t]*\n")
 _CLOSING = {
     "---": re.compile(r"^(?:---|\.\.\.)[ \t]*$", re.MULTILINE),
     "+++": re.compile(r"^\+\+\+[ \t]*$", re.MULTILINE),
@@ -35,6 +36,8 @@ class BadFrontMatter(Exception):
 
 def split(text: str) -> tuple[dict[str, Value], str]:
     """The members, with their keys in lower case, and the text that follows them."""
+    if named := _WITH_LANGUAGE.match(text):
+        raise BadFrontMatter(f"starts with ---{named[1]}: write it as YAML, after a plain --- line")
     if not (opening := _OPENING.match(text)):
         return {}, text
     if not (closing := _CLOSING[opening[1]].search(text, opening.end())):

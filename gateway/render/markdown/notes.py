@@ -4,11 +4,11 @@ import hashlib
 import io
 import re
 import textwrap
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 from markdown_it.token import Token
@@ -41,18 +41,23 @@ _PRIVATE_IF_NO = ("published", "public", "share", "dg-publish")
 _PRIVATE_STATES = ("draft", "private", "unpublished")
 _STATE_KEYS = ("status", "visibility")
 _HTML_ID = re.compile(r"""\s(?:id|name)=["']?([^\s"'<>]{1,200})""")
-_PRIVATE_FOLDER = re.compile(r"(?:\A|/)(?:_drafts|logseq/(?:bak|version-files))/")
+_PRIVATE_FOLDER = re.compile(
+    r"(?:\A|/)(?:_drafts|\.trash|\.stversions|logseq/(?:bak|version-files|\.recycle))/"
+)
 
 
 def _line_with(keys: tuple[str, ...], values: tuple[str, ...]) -> str:
+    """A pattern for a setting as YAML, TOML, JSON or Logseq writes it."""
     key, value = (f"""["']?(?:{"|".join(names)})["']?""" for names in (keys, values))
-    return rf"(?im:^[ \t]*(?:- )?({key}[ \t]*[:=]+[ \t]*{value})[ \t]*(?:[#,].*)?$)"
+    start = r"^[ \t]*+(?:- |\{(?:.*?,)??[ \t]*+)?"
+    return rf"(?im:{start}({key}[ \t]*[:=]+[ \t]*{value})[ \t]*(?:[#,}}].*)?$)"
 
 
 _SAYS_DO_NOT_PUBLISH = re.compile(_line_with(("publish",), _NO))
 _SAYS_PRIVATE = re.compile(
     f"{_line_with(('publish', *_PRIVATE_IF_NO), _NO)}|{_line_with(_PRIVATE_IF_SET, _YES)}"
 )
+_STATES_PRIVATE = re.compile(_line_with(_STATE_KEYS, _PRIVATE_STATES))
 
 
 class Part(NamedTuple):
@@ -77,24 +82,24 @@ class Note:
     @cached_property
     def privacy(self) -> str | None:
         """Why the note is private, if it is. This raises an error if that is unclear."""
-        said = {key: str(value).strip().lower() for key, value in self.members.items()}
-        if "publish" in said:
-            if said["publish"] not in _YES + _NO:
+        if "publish" in self.members:
+            if (publish := str(self.members["publish"]).strip().lower()) not in _YES + _NO:
                 raise self._bad_member("publish", "true or false")
-            if said["publish"] in _NO:
+            if publish in _NO:
                 return "`publish` in its front matter"
             self._refuse_misplaced(_SAYS_DO_NOT_PUBLISH)
             return None
-        for key, value in said.items():
-            if (
-                (key in _PRIVATE_IF_SET and value not in (*_NO, "", "none"))
-                or (key in _PRIVATE_IF_NO and value in _NO)
-                or (key in _STATE_KEYS and value.strip("[']") in _PRIVATE_STATES)
-            ):
+        for key, value in self.members.items():
+            if any(_keeps_back(key, item) for item in front_matter.items(value)):
                 return f"`{key}` in its front matter"
         if reason := folder_privacy(self.path):
             return reason
         self._refuse_misplaced(_SAYS_PRIVATE)
+        # Pelican's header has no --- lines. Further down, `Status: draft` is ordinary prose.
+        if _STATES_PRIVATE.search(self._body):
+            header = self.markdown.lstrip().partition("\n\n")[0]
+            if not header.startswith(("#", "```", "~~~")):
+                self._refuse_setting(_STATES_PRIVATE.search(header))
         return None
 
     def check(self) -> None:
@@ -158,7 +163,7 @@ class Note:
         with self._errors_named():
             if excerpt is None:
                 return syntax.parse(self.markdown, "note")
-            return syntax.parse(excerpt, "note", {"references": dict(self._references)})
+            return syntax.parse(excerpt, "note", {"references": ChainMap({}, self._references)})
 
     def part(self, fragment: str) -> Part | None:
         """Finds a heading by its text, by our anchor or GitHub's, or a block by its `^id`."""
@@ -172,6 +177,14 @@ class Note:
 
     def text_of(self, part: Part) -> str:
         return textwrap.dedent("\n".join(self._lines[part.lines]))
+
+    def length_of(self, part: Part) -> int:
+        start, stop, _ = part.lines.indices(len(self._lines))
+        return self._line_starts[stop] - self._line_starts[start]
+
+    @cached_property
+    def _line_starts(self) -> list[int]:
+        return [0, *accumulate(len(line) + 1 for line in self._lines)]
 
     @cached_property
     def _lines(self) -> list[str]:
@@ -216,12 +229,19 @@ class Note:
         with self._errors_named():
             blocks = syntax.parse_blocks(self.markdown, "note")
         for block in blocks:
-            if block.type in ("inline", "html_block") and (found := pattern.search(block.content)):
-                raise RenderError(
-                    "BAD_FRONT_MATTER",
-                    f"{self.path!r} has `{one_line(found[found.lastindex or 0])}` outside its "
-                    "front matter, which must come first, between two --- lines",
-                )
+            if block.type in ("inline", "html_block"):
+                self._refuse_setting(pattern.search(block.content))
+        # Authors put front matter in a comment so that GitHub does not show it.
+        if (start := self._body.lstrip()).startswith("<!--"):
+            self._refuse_setting(pattern.search(start.partition("-->")[0]))
+
+    def _refuse_setting(self, found: re.Match[str] | None) -> None:
+        if found:
+            raise RenderError(
+                "BAD_FRONT_MATTER",
+                f"{self.path!r} has `{one_line(found[found.lastindex or 0])}` outside its "
+                "front matter, which must come first, between two --- lines",
+            )
 
     def _decoded(self, source: bytes) -> str:
         if b"\0" in source:  # UTF-16 can pass for UTF-8, and its `publish: false` for text.
@@ -279,6 +299,16 @@ def folder_privacy(path: str) -> str | None:
     """Why a note at this path is private unless it says `publish: true`, if it is."""
     found = _PRIVATE_FOLDER.search(fold(path))
     return f"it is in {found[0].lstrip('/')}" if found else None
+
+
+def _keeps_back(key: str, value: Value) -> bool:
+    """Only the key's letters count, so `is_draft` and Dataview's `draft::` work too."""
+    name, said = _letters_of(key), str(value).strip().lower()
+    return (
+        (name in _PRIVATE_IF_SET and said not in (*_NO, "", "none"))
+        or (said in _NO and name in map(_letters_of, ("publish", *_PRIVATE_IF_NO)))
+        or (name in _STATE_KEYS and said in _PRIVATE_STATES)
+    )
 
 
 def as_text(scalar: Value) -> str:

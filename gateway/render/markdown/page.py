@@ -13,7 +13,7 @@ from markdown_it.token import Token
 
 from gateway.render.markdown.front_matter import Value
 from gateway.render.markdown.links import Directory, Match, Target, is_media, target_of
-from gateway.render.markdown.notes import Note, as_text
+from gateway.render.markdown.notes import Note, Part, as_text
 from gateway.render.markdown.options import Asset, Attachment
 from gateway.render.markdown.prose import (
     UNRESOLVED,
@@ -141,22 +141,24 @@ class Page:
                 self.missing_parts.append(target)
         href = "" if other is self.note and anchor else self.root + self._site.hrefs[other]
         href += f"#{quote(anchor)}" if anchor else ""
-        if target.is_embed and not token.meta["in_link"] and (part or not match.fragment):
-            text = other.text_of(part) if part else other.markdown
-            if html := self._embed(other, text, [*trail, Match(other.id, anchor)], href):
-                return Destination({}, html=html)
+        embeds = target.is_embed and not token.meta["in_link"] and (part or not match.fragment)
+        if embeds and (html := self._embed(other, part, [*trail, Match(other.id, anchor)], href)):
+            return Destination({}, html=html)
         return Destination({"href": href})
 
-    def _embed(self, note: Note, text: str, trail: list[Match], href: str) -> str | None:
+    def _embed(self, note: Note, part: Part | None, trail: list[Match], href: str) -> str | None:
         """None if the embed would loop or pass a limit, and should be a link instead."""
-        cost = _COST_OF_EMBED + len(text)
-        room = min(self._room_for_embeds, self._site.room_for_embeds)
-        if trail[-1] in trail[:-1] or len(trail) > 1 + MAX_EMBED_DEPTH or cost > room:
+        if trail[-1] in trail[:-1] or len(trail) > 1 + MAX_EMBED_DEPTH:
             return None
+        cost = _COST_OF_EMBED + (note.length_of(part) if part else len(note.markdown))
+        if cost > min(self._room_for_embeds, self._site.room_for_embeds):
+            return None
+        self._embeds += 1
+        scope, tokens = str(self._embeds), note.parse(note.text_of(part) if part else None)
+        # A short part can use a long address that is defined elsewhere in its note.
+        cost = max(cost, sum(len(str(v)) for t in inlines(tokens) for v in t.attrs.values()))
         self._room_for_embeds -= cost
         self._site.room_for_embeds -= cost
-        self._embeds += 1
-        scope, tokens = str(self._embeds), note.parse(text if trail[-1].fragment else None)
         if tokens and tokens[0].tag == "h1" and plain_text(tokens[1:2]) == note.title:
             del tokens[:3]  # The link above the embed already gives the title.
         for token in tokens:

@@ -7,11 +7,15 @@ from collections.abc import Iterable
 from gateway.site.content_types import is_note
 
 _OUTSIDE_ANCHOR = re.compile(r"[^\w.~-]+")
+_LONG_RUN = re.compile(r"([^\x00-\u02ff\w]{64})")  # No combining mark matches `\w`.
 _SLUG_PUNCTUATION = "._~-"
 
 
 def nfc(text: str) -> str:
-    return unicodedata.normalize("NFC", text)
+    """Sorting a run of combining marks takes quadratic time, so a long run is done in pieces."""
+    if len(text) < 1024 or text.isascii():
+        return unicodedata.normalize("NFC", text)
+    return "".join(unicodedata.normalize("NFC", piece) for piece in _LONG_RUN.split(text))
 
 
 def fold(text: str) -> str:

@@ -4,8 +4,10 @@ import re
 import pytest
 
 from gateway.render.errors import RenderError
+from gateway.render.markdown.notes import Note
 from gateway.render.markdown.options import Asset
 from gateway.render.markdown.page import EMBEDDED_IN_ANY_SITE, MAX_EMBED_DEPTH, MAX_EMBEDDED_IN_PAGE
+from gateway.render.markdown.text import nfc
 from tests.render.markdown.vaults import prose, record, render
 
 OTHERS = {
@@ -216,6 +218,23 @@ def test_embeds_stop_at_a_loop_and_at_their_depth():
     chain = render({f"{n}.md": f"![[{n + 1}]]" for n in range(9)})
     assert prose(loop, "a").count('class="embed"') == 1
     assert prose(chain, "0").count('class="embed"') == MAX_EMBED_DEPTH
+
+
+def test_embeds_cannot_multiply_an_address_that_is_defined_elsewhere():
+    text = "![[#a]]" * 1000 + "\n# a\n[x]\n# b\n[x]: https://example.org/" + "x" * 10_000
+    assert len(html(text)) < 2 * MAX_EMBEDDED_IN_PAGE
+
+
+def test_a_part_is_cut_from_its_note_only_if_there_is_room_for_it(monkeypatch):
+    cuts, cut = [], Note.text_of
+    monkeypatch.setattr(Note, "text_of", lambda *given: cuts.append(1) or cut(*given))
+    page = html("![[#a]]" * 50 + "\n# a\n" + "word" * 30_000)
+    assert len(cuts) == page.count('class="embed"') == 4
+
+
+def test_a_long_run_of_combining_marks_is_normalized_in_pieces():
+    """Sorting all of these marks together would take minutes."""
+    assert nfc("e\u0301 " + "\u0301\u0316" * 300_000 + " か\u3099").split()[::2] == ["é", "が"]
 
 
 def test_embeds_cannot_multiply_a_vault():

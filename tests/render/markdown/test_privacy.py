@@ -91,7 +91,14 @@ def test_a_note_that_nothing_selects_is_as_private(rest, note):
         ("b.md", "draft: second"),
         ("b.md", "status: Draft"),
         ("b.md", "visibility: [private]"),
+        ("b.md", "status: [idea, draft]"),
+        ("b.md", "published:\n  - false"),
+        ("b.md", "draft:: true"),
+        ("b.md", "is_draft: true"),
+        ("b.md", "\u200bdraft: true"),
         ("b.md", "password: hunter2"),
+        (".trash/b.md", "title: B"),
+        ("logseq/.recycle/b.md", "title: B"),
         ("_drafts/b.md", "title: B"),
         ("blog/_Drafts/b.md", "title: B"),
         ("logseq/bak/pages/b.md", "title: B"),
@@ -101,6 +108,29 @@ def test_a_note_that_nothing_selects_is_as_private(rest, note):
 def test_a_draft_is_private_unless_it_says_publish(path, members):
     assert render({"a.md": "", path: f"---\n{members}\n---\n"}).notes == 1
     assert render({"a.md": "", path: f"---\n{members}\npublish: true\n---\n"}).notes == 2
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        '{"title": "B", "draft": true}',
+        "---js\n{ eleventyExcludeFromCollections: true }\n---",
+        "--- yaml\nstatus: draft\n---",
+        "Title: B\nStatus: draft",
+        "<!-- A licence -->\n---\nvisibility: private\n---",
+        "<!--\n---\ndraft: true\n---\n-->",
+    ],
+)
+def test_a_draft_in_front_matter_of_another_form_is_withheld(start):
+    files = {"b.md": f"{start}\n\nText".encode()}
+    assert list(select(files, files.__getitem__, Selection()).unreadable) == ["b.md"]
+
+
+@pytest.mark.parametrize(
+    "text", ["# Plan\nStatus: draft", "A\n\nStatus: draft", '```\n{"draft": true}\n```', "---a b"]
+)
+def test_a_note_that_only_speaks_of_drafts_is_published(text):
+    assert render({"a.md": text}).notes == 1
 
 
 def test_toml_front_matter_and_an_unreadable_draft_are_private():
