@@ -1,4 +1,4 @@
-"""What an API server needs to use a gateway's storage: signed grants, and a client for them."""
+"""An API server uses a gateway's storage through these signed grants and clients."""
 
 from signer.client import StorageClient, StoredObject, Written
 from signer.copies import Copy

@@ -1,4 +1,4 @@
-"""An API server's view of the gateway's storage.
+"""An API server reaches the gateway's storage through this client.
 
 A read returns the object, or None only when the gateway itself said `not_found`. A write ends in
 one of three ways: it returns (written), raises `Refusal` (not written), or raises
@@ -85,7 +85,7 @@ class StorageClient:
         return StoredObject(body, identity, headers.get("content-type", _OCTETS), metadata)
 
     async def get_range(self, key: str, start: int, stop: int) -> bytes | None:
-        """The bytes from `start` up to `stop`, or to the object's end if that comes first."""
+        """Returns the bytes from `start` up to `stop`, or to the end if that comes first."""
         grant, wanted = Grant("GET", key, self._signer.expiry()), f"{start}-{stop - 1}"
         try:
             headers, body = await self._send(
@@ -125,7 +125,7 @@ class StorageClient:
         await self._send("DELETE", Grant("DELETE", key, self._signer.expiry()))
 
     async def keys(self, prefix: str) -> AsyncGenerator[str]:
-        """Every key that starts with `prefix`, in order."""
+        """Yields every key that starts with `prefix`, in order."""
         after, truncated = "", True
         while truncated:
             grant = Grant("LIST", prefix, self._signer.expiry())
@@ -159,7 +159,7 @@ class StorageClient:
         return missing
 
     async def collect(self, key8: str, order: bytes) -> bytes:
-        """Has the gateway remove what no kept version needs. The order and the report are JSON."""
+        """Remove what no kept version needs. The order and the returned report are JSON."""
         sha256 = hashlib.sha256(order).hexdigest()
         grant = Grant("COLLECT", f"pack/{key8}/", self._signer.expiry(), sha256=sha256)
         _, report = await self._send("POST", grant, order)
@@ -181,7 +181,7 @@ class StorageClient:
         query: Mapping[str, str | int] | None = None,
         max_bytes: int = _MAX_JSON_BYTES,
     ) -> tuple[httpx.Headers, bytes | None]:
-        """The headers and body of a success. Any other answer raises."""
+        """Returns the headers and body of a success. Any other answer raises."""
         failure = Unavailable if method == "GET" else OutcomeUnknown
         what = f"{grant.action} {grant.target}"
         url = self._url + self._signer.sign(grant, **(query or {}))
@@ -198,7 +198,7 @@ class StorageClient:
         # Under uvloop, anyio raises AttributeError for a connection that is reset as it opens.
         except (httpx.HTTPError, AttributeError) as error:
             raise failure(f"{what}: {type(error).__name__}") from None
-        # Only the gateway's own word is a refusal. An intermediary's 404 or 412 proves nothing.
+        # Only the gateway's own codes count, since an intermediary's 404 or 412 proves nothing.
         match complaint:
             case {"error": str(text)} if code := _REFUSALS.get((reply.status_code, text)):
                 raise Refusal(code)
@@ -215,7 +215,7 @@ def transport_options(url: str, max_connections: int) -> dict[str, Any]:
 
 
 async def _read(response: httpx.Response, max_bytes: int) -> bytes | None:
-    """The body, or None as soon as it passes `max_bytes`."""
+    """Returns the body, or None as soon as it passes `max_bytes`."""
     body = bytearray()
     async for chunk in response.aiter_bytes():
         body += chunk

@@ -1,4 +1,4 @@
-"""The body of a copy request."""
+"""A copy request's body is a JSON array of copies."""
 
 import json
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ def encode_copies(copies: Sequence[Copy]) -> bytes:
 
 
 def decode_copies(body: bytes, prefix: str) -> list[Copy]:
-    """The copies in `body`, all of which must stay under `prefix`."""
+    """Returns the copies in `body`, all of which must stay under `prefix`."""
     try:
         rows = json.loads(body)
     except (ValueError, RecursionError):

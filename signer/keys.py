@@ -1,4 +1,4 @@
-"""Which keys exist, and what may be done to them."""
+"""These rules say which keys are valid, and what may be done to them."""
 
 import re
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ class Writes(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Area:
-    """The rules for every key under one top-level prefix."""
+    """An area holds the rules for every key under one top-level prefix."""
 
     writes: Writes
     deletable: bool = False
@@ -61,7 +61,7 @@ AREAS = {
 
 @dataclass(frozen=True, slots=True)
 class Policy:
-    """The keys that a proxy accepts. The emulator has a second policy, which is the Worker's."""
+    """A policy says which keys a proxy accepts. The strict emulator uses the Worker's."""
 
     areas: Mapping[str, Area]
     forbidden: re.Pattern[str]  # No key may contain a match.
@@ -70,11 +70,11 @@ class Policy:
     min_cap: int = 0
 
     def area_of(self, key: str) -> Area:
-        """The area of a valid key or prefix."""
+        """`key` must be a valid key or prefix."""
         return self.areas[key.partition("/")[0]]
 
     def prefix_fault(self, text: str) -> str | None:
-        """Why `text` is not a key, if there is a reason other than a final slash."""
+        """Returns why `text` is not a key, or None if it is one but for any final slash."""
         area, slash, _ = text.partition("/")
         if not slash or area not in self.areas:
             return f"a key starts with one of {'/, '.join(self.areas)}/"
@@ -101,7 +101,7 @@ area_of = POLICY.area_of
 
 
 def is_prefix(text: str) -> bool:
-    """Whether `text` is a key, or would be one but for a final slash."""
+    """A prefix is a key, or would be one but for a final slash."""
     return POLICY.prefix_fault(text) is None
 
 

@@ -44,7 +44,7 @@ class Signer:
         return int(self.clock()) + lifetime
 
     def sign(self, grant: Grant, **unsigned: str | int) -> str:
-        """The path and query of the request that `grant` permits."""
+        """Returns the path and query of the request that `grant` permits."""
         query: dict[str, str | int] = {"exp": grant.expires}
         if grant.action in ("LIST", "COPY", "COLLECT"):
             path = f"/o-{grant.action.lower()}"
@@ -61,7 +61,7 @@ class Signer:
         return f"{path}?{urlencode(unsigned | query)}"
 
     def verify(self, method: str, key: str, query: Query) -> Grant:
-        """The grant of a request to `/o/<key>`, or the first refusal that applies."""
+        """Returns the grant of a request to `/o/<key>`, or raises its first refusal."""
         expires = self._expires(query)
         # `Grant` also takes LIST, COPY and COLLECT, which must not be accepted as methods here.
         if method not in ("GET", "HEAD", "PUT", "DELETE"):
@@ -74,7 +74,7 @@ class Signer:
         return self._authorize(grant, query)
 
     def verify_list(self, method: str, query: Query) -> tuple[Grant, int, str]:
-        """The grant, `limit` and `after` of a request to `/o-list`."""
+        """Returns the grant, `limit` and `after` of a request to `/o-list`."""
         grant = Grant("LIST", query.get("prefix", ""), self._expires(query), policy=self._policy)
         limit, after = _integer(query.get("limit")), query.get("after", "")
         if not limit or limit > MAX_LIST_KEYS or (after and self._policy.key_fault(after)):

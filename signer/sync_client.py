@@ -1,4 +1,4 @@
-"""The storage client for code without an event loop.
+"""This storage client is for code that has no event loop.
 
 It runs the asynchronous client's own coroutines over a transport that blocks where the other would
 await. They never suspend, so they need no loop, and work in any thread, or inside another's loop.
@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
-    """The result of a coroutine that never suspends."""
+    """Returns the result of a coroutine that never suspends."""
     try:
         coroutine.send(None)
     except StopIteration as finished:

@@ -122,7 +122,7 @@ class ApiServer:
         return f"ops/{self.owner}/{slug}/{operation_id}/{record}.json"
 
     def read(self, key: str) -> tuple[Record | None, Condition]:
-        """The record, and the condition that it has not changed since."""
+        """Returns the record, and the condition that it has not changed since."""
         stored = self.storage.get(key)
         return (json.loads(stored.body), Condition(stored.identity)) if stored else (None, ABSENT)
 

@@ -1,4 +1,4 @@
-"""The real gateway over a throwaway store, behind a layer that logs requests and injects faults.
+"""The real gateway runs over a throwaway store, behind a layer that logs and fails requests.
 
 Everything here runs on the emulator's event loop.
 """
@@ -39,7 +39,7 @@ _ARRIVAL: ContextVar[float] = ContextVar("arrival")
 
 
 class Clock:
-    """Real time, in Unix seconds, plus however far a test has moved it."""
+    """It gives the real time, in Unix seconds, plus however far a test has moved it."""
 
     def __init__(self) -> None:
         self.offset = 0.0
@@ -49,7 +49,7 @@ class Clock:
 
 
 class Instance:
-    """The gateway from one reset to the next, with its faults and its log."""
+    """An instance is the gateway, its faults and its log, from one reset to the next."""
 
     def __init__(
         self, app: ASGIApp, gateway: Gateway, store: EmbeddedStore, clock: Clock, cut: Cut
@@ -189,7 +189,7 @@ class Instances:
         await instance(scope, receive, send)
 
     async def reset(self) -> None:
-        """The store is emptied and not made anew, which would wait for the disk several times."""
+        """The store is emptied, because making a new one waits for the disk several times."""
         async with self._resetting:
             await self._resources.aclose()
             entries = await self._store.entries("", ALL_KEYS)

@@ -1,4 +1,4 @@
-"""The emulator as a test sees it. It serves from a thread, so a test may block or be async."""
+"""The emulator serves from a thread of its own, so a test may block or be async."""
 
 import secrets
 import socket
@@ -22,7 +22,7 @@ _SWEEP_DELAY_SECONDS = 0.02
 
 
 class Emulator:
-    """A context manager for the real proxy and public path on loopback, over a throwaway store.
+    """This context manager runs the real proxy and public path over a throwaway store.
 
     With `strict`, the proxy answers as the Worker does wherever the two differ.
     """
@@ -65,15 +65,15 @@ class Emulator:
 
     @property
     def requests(self) -> list[LoggedRequest]:
-        """The requests to the proxy so far, in the order of their arrival."""
+        """These are the requests to the proxy so far, in the order of their arrival."""
         return list(self._instances.current.requests)
 
     def keys(self, prefix: str = "") -> list[str]:
-        """The stored keys that start with `prefix`, in order. This is not logged."""
+        """Returns the stored keys that start with `prefix`, in order. This is not logged."""
         return list(self._portal.call(self._instances.current.store.keys, prefix, ALL_KEYS))
 
     def read(self, key: str) -> bytes | None:
-        """An object's bytes, or None if there is no such key. This is not logged."""
+        """Returns an object's bytes, or None if there is no such key. This is not logged."""
         stored = self._portal.call(self._instances.current.store.read, key)
         return stored and self._portal.call(stored.body)
 
@@ -143,7 +143,7 @@ class Emulator:
         times: int = 1,
         seconds: float = _SWEEP_DELAY_SECONDS,
     ) -> int:
-        """As `sweep`, but any of the three functions may be async."""
+        """This is like `sweep`, but any of the three functions may be async."""
         sweep = AsyncSweep(self, self._set_faults, self._settle, scenario, check, set_up)
         return await sweep.run(modes, times, seconds)
 

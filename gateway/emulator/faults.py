@@ -1,4 +1,4 @@
-"""The faults that a test can ask for, and the log of the requests that they are matched against."""
+"""Each request to the proxy is logged, and matched against the faults that a test asked for."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ _REQUESTS_SHOWN = 20
 
 @dataclass(slots=True)
 class LoggedRequest:
-    """One request to the proxy. A listing's method is `LIST`, and its key is its prefix."""
+    """This is one request to the proxy. A listing's method is `LIST`, and its key is its prefix."""
 
     method: str
     key: str
@@ -46,7 +46,8 @@ class LoggedRequest:
         if not path.startswith(b"/o/"):
             # A signed request to another path shows that the client has a wrong base URL.
             return cls(scope["method"], decode_path(path), None) if "sig" in query else None
-        condition = query.get("condition") if "v" in query else None
+        is_conditional = "v" in query and query.get("condition") in ("absent", "match")
+        condition = query["condition"] if is_conditional else None
         return cls(scope["method"], decode_path(path.removeprefix(b"/o/")), condition)
 
     def __str__(self) -> str:

@@ -1,4 +1,4 @@
-"""The emulator's socket, and the control routes through which other languages drive it."""
+"""This module has the emulator's socket, and the routes through which other languages drive it."""
 
 import asyncio
 import hmac

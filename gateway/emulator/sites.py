@@ -1,4 +1,4 @@
-"""Publishing as the Worker's own API server leaves it: files under `s/`, and a head."""
+"""A site is published as the Worker's own API server does it, with files under `s/` and a head."""
 
 import hashlib
 from collections.abc import Mapping
@@ -61,7 +61,7 @@ async def publish_flat(
 def head_for(
     owner: str, slug: str, digest: str, revision: int, files: int = 1, size: int = 1, now: float = 0
 ) -> Head:
-    """The head of a new operation that publishes the artifact with this digest."""
+    """Returns the head of a new operation that publishes the artifact with this digest."""
     site = SiteRecord(
         v=1,
         slug=slug,

@@ -1,4 +1,4 @@
-"""The fault sweep: one scenario, run again with each of its storage requests failed in turn."""
+"""A sweep runs one scenario many times, and fails each of its storage requests in turn."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class SweepFailure(AssertionError):
-    """The first run of a sweep that went wrong. The check's own error is its cause."""
+    """It describes the first run that went wrong, and has the check's own error as its cause."""
 
     def __init__(self, requests: Sequence[LoggedRequest], error: Exception) -> None:
         self.requests = requests

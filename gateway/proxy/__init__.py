@@ -1,1 +1,1 @@
-"""The signed storage proxy: `/o/<key>`, `/o-list`, `/o-copy` and `/o-collect`."""
+"""The signed storage proxy serves `/o/<key>`, `/o-list`, `/o-copy` and `/o-collect`."""

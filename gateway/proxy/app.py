@@ -36,7 +36,7 @@ from signer.signing import Query
 T = TypeVar("T")
 
 REFUSAL_REASON = "sitegate.refusal_reason"  # A refused request's scope says why under this name.
-REPLY = "sitegate.reply"  # Here a server puts a reply from `reply_to` that the app is to stream.
+REPLY = "sitegate.reply"  # A server puts a reply from `reply_to` here for the app to stream.
 
 _READ_HEADERS = [
     (b"cache-control", b"no-store, no-transform"),
@@ -242,7 +242,7 @@ class Proxy:
         return existing.identity
 
     async def _announced(self, key: str, change: Awaitable[str | None]) -> str | None:
-        """Tells the public path when a head or a ledger is written, since a failure may apply."""
+        """Tells the public path of a write to a head or a ledger. Even a failed one may apply."""
         identity = None
         try:
             identity = await change

@@ -1,4 +1,4 @@
-"""What a write brings with it: a capped body, a content type and metadata."""
+"""This module reads a write's capped body, its content type and its metadata."""
 
 import re
 from collections.abc import AsyncIterator, Iterator
@@ -52,12 +52,12 @@ class Uploads:
             yield body
 
     async def _is_operators(self, key8: str) -> bool:
-        """The operator's namespaces have a `trust/` record, under a digest that starts with it."""
+        """The operator's namespaces have a `trust/` record, whose name starts with their key8."""
         return bool(re.fullmatch(KEY8, key8) and await self._store.keys(TRUST.prefix() + key8, 1))
 
     @contextmanager
     def _alone_if_presigned(self, key: str) -> Iterator[None]:
-        """Otherwise whoever was handed one URL could take all the slots of its namespace."""
+        """A key takes one upload at a time, so one URL cannot use all its namespace's slots."""
         if key in self._presigned_keys:
             raise Refusal(Code.BUSY, "another upload to this key is under way")
         if area_of(key).presigned:

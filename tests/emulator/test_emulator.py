@@ -107,6 +107,18 @@ def test_one_clock_is_behind_signatures_cached_heads_and_expiry(sitegate, http):
     assert sitegate.keys("up/") == []
 
 
+def test_the_clock_ends_a_collections_grace(sitegate):
+    orphan = f"s/abcd1234/{'0' * 64}/index.html"
+    sitegate.storage.put(orphan, b"x")
+    for _ in range(3):
+        sitegate.storage.collect("abcd1234", b"{}")
+    assert sitegate.keys("s/") == [orphan]
+    for _ in range(3):
+        sitegate.advance(86_400)
+        sitegate.storage.collect("abcd1234", b"{}")
+    assert sitegate.keys("s/") == []
+
+
 @pytest.mark.parametrize("seconds", [-1, float("nan"), float("inf"), "1"])
 def test_the_clock_only_goes_forward(sitegate, seconds):
     with pytest.raises(ValueError, match="advance"):
@@ -225,6 +237,11 @@ def test_a_wrong_objects_url_is_logged_and_is_not_an_absent_key(sitegate, strict
     (request,) = sitegate.requests
     assert request.key == f"{path}/o/q/a"
     assert ("has only /o/" if strict else "check the objects URL") in request.reason
+
+
+def test_a_request_takes_one_line_of_the_log_whatever_it_holds(sitegate, http):
+    http.put(f"/o/q/%0A%FF?exp={sitegate.signer.expiry()}&v=2&condition=%0A%FF")
+    assert str(sitegate.requests[0]).isprintable()
 
 
 def test_the_proxy_and_the_signer_give_a_reason_with_every_refusal():

@@ -201,7 +201,13 @@ async def test_a_browser_can_read_its_uploads_etag(gateway):
 
 
 @pytest.mark.parametrize(
-    "order", [b"{", b'{"grace": -1}', b'{"purge": {"slug": "docs", "revisions": [1]}}']
+    "order",
+    [
+        b"{",
+        b'{"grace": -1}',
+        b'{"dry_run": true}',
+        b'{"purge": {"slug": "docs", "revisions": [1]}}',
+    ],
 )
 async def test_a_bad_order_to_collect_is_refused(gateway, store, order):
     with pytest.raises(Refusal) as refused:
