@@ -8,6 +8,7 @@ services:
       dockerfile: deploy/Dockerfile
     environment:
       SITEGATE_PUBLIC_URL: ${PUBLIC_URL:?the origin that visitors use}
+      SITEGATE_SITE_DOMAIN: ${SITE_DOMAIN:-}
       SITEGATE_CUSTOM_HOST: ${CUSTOM_HOSTS:-}
       SITEGATE_TRUSTED_PROXY: 10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 # only Caddy can connect
       OBJECT_PROXY_SECRET: ${OBJECT_PROXY_SECRET:?32 characters or more}

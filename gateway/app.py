@@ -6,8 +6,8 @@ import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import httpx
 from starlette.applications import Starlette
@@ -16,7 +16,7 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
-from gateway.api.call import Options, Service
+from gateway.api.call import Options, Service, client_address
 from gateway.api.rest import Api
 from gateway.data_folder import DataFolder
 from gateway.errors import BackendError, SitegateError
@@ -26,7 +26,11 @@ from gateway.proxy.app import Proxy, no_such_route
 from gateway.public.app import Public
 from gateway.public.bodies import Bodies
 from gateway.public.cache import CacheStats
+from gateway.public.domains import Domains
 from gateway.public.heads import Heads
+from gateway.public.origins import Origins
+from gateway.public.passwords import Passwords
+from gateway.public.previews import Previews
 from gateway.public.versions import Versions
 from gateway.settings import Settings
 from gateway.site.keys import READINESS, TRUST
@@ -124,10 +128,14 @@ def _wire(
     settings: Settings, signer: Signer, store: Store, stamps: Stamps, clock: Callable[[], float]
 ) -> Gateway:
     share = settings.cache_mib * 2**20 // 16
-    heads, bodies = Heads(store, stamps, share, clock), Bodies(6 * share, clock)
-    versions, links = Versions(store, bodies, 5 * share, clock), PreviewLinks(settings.secrets())
-    mount = urlsplit(settings.public_url or "").path
-    public = Public(heads, versions, bodies, settings.hosts(), links, mount)
+    bodies = Bodies(6 * share, clock)
+    versions = Versions(store, bodies, 5 * share, clock)
+    heads = Heads(store, stamps, versions, share, clock)
+    previews = Previews(store, PreviewLinks(settings.secrets()))
+    domains = Domains(store, stamps, clock)
+    origins = Origins(settings.hosts(), domains, previews, settings.public_url)
+    passwords = Passwords(partial(client_address, proxies=settings.trusted_proxy), clock)
+    public = Public(heads, versions, bodies, origins, previews, passwords, settings.watched_slug)
     proxy = Proxy(store, signer, stamps, Collector(store, stamps, signer.clock))
 
     async def readyz(_: Request) -> JSONResponse:
@@ -135,8 +143,16 @@ def _wire(
             await asyncio.wait_for(store.stat(READINESS), _READY_SECONDS)
         except (BackendError, TimeoutError) as error:
             log.warning("not ready: %r", error)
-            return _status(ok=False)
-        return _status(ok=True)
+            return _status(503)
+        return _status(200)
+
+    async def ask(request: Request) -> JSONResponse:
+        """Caddy asks this before it gets a certificate for a name."""
+        try:
+            is_served = await public.serves(request.query_params.get("domain", "")[:255])
+        except BackendError:
+            return _status(502)
+        return _status(200 if is_served else 404)
 
     app = Router(
         routes=[
@@ -144,6 +160,7 @@ def _wire(
             RawRoute(rb"/o/|/o-list$|/o-copy$|/o-collect$", proxy),
             Route("/healthz", _healthz),
             Route("/readyz", readyz),
+            Route("/tls/ask", ask),
         ]
     )
     # With an underscore, the name cannot be a site's custom host.
@@ -171,11 +188,11 @@ def _api_route(
 
 
 async def _healthz(_: Request) -> JSONResponse:
-    return _status(ok=True)
+    return _status(200)
 
 
-def _status(*, ok: bool) -> JSONResponse:
-    return JSONResponse({"ok": ok}, 200 if ok else 503, {"cache-control": "no-store"})
+def _status(status: int) -> JSONResponse:
+    return JSONResponse({"ok": status == 200}, status, {"cache-control": "no-store"})
 
 
 class _InProcess(httpx.ASGITransport):

@@ -92,6 +92,8 @@ class Settings(BaseSettings):
     )
     metrics_host: str = Field("127.0.0.1", description="Where metrics are served.")
     access_log: str | None = Field(None, title="FILE", description="Log requests; - is stderr.")
+    # This tells the workers of `serve --watch` whose pages reload. It is no option.
+    watched_slug: str | None = Field(None, repr=False)
     secret: Secret | None = Field(None, validation_alias="OBJECT_PROXY_SECRET", repr=False)
     previous_secret: Secret | None = Field(
         None, validation_alias="OBJECT_PROXY_SECRET_PREVIOUS", repr=False

@@ -21,6 +21,9 @@ from pathlib import Path
 from gateway.errors import BackendError
 from gateway.site.keys import Address
 
+# The table of domains has a stamp too, under an address that no site can have.
+OF_DOMAINS = Address("", "domains")
+
 _SLOTS = 65_536
 _STAMP_BYTES = 8
 

@@ -30,6 +30,8 @@ ROOM_EXTENSION = "sitegate.room"
 CACHE_ENTRY = "sitegate.cache_entry"  # Here a body's message holds the entry that it came from.
 REFUSAL = "sitegate.refusal"  # Here a request's scope holds the error code that it was given.
 
+_FORWARDED_FOR = re.compile(rb"\nx-forwarded-for:([^\r\n]*)", re.IGNORECASE)
+
 
 class Lease(Protocol):
     """Permission for the server to replay a response while its head is still current.
@@ -53,6 +55,8 @@ class Response:
     cache_entry: object = None  # While a cache keeps this, sending `content` costs no memory.
     lease: Lease | None = None
     refusal: str | None = None
+    # Given a request's peer and its header lines, this says that it may not have a replay.
+    is_locked_out: Callable[[tuple[str, int] | None, bytes], bool] | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope[REFUSAL] = self.refusal
@@ -108,6 +112,15 @@ def refusal(code: Code, caching: Header = NO_STORE) -> Response:
 def declared_length(scope: Scope) -> int | None:
     length = dict(scope["headers"]).get(b"content-length")
     return None if length is None else int(length.lstrip(b"0") or 0)  # int() limits its digits.
+
+
+def forwarding_lines(headers: Headers) -> bytes:
+    """The `X-Forwarded-For` headers, as they would be in a request's bytes."""
+    return b"".join(b"\n%s:%s" % each for each in headers if each[0] == b"x-forwarded-for")
+
+
+def forwarded_for(lines: bytes) -> str:
+    return b",".join(_FORWARDED_FOR.findall(lines)).decode("latin-1")
 
 
 def decode_path(raw: bytes) -> str:

@@ -55,6 +55,7 @@ AREAS = {
     "plan": Area(Writes.ANY),
     "ledger": Area(Writes.CONDITIONAL),
     "layout": Area(Writes.CONDITIONAL),
+    "domains": Area(Writes.CONDITIONAL),
     "mark": Area(Writes.CONDITIONAL),
 }
 

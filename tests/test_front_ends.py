@@ -147,3 +147,39 @@ def test_a_picture_cannot_send_its_visitor_elsewhere_but_its_links_work(publish,
     assert page.url == f"{url}a.svg"
     page.mouse.click(50, 50)
     shows(page, "Linked")
+
+
+def test_a_vite_app_is_previewed_promoted_and_rolled_back_under_open_tabs(
+    publish, build_spa, tmp_path, page, failures
+):
+    def run(*arguments):
+        done = sitegate(*arguments, "--data", tmp_path / "data")
+        assert done.returncode == 0, done.stderr
+
+    def tab_at(url):
+        tab = page.context.new_page()
+        tab.on("response", lambda reply: reply.status >= 400 and failures.append(reply.url))
+        tab.on("pageerror", lambda error: failures.append(error))
+        tab.goto(url)
+        return tab
+
+    def charts(tab, heading):
+        """The chart is a chunk that a tab loads only now."""
+        tab.get_by_role("link", name="Chart").click()
+        shows(tab, heading)
+        assert tab.evaluate("getComputedStyle(document.body).maxWidth") == "640px"
+
+    live = publish(build_spa(), "tides")
+    from_before = tab_at(live)
+    preview = publish(build_spa("Neap tides"), "tides", "--preview", "pr-1")
+    assert preview != live
+    charts(tab_at(f"{preview}ports/dover"), "Neap tides")
+
+    run("promote", "tides", "pr-1")
+    # Each new tab is at a path of its own, because a browser may keep a page for a minute.
+    promoted = tab_at(f"{live}ports/calais")
+    charts(from_before, "Spring tides")
+    run("rollback", "tides")
+    charts(promoted, "Neap tides")
+    charts(tab_at(f"{live}ports/ostend"), "Spring tides")
+    assert failures == []

@@ -25,6 +25,8 @@ COMMANDS = {
     "pull": "files",
     "retention": "retention",
     "purge": "retention",
+    "protect": "protect",
+    "domain": "domains",
     "patch": "content",
     "snippet": "content",
     "style": "content",

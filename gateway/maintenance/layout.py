@@ -4,7 +4,7 @@ from time import time
 from typing import Literal
 
 from gateway.concurrency import Progress, for_each, silently, until_swapped
-from gateway.errors import BackendError, DamagedObject
+from gateway.errors import BackendError, CommandError, DamagedObject
 from gateway.maintenance.gc.deletion_marks import Mark
 from gateway.maintenance.gc.run import Run
 from gateway.maintenance.gc.unused_packs import survey_site
@@ -13,8 +13,8 @@ from gateway.maintenance.inventory import folders_under, keys_under, read_record
 from gateway.maintenance.site_history import Journals, index_id_of
 from gateway.site.artifact import ArtifactFile
 from gateway.site.index import Index
-from gateway.site.keys import HEAD, INDEX, LAYOUT, POINTER, Address
-from gateway.site.ledger import Layout
+from gateway.site.keys import HEAD, INDEX, LAYOUT, LEDGER, POINTER, Address
+from gateway.site.ledger import Layout, Ledger
 from gateway.site.records import SiteRecord
 from gateway.storage.store import Attributes, Store
 from signer import ABSENT, Refusal
@@ -82,12 +82,13 @@ async def set_layout(store: Store, layout: LayoutName, progress: Progress = sile
     A writer stores its index and then reads the layout. The record is changed before the indexes
     are read, so either this sees the writer's version, or the writer writes it flat itself.
     """
-
-    async def attempt() -> bool:
-        _, unchanged = await read_record(store, LAYOUT, Layout)
-        return await swap(store, LAYOUT, Layout(layout=layout), unchanged) is not None
-
-    await until_swapped(attempt, BackendError(f"{LAYOUT} keeps changing"))
+    # A password may be set meanwhile, so the ledgers are read both before and after.
+    if layout == "worker" and (private := await _private_site(store)):
+        raise _cannot_protect(private)
+    await _write_layout(store, layout)
+    if layout == "worker" and (private := await _private_site(store)):
+        await _write_layout(store, "packed")
+        raise _cannot_protect(private)
     problems = []
     for key8 in await folders_under(store, INDEX.prefix()) if layout == "worker" else ():
         for slug in await folders_under(store, INDEX.prefix(key8)):
@@ -96,6 +97,30 @@ async def set_layout(store: Store, layout: LayoutName, progress: Progress = sile
             except BackendError as error:
                 problems.append(f"{key8}/{slug}: {error}")
     return problems
+
+
+async def _write_layout(store: Store, layout: LayoutName) -> None:
+    async def attempt() -> bool:
+        _, unchanged = await read_record(store, LAYOUT, Layout)
+        return await swap(store, LAYOUT, Layout(layout=layout), unchanged) is not None
+
+    await until_swapped(attempt, BackendError(f"{LAYOUT} keeps changing"))
+
+
+async def _private_site(store: Store) -> str | None:
+    async def if_private(key: str) -> str | None:
+        site = LEDGER.parse(key)
+        ledger = (await read_record(store, key, Ledger))[0] if site else None
+        return "/".join(site) if site and ledger and ledger.password else None
+
+    found = await for_each(await keys_under(store, LEDGER.prefix()), if_private)
+    return next(filter(None, found), None)
+
+
+def _cannot_protect(site: str) -> CommandError:
+    return CommandError(
+        f"{site} has a password, which a Worker would not ask for: see `sitegate protect --off`"
+    )
 
 
 async def _flatten_site(store: Store, address: Address, progress: Progress) -> None:

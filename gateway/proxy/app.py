@@ -13,8 +13,8 @@ from starlette.types import Receive, Scope, Send
 from gateway.conditions import entity_tags, wanted_span
 from gateway.errors import BackendError
 from gateway.proxy.uploads import Uploads, attributes_of
-from gateway.site.keys import HEAD, LEDGER, POINTER, Address, site_decided_by
-from gateway.stamps import Stamps
+from gateway.site.keys import DOMAINS, HEAD, LEDGER, POINTER, Address, site_decided_by
+from gateway.stamps import OF_DOMAINS, Stamps
 from gateway.storage.spool import Spool
 from gateway.storage.store import Attributes, Copied, Info, Store, clamp
 from gateway.web import (
@@ -242,7 +242,7 @@ class Proxy:
         return existing.identity
 
     async def _announced(self, key: str, change: Awaitable[str | None]) -> str | None:
-        """Tells the public path of a write to a head or a ledger. Even a failed one may apply."""
+        """Tells the public path of a write to a record that it caches. A failed one may apply."""
         identity = None
         try:
             identity = await change
@@ -252,6 +252,8 @@ class Proxy:
                 await self._stamps.renew(address, identity)
             elif site := LEDGER.parse(key):
                 await self._stamps.renew(Address(*site))
+            elif key == DOMAINS:
+                await self._stamps.renew(OF_DOMAINS)
 
     async def _list(self, grant: Grant, limit: int, after: str) -> Response:
         keys = await self._store.keys(grant.target, limit + 1, after)

@@ -1,4 +1,4 @@
-"""Every address at which a visitor can see a site: `/p/`, its own origin and preview links.
+"""Every address at which a visitor can see a site: `/p/`, its own origins and its previews.
 
 `route` says which site a request is for, and `decide` answers it. Neither waits, so the server's
 fast path calls them just as the ASGI route does. A request reads its site's head once, and
@@ -8,24 +8,27 @@ everything in the response comes from that version.
 import logging
 import re
 from collections.abc import AsyncIterator
-from functools import lru_cache
+from dataclasses import replace
+from functools import lru_cache, partial
 
 from starlette.routing import BaseRoute, Match
 from starlette.types import Receive, Scope, Send
 
 from gateway.errors import BackendError
 from gateway.public.bodies import Bodies
-from gateway.public.cache import NotLoaded
-from gateway.public.headers import private
-from gateway.public.heads import Heads, SiteState
+from gateway.public.cache import Loaded, NotLoaded
+from gateway.public.headers import never_stored, notice, private, unlisted
+from gateway.public.heads import CachedHead, Heads
+from gateway.public.origins import Origins
+from gateway.public.passwords import Passwords
+from gateway.public.previews import Previews
+from gateway.public.reloading import with_reloading
 from gateway.public.request import Visit, deciding_headers
 from gateway.public.response import Responder, location_of, not_found, reads_only, redirect
 from gateway.public.versions import VersionId, Versions
-from gateway.site.hosts import Hosts
 from gateway.site.keys import KEY8, SLUG, Address
 from gateway.site.lookup import collapsed
-from gateway.site.preview_links import PreviewLinks
-from gateway.web import Response, decode_path, refusal, room_of
+from gateway.web import Response, decode_path, forwarding_lines, refusal, room_of
 from signer import Code
 
 _SITE_PATH = re.compile(f"/p/{KEY8}/{SLUG}(?=/|\\Z)".encode())
@@ -33,7 +36,9 @@ _SITE_PATH = re.compile(f"/p/{KEY8}/{SLUG}(?=/|\\Z)".encode())
 _HOST = re.compile(rb"(?:\[[:.0-9A-Za-z%]+\]|[-.\w~%!$&'()*+;=]*)(?::[0-9]*)?")
 _METHODS = ("GET", "HEAD", "OPTIONS")
 _ROUTED = "sitegate.routed"
+_LOADED = "sitegate.loaded"
 _MAX_LOADS = 100
+_TOO_SLOW = "the store is too slow to confirm the head"
 
 log = logging.getLogger(__name__)
 
@@ -46,75 +51,126 @@ class Public(BaseRoute):
         heads: Heads,
         versions: Versions,
         bodies: Bodies,
-        hosts: Hosts,
-        links: PreviewLinks,
-        mount: str = "",
+        origins: Origins,
+        previews: Previews,
+        passwords: Passwords,
+        watched_slug: str | None = None,
     ) -> None:
-        """`mount` is the path that a reverse proxy strips before it passes a request on."""
         self._heads = heads
         self._versions = versions
         self._bodies = bodies
-        self._hosts = hosts
-        self._links = links
-        self._mount = mount
+        self._origins = origins
+        self._previews = previews
+        self._passwords = passwords
+        self._watched_slug = watched_slug
 
     def route(
-        self, method: str, path: bytes, query: bytes, headers: dict[bytes, bytes]
+        self, method: str, path: bytes, query: bytes, headers: dict[bytes, bytes], loaded: Loaded
     ) -> Visit | Response | None:
-        """The visit, or the answer if it names no site. None if the request is another route's."""
+        """The visit, or the answer if it names no site. None if the request is another route's.
+
+        It raises `NotLoaded` if the store has to say whose the host is.
+        """
         if (host := _checked_host(headers.get(b"host", b""))) is None:
             return _bad_host()
-        preview = None
-        if address := self._hosts.site_at(host):
-            root, rest = "/", path
+        address = preview = None
+        if origin := self._origins.at(host, path, loaded):
+            address, preview, root, rest = origin.address, origin.preview, "/", path
+            if address is None:
+                return _ended(headers)
         elif site := _SITE_PATH.match(path):
-            address, root = _site_under_p(site[0], self._mount)
+            address, root = _site_under_p(site[0], self._origins.mount)
             rest = path[site.end() :]
         elif path.startswith(b"/preview/"):
-            if link := self._links.open(path.decode("latin-1")):
+            if link := self._previews.links.open_path(path.decode("latin-1")):
                 address, preview, root = link
-                root, rest = f"{self._mount}{root}/", path[len(root) :]
+                root, rest = f"{self._origins.mount}{root}/", path[len(root) :]
         elif not (path == b"/p" or path.startswith(b"/p/")):
             return None
         if address is None or method not in _METHODS or rest[:1] not in (b"/", b""):
             reply = not_found(headers) if method in ("GET", "HEAD") else reads_only()
             if path.startswith(b"/preview/"):
-                reply.headers = private(reply.headers)
+                reply.headers = unlisted(reply.headers)
             return reply
         inner = collapsed(decode_path(rest[1:])) if rest else None
-        return Visit(method, address, root, inner, query, headers, {}, preview)
+        return Visit(method, address, root, inner, query, headers, loaded, preview)
 
     def decide(self, visit: Visit) -> Response:
         """It raises `NotLoaded` if the answer needs something that is not in memory."""
         head, age = self._heads.get(visit.address, visit.loaded)
-        admitted, is_repeatable = self._admit(visit, head.state), False
+        admitted, ledger, is_repeatable = self._admit(visit, head), head.state.ledger, False
         if isinstance(admitted, Response):
             reply = admitted
         elif visit.path is None:
             reply = redirect(308, location_of(visit, ""))
+        elif visit.address.slug == self._watched_slug:
+            respond = partial(Responder, self._versions, self._bodies, admitted, ledger)
+            reply = with_reloading(visit, admitted, lambda plain: respond(plain).reply())
         else:
-            responder = Responder(self._versions, self._bodies, admitted, head.state.ledger, visit)
+            responder = Responder(self._versions, self._bodies, admitted, ledger, visit)
             reply, is_repeatable = responder.reply(), responder.is_repeatable
-        if visit.preview:  # It has no lease, so that it is never repeated past its link's expiry.
-            reply.headers = private(reply.headers)
+        if visit.preview:  # It has no lease, so that it is never repeated after the preview's end.
+            reply.headers = unlisted(reply.headers)
         else:
             reply.headers.insert(0, (b"age", b"%d" % age))
             if is_repeatable:
                 reply.lease = head
+        if ledger.password:
+            reply.headers = private(reply.headers)
+            reply.is_locked_out = partial(self._passwords.is_locked_out, ledger.password.salt)
         return reply
 
-    def _admit(self, visit: Visit, site: SiteState) -> VersionId | Response:
+    def _admit(self, visit: Visit, head: CachedHead) -> VersionId | Response:
         """The version that the visitor may see, or the answer in its place.
 
         Every visit passes here before anything of a version is looked at, whatever its address.
         """
+        site = head.state
         if site.fault:
             return refusal(site.fault)
+        if password := site.ledger.password:
+            if visit.root != "/":
+                return self._away_from_the_shared_origin(visit)
+            if refused := self._passwords.refusal(password, visit):
+                return refused
         if visit.preview:
-            return VersionId(visit.address, visit.preview, visit.preview)
+            version = self._previews.version(visit.preview, head, visit.loaded)
+            return version or _ended(visit.headers)
         if site.version is None:
             return reads_only() if visit.method == "OPTIONS" else not_found(visit.headers)
         return site.version
+
+    def _away_from_the_shared_origin(self, visit: Visit) -> Response:
+        """There, any other site's script could use the password that the browser remembers."""
+        if (root := self._origins.own_root(visit)) is None:
+            text = "This site is private, and is served only at an origin of its own."
+            return notice(visit.headers, 403, "forbidden", text)
+        reply = redirect(307, location_of(replace(visit, root=root), visit.path or ""))
+        reply.headers = never_stored(reply.headers)
+        return reply
+
+    async def serves(self, host: str) -> bool:
+        """Whether the name is a custom one, a live site's, or a preview's that has not ended."""
+        loaded: Loaded = {}
+        for _ in range(_MAX_LOADS):
+            try:
+                return self._serves(host, loaded)
+            except NotLoaded as missing:
+                await missing.load_into(loaded)
+        raise BackendError(_TOO_SLOW)
+
+    def _serves(self, host: str, loaded: Loaded) -> bool:
+        origin = self._origins.at(host, b"/", loaded)
+        if origin is None or origin.address is None:
+            return False
+        if origin.is_custom:
+            return True
+        head, _ = self._heads.get(origin.address, loaded)
+        if head.state.fault:
+            raise BackendError(head.state.fault.text)
+        if origin.preview:
+            return self._previews.version(origin.preview, head, loaded) is not None
+        return head.state.version is not None
 
     async def answer(self, visit: Visit, missing: NotLoaded | None = None) -> Response:
         """Loads whatever `decide` lacks, starting with `missing`, until it has an answer."""
@@ -126,7 +182,7 @@ class Public(BaseRoute):
                     return self.decide(visit)
                 except NotLoaded as error:
                     missing = error.with_traceback(None)
-            raise BackendError("the store is too slow to confirm the head")
+            raise BackendError(_TOO_SLOW)
         except BackendError as error:
             return _failure(visit, error)
         finally:
@@ -138,13 +194,25 @@ class Public(BaseRoute):
         headers = deciding_headers(scope["headers"])
         if b"host" not in headers and scope["http_version"] == "1.1":
             return Match.FULL, {_ROUTED: _bad_host()}
-        routed = self.route(scope["method"], scope["raw_path"], scope["query_string"], headers)
+        request = scope["method"], scope["raw_path"], scope["query_string"], headers
+        try:
+            routed = self.route(*request, scope.get(_LOADED, {}))
+        except NotLoaded as missing:
+            return Match.FULL, {_ROUTED: missing.with_traceback(None)}
         return (Match.FULL, {_ROUTED: routed}) if routed else (Match.NONE, {})
 
     async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         reply = visit = scope.pop(_ROUTED)
-        if isinstance(visit, Visit):
+        if isinstance(reply, NotLoaded):
+            try:
+                await reply.load_into(scope.setdefault(_LOADED, {}))
+                reply = scope["router"]  # The request may turn out to be another route's.
+            except BackendError:
+                reply = refusal(Code.STORE_FAILED)
+        elif isinstance(visit, Visit):
             visit.room = room_of(scope)
+            if b"authorization" in visit.headers:
+                visit.sender = scope.get("client"), forwarding_lines(scope["headers"])
             reply = await self.answer(visit)
             if isinstance(reply.content, AsyncIterator) and visit.method == "GET":
                 try:  # Until the response has begun, a failure can still be answered with a 502.
@@ -170,11 +238,17 @@ def _bad_host() -> Response:
     return Response(400, [(b"content-length", b"0"), (b"connection", b"close")])
 
 
+def _ended(asked: dict[bytes, bytes]) -> Response:
+    reply = notice(asked, 404, Code.NOT_FOUND.text, "This preview has ended.")
+    reply.headers = unlisted(reply.headers)
+    return reply
+
+
 def _failure(visit: Visit, error: BackendError) -> Response:
     log.error("%s is not served: %s", visit.address.path, error)
     reply = refusal(Code.STORE_FAILED)
     if visit.preview:
-        reply.headers = private(reply.headers)
+        reply.headers = unlisted(reply.headers)
     return reply
 
 

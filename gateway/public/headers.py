@@ -1,15 +1,16 @@
 """The headers that the gateway gives a file, and how far a site's own rules may change them."""
 
 import hashlib
+import json
 import re
 import time
 from functools import lru_cache
 
 from gateway.public.heads import LIFETIME_SECONDS
 from gateway.public.request import seconds_of
-from gateway.site.content_types import SVG, is_page, media_type
+from gateway.site.content_types import HTML, SVG, is_page, media_type
 from gateway.site.rules import Changes
-from gateway.web import NO_SNIFF, NO_STORE, Header, Headers
+from gateway.web import NO_SNIFF, NO_STORE, Header, Headers, Response, response_with
 
 CACHED = (b"cache-control", b"public, max-age=%d" % LIFETIME_SECONDS)
 # A picture must not act: it gets no script, no form and no refresh. Its links still work.
@@ -19,8 +20,13 @@ SVG_POLICY = (
     b"allow-popups allow-popups-to-escape-sandbox",
 )
 
-_PRIVATE = dict(
-    [NO_STORE, (b"x-robots-tag", b"noindex, nofollow"), (b"referrer-policy", b"no-referrer")]
+_UNLISTED = {b"x-robots-tag": b"noindex, nofollow", b"referrer-policy": b"no-referrer"}
+_NO_EMBEDDING = (b"cross-origin-resource-policy", b"same-origin")
+_FOR_SHARED_CACHES = re.compile(rb".+cache-control|surrogate-control|edge-control")
+_NOTICE = (
+    '<!doctype html><html lang="en"><meta charset="utf-8"><title>{0}</title>'
+    '<meta name="viewport" content="width=device-width"><meta name="color-scheme" '
+    'content="light dark"><p>{0}</p></html>\n'
 )
 _OF_THE_BODY = frozenset([b"content-type", b"content-encoding", b"content-language", NO_SNIFF[0]])
 _WHOLE_ORIGIN = re.compile(
@@ -52,10 +58,44 @@ def without_body(headers: Headers) -> Headers:
     return [header for header in headers if header[0] not in _OF_THE_BODY]
 
 
+def never_stored(headers: Headers) -> Headers:
+    return [*(each for each in headers if not _LIFETIME.fullmatch(each[0])), NO_STORE]
+
+
+def unlisted(headers: Headers) -> Headers:
+    """For a preview, whose address may be its only protection."""
+    return never_stored(
+        [*(each for each in headers if each[0] not in _UNLISTED), *_UNLISTED.items()]
+    )
+
+
 def private(headers: Headers) -> Headers:
-    """For a preview, whose address is its only protection."""
-    kept = (each for each in headers if not (each[0] in _PRIVATE or _LIFETIME.fullmatch(each[0])))
-    return [*kept, *_PRIVATE.items()]
+    """For a site with a password: only the browser may keep it, and no other site may embed it."""
+    own = dict(headers)
+    directives = (each.strip() for each in own.get(CACHED[0], b"").lower().split(b","))
+    shared = (b"public", b"private", b"s-maxage")
+    kept = [each for each in directives if each and not each.startswith(shared)]
+    result = [
+        (name, value)
+        for name, value in headers
+        if name != CACHED[0] and not _FOR_SHARED_CACHES.fullmatch(name)
+    ]
+    added = [(CACHED[0], b", ".join([b"private", *kept]))]
+    if _NO_EMBEDDING[0] not in own:
+        added.append(_NO_EMBEDDING)
+    # They follow the first header, since a replay expects `Age` first and a 206's span last.
+    return result[:1] + added + result[1:]
+
+
+def notice(asked: dict[bytes, bytes], status: int, code: str, text: str) -> Response:
+    """An answer of the gateway's own that gives its reason, as a page or as JSON."""
+    if asked.get(b"accept"):
+        content_type, body = HTML, _NOTICE.format(text)
+    else:
+        content_type, body = "application/json", json.dumps({"error": code, "message": text})
+    reply = response_with(status, content_type.encode(), body.encode(), NO_STORE)
+    reply.refusal = code
+    return reply
 
 
 def uncached(headers: Headers) -> Headers:

@@ -9,6 +9,7 @@ No visitor gets a version more than sixty seconds after it was replaced, by thes
 4. A read is cached only if the stamp held while it ran. There is one read at a time for each site
    and stamp, so a slow one cannot put an older head back.
 5. A failed read changes nothing.
+6. The ledger is read after the head, so a version is never seen without a password set before it.
 """
 
 import asyncio
@@ -24,10 +25,10 @@ from pydantic import ValidationError
 
 from gateway.errors import BackendError
 from gateway.public.cache import Cache, CacheStats, Loaded, NotLoaded, SingleFlight
-from gateway.public.versions import VersionId
+from gateway.public.versions import VersionId, Versions
 from gateway.site.keys import LEDGER, Address
 from gateway.site.ledger import MAX_LEDGER_BYTES, Ledger
-from gateway.site.records import MAX_RECORD_BYTES, parse_head, parse_pointer
+from gateway.site.records import MAX_RECORD_BYTES, Head, SiteRecord, parse_head, parse_pointer
 from gateway.stamps import Stamps
 from gateway.storage.store import Store
 from signer import Code, Refusal
@@ -86,11 +87,17 @@ class CachedHead:
 
 class Heads:
     def __init__(
-        self, store: Store, stamps: Stamps, budget: int, clock: Callable[[], float]
+        self,
+        store: Store,
+        stamps: Stamps,
+        versions: Versions,
+        budget: int,
+        clock: Callable[[], float],
     ) -> None:
         self.clock = clock
         self._store = store
         self._stamps = stamps
+        self._versions = versions
         self._flights = SingleFlight[CachedHead](_READ_SECONDS)
         self._next_recheck_at = float("-inf")
         self._live = Cache[CachedHead](budget)
@@ -132,7 +139,7 @@ class Heads:
         await asyncio.sleep(-time.monotonic() % _GATHER_SECONDS)
         asked_at, address = self.clock(), head.address
         try:
-            if await self._look_up(address) == head.state:
+            if await self._look_up(address, is_recheck=True) == head.state:
                 return self._keep(head, asked_at)
             await self._stamps.renew(address)
         except BackendError as error:
@@ -150,26 +157,36 @@ class Heads:
             (self._live if is_live else self._absent).put(head.address, head, head.state.weight)
         return head
 
-    async def _look_up(self, address: Address) -> SiteState:
+    async def _look_up(self, address: Address, *, is_recheck: bool = False) -> SiteState:
         try:
-            version, body = await asyncio.gather(
-                self._live_version(address), self._record(LEDGER(*address), MAX_LEDGER_BYTES)
-            )
-            if body is None:
+            head, version = await self._head(address)
+            if version and not is_recheck:
+                self._preload(version)
+            body = await self._record(LEDGER(*address), MAX_LEDGER_BYTES)
+            if body is None and (head is None or version):
                 return SiteState(version)
-            weight = _HEAD_BYTES + _BYTES_PER_LEDGER_BYTE * len(body)
-            return SiteState(version, Ledger.decode(body), weight=weight)
+            ledger = _NO_LEDGER if body is None else Ledger.decode(body)
+            weight = _HEAD_BYTES + _BYTES_PER_LEDGER_BYTE * len(body or b"")
+            return SiteState(version, ledger.current(head, time.time()), weight=weight)
         except (Refusal, ValidationError) as error:
             fault = error.code if isinstance(error, Refusal) else Code.INVALID_SITE_METADATA
             log.error("%s is not served: %s", address.path, fault.text)
             return SiteState(fault=fault)
 
-    async def _live_version(self, address: Address) -> VersionId | None:
-        if (head := await self._record(address.head_key)) is not None:
-            return VersionId.of(parse_head(head, address))
+    def _preload(self, version: VersionId) -> None:
+        """The version is opened while the ledger is read, which saves a visitor a round trip."""
+        try:
+            self._versions.get(version, {})
+        except NotLoaded as missing:
+            for load in missing.loads.values():
+                asyncio.ensure_future(load()).cancel()  # Nobody waits, but the read goes on.
+
+    async def _head(self, address: Address) -> tuple[Head | SiteRecord | None, VersionId | None]:
+        if (body := await self._record(address.head_key)) is not None:
+            return (head := parse_head(body, address)), VersionId.of(head)
         if (pointer := await self._record(address.pointer_key)) is not None:
-            return VersionId(address, parse_pointer(pointer))
-        return None
+            return None, VersionId(address, parse_pointer(pointer))
+        return None, None
 
     async def _record(self, key: str, max_bytes: int = MAX_RECORD_BYTES) -> bytes | None:
         stored = await self._store.read(key)

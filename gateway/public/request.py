@@ -6,6 +6,7 @@ from email.utils import mktime_tz, parsedate_tz
 
 from gateway.public.cache import Loaded
 from gateway.site.keys import Address
+from gateway.site.preview_links import PreviewId
 from gateway.web import Headers, Room
 
 # No other header of a request is ever looked at.
@@ -13,11 +14,13 @@ DECIDING_HEADERS = frozenset(
     [
         *(b"host", b"accept", b"accept-encoding", b"accept-language", b"range"),
         *(b"if-match", b"if-none-match", b"if-modified-since", b"if-unmodified-since", b"if-range"),
+        b"authorization",
     ]
 )
 PREFLIGHT_HEADERS = frozenset([b"origin", b"access-control-request-method"])
 ENCODINGS = (b"br", b"gzip")  # The best comes first.
 
+_BASIC = re.compile(rb"(?i:basic) +([+/0-9A-Za-z]+=*)[ \t]*")
 _CODING = re.compile(rb"([a-z*-]+)(?:[ \t]*;[ \t]*q=(0(?:\.[0-9]*)?|1(?:\.0*)?))?")
 
 
@@ -32,7 +35,9 @@ class Visit:
     query: bytes
     headers: dict[bytes, bytes]  # These are the deciding headers, with their `essence` as values.
     loaded: Loaded
-    preview: str | None = None  # This is the index id or the digest in a preview link.
+    preview: PreviewId | None = None
+    # A limit on guesses needs the peer, and header lines that include any `X-Forwarded-For`.
+    sender: tuple[tuple[str, int] | None, bytes] = (None, b"")
     room: Room | None = None
 
 
@@ -42,6 +47,9 @@ def essence(name: bytes, value: bytes) -> bytes:
         return b"text/html" if b"text/html" in value else b""
     if name == b"accept-encoding":
         return preferred_encoding(value) or b""
+    if name == b"authorization":
+        basic = _BASIC.fullmatch(value)
+        return basic[1] if basic else b""
     return value
 
 

@@ -169,6 +169,8 @@ class FastConnection(Connection):
         super().data_received(data)
 
     def _replay(self, replay: Replay, data: bytes) -> bool:
+        if replay.is_locked_out and replay.is_locked_out(self.client, data):
+            return False
         event = replay.event
         if not replay.body:
             self.transport.write(replay.wire)
@@ -188,8 +190,13 @@ class FastConnection(Connection):
         """It is false if the request has to go to the app."""
         if not (self.public and (request := request_of(data, key, query, lines))):
             return False
-        if not isinstance(visit := self.public.route(*request), Visit):
+        try:
+            visit = self.public.route(*request, {})
+        except NotLoaded:  # The app finds out whose the host is.
+            return False
+        if not isinstance(visit, Visit):
             return visit is None and self._read_object(data, *request)
+        visit.sender = self.client, data
         try:
             return self._answer(data, key, visit, self.public.decide(visit), 0)
         except NotLoaded as missing:

@@ -1,8 +1,9 @@
-"""Which host names are a site's own origin."""
+"""Which host names are the origin of a site or of a preview."""
 
 import hashlib
 import re
 from collections.abc import Mapping
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from gateway.site.keys import KEY8, SLUG, Address
@@ -11,44 +12,69 @@ HOST_NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,62}(\.[a-z0-9][a-z0-9-]{0,62})*")
 
 _MAX_LABEL = 63
 _LOCAL = re.compile(r"(.+\.)?localhost|127\.[0-9.]+|::1")
+# A domain has a dot, and its last label starts with a letter, so that it is no IP address.
+_DOMAIN = re.compile(r"(?=.{1,253}\Z)([a-z0-9][a-z0-9-]{0,62}\.)+[a-z][a-z0-9-]{0,62}")
+
+
+class PreviewHost(NamedTuple):
+    """The parts of `<label>-<slug_hash>-<key8>`, which is a preview's name under the site domain.
+
+    A slug may fill a whole DNS label, so the name has only its hash. No site's own name has this
+    form, because it has no double hyphen.
+    """
+
+    label: str
+    slug_hash: str
+    key8: str
 
 
 class Hosts:
     def __init__(self, domain: str, custom: Mapping[str, Address]) -> None:
         self._domain = domain
-        self._custom = custom
-        self._generated = re.compile(rf"({SLUG})--({KEY8})\.{re.escape(domain)}")
-
-    def site_at(self, host_header: str) -> Address | None:
-        """Letter case, a port and a final dot make no difference."""
-        name = host_header.partition(":")[0].strip().lower().rstrip(".")
-        if address := self._custom.get(name):
-            return address
-        match = self._generated.fullmatch(name)
-        return Address(match[2], match[1]) if match else None
-
-    def url_of(self, address: Address, gateway_origin: str) -> str | None:
-        """The site's own root, if there is one that a visitor of that gateway could reach."""
-        name = next((name for name, site in self._custom.items() if site == address), None)
-        return _url(
-            name or self._host(f"{address.slug}--{address.key8}", gateway_origin), gateway_origin
+        self.custom = custom
+        self._site = re.compile(rf"({SLUG})--({KEY8})\.{re.escape(domain)}")
+        self._preview = re.compile(
+            rf"([0-9a-f]{{32}}|[2-7a-z]{{40}})-([0-9a-f]{{12}})-({KEY8})\.{re.escape(domain)}"
         )
 
-    def preview_url(self, address: Address, dns_label: str, gateway_origin: str) -> str | None:
-        """The root of a named preview: `<dns_label>-<slug_hash>-<key8>` under the site domain.
+    def find(self, name: str) -> Address | PreviewHost | None:
+        """What a `host_name` stands for, unless it is a stored domain."""
+        if address := self.custom.get(name):
+            return address
+        if site := self._site.fullmatch(name):
+            return Address(site[2], site[1])
+        preview = self._preview.fullmatch(name)
+        return PreviewHost(*preview.groups()) if preview else None
 
-        A slug may fill a whole label, so the host has only its hash. Every site with a preview
-        has a ledger, so the site is the one under `ledger/<key8>/` whose slug has that hash. No
-        site's own host has this form, because it has no double hyphen.
-        """
-        label = f"{dns_label}-{slug_hash(address.slug)}-{address.key8}"
-        return _url(self._host(label, gateway_origin), gateway_origin)
+    def url_of(
+        self, address: Address, gateway_origin: str, domains: Mapping[str, Address] | None = None
+    ) -> str | None:
+        """The site's own root, if there is one that a visitor of that gateway could reach."""
+        stored = (name for name, site in (domains or {}).items() if site == address)
+        names = [name for name, site in self.custom.items() if site == address]
+        names += [name for name in stored if self.find(name) is None]
+        generated = self._host(f"{address.slug}--{address.key8}", gateway_origin)
+        return _url(names[0] if names else generated, gateway_origin)
+
+    def preview_url(self, address: Address, label: str, gateway_origin: str) -> str | None:
+        name = "-".join(PreviewHost(label, slug_hash(address.slug), address.key8))
+        return _url(self._host(name, gateway_origin), gateway_origin)
 
     def _host(self, label: str, gateway_origin: str) -> str | None:
         fits = len(label) <= _MAX_LABEL and not label.startswith("xn--")  # That would be Punycode.
         is_local = _LOCAL.fullmatch(urlsplit(gateway_origin).hostname or "")
         reachable = self._domain != "localhost" or is_local
         return f"{label}.{self._domain}" if fits and reachable else None
+
+
+def host_name(host_header: str) -> str:
+    """Letter case, a port and a final dot make no difference."""
+    return host_header.partition(":")[0].strip().lower().rstrip(".")
+
+
+def is_domain(name: str) -> bool:
+    """Whether the name could be stored as a site's domain."""
+    return _DOMAIN.fullmatch(name) is not None
 
 
 def slug_hash(slug: str) -> str:

@@ -68,6 +68,7 @@ PLAN = Template("plan/{key8}/{slug}/{kind}-{digest}.json")
 LEDGER = Template("ledger/{key8}/{slug}.json")
 MARK = Template("mark/{key8}/{digest}.json")
 LAYOUT = "layout/store.json"
+DOMAINS = "domains/table.json"
 HISTORY = Template("history/{owner}/{slug}/{revision}.json")
 PROVENANCE = Template("history/{owner}/{slug}/provenance/{operation}-{digest}.json")
 DRAFT = Template("draft/{owner}/{slug}.json")

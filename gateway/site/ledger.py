@@ -17,6 +17,7 @@ from pydantic import Field
 
 from gateway.errors import Problem, PublishError
 from gateway.site.keys import PREVIEW_NAME
+from gateway.site.password import PasswordHash
 from gateway.site.records import V1, Digest, Head, Moment, Record, SiteRecord, timestamp
 
 MAX_LEDGER_BYTES = 2**20
@@ -82,6 +83,7 @@ class Ledger(Record):
     cutoff: int = 0
     retention: Retention | None = None  # Without a policy, every version stays.
     expired: Sequence[Revisions] = ()
+    password: PasswordHash | None = None  # It outlasts a deletion of the site.
     previews: Mapping[str, Preview] = {}
     last_deletion: int = 0  # This is the revision of the site's latest tombstone.
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
-from loadtests.bench import emulator, memory, servers
+from loadtests.bench import emulator, memory, servers, watch
 from loadtests.bench.chart import chart
 from loadtests.bench.content import fill_folder, fill_store
 from loadtests.bench.rates import Row, rows
@@ -16,7 +16,7 @@ from loadtests.bench.rates import Row, rows
 def main() -> None:
     parser = argparse.ArgumentParser(prog="make bench ARGS=")
     parser.add_argument(
-        "only", nargs="*", help="words from the rows to run, `memory` or `emulator`"
+        "only", nargs="*", help="words from the rows to run, `memory`, `emulator` or `watch`"
     )
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--seconds", type=int, default=1, help="of each run in a round")
@@ -49,6 +49,15 @@ def main() -> None:
             print("\n| The emulator's cost | Median | Target |\n|---|---|---|")
             for cost, took, target in emulator.costs(scratch / "project", options.rounds):
                 show(cost, f"{took:.0f} ms", verdict(f"{target} ms", took <= target))
+
+        if wanted("watch"):
+            print("\n| With `--watch` | Median (range) | Target |\n|---|---|---|")
+            delays = watch.delays(scratch / "watch", options.rounds)
+            show(
+                f"From a save to the browser, with {watch.FILES:,} files",
+                f"{median(delays):.2f} s ({min(delays):.2f} to {max(delays):.2f})",
+                verdict("1 s", median(delays) <= 1),
+            )
 
 
 def measure(row: Row, rounds: int, seconds: int) -> dict[str, float]:

@@ -19,6 +19,7 @@ from loadtests.bench.content import (
     numbered_site,
     publish,
 )
+from loadtests.bench.origins import at_a_stored_domain, behind_a_password
 from loadtests.bench.servers import peer, sitegate, sitegate_on_minio
 from loadtests.bench.signed import signed_gets, signed_puts
 from loadtests.bench.traffic import MIX, traffic
@@ -96,6 +97,8 @@ def rows(gateway: ServerProcess, root: Path, running: ExitStack, scratch: Path) 
             0.95,
             beside_plain("no rules", nullcontext(gateway), RULES),
         ),
+        Row("Cached page behind a password", 0.8, lambda: behind_a_password(gateway)),
+        Row("Cached page at a stored domain", 0.8, lambda: at_a_stored_domain(gateway)),
         Row(
             "Cached page on MinIO",
             0.95,

@@ -143,6 +143,7 @@ def valid_body(name, live):
         "publish_preview": {"files": files, "label": "A", "commit": "abc", "sequence": 1},
         "promote_preview": release | {"allowNoIndex": True},
         "read_files": {"pieces": [{"path": "index.html", "start": 1, "length": 9}]},
+        "protect_site": {"password": "open sesame"},
         "set_retention": {"last": 1, "days": 1},
         "collect_garbage": {"dryRun": True, "grace": 1},
         "purge_versions": {"versions": ["1"], "dryRun": True},

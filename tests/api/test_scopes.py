@@ -14,13 +14,14 @@ ALLOWED = {
     action: scopes.split()
     for scopes, actions in {
         "sites:read": "list_sites get_site get_addresses list_versions get_version get_draft "
-        "get_retention list_previews list_files diff_files read_files",
+        "get_protection get_retention list_previews list_files diff_files read_files",
         "draft:write": "save_draft preview_draft",
         "preview:write publish:write": "publish_preview end_preview create_upload "
         "declare_artifact declare_vault grant_artifact_files grant_vault_files",
         "publish:write": "publish_site delete_site restore_version set_content publish_draft "
         "preview_baseline_patch patch_baseline promote_preview",
-        "": "list_members add_member revoke_member set_retention collect_garbage purge_versions",
+        "": "list_members add_member revoke_member set_retention collect_garbage purge_versions "
+        "protect_site unprotect_site",
     }.items()
     for action in actions.split()
 }

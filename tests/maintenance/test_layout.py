@@ -1,14 +1,16 @@
 import pytest
 
 from gateway.app import open_gateway
-from gateway.errors import PublishError
+from gateway.errors import CommandError, PublishError
 from gateway.maintenance import layout
 from gateway.maintenance.check import check_sites
 from gateway.maintenance.copy.obstacles import Obstacle
 from gateway.maintenance.copy.whole_store import copy_store
 from gateway.maintenance.inventory import keys_under
 from gateway.maintenance.layout import layout_of_bucket, read_layout, set_layout, settle_layout
+from gateway.maintenance.site_history import read_ledger
 from gateway.maintenance.verify import Verdict
+from gateway.publishing.actions.protect import protect
 from gateway.site.records import new_operation
 from gateway.storage import open_store
 from tests.support.api import fail_head_writes
@@ -140,3 +142,50 @@ async def test_a_layout_survives_a_backup_and_a_restore(
     await copy_store(target, restored, to_bucket=True)
     assert await layout_of_bucket(restored) == wanted
     assert [finding.verdict for finding in await check_sites(restored)] == [Verdict.WHOLE]
+
+
+async def test_a_password_and_the_worker_layout_exclude_each_other(site, store, target):
+    await publish(site, files_of("a"))
+    await set_layout(store, "worker")
+    with pytest.raises(PublishError, match="a Worker would serve"):
+        await protect(site, "open sesame")
+    await set_layout(store, "packed")
+    await protect(site, "open sesame")
+    await publish(site, files_of("b"))
+    with pytest.raises(CommandError, match="docs has a password"):
+        await set_layout(store, "worker")
+    await set_layout(target, "worker")
+    assert (await copy_store(store, target)).held_back == {site.address.head_key: Obstacle.PRIVATE}
+    for each in (store, target):
+        assert not await is_flat(each, site, files_of("b"))
+
+
+@pytest.mark.parametrize("first", ["layout/", "ledger/"])
+async def test_one_of_them_is_refused_if_they_race(site, store, first):
+    await publish(site, files_of("a"))
+    changes = {
+        "layout/": lambda: set_layout(store, "worker"),
+        "ledger/": lambda: protect(site, "open sesame"),
+    }
+    overtaken = changes.pop(first)
+
+    async def overtake(method, key):
+        if method == "write" and key.startswith(first) and changes:
+            await changes.popitem()[1]()
+
+    store.before = overtake
+    with pytest.raises((CommandError, PublishError), match="a Worker would"):
+        await overtaken()
+    is_private = (await site.ledger()).password is not None
+    assert is_private == (first == "layout/") == (await read_layout(store) == "packed")
+
+
+async def test_a_copy_into_a_store_in_use_keeps_a_site_private(gateway, site, store, target):
+    await publish(site, files_of("a"))
+    await site.change_ledger(lambda ledger: ledger.advanced(0, 0))
+    await copy_store(store, target)
+    await put(target, "sites/abcd1234/theirs.json", b"{}")
+    await protect(site, "open sesame")
+    await publish(site, files_of("b"))
+    assert (await copy_store(store, target)).in_use
+    assert (await read_ledger(target, site.address))[0].password

@@ -8,10 +8,9 @@ import pytest
 from gateway.site.index import Predecessor, index_id
 from gateway.site.keys import LEDGER
 from gateway.site.ledger import Ledger, Revisions
-from gateway.site.preview_links import PreviewLinks
-from tests.support.gateways import SECRET, exchange, running_gateway
+from tests.support.gateways import exchange, running_gateway
 from tests.support.packed import ADDRESS, ROOT, go_live
-from tests.support.sites import delete, new_site, publish, publish_flat
+from tests.support.sites import delete, link_to, new_site, publish, publish_flat
 from tests.support.stores import put
 
 pytestmark = pytest.mark.anyio
@@ -102,7 +101,7 @@ async def test_redirects_keep_the_path_at_which_the_gateway_is_mounted(tmp_path,
     url = "https://example.com/extra/"
     async with running_gateway(tmp_path / "data", store, clock, public_url=url) as gateway:
         head = await go_live(gateway, store, FILES | {"_redirects": b"/old /about"})
-        link, _ = PreviewLinks([SECRET]).issue(ADDRESS, index_id(head), 60)
+        link = link_to(ADDRESS, index_id(head))
         for root in (ROOT, link):
             assert await sees(gateway, "old", root=root) == (301, f"/extra{root}about")
             assert await sees(gateway, "news", root=root) == (308, f"/extra{root}news/")

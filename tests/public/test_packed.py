@@ -12,9 +12,9 @@ from gateway.public.cache import Cache
 from gateway.public.packed import PackedVersion
 from gateway.site.index import index_id
 from gateway.site.keys import INDEX, LEDGER
-from gateway.site.preview_links import PreviewLinks
-from tests.support.gateways import SECRET, eventually, running_gateway
+from tests.support.gateways import eventually, running_gateway
 from tests.support.packed import ADDRESS, ROOT, go_live, packed
+from tests.support.sites import link_to
 from tests.support.stores import get, put
 
 pytestmark = pytest.mark.anyio
@@ -170,7 +170,7 @@ async def test_a_stream_that_turns_out_wrong_is_cut(gateway, store):
 async def test_a_preview_link_names_an_index(gateway, store):
     head = await go_live(gateway, store, {"index.html": b"old"})
     await go_live(gateway, store, {"index.html": b"live"}, revision=2)
-    link, _ = PreviewLinks([SECRET]).issue(ADDRESS, index_id(head), 60)
+    link = link_to(ADDRESS, index_id(head))
     assert (await gateway.http.get(link)).content == b"old"
 
 

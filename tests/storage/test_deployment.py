@@ -110,7 +110,7 @@ async def test_conditions_and_redirects_survive_a_compressing_proxy(start, tmp_p
 
 async def test_the_caddyfile_outlives_a_gateway_and_logs_no_signature(start, tmp_path):
     servers, signer = [start("a"), start("b")], Signer(SECRET)
-    with caddy(tmp_path, (DEPLOY / "Caddyfile").read_text(), [s.url for s in servers]) as url:
+    with caddy(tmp_path, [s.url for s in servers]) as url:
         async with StorageClient(url, signer) as storage, httpx.AsyncClient(base_url=url) as http:
             path = await published(storage, {"index.html": PAGE})
             own = "{3}--{2}.localhost".format(*path.split("/"))

@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 from contextlib import contextmanager
+from pathlib import Path
 
 from tests.support.minio import answers, free_port
 from tests.support.needs import need
@@ -18,6 +19,14 @@ http {{
     server {{ listen 127.0.0.1:{port}; location / {{ proxy_pass {upstream}; }} }}
 }}
 """
+_CADDYFILE = Path(__file__).parents[2] / "deploy/Caddyfile"
+_CADDY_OPTIONS = """admin off
+default_bind 127.0.0.1
+http_port {http}
+https_port {https}
+local_certs
+skip_install_trust
+ocsp_stapling off"""
 
 
 @contextmanager
@@ -30,11 +39,14 @@ def compressing_nginx(folder, upstream):
 
 
 @contextmanager
-def caddy(folder, caddyfile, upstreams):
+def caddy(folder, upstreams, https_port=None):
+    """It runs the Caddyfile of `deploy/`, with certificates from its own authority alone."""
     port, config = free_port(), folder / "Caddyfile"
-    config.write_text(caddyfile.replace("admin off", "admin off\ndefault_bind 127.0.0.1"))
+    options = _CADDY_OPTIONS.format(http=free_port(), https=https_port or free_port())
+    config.write_text(_CADDYFILE.read_text().replace("admin off", options))
     variables = {"PUBLIC_URL": f"http://127.0.0.1:{port}", "GATEWAYS": " ".join(upstreams)}
-    variables["SITE_HOSTS"] = f"http://*.localhost:{port}"
+    variables["SITE_HOSTS"] = f"http://*.localhost:{port} gateway.test"
+    variables["ASK_PORT"] = str(free_port())
     with _running(folder, port, "caddy", "run", "--config", config, **variables) as url:
         yield url
 

@@ -1,13 +1,17 @@
 """Small sites, published through the real protocol."""
 
 import secrets
+import time
+from urllib.parse import urlsplit
 
 from gateway.publishing.actions.publish import publish_artifact
 from gateway.publishing.commit.operations import Site, StoredArtifact
 from gateway.publishing.files.flat import store_artifact
 from gateway.publishing.namespace import Namespace
 from gateway.site.artifact import Artifact, file_of
+from gateway.site.preview_links import PreviewLinks
 from gateway.site.records import new_operation
+from tests.support.gateways import SECRET
 
 
 def artifact_of(files):
@@ -54,3 +58,19 @@ def write_folder(root, files):
         (root / path).parent.mkdir(parents=True, exist_ok=True)
         (root / path).write_bytes(body)
     return root
+
+
+def link_to(address, artifact, secret=SECRET, clock=time.time):
+    links = PreviewLinks([secret], clock)
+    return links.path(address, links.issue(artifact, 60))
+
+
+def own_host(address):
+    return f"{address.slug}--{address.key8}.localhost"
+
+
+async def visit(gateway, url, method="GET", headers=None, **options):
+    """Asks the gateway for a URL without looking its host up."""
+    _, host, path, *_ = urlsplit(url)
+    headers = {"host": host} | (headers or {})
+    return await gateway.http.request(method, path, headers=headers, **options)

@@ -11,6 +11,7 @@ from gateway.api.models import AllowNoIndex, Error, Failure, InSite, RequestMode
 from gateway.api.submissions import NewFiles, submission_in
 from gateway.concurrency import for_each, in_thread
 from gateway.errors import Problem, PublishError
+from gateway.publishing.actions.domains import Domains
 from gateway.publishing.actions.publish import publish
 from gateway.publishing.commit.operations import Site, request_digest
 from gateway.publishing.namespace import MAX_SLUGS
@@ -240,10 +241,14 @@ async def delete_site(call: Call[InSite, Delete]) -> Deleted:
 @routes.add("GET", "/sites/{slug}/addresses", scope="sites:read")
 async def get_addresses(call: Call[InSite, None]) -> Addresses:
     """Learn a site's addresses. A build whose links start with / works only at `ownUrl`."""
-    address, origin = call.actor.namespace.address(call.params.slug), call.caller.origin
-    return Addresses(
-        url=origin + address.path, own_url=call.service.options.hosts.url_of(address, origin)
-    )
+    address = call.actor.namespace.address(call.params.slug)
+    return Addresses(url=call.caller.origin + address.path, own_url=await own_url_of(call))
+
+
+async def own_url_of(call: Call[InSite, object]) -> str | None:
+    namespace, hosts = call.actor.namespace, call.service.options.hosts
+    domains = await Domains(namespace.storage).all()
+    return hosts.url_of(namespace.address(call.params.slug), call.caller.origin, domains)
 
 
 async def _reconcile(site: Site, operation_id: str, origin: str) -> _Fate:

@@ -72,6 +72,9 @@ class Urls(Record):
     preview_url: str | None = Field(
         description="Null if it has expired, or the token may not publish it"
     )
+    own_preview_url: str | None = Field(
+        description="The same at the root of an origin of its own, if it can have one"
+    )
     preview_expires_at: str | None
     public_url: str
 
@@ -189,14 +192,16 @@ def summary_of(
 async def open_version(
     call: Call[InSite, object], builder: Builder, version: Version, state: HeadState
 ) -> tuple[WholeVersion, QualityReport | None, Urls]:
-    summary = summary_of(call, version, state, await builder.site.ledger())
+    ledger = (await builder.site.ledger()).current(state.head, builder.site.clock())
+    summary = summary_of(call, version, state, ledger)
     if summary.expired:
         return WholeVersion(**dict(summary), snapshot={}), None, urls_of(call, None)
     snapshot, report = await asyncio.gather(
         builder.snapshot_of(version), builder.report_of(version)
     )
     shown = builder.may_show(version.record.kind, snapshot)
-    urls = urls_of(call, version.index_id or version.site.digest if shown else None)
+    artifact = version.index_id or version.site.digest if shown else None
+    urls = urls_of(call, artifact, ledger.last_deletion)
     return WholeVersion(**dict(summary), snapshot=snapshot), report, urls
 
 
@@ -217,19 +222,27 @@ async def released(call: Call[InSite, object], builder: Builder, receipt: Receip
 
 
 async def preview_urls(call: Call[InSite, object], builder: Builder, build: Build) -> Urls:
-    return urls_of(
-        call, await builder.keep_for_preview(build, call.service.options.preview_seconds)
-    )
+    site = builder.site
+    # These are read first, so that a deletion from now on ends the link.
+    state, ledger = await asyncio.gather(site.state(), site.ledger())
+    artifact = await builder.keep_for_preview(build, call.service.options.preview_seconds)
+    return urls_of(call, artifact, ledger.current(state.head, site.clock()).last_deletion)
 
 
-def urls_of(call: Call[InSite, object], artifact: str | None) -> Urls:
+def urls_of(call: Call[InSite, object], artifact: str | None, last_deletion: int = 0) -> Urls:
     """`artifact` is the id of an index, or the digest of a flat artifact."""
-    service, origin = call.service, call.caller.origin
-    address, url, expiry = call.actor.namespace.address(call.params.slug), None, None
+    links, options, origin = call.service.previews, call.service.options, call.caller.origin
+    address, url, own_url, expiry = call.actor.namespace.address(call.params.slug), None, None, None
     if artifact:
-        root, expires = service.previews.issue(address, artifact, service.options.preview_seconds)
-        url, expiry = origin + root, timestamp(expires)
-    return Urls(preview_url=url, preview_expires_at=expiry, public_url=origin + address.path)
+        link = links.issue(artifact, options.preview_seconds, last_deletion)
+        url, expiry = origin + links.path(address, link), timestamp(link.expires)
+        own_url = options.hosts.preview_url(address, links.label(address, link), origin)
+    return Urls(
+        preview_url=url,
+        own_preview_url=own_url,
+        preview_expires_at=expiry,
+        public_url=origin + address.path,
+    )
 
 
 def preview_of(snapshot: Json, urls: Urls) -> Json:

@@ -111,6 +111,8 @@ def patch_site(
 
     preview = send("preview")
     note(f"Preview: {printable(preview['urls']['previewUrl'])}")
+    if own_url := preview["urls"]["ownPreviewUrl"]:
+        note(f"Its own origin: {printable(own_url)}")
     note_issues(preview["qualityReport"])
     if any(issue["severity"] == "error" for issue in preview["qualityReport"]["issues"]):
         raise CommandError("the patch cannot be published with these errors")

@@ -18,6 +18,7 @@ from gateway.data_folder import DataFolder
 from gateway.errors import CommandError
 from gateway.site.contract import DETAIL_HEADER, TOKEN_FORMAT, parse_origin
 from gateway.site.keys import PREVIEW_NAME, check_slug
+from signer import Signer, StorageClient
 from signer.signing import MIN_SECRET_LENGTH
 
 T = TypeVar("T")
@@ -146,6 +147,15 @@ class Client:
             )
             async with http:
                 return await work(Remote(http))
+
+        return asyncio.run(run())
+
+    def run_signed(self, work: Callable[[StorageClient], Awaitable[T]]) -> T:
+        """Reaches storage with the signing secret, as only the operator can."""
+
+        async def run() -> T:
+            async with StorageClient(self.url, Signer(self.secret())) as storage:
+                return await work(storage)
 
         return asyncio.run(run())
 

@@ -2,26 +2,30 @@
 
 import asyncio
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from gateway.app import Gateway
 from gateway.cli.client.addresses import working_address
 from gateway.cli.client.folder import open_folder, slug_for
+from gateway.cli.client.watch import Watcher
 from gateway.cli.output import note, progress_bars, result
 from gateway.data_folder import DataFolder
 from gateway.errors import CommandError, PublishError
 from gateway.publishing.access.tokens import Tokens
+from gateway.publishing.actions.domains import Domains
 from gateway.publishing.actions.publish import publish_artifact
 from gateway.publishing.commit.operations import HeadState, Site
 from gateway.publishing.commit.versions import Version, Versions
 from gateway.publishing.namespace import Namespace
 from gateway.server.supervisor import run
 from gateway.settings import Settings
+from gateway.site.artifact import Artifact
 from gateway.site.contract import TOKEN_FORMAT
 from gateway.site.records import new_operation
 from gateway.site_folder import FolderRules
 
-_LABEL = "sitegate serve"  # of its token, and of the versions that it publishes
+_LABEL = "sitegate serve"  # Its token has this label, and so do the versions that it publishes.
 _VERSIONS_AT_ONCE = 16
 
 
@@ -31,7 +35,7 @@ def serve_only(settings: Settings) -> None:
         try:
             if not settings.no_api:
                 await _own_namespace(gateway, data)
-        except (PublishError, CommandError, OSError) as error:  # no reason to turn visitors away
+        except (PublishError, CommandError, OSError) as error:  # Visitors can still be served.
             note(f"The token in {data.path} cannot publish: {error}")
         note(f"Listening on {url}")
 
@@ -45,12 +49,21 @@ def serve_folder(
     rules: FolderRules,
     keep_assets: Sequence[str],
     skip_unsupported_rules: bool,
+    watch: bool,
 ) -> None:
     # The folder is opened before listening, so that a mistake starts nothing.
-    folder = open_folder(path, rules, skip_unsupported_rules=skip_unsupported_rules)
-    slug, settled = slug_for(path, slug), False
+    read = partial(open_folder, path, rules, skip_unsupported_rules=skip_unsupported_rules)
+    watcher = Watcher(path, rules, read) if watch else None
+    folder, slug, settled = read(), slug_for(path, slug), False
     with progress_bars() as progress:
-        artifact = folder.hash(progress)  # outside an event loop, where Ctrl-C stops it at once
+        artifact = folder.hash(progress)  # Outside an event loop, Ctrl-C stops this at once.
+    store = partial(publish_artifact, keep_assets=keep_assets, scratch=settings.data, label=_LABEL)
+
+    async def publish_again(site: Site, build: Artifact) -> None:
+        state = await site.state()
+        if not (state.live and state.live.source_digest == build.source_digest):
+            await store(site, new_operation(state.revision), build)
+            note(f"Published revision {state.revision + 1} {_size_of(build)}")
 
     async def publish(gateway: Gateway, url: str) -> None:
         nonlocal settled
@@ -61,30 +74,30 @@ def serve_folder(
             outcome = f"Unchanged since revision {earlier.number}"
         else:
             with progress_bars() as progress:
-                await publish_artifact(
-                    site,
-                    new_operation(state.revision),
-                    artifact,
-                    progress,
-                    keep_assets=keep_assets,
-                    scratch=settings.data,
-                    label=_LABEL,
-                )
+                await store(site, new_operation(state.revision), artifact, progress)
             outcome = f"Published revision {state.revision + 1}"
         settled, origin = True, settings.public_url or url
-        note(f"{outcome} (files: {len(artifact.files):,}, bytes: {artifact.size:,})")
+        note(f"{outcome} {_size_of(artifact)}")
         if earlier and earlier.number != state.revision:
             change = "replaced" if state.live else "deleted"
             note(f"Revision {state.revision} has {change} it: `sitegate publish` brings it back.")
         if state.live or not earlier:
-            own_url = settings.hosts().url_of(site.address, origin)
+            domains = await Domains(gateway.storage).all()
+            own_url = settings.hosts().url_of(site.address, origin, domains)
             result(working_address(folder, origin + site.address.path, own_url))
+        if watcher:
+            note(f"Watching {path}")
+            await watcher.run(partial(publish_again, site))
 
-    run(settings, publish)
+    run(settings.model_copy(update={"watched_slug": slug if watch else None}), publish)
     if not settled:
         raise CommandError(
             "stopped before the publication was confirmed: run this again to finish it"
         )
+
+
+def _size_of(artifact: Artifact) -> str:
+    return f"(files: {len(artifact.files):,}, bytes: {artifact.size:,})"
 
 
 async def _published_as(site: Site, state: HeadState, source_digest: str) -> Version | None:

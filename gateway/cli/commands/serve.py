@@ -73,16 +73,23 @@ def serve(
     skip_unsupported_rules: Annotated[
         bool, setting("--skip-unsupported-rules", SKIP_RULES_HELP)
     ] = False,
+    watch: Annotated[
+        bool, setting("--watch", "Publish the folder whenever it changes, and reload its pages.")
+    ] = False,
 ) -> None:
     """Run the gateway. With a folder, publish it too, and print its address once it is live."""
     from gateway.cli.client.serve import serve_folder, serve_only  # `--help` needs no server.
 
     settings = _settings(**options)
     if folder is None:
+        if watch:
+            raise CommandError("--watch needs a folder")
         serve_only(settings)
     else:
         rules = FolderRules(include_hidden or (), follow_links, settings.data)
-        serve_folder(settings, folder, slug, rules, keep_assets or (), skip_unsupported_rules)
+        serve_folder(
+            settings, folder, slug, rules, keep_assets or (), skip_unsupported_rules, watch
+        )
 
 
 @option_group("options", given, _options(_OF_API))

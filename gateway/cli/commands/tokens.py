@@ -1,6 +1,5 @@
 """`sitegate token`. These are the operator's, and reach storage with the signing secret."""
 
-import asyncio
 import os
 import re
 from collections.abc import Awaitable, Callable
@@ -15,7 +14,6 @@ from gateway.errors import CommandError
 from gateway.publishing.access.tokens import ID_DIGITS, MAX_LABEL, TokenInfo, Tokens, digest_of
 from gateway.site.contract import TOKEN_FORMAT
 from gateway.site.records import cut_to_units
-from signer import Signer, StorageClient
 
 T = TypeVar("T")
 
@@ -105,8 +103,4 @@ def _publishes(info: TokenInfo) -> str:
 
 
 def _run(client: Client, work: Callable[[Tokens], Awaitable[T]]) -> T:
-    async def run() -> T:
-        async with StorageClient(client.url, Signer(client.secret())) as storage:
-            return await work(Tokens(storage))
-
-    return asyncio.run(run())
+    return client.run_signed(lambda storage: work(Tokens(storage)))

@@ -109,5 +109,7 @@ def _show_version(client: Client, slug: str, name: str, as_json: bool) -> None:
         rows.append(["style", f"{each['id']} (.{each['targetKind']}) {style}"])
     if link := reply["urls"]["previewUrl"]:
         rows.append(["preview", link])
+    if link := reply["urls"]["ownPreviewUrl"]:
+        rows.append(["own origin", link])
     report(reply, as_json, table(rows))
     note_issues(reply["qualityReport"])

@@ -19,6 +19,7 @@ class Obstacle(Enum):
     DAMAGED = "it is damaged in the source, or names an artifact that is"
     INVALID = "it is invalid in the source, so its receipts stay behind too"
     TOO_LARGE = "the target is in the worker layout, where no file may be over 64 MiB"
+    PRIVATE = "it has a password, and the target is in the worker layout"
     MARKED = "a collector is deleting its flat files in the target: run it again"
     IN_USE = "the target has publications of its own, and may have changed or removed it"
 

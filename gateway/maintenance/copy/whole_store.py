@@ -132,6 +132,8 @@ class _Copy:
                 self._hold_back_incomplete(changes[_HEADS] + changes[_POINTERS], ledgers)
                 self._needs_flat = await read_layout(self._target) == "worker"
                 if self._needs_flat:
+                    for address in (each for each in ledgers if ledgers[each].password):
+                        self._hold_back(address.head_key, Obstacle.PRIVATE)
                     await for_each(changes[_HEADS], self._flatten, _SITES_AT_ONCE)
                 await for_each(ledgers.items(), lambda each: self._merge_ledger(*each))
             keys = [key for key in wanted[area] if not _site_of_packed(key)]
@@ -272,6 +274,8 @@ class _Copy:
         theirs, unchanged = await read_record(self._target, key, Ledger)
         pair = (theirs, ours) if theirs and report.in_use else (ours, theirs or Ledger())
         merged = merged_ledger(*pair, address, revision, self._packed)
+        # A private site's versions must not become public in a target that keeps its own settings.
+        merged = merged.model_copy(update={"password": merged.password or ours.password})
         if theirs and merged.encode() == theirs.encode():
             report.present += 1
         elif await swap(self._target, key, merged, unchanged):

@@ -37,6 +37,7 @@ PER_NAMESPACE = {
     "previews": 120,
     "members": 20,
     "collections": 20,
+    "passwords": 20,
 }
 PER_ADDRESS = {"publishes": 120, "token_mints": 8}
 

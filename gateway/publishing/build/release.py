@@ -118,7 +118,8 @@ async def prepare(
         site.ledger(), site.namespace.records.read(LAYOUT, Layout)
     )
     check_admitted(ledger, epoch, bases)
-    if index and layout and layout.layout == "worker":
+    # A private site is never written flat, even if its password and the layout have crossed.
+    if index and layout and layout.layout == "worker" and not ledger.password:
         await _write_flat(site, index, if_of_kind(live, record.kind))
     await attempt.prepare(head)
 

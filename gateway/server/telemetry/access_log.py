@@ -13,6 +13,7 @@ from gateway.api.call import Network, client_address
 from gateway.server.tasks import on_daemon_thread, repeating
 from gateway.server.telemetry.events import Observer, RequestEvent
 from gateway.site.records import timestamp
+from gateway.web import forwarded_for
 
 _FLUSH_SECONDS = 0.2
 _MAX_WAITING_BYTES = 16 * 2**20
@@ -25,7 +26,11 @@ _STANDARD_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2, "-": 2}
 _CREDENTIAL = re.compile(
     r"(?<=\.)[\w-]{43}(?![\w-])|(?<=wc_pub_)\w+|(?<=sig=)\w+|(?<=sig%3[dD])\w+"
 )
-_FORWARDED_FOR = re.compile(rb"\nx-forwarded-for:([^\r\n]*)", re.IGNORECASE)
+# A preview's label is its key, whether it is in a host or in a path.
+_PREVIEW_LABEL = re.compile(
+    r"^[0-9a-z]{32,40}(?=-[0-9a-f]{12}-)|(?<=/preview/.{8}/)([^/]+/)[0-9a-f]{32}(?![^/])",
+    re.IGNORECASE,
+)
 
 _Entry = tuple[float, str, RequestEvent]  # It starts with the time and the client.
 
@@ -46,8 +51,7 @@ async def access_log(destination: str, proxies: Sequence[Network]) -> AsyncItera
             return
         client = peer[0] if peer else ""
         if proxies:
-            hops = b",".join(_FORWARDED_FOR.findall(lines)).decode("latin-1")
-            client = client_address(client, hops, proxies)
+            client = client_address(client, forwarded_for(lines), proxies)
         waiting.append((time.time(), client[:_MAX_TEXT], served))
 
     async def flush() -> None:
@@ -79,14 +83,18 @@ def _write(destination: str, batch: list[_Entry]) -> None:
         file.write(lines)
 
 
+def _hidden(text: str) -> str:
+    return _CREDENTIAL.sub("[hidden]", _PREVIEW_LABEL.sub(r"\1[hidden]", text))
+
+
 def _line(moment: float, client: str, served: RequestEvent) -> bytes:
     method, _, path = served.request.decode("latin-1").partition(" ")
     entry = {
         "time": timestamp(moment),
         "client": client or None,
         "method": method or None,
-        "host": served.host.decode("latin-1").strip()[:253] or None,
-        "path": _CREDENTIAL.sub("[hidden]", path)[:_MAX_TEXT] or None,
+        "host": _hidden(served.host.decode("latin-1").strip())[:253] or None,
+        "path": _hidden(path)[:_MAX_TEXT] or None,
         "status": served.status,
         "bytes": served.size,
         "ms": round(1000 * (served.seconds or 0), 2),

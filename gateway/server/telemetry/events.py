@@ -8,7 +8,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gateway.errors import BackendError
 from gateway.public.app import Public
-from gateway.web import REFUSAL
+from gateway.web import REFUSAL, forwarding_lines
 from signer import Code
 
 _CLIENT_LEFT = 499  # nginx logs this status too.
@@ -54,8 +54,7 @@ def watched(app: ASGIApp, watch: Observer) -> ASGIApp:
         finally:
             served.face, served.refusal = _face(scope), scope.get(REFUSAL)
             served.seconds = time.monotonic() - started
-            hops = (b"\n%s:%s" % each for each in headers if each[0] == b"x-forwarded-for")
-            watch(served, scope["client"], b"".join(hops))
+            watch(served, scope["client"], forwarding_lines(headers))
 
     return watching
 

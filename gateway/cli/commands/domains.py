@@ -1,0 +1,53 @@
+"""`sitegate domain`. These are the operator's, and reach storage with the signing secret."""
+
+import os
+from typing import Annotated
+from urllib.parse import urlsplit
+
+import typer
+
+from gateway.cli.client.remote import Client
+from gateway.cli.options import AsJson, with_client
+from gateway.cli.output import report, table
+from gateway.errors import CommandError
+from gateway.publishing.actions.domains import Domains, domain_name
+
+domain = typer.Typer(help="Serve sites at domains of their own.")
+
+_Host = Annotated[str, typer.Argument(help="A name such as www.example.com.")]
+
+
+@domain.command()
+@with_client
+def add(
+    client: Client,
+    host: _Host,
+    site: Annotated[str, typer.Argument(metavar="KEY8/SLUG", help="As in its address under /p/.")],
+    as_json: AsJson = False,
+) -> None:
+    """Serve a site at a domain. Every gateway follows within 60 s."""
+    host = domain_name(host)
+    urls = (client.url, os.environ.get("SITEGATE_PUBLIC_URL", ""))
+    if any(urlsplit(url).hostname == host for url in urls):
+        raise CommandError(f"{host} is the gateway's own name, and cannot be a site's")
+    client.run_signed(lambda storage: Domains(storage).add(host, site))
+    report({"host": host, "site": site}, as_json, f"{host} serves {site}")
+
+
+@domain.command("list")
+@with_client
+def list_domains(client: Client, as_json: AsJson = False) -> None:
+    """List the stored domains. Those of --custom-host are not among them."""
+    found = client.run_signed(lambda storage: Domains(storage).all())
+    rows = [[host, "/".join(address)] for host, address in sorted(found.items())]
+    domains = [{"host": host, "site": site} for host, site in rows]
+    report({"domains": domains}, as_json, table([["HOST", "SITE"], *rows]))
+
+
+@domain.command()
+@with_client
+def remove(client: Client, host: _Host, as_json: AsJson = False) -> None:
+    """Stop serving a site at a domain."""
+    host = domain_name(host)
+    client.run_signed(lambda storage: Domains(storage).remove(host))
+    report({"removed": host}, as_json, f"Removed {host}")

@@ -1,0 +1,81 @@
+"""The stored domains, which are cached whole and by the same rules as a head."""
+
+import logging
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import NamedTuple
+
+from pydantic import ValidationError
+
+from gateway.errors import BackendError, DamagedObject
+from gateway.public.cache import Loaded, NotLoaded, SingleFlight
+from gateway.public.heads import LIFETIME_SECONDS, RECHECK_SECONDS
+from gateway.site.domains import MAX_DOMAINS_BYTES, DomainTable
+from gateway.site.keys import DOMAINS, Address
+from gateway.stamps import OF_DOMAINS, Stamps
+from gateway.storage.store import Store
+
+_READ_SECONDS = 15
+
+log = logging.getLogger(__name__)
+
+
+class _Table(NamedTuple):
+    sites: Mapping[str, Address]
+    identity: str | None
+    stamp: int
+    asked_at: float
+
+
+class Domains:
+    def __init__(self, store: Store, stamps: Stamps, clock: Callable[[], float]) -> None:
+        self._store = store
+        self._stamps = stamps.slots
+        self._slot = stamps.slot(OF_DOMAINS)
+        self._clock = clock
+        self._flights = SingleFlight[Mapping[str, Address]](_READ_SECONDS)
+        self._table = _Table({}, None, 0, float("-inf"))
+        self._recheck_at = float("-inf")
+
+    def get(self, loaded: Loaded) -> Mapping[str, Address]:
+        """It raises `NotLoaded` if the table in memory may be out of date."""
+        table, now, stamp = self._table, self._clock(), self._stamps[self._slot]
+        if table.stamp == stamp and now - table.asked_at < LIFETIME_SECONDS:
+            if now >= self._recheck_at:
+                self._recheck_at = now + RECHECK_SECONDS
+                self._flights.start(stamp, partial(self._read, stamp))
+            return table.sites
+        if DOMAINS not in loaded:
+            read = partial(self._read, stamp)
+            raise NotLoaded({DOMAINS: partial(self._flights.join, stamp, read)})
+        sites: Mapping[str, Address] = loaded[DOMAINS]
+        return sites
+
+    @property
+    def last_known(self) -> Mapping[str, Address]:
+        return self._table.sites
+
+    async def _read(self, stamp: int) -> Mapping[str, Address]:
+        asked_at = self._clock()
+        try:
+            sites, identity = await self._look_up(self._table)
+        except BackendError as error:
+            log.warning("cannot read the domains: %s", error)
+            raise
+        if self._stamps[self._slot] == stamp:
+            self._table = _Table(sites, identity, stamp, asked_at)
+            self._recheck_at = asked_at + RECHECK_SECONDS
+        return sites
+
+    async def _look_up(self, known: _Table) -> tuple[Mapping[str, Address], str | None]:
+        info = await self._store.stat(DOMAINS) if known.identity else None
+        if info and info.identity == known.identity:
+            return known.sites, known.identity
+        if (stored := await self._store.read(DOMAINS)) is None:
+            return {}, None
+        if stored.info.size > MAX_DOMAINS_BYTES:
+            raise DamagedObject(f"{DOMAINS} is too large")
+        try:
+            return DomainTable.decode(await stored.body()).addresses(), stored.info.identity
+        except ValidationError:
+            raise DamagedObject(f"{DOMAINS} is invalid") from None

@@ -1,0 +1,68 @@
+"""Which site or preview a `Host` stands for, and which host a site or a preview has."""
+
+from functools import lru_cache
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from gateway.public.cache import Loaded
+from gateway.public.domains import Domains
+from gateway.public.previews import Previews
+from gateway.public.request import Visit
+from gateway.site.hosts import Hosts, PreviewHost, host_name, is_domain
+from gateway.site.keys import Address
+from gateway.site.preview_links import PreviewId
+
+# Health checks must be answered while the store is down, so they never wait for the domains.
+_HEALTH_CHECKS = (b"/healthz", b"/readyz")
+
+
+class Origin(NamedTuple):
+    address: Address | None  # It is None if a name has a preview's form, but leads to no site.
+    preview: PreviewId | None = None
+    is_custom: bool = False
+
+
+class Origins:
+    def __init__(
+        self, hosts: Hosts, domains: Domains, previews: Previews, public_url: str | None
+    ) -> None:
+        self.mount = urlsplit(public_url or "").path  # A reverse proxy strips this from requests.
+        self._hosts = hosts
+        self._domains = domains
+        self._previews = previews
+        self._public_url = public_url
+        self._by_form = lru_cache(maxsize=16_384)(self._find_by_form)
+
+    def at(self, host: str, path: bytes, loaded: Loaded) -> Origin | None:
+        """None if the host is the gateway's own. It may raise `NotLoaded`."""
+        found = self._by_form(host)
+        if found is None or isinstance(found, Origin):
+            return found
+        if isinstance(found, PreviewHost):
+            preview = self._previews.links.open_host(found)
+            site = self._previews.site_of(found, preview, loaded) if preview else None
+            return Origin(site, preview)
+        sites = self._domains.last_known if path in _HEALTH_CHECKS else self._domains.get(loaded)
+        return Origin(sites[found], is_custom=True) if found in sites else None
+
+    def own_root(self, visit: Visit) -> str | None:
+        """Where what a visit to the shared origin asks for is at an origin of its own."""
+        gateway = self._public_url or f"http://{visit.headers.get(b'host', b'').decode()}"
+        try:
+            if visit.preview:
+                label = self._previews.links.label(visit.address, visit.preview)
+                url = self._hosts.preview_url(visit.address, label, gateway)
+            else:
+                url = self._hosts.url_of(visit.address, gateway, self._domains.get(visit.loaded))
+        except ValueError:  # The `Host` has an impossible port or address.
+            return None
+        # Without a public URL the scheme is unknown, so the visitor keeps the one that it has.
+        return url if self._public_url or not url else url.removeprefix("http:")
+
+    def _find_by_form(self, host: str) -> Origin | PreviewHost | str | None:
+        """What the name alone tells. A string is a name that only the stored domains can decide."""
+        found = self._hosts.find(name := host_name(host))
+        if isinstance(found, Address):
+            return Origin(found, is_custom=name in self._hosts.custom)
+        is_own = name == urlsplit(self._public_url or "").hostname
+        return found or (name if is_domain(name) and not is_own else None)

@@ -1,0 +1,163 @@
+"""HTTP Basic authentication for private sites.
+
+A worker runs scrypt until it has seen a site's right password, and from then on compares a keyed
+hash. Guesses are therefore limited by client, and a client that has guessed too often is refused
+even with the right password. It could otherwise go on guessing, and watch for the answer to change.
+"""
+
+import asyncio
+import base64
+import hmac
+import math
+import secrets
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from ipaddress import ip_network
+from typing import NamedTuple
+
+from cachetools import LRUCache
+
+from gateway.concurrency import Semaphores
+from gateway.public.cache import NotLoaded, SingleFlight
+from gateway.public.headers import notice
+from gateway.public.request import Visit
+from gateway.site.password import PasswordHash, normalized
+from gateway.web import Response, forwarded_for
+
+FREE_GUESSES = 10
+SECONDS_PER_GUESS = 6
+
+_MAX_SITES = 10_000
+_MAX_CLIENTS = 20_000
+_MAX_WAITING_CLIENTS = 32
+_MAX_HOPS_LENGTH = 400  # Only the last few hops can be trusted.
+_CHECK_SECONDS = 60
+_CHALLENGE = (b"www-authenticate", b'Basic realm="Private site", charset="UTF-8"')
+
+# One thread of its own keeps guesses from taking more than one core, or other visitors' threads.
+_THREAD = ThreadPoolExecutor(1, "passwords")
+
+
+class _Guesser(NamedTuple):
+    paid_off_at: float  # Each guess puts this `SECONDS_PER_GUESS` further off.
+    last_guess: bytes
+
+
+class Passwords:
+    def __init__(self, client_address: Callable[[str, str], str], clock: Callable[[], float]):
+        """`client_address` finds the client from the peer and its `X-Forwarded-For`."""
+        self._client_address = lru_cache(4096)(
+            lambda peer, hops: _network_of(client_address(peer, hops))
+        )
+        self._clock = clock
+        self._key = secrets.token_bytes(32)
+        self._right = LRUCache[str, bytes](_MAX_SITES)
+        self._guessers = LRUCache[tuple[str, str], _Guesser](_MAX_CLIENTS)
+        self._checks = SingleFlight[bool](_CHECK_SECONDS)
+        self._under_way: set[tuple[str, bytes]] = set()
+        self._waiting = Counter[str]()
+        self._turns = Semaphores()
+        self._wrong = LRUCache[tuple[str, bytes], bool](_MAX_CLIENTS)
+        self.locked_until = 0.0  # After this time no client is locked out of any site.
+
+    def refusal(self, stored: PasswordHash, visit: Visit) -> Response | None:
+        """None if the visit has the password. It raises `NotLoaded` if that takes scrypt."""
+        if (password := _password_in(visit.headers.get(b"authorization", b""))) is None:
+            return _challenge(visit)
+        guess = hmac.digest(self._key, normalized(password), "sha256")
+        client, check = (stored.salt, self._client(*visit.sender)), (stored.salt, guess)
+        if check in visit.loaded:
+            return None if visit.loaded[check] else _challenge(visit)
+        if seconds := self._seconds_to_wait(client):
+            return _too_many(visit, seconds)
+        right = self._right.get(stored.salt)
+        if right and hmac.compare_digest(right, guess):
+            return None
+        if right or check in self._wrong:
+            self._count(client, guess)
+            return _challenge(visit)
+        is_busy = len(self._waiting) >= _MAX_WAITING_CLIENTS and client[1] not in self._waiting
+        if check not in self._under_way and (is_busy or self._waiting[client[1]] >= FREE_GUESSES):
+            return _too_many(visit, SECONDS_PER_GUESS)
+        verdict = self._check(stored, password, guess, client)
+        raise NotLoaded({check: lambda: verdict})
+
+    def is_locked_out(self, salt: str, peer: tuple[str, int] | None, lines: bytes) -> bool:
+        """The server asks this before it repeats a response that took the password."""
+        if self._clock() >= self.locked_until:
+            return False
+        return self._seconds_to_wait((salt, self._client(peer, lines))) > 0
+
+    def _client(self, peer: tuple[str, int] | None, lines: bytes) -> str:
+        hops = forwarded_for(lines)[-_MAX_HOPS_LENGTH:]
+        return self._client_address(peer[0] if peer else "127.0.0.1", hops)
+
+    def _seconds_to_wait(self, client: tuple[str, str]) -> int:
+        guesser = self._guessers.get(client)
+        return max(0, math.ceil(_unlocked_at(guesser) - self._clock())) if guesser else 0
+
+    def _count(self, client: tuple[str, str], guess: bytes) -> None:
+        """A repeat is free, because a browser sends an outdated password for each of its files."""
+        paid_off_at, last_guess = self._guessers.get(client) or (0, b"")
+        if guess != last_guess:
+            guesser = _Guesser(max(paid_off_at, self._clock()) + SECONDS_PER_GUESS, guess)
+            self._guessers[client] = guesser
+            self.locked_until = max(self.locked_until, _unlocked_at(guesser))
+
+    def _check(
+        self, stored: PasswordHash, password: str, guess: bytes, client: tuple[str, str]
+    ) -> asyncio.Future[bool]:
+        """The guess is counted first, so that many sent at once cannot pass the limit."""
+        check, network = (stored.salt, guess), client[1]
+
+        async def run() -> bool:
+            try:
+                # Clients take turns, so that nobody waits behind all of another's guesses.
+                async with self._turns.of(network):
+                    is_right = await asyncio.wrap_future(_THREAD.submit(stored.matches, password))
+            finally:
+                self._under_way.remove(check)
+                self._waiting -= Counter([network])
+            if is_right:
+                self._right[stored.salt] = guess
+            else:
+                self._wrong[check] = True
+            return is_right
+
+        self._count(client, guess)
+        if check not in self._under_way:
+            self._under_way.add(check)
+            self._waiting[network] += 1
+        return self._checks.join(check, run)
+
+
+def _unlocked_at(guesser: _Guesser) -> float:
+    return guesser.paid_off_at - (FREE_GUESSES - 1) * SECONDS_PER_GUESS
+
+
+def _password_in(credentials: bytes) -> str | None:
+    try:
+        return base64.b64decode(credentials).partition(b":")[2].decode() or None
+    except ValueError:
+        return None
+
+
+def _network_of(address: str) -> str:
+    """Whoever has one IPv6 address has the whole /64 around it."""
+    return str(ip_network((address, 64), strict=False)) if ":" in address else address
+
+
+def _challenge(visit: Visit) -> Response:
+    reply = notice(visit.headers, 401, "unauthorized", "This site needs a password.")
+    reply.headers.append(_CHALLENGE)
+    return reply
+
+
+def _too_many(visit: Visit, seconds: int) -> Response:
+    reply = notice(
+        visit.headers, 429, "too_many_guesses", "Too many wrong passwords. Try again shortly."
+    )
+    reply.headers.append((b"retry-after", b"%d" % seconds))
+    return reply

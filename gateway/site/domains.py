@@ -1,0 +1,27 @@
+"""The domains that the operator has given to sites.
+
+One record holds them all, so that a gateway can tell a made-up host without asking the store.
+"""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+from pydantic import Field
+
+from gateway.site.keys import KEY8, SLUG, Address
+from gateway.site.records import V1, Record
+
+MAX_DOMAINS = 10_000
+MAX_DOMAINS_BYTES = 4 * 2**20
+
+
+class DomainTable(Record):
+    v: V1 = 1
+    sites: Mapping[str, Annotated[str, Field(pattern=f"^{KEY8}/{SLUG}$")]] = {}
+
+    def addresses(self) -> dict[str, Address]:
+        return {host: Address(*site.split("/")) for host, site in self.sites.items()}
+
+    @classmethod
+    def decode(cls, body: bytes) -> "DomainTable":
+        return cls.model_validate_json(body, by_name=False)
