@@ -14,7 +14,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, fie
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from gateway.data_folder import DEFAULT_PATH, DataFolder
-from gateway.site.contract import parse_origin
+from gateway.site.contract import parse_base_url
 from gateway.site.hosts import HOST_NAME, Hosts
 from gateway.site.keys import KEY8, SLUG, Address
 from signer import Signer
@@ -31,14 +31,6 @@ def _host_name(text: str) -> str:
     if not HOST_NAME.fullmatch(name := text.lower().removesuffix(".")):
         raise ValueError(f"{text!r} is not a host name in ASCII, such as sites.example.com")
     return name
-
-
-def _public_url(text: str) -> str:
-    """An origin, and perhaps the path at which a reverse proxy mounts the gateway."""
-    match = re.fullmatch(r"(.*?//[^/]*)((?:/(?!\.\.?(?:/|$))[-.~\w]+)*)/*", text, re.ASCII)
-    if match is None:
-        raise ValueError("must be an origin and perhaps a path, such as https://example.com/sites")
-    return parse_origin(match[1]) + match[2]
 
 
 def _custom_hosts(mappings: list[str]) -> dict[str, Address]:
@@ -72,7 +64,7 @@ class Settings(BaseSettings):
     data: Path = Field(DEFAULT_PATH, title="FOLDER", description="The server's data folder.")
     workers: int = Field(1, ge=1, le=256, title="N", description="Serving processes.")
     store: str | None = Field(None, description="s3://bucket/prefix, in place of the data folder.")
-    public_url: Annotated[str, AfterValidator(_public_url)] | None = Field(
+    public_url: Annotated[str, AfterValidator(parse_base_url)] | None = Field(
         None, description="The origin visitors use, behind a proxy."
     )
     site_domain: HostName = Field("localhost", description="Sites are also at SLUG--KEY8 under it.")

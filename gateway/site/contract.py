@@ -17,11 +17,14 @@ MAX_LISTED = 10_000  # One reply lists no more files than this.
 MAX_READ_PIECES = 500
 MAX_READ_BYTES = 4 * 2**20
 
+_MOUNT = re.compile(r"(?:/(?!\.\.?(?:/|$))[-.~\w]+)*/*", re.ASCII)
 
-def parse_origin(url: str) -> str:
+
+def parse_base_url(url: str) -> str:
+    """An origin, and perhaps the path at which a reverse proxy mounts the gateway."""
     parts = urlsplit(url)
-    bare = f"{parts.scheme}://{parts.netloc}"
+    bare = f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/')}"
     well_formed = parts.hostname and parts.port != 0 and url.rstrip("/") == bare
-    if parts.scheme not in ("http", "https") or not well_formed:
-        raise ValueError("must be an origin, such as https://sites.example.com")
+    if parts.scheme not in ("http", "https") or not (well_formed and _MOUNT.fullmatch(parts.path)):
+        raise ValueError("must be an origin and perhaps a path, such as https://example.com/sites")
     return bare

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
-from loadtests.bench import emulator, memory, servers, watch
+from loadtests.bench import deploys, emulator, memory, servers, watch
 from loadtests.bench.chart import chart
 from loadtests.bench.content import fill_folder, fill_store
 from loadtests.bench.rates import Row, rows
@@ -15,9 +15,7 @@ from loadtests.bench.rates import Row, rows
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="make bench ARGS=")
-    parser.add_argument(
-        "only", nargs="*", help="words from the rows to run, `memory`, `emulator` or `watch`"
-    )
+    parser.add_argument("only", nargs="*", help="words from rows, or the names of other tables")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--seconds", type=int, default=1, help="of each run in a round")
     parser.add_argument("--chart", type=Path, help="where to write the SVG")
@@ -49,6 +47,17 @@ def main() -> None:
             print("\n| The emulator's cost | Median | Target |\n|---|---|---|")
             for cost, took, target in emulator.costs(scratch / "project", options.rounds):
                 show(cost, f"{took:.0f} ms", verdict(f"{target} ms", took <= target))
+
+        if wanted("deploys"):
+            print("\n| Deploy to MinIO | Seconds | Times as fast (range) |\n|---|---|---|")
+            for cells in deploys.against_rclone(scratch, min(options.rounds, 3)):
+                show(*cells)
+
+        if wanted("commands"):
+            print("\n| Seconds | Embedded, 1,000 files | 10,000 | MinIO, 1,000 | 10,000 |")
+            print("|---|---|---|---|---|")
+            for cells in deploys.upkeep(scratch):
+                show(*cells)
 
         if wanted("watch"):
             print("\n| With `--watch` | Median (range) | Target |\n|---|---|---|")

@@ -150,7 +150,7 @@ async def test_renders_leave_room_for_others_and_take_turns(
 ):
     started, turn = [], RenderQueue.turn
 
-    async def render(_files, _options, base_path, _origin):
+    async def render(_files, _options, base_path, *_):
         started.append(base_path.split("/")[2])
         await finish.wait()
         raise PublishError(Problem.RENDER_FAILED, "Stopped")

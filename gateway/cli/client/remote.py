@@ -16,7 +16,7 @@ from gateway.cli.output import printable
 from gateway.concurrency import with_retries
 from gateway.data_folder import DataFolder
 from gateway.errors import CommandError
-from gateway.site.contract import DETAIL_HEADER, TOKEN_FORMAT, parse_origin
+from gateway.site.contract import DETAIL_HEADER, TOKEN_FORMAT, parse_base_url
 from gateway.site.keys import PREVIEW_NAME, check_slug
 from signer import Signer, StorageClient
 from signer.signing import MIN_SECRET_LENGTH
@@ -110,7 +110,7 @@ class Remote:
     async def send(self, method: str, path: str, **options: Any) -> Json:
         origin = self._http.base_url
         try:  # a path from the server cannot lead the token elsewhere
-            url = origin.copy_with(raw_path=path.encode())
+            url = origin.copy_with(raw_path=origin.raw_path.rstrip(b"/") + path.encode())
             reply = await self._http.request(method, url, **options)
         except httpx.HTTPError as error:
             reason = printable(str(error) or type(error).__name__)
@@ -135,7 +135,7 @@ class Client:
 
     def __init__(self, url: str | None, data: Path) -> None:
         self.data = DataFolder(data)
-        url = url and checked_origin(url, "--url (SITEGATE_URL)")
+        url = url and checked_url(url, "--url (SITEGATE_URL)")
         self.url = url or self.data.read("url") or _DEFAULT_URL
 
     def run(self, work: Callable[[Remote], Awaitable[T]]) -> T:
@@ -204,9 +204,9 @@ def preview_route(slug: str, name: str) -> str:
     return f"/sites/{slug}/previews/{name}"
 
 
-def checked_origin(url: str, name: str) -> str:
+def checked_url(url: str, name: str) -> str:
     try:
-        return parse_origin(url)
+        return parse_base_url(url)
     except ValueError as error:
         raise CommandError(f"{name}: {error}") from None
 

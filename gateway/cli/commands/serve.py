@@ -8,6 +8,7 @@ from typing import Annotated, Any, get_origin
 import typer
 from pydantic import ValidationError
 
+from gateway.cli.client.project import refuse_project_root
 from gateway.cli.client.remote import Client, given
 from gateway.cli.options import (
     FOLLOW_LINKS_HELP,
@@ -73,6 +74,9 @@ def serve(
     skip_unsupported_rules: Annotated[
         bool, setting("--skip-unsupported-rules", SKIP_RULES_HELP)
     ] = False,
+    allow_no_index: Annotated[
+        bool, setting("--allow-no-index", "Publish a folder that looks like a project's root.")
+    ] = False,
     watch: Annotated[
         bool, setting("--watch", "Publish the folder whenever it changes, and reload its pages.")
     ] = False,
@@ -86,6 +90,8 @@ def serve(
             raise CommandError("--watch needs a folder")
         serve_only(settings)
     else:
+        if not allow_no_index:
+            refuse_project_root(folder)
         rules = FolderRules(include_hidden or (), follow_links, settings.data)
         serve_folder(
             settings, folder, slug, rules, keep_assets or (), skip_unsupported_rules, watch

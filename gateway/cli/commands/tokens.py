@@ -7,7 +7,7 @@ from typing import Annotated, TypeVar
 
 import typer
 
-from gateway.cli.client.remote import Client, checked_origin
+from gateway.cli.client.remote import Client, checked_url
 from gateway.cli.options import AsJson, with_client
 from gateway.cli.output import note, report, table
 from gateway.errors import CommandError
@@ -37,9 +37,7 @@ def create(
         label.isprintable() and label == cut_to_units(label, MAX_LABEL) != ""
     ):
         raise CommandError(f"--label takes 1 to {MAX_LABEL} printable characters (UTF-16 units)")
-    origin = checked_origin(
-        os.environ.get("SITEGATE_PUBLIC_URL") or client.url, "SITEGATE_PUBLIC_URL"
-    )
+    origin = checked_url(os.environ.get("SITEGATE_PUBLIC_URL") or client.url, "SITEGATE_PUBLIC_URL")
     if namespace is None:
         new = _run(client, lambda tokens: tokens.mint(label, trusted=True))
     else:

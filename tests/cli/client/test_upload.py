@@ -11,6 +11,7 @@ from gateway.concurrency import silently
 from gateway.errors import Problem, PublishError
 from gateway.publishing.files import packs
 from gateway.publishing.files.tickets import UploadTickets
+from gateway.site.contract import parse_base_url
 from gateway.site_folder import Folder, FolderRules
 from tests.support.api import Publisher, operation, site_of
 from tests.support.sites import publish, write_folder
@@ -102,3 +103,17 @@ async def test_the_command_survives_a_failure_of_each_store_call(
         if next(calls) <= nth:
             break
     assert nth > 30
+
+
+async def test_a_gateway_behind_a_path_gets_every_request_under_it():
+    asked = []
+
+    def answer(request):
+        asked.append(request.url.path)
+        return httpx.Response(200, json={"ok": True})
+
+    base_url, transport = parse_base_url("https://example.com/extra/"), httpx.MockTransport(answer)
+    async with httpx.AsyncClient(base_url=base_url, transport=transport) as http:
+        await Remote(http).call("GET", "/sites")
+        await Remote(http).send("PUT", "/api/v1/grants/a")
+    assert asked == ["/extra/api/v1/sites", "/extra/api/v1/grants/a"]

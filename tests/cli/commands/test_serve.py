@@ -192,3 +192,9 @@ def test_a_bad_rule_stops_the_publication_with_its_line(tmp_path):
     done = sitegate("serve", "site", "--port", 0, cwd=tmp_path)
     assert (done.returncode, done.stdout) == (1, "")
     assert done.stderr.startswith("sitegate: _redirects, line 2: '999' is not one of")
+
+
+def test_a_projects_root_is_not_served_in_place_of_its_build(tmp_path):
+    project = write_folder(tmp_path / "app", {"prod.env": b"KEY=1", "dist/index.html": b"built"})
+    done = sitegate("serve", project, "--port", 0, "--data", tmp_path / "data")
+    assert (done.returncode, "app/dist" in done.stderr) == (1, True)
