@@ -28,7 +28,8 @@ _FUNCTIONS = {
     *("color-mix", "light-dark", "linear-gradient", "radial-gradient", "conic-gradient"),
 }
 
-# No backslash, which could spell `url`. A quoted name holds no bracket, so brackets can be counted.
+# A backslash is refused, because it could spell `url`. A quoted name holds no bracket, so that
+# brackets can be counted.
 _NAME = r"[-A-Za-z0-9 ._\u00a0-\ud7ff]*"
 VALUE_PATTERN = rf"""^(?:[-A-Za-z0-9 #%.,+*/()_]|"{_NAME}"|'{_NAME}')+$"""
 
@@ -55,13 +56,13 @@ def check_value(value: str) -> str:
 
 
 def rule(selector: str, style: Mapping[str, str | float]) -> str:
-    """Sorted, so that equal content gives equal bytes, and a shorthand precedes its parts."""
+    """Declarations are sorted, so equal content gives equal bytes and shorthands come first."""
     declarations = (_declaration(name, style[name]) for name in sorted(style, key=_breadth))
     return escaped(f"{selector} {{ {' '.join(declarations)} }}")
 
 
 def escaped(css: str) -> str:
-    """In ASCII, which reads the same in a page of any encoding."""
+    """Escapes all but ASCII, so that the CSS reads the same in a page of any encoding."""
     return re.sub(r"[^\x00-\x7f]", lambda found: f"\\{ord(found[0]):06x} ", css)
 
 

@@ -3,34 +3,81 @@
 import heapq
 import html
 import json
+import re
 import time
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from gateway.render.issues import Finding, Issue
-from gateway.render.markup import Scanner
-from gateway.render.outline import Outline, is_utf16, proves_ownership
-from gateway.render.site_links import SiteMap, resolve
+from gateway.render.errors import Finding, Issue
+from gateway.render.markup import Outline, Scanner, is_utf16, proves_ownership
+from gateway.site.lookup import candidates, collapsed
 from gateway.site.records import timestamp
 from gateway.site.rules import RULE_FILES, Rules
 
-__all__ = ["Inspection", "Issue", "QualityReport"]
+_MAX_HOPS = 20  # A browser follows this many redirects.
+_ELSEWHERE = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*:|//")
+_AS_BROWSERS_READ_IT = str.maketrans("\\", "/", "\t\n\r")
 
-MAX_LISTED = 20  # of each kind, so that a flood of one kind hides no other
+MAX_LISTED = 20  # The limit is for each kind, so that a flood of one kind hides no other.
 
-_MAX_ADDRESS = 2048  # past any path that a site can have
+_MAX_ADDRESS = 2048  # No path in a site is this long.
 _LINKING = {
     **dict.fromkeys((b"a", b"area", b"link"), b"href"),
     **dict.fromkeys((b"img", b"script", b"iframe", b"frame", b"embed"), b"src"),
     **dict.fromkeys((b"audio", b"video", b"source", b"track"), b"src"),
 }
 _SCANNER = Scanner(b"base", *_LINKING)
+
+
+def resolve(base: str, href: str) -> str | None:
+    """The decoded path that `href` names from the path `base`, or None if it is on another host.
+
+    `urljoin` is not used, because it drops empty segments, which a browser counts for `..`.
+    """
+    href = href.strip().translate(_AS_BROWSERS_READ_IT)
+    if _ELSEWHERE.match(href):
+        return None
+    if not (path := unquote(href.partition("#")[0].partition("?")[0])):
+        return base
+    segments = [] if path.startswith("/") else base.split("/")[1:-1]
+    for segment in (steps := path.removeprefix("/").split("/")):
+        if segment == "..":
+            del segments[-1:]
+        elif segment != ".":
+            segments.append(segment)
+    return "/" + "/".join([*segments, ""] if steps[-1] in (".", "..") else segments)
+
+
+class SiteMap:
+    """Decides whether a link leads anywhere, as the gateway would answer it."""
+
+    def __init__(self, paths: Iterable[str], rules: Rules) -> None:
+        self._paths = frozenset(paths)
+        self._rules = rules
+
+    def answers(self, path: str, query: bytes = b"") -> bool:
+        """`path` is decoded, and relative to the site's root."""
+        for _ in range(_MAX_HOPS):
+            path = collapsed(path)
+            exists = self._has_file(path)
+            if not (rule := self._rules.action(path, file_exists=exists, query=query)):
+                return exists
+            if not rule.is_redirect:
+                return rule.status == 200 and self._has_file(rule.file_path)
+            if rule.target.origin:
+                return True
+            path, query = rule.file_path, query if rule.keeps_query else rule.target.query.encode()
+        return False
+
+    def _has_file(self, path: str) -> bool:
+        return any(candidate.file in self._paths for candidate in candidates(path))
 
 
 class QualityReport(BaseModel):
@@ -72,7 +119,7 @@ class PageChecks(NamedTuple):
 
 
 class Inspection:
-    """The order in which it is fed does not change the report."""
+    """Collects the findings for a site. The order of its pages does not change the report."""
 
     def __init__(self, paths: Iterable[str], root: str) -> None:
         """`root` is the path at which the site is served: `/p/<key8>/<slug>/`, or `/`."""

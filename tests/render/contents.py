@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from gateway.render.content import parse_content
-from gateway.render.decoration import Decoration
+from gateway.render.decoration.page import Decoration
 from gateway.render.document.site import render_document
 
 SLOTS = ("head", "body-start", "body-end")

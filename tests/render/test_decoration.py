@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.render import policy
+from gateway.render.templates import STRICT_POLICY
 from tests.render.contents import SLOTS, decoration, document, files_of, snippet, style_class
 
 MARKS = {
@@ -129,6 +129,6 @@ def test_a_prebuilt_pages_policy_is_left_alone_with_a_warning():
 
 def test_styles_alone_allow_no_script_on_our_pages():
     page, _ = STYLE_ONLY.apply("404.html", files_of(document())["404.html"], own=True)
-    assert f"content=\"{policy.STRICT}; style-src 'self' 'sha256-".encode() in page
+    assert f"content=\"{STRICT_POLICY}; style-src 'self' 'sha256-".encode() in page
     assert page.count(b"'sha256-") == 2
     assert b"unsafe" not in page

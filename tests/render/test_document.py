@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.render.content import parse_content
-from gateway.render.decoration import Decoration
+from gateway.render.decoration.page import Decoration
 from gateway.render.document.site import render_document
 from gateway.render.errors import RenderError
 from gateway.site.artifact import file_of

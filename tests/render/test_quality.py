@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from gateway.render.issues import Finding
+from gateway.render.errors import Finding
 from gateway.render.quality import MAX_LISTED, Inspection
 from tests.render.contents import example, files_of
 from tests.render.markdown import vaults

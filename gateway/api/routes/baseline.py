@@ -24,8 +24,7 @@ from gateway.publishing.build.builder import Builder
 from gateway.publishing.commit.operations import HeadState
 from gateway.publishing.commit.snapshots import SNIPPETS, STYLE_CLASSES, Json
 from gateway.publishing.commit.versions import Label, Version
-from gateway.render.content import Snippet, StyleClass
-from gateway.render.members import Id
+from gateway.render.content import Id, Snippet, StyleClass
 from gateway.render.quality import QualityReport
 from gateway.site.records import Digest, Key8, Record, Slug
 

@@ -45,7 +45,7 @@ from gateway.publishing.files.packs import Packs
 from gateway.publishing.files.plans import Plans, no_manifest
 from gateway.publishing.files.writer import PackWriter, check_admitted
 from gateway.render.content import parse_content
-from gateway.render.decoration import Decoration
+from gateway.render.decoration.page import Decoration
 from gateway.render.errors import RenderError
 from gateway.render.quality import Inspection, QualityReport
 from gateway.site.artifact import Artifact, ArtifactFile, checked_artifact, with_kept_assets

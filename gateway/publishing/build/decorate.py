@@ -19,9 +19,9 @@ from gateway.errors import Problem, PublishError
 from gateway.publishing.build.render import in_child
 from gateway.publishing.build.sources import Source
 from gateway.publishing.files.packs import Packs
-from gateway.render import pages as page_work
 from gateway.render.content import Content
-from gateway.render.pages import Job, Outcome, Span
+from gateway.render.decoration import site as page_work
+from gateway.render.decoration.site import Job, Outcome, Span
 from gateway.render.quality import QualityReport
 from gateway.site.artifact import ArtifactFile
 from gateway.site.content_types import is_page
@@ -132,7 +132,7 @@ async def _run(job: Job, inputs: IO[bytes], output: IO[bytes]) -> Outcome:
     work = sum(span.size + added for span in job.pages.values())
     if work + sum(span.size for span in job.checked.values()) > _THREAD_BYTES:
         files = (inputs.fileno(), output.fileno())
-        function = "gateway.render.pages:work_on_descriptors"
+        function = "gateway.render.decoration.site:work_on_descriptors"
         outcome: Outcome = await in_child(function, [job, *files], files)
         return outcome
     return await in_thread(page_work.work, job, inputs, output)

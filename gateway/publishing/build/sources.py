@@ -9,7 +9,7 @@ from gateway.publishing.commit.operations import Site
 from gateway.publishing.commit.versions import SourceKind, Version
 from gateway.publishing.files.flat import listed_files, surveyed_files
 from gateway.publishing.files.packs import Packs
-from gateway.render.quality import Issue
+from gateway.render.errors import Issue
 from gateway.site.artifact import Artifact, check_rules
 from gateway.site.index import BLOCK_BYTES
 from gateway.site.keys import ARTIFACT_FILE

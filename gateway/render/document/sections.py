@@ -1,25 +1,56 @@
-"""The slots, layouts and blocks of a document, as what the templates show."""
+"""The slots, layouts, blocks and links of a document's page, as the templates show them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import count
 from typing import NamedTuple
+from urllib.parse import quote
 
-from gateway.render.document.links import Links
-from gateway.render.document.model import BLOCKS, Hero, Node, Page, Text
-from gateway.render.errors import RenderError
-from gateway.render.issues import Finding, Issue
+from markdown_it.token import Token
+
+from gateway.render.content import BLOCKS, Hero, Node, Page, Text
+from gateway.render.errors import Finding, Issue, RenderError
 from gateway.render.markdown import prose, syntax
 from gateway.render.markdown.bounds import MAX_BLOCK_TOKENS, TooComplex
 from gateway.render.markdown.comments import without_comments
+from gateway.render.markdown.links import target_of
+from gateway.render.markdown.prose import Destination, on_the_web
+from gateway.render.markdown.syntax import address_of
 from gateway.render.markdown.text import UniqueNames, nfc
+from gateway.render.quality import resolve
+
+
+class Links:
+    """Spells links relative to one page, so that the site works under any prefix."""
+
+    def __init__(self, folder: str, all_folders: Collection[str]) -> None:
+        # It is never empty, so that no path after it can be read as a scheme or a host.
+        self.root = "../" * folder.count("/") or "./"
+        self.here = self.root + quote(folder)
+        self._folders = all_folders
+
+    def href(self, written: str) -> str:
+        """An author's path starts from the site's root, with or without its slash."""
+        if written.startswith(("#", "?")) or (target := resolve("/", written)) is None:
+            return written
+        path = nfc(target).lstrip("/")
+        if f"{path}/" in self._folders:
+            path += "/"  # This saves the visitor a redirect.
+        address, mark, fragment = written.partition("#")
+        _, question, query = address.partition("?")
+        return f"{self.root}{quote(path)}{question}{query}{mark}{fragment}"
+
+    def in_markdown(self, token: Token) -> Destination | None:
+        if target_of(token) is None:
+            return on_the_web(token)
+        return Destination({"href": self.href(str(address_of(token)))})
 
 
 class Section(NamedTuple):
-    kind: str  # `slot`, `layout`, or a kind of block
+    kind: str  # This is `slot`, `layout`, or a kind of block.
     id: str
     children: list["Section"]
     block: Hero | Text | None = None
-    html: str = ""  # of a text's Markdown
+    html: str = ""  # This is a text block's rendered Markdown.
 
     def blocks(self) -> Iterator["Section"]:
         if self.block:
@@ -29,7 +60,7 @@ class Section(NamedTuple):
 
 
 class Allowance:
-    """A text has the limits of a note. This holds all of a document's texts to one of them."""
+    """Holds all of a document's texts together to the limit on one note's tokens."""
 
     def __init__(self) -> None:
         self._tokens = MAX_BLOCK_TOKENS

@@ -1,17 +1,14 @@
-"""Content with a document in, the files of its site out. The same input gives the same bytes."""
+"""Renders a document as the files of a site. The same input gives the same bytes."""
 
 from importlib import resources
 from typing import NamedTuple
 from urllib.parse import quote
 
-from gateway.render import css, policy
-from gateway.render.content import Content
-from gateway.render.document.links import Links
-from gateway.render.document.model import Page, Theme
-from gateway.render.document.sections import Allowance, PageBody
-from gateway.render.errors import RenderError
-from gateway.render.issues import Issue
-from gateway.render.templates import templates_of
+from gateway.render import css
+from gateway.render.content import Content, Page, Theme
+from gateway.render.document.sections import Allowance, Links, PageBody
+from gateway.render.errors import Issue, RenderError
+from gateway.render.templates import STRICT_POLICY, allowing_style, templates_of
 from gateway.site.lookup import NOT_FOUND_PAGE
 
 _PACKAGE = "gateway.render.document"
@@ -33,11 +30,11 @@ def render_document(content: Content) -> RenderedDocument:
     style = _stylesheet(content.theme)
 
     def render(template: str, **values: object) -> str:
-        shared = {"content": content, "site_title": site_title, "policy": policy.STRICT}
+        shared = {"content": content, "site_title": site_title, "policy": STRICT_POLICY}
         return _TEMPLATES.get_template(template).render(shared | values)
 
     # Served at any depth and under any prefix, the 404 page cannot name another file.
-    allowed = policy.allowing_style(policy.STRICT, style)
+    allowed = allowing_style(STRICT_POLICY, style)
     texts = {_STYLESHEET: style, NOT_FOUND_PAGE: render("404.html", style=style, policy=allowed)}
     issues, allowance = [], Allowance()
     for page in pages.values():

@@ -12,7 +12,7 @@ from gateway.render.markdown.syntax import Dialect, parse_blocks
 
 _CLOSERS = {"<!--": "-->", "%%": "%%"}
 _ESCAPE_CODE_OR_OPENER = re.compile(r"\\.|(?<!`)(`{1,8})(?!`).*?(?<!`)\1(?!`)|`+|<!--|%%")
-_MARKERS = re.compile(r"[-*+>.)0-9 \t]*")  # of lists and quotes
+_MARKERS = re.compile(r"[-*+>.)0-9 \t]*")  # These start list items and quotes.
 
 
 class UnclearComment(ValueError):

@@ -93,7 +93,7 @@ def _compose(source: str, first_line: int) -> Node | None:
         raise BadFrontMatter(f"is not YAML at line {line}: {error.problem}") from None
     except RecursionError:
         raise BadFrontMatter(_TOO_DEEP) from None
-    except (YAMLError, ValueError, OverflowError, AssertionError):  # bad escapes and directives
+    except (YAMLError, ValueError, OverflowError, AssertionError):
         raise BadFrontMatter("has a character, escape or directive that YAML forbids") from None
     return root
 

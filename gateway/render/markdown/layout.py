@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any, NamedTuple
 
-from gateway.render import policy
 from gateway.render.markdown.links import FOLDER_NOTES
 from gateway.render.markdown.options import LANGUAGE_TAG, VaultOptions
 from gateway.render.markdown.page import Page
 from gateway.render.markdown.text import UniqueNames, anchor_of, fold
-from gateway.render.templates import templates_of
+from gateway.render.templates import STRICT_POLICY, allowing_style, templates_of
 
 MAX_DEPTH = 4  # Deeper folders are named by the rest of their path.
 WINDOW = 24  # A page shows this many of a folder's notes, and as many of its folders.
@@ -21,7 +20,7 @@ SMALL_SITE = 40  # Up to this many notes, every folder is open.
 _READER = resources.files("gateway.render.markdown") / "reader"
 _READER_FILES = ("reader.css", "reader.js", "common.js", "search.js", "graph.js", "icon.svg")
 _TEMPLATES = templates_of("gateway.render.markdown")
-_POLICY = f"{policy.STRICT}; img-src 'self' https:"
+_POLICY = f"{STRICT_POLICY}; img-src 'self' https:"
 # A browser needs the language to choose among the forms that these scripts give one character.
 _SCRIPTS = {"ja": "[\u3040-\u30ff]", "ko": "[\uac00-\ud7af]", "zh": "[\u4e00-\u9fff]"}
 
@@ -61,7 +60,7 @@ def html_files(
 
     # This page is served at any depth, so it can have no relative address.
     style = (_READER / "not-found.css").read_text("utf-8")
-    allowed = policy.allowing_style(policy.STRICT, style)
+    allowed = allowing_style(STRICT_POLICY, style)
     yield "404.html", render("404.html", style=style, policy=allowed, home=site_url)
 
     robots = "User-agent: *\n" + ("Disallow: /\n" if options.noindex else "Allow: /\n")

@@ -25,7 +25,7 @@ _MEDIA_TYPES = ("image/", "audio/", "video/", "application/pdf")
 class Target(NamedTuple):
     """A place in the vault, as a link spells it."""
 
-    pieces: tuple[str, ...]  # The address, split at each `#`.
+    pieces: tuple[str, ...]  # These are the parts of the address between its `#` signs.
     is_wiki: bool = True  # A wiki link starts from the vault's root, and others from their note.
     is_embed: bool = False
 

@@ -202,7 +202,7 @@ class Note:
         headings = anchor_headings(tokens, UniqueNames())
         starts = [t.map[0] for t in tokens if t.type == "heading_open" and t.map]
         sections: list[Part] = []
-        next_start: dict[str, int] = {}  # The line of the following heading of each level.
+        next_start: dict[str, int] = {}  # This has the next heading's line for each level.
         for heading, start in reversed(list(zip(headings, starts, strict=True))):
             end = min(
                 (line for tag, line in next_start.items() if tag <= heading.tag), default=None

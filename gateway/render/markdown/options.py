@@ -8,7 +8,7 @@ from typing import Annotated, Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from gateway.render.issues import Issue
+from gateway.render.errors import Issue
 
 MAX_NOTE_BYTES = 256 * 1024
 MAX_NOTES = 5000
@@ -98,9 +98,9 @@ class Asset(NamedTuple):
 
 class RenderedVault(NamedTuple):
     files: dict[str, bytes]
-    assets: dict[str, Asset]  # by their paths in the site
+    assets: dict[str, Asset]  # The keys are their paths in the site.
     notes: int
-    skipped_assets: int  # referred to by a published note, but not in the vault
+    skipped_assets: int  # A published note refers to these, but the vault lacks them.
     source_digest: str
     title: str
-    issues: list[Issue]  # warnings for the author
+    issues: list[Issue]  # These are warnings for the author.

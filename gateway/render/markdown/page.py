@@ -53,7 +53,7 @@ class Site:
         self.slugs = slugs
         self.hrefs = {note: quote(f"n/{slug}/") if slug else "" for note, slug in slugs.items()}
         self.properties = properties
-        self.assets: dict[str, Asset] = {}  # The attachments in use, by their paths in the site.
+        self.assets: dict[str, Asset] = {}  # These are keyed by their paths in the site.
         self.room_for_embeds = EMBEDDED_IN_ANY_SITE + 2 * sum(len(n.markdown) for n in slugs)
         self._attachments = attachments
 
@@ -173,7 +173,8 @@ class Page:
         href = self.root + path
         if content_type == OCTETS:
             return Destination({"href": href, "download": posixpath.basename(match.path)})
-        fragment = f"#{quote(match.fragment, safe='=,')}" if match.fragment else ""  # #page=3
+        # A PDF viewer reads a fragment such as `#page=3`.
+        fragment = f"#{quote(match.fragment, safe='=,')}" if match.fragment else ""
         return Destination({"href": href + fragment}, content_type.partition("/")[0])
 
     def _property_values(self, value: Value, depth: int = 0) -> Iterator[PropertyValue]:

@@ -32,8 +32,8 @@ class Destination(NamedTuple):
     """Where a link or an embed leads."""
 
     attributes: dict[str, str | int | float]
-    medium: str = ""  # The first half of an attachment's content type.
-    html: str = ""  # An embedded note, which takes the place of the link.
+    medium: str = ""  # This is the first half of an attachment's content type.
+    html: str = ""  # This is an embedded note, which takes the place of the link.
 
 
 UNRESOLVED = Destination({"class": "unresolved", "title": "Not published"})
@@ -65,7 +65,7 @@ def anchor_headings(tokens: list[Token], anchors: UniqueNames) -> list[Heading]:
 
 
 def _resolved(tokens: list[Token], destination_of: Resolver) -> Iterator[Token]:
-    open_tags: list[str] = []  # What each open link has become, if anything.
+    open_tags: list[str] = []  # These are the tags that the open links have become, if any.
     for token in tokens:
         if token.type == "image":
             token.meta["in_link"] = "a" in open_tags

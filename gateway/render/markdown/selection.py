@@ -28,7 +28,7 @@ _NEAR_MATCH = 0.8  # By difflib's measure, `draft` and `drafts` have a similarit
 
 class Selected(NamedTuple):
     notes: list[Note]  # They are in the order of their ids.
-    withheld: dict[str, str]  # The reason for each path that is private or not selected.
+    withheld: dict[str, str]  # This says why each path is private or not selected.
     unreadable: dict[str, RenderError]  # These notes may or may not be private.
     warnings: list[str]
 
@@ -153,7 +153,7 @@ def _exclusion(selector: str) -> Callable[[str], bool]:
 
 def _idle_exclusions(selectors: Collection[str], notes: list[Note]) -> Iterator[str]:
     """Warns of each exclusion that matches nothing, and refuses one that looks like a slip."""
-    places: dict[str, str] = {}  # Each published folder and note, by its path and by its name.
+    places: dict[str, str] = {}  # This finds a published folder or note by its path or name.
     for note in notes if selectors else ():
         parts = note.path.split("/")
         for place in (*("/".join(parts[:n]) + "/" for n in range(1, len(parts))), note.path):

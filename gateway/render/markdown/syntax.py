@@ -179,7 +179,7 @@ def _callouts(state: StateCore) -> None:
 
 def _block_ids(state: StateCore) -> None:
     """Gives a paragraph the `^id` at its end. One that stands alone names the block before it."""
-    latest: dict[int, Token] = {}  # The block that was last opened at each level.
+    latest: dict[int, Token] = {}  # This has the block that was last opened at each level.
     before = None
     for opening, text, closing in zip(
         state.tokens, state.tokens[1:], state.tokens[2:], strict=False

@@ -9,8 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from operator import attrgetter
 
-from gateway.render.errors import RenderError
-from gateway.render.issues import Finding, Issue
+from gateway.render.errors import Finding, Issue, RenderError
 from gateway.render.markdown import records
 from gateway.render.markdown.layout import html_files
 from gateway.render.markdown.links import FOLDER_NOTES, Directory

@@ -1,13 +1,13 @@
-"""Decorating and inspecting a site's pages, one at a time, from one open file into another."""
+"""Decorates and checks a site's pages, one at a time, from one open file into another."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
 from typing import IO, NamedTuple
 
 from gateway.render.content import Content
-from gateway.render.decoration import Decoration
-from gateway.render.errors import RenderError
-from gateway.render.quality import Inspection, Issue, PageChecks, QualityReport
+from gateway.render.decoration.page import Decoration
+from gateway.render.errors import Issue, RenderError
+from gateway.render.quality import Inspection, PageChecks, QualityReport
 from gateway.site.rules import RULE_FILES
 
 

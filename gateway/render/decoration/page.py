@@ -1,21 +1,33 @@
 """Puts snippets and style classes into a page, and keeps every other byte of it."""
 
+import json
+import re
 from operator import itemgetter
 from typing import NamedTuple, get_args
 
-from gateway.render import css, policy
-from gateway.render.content import Content, Slot
-from gateway.render.issues import Finding, Issue
-from gateway.render.markup import Token
-from gateway.render.outline import Outline, is_utf16, proves_ownership
-from gateway.render.snippets import in_ascii, is_closed, markup_of
+from gateway.render import css
+from gateway.render.content import Content, Snippet
+from gateway.render.errors import Finding, Issue
+from gateway.render.markup import (
+    EVERYTHING,
+    UNCLOSED,
+    Outline,
+    Slot,
+    Token,
+    is_utf16,
+    proves_ownership,
+)
+from gateway.render.templates import SNIPPET_POLICY, allowing_style
+
+_SCRIPT_TAG = re.compile(r"(</?)(s)(?=cript)", re.IGNORECASE | re.ASCII)
+_ESCAPED_BACKSLASH_OR_NON_ASCII = re.compile(r"\\\\|\\?([^\x00-\x7f])")
 
 
 class _Addition(NamedTuple):
     slot: Slot
     utf8: bytes
     ascii: bytes
-    snippet_id: str | None  # None for the style classes
+    snippet_id: str | None  # It is None for the style classes.
 
 
 class _Edit(NamedTuple):
@@ -34,9 +46,9 @@ class Decoration:
         for snippet in content.code_snippets:
             if not snippet.enabled:
                 continue
-            if is_closed(markup := markup_of(snippet)):
+            if _is_closed(markup := _markup_of(snippet)):
                 self._additions.append(
-                    _Addition(snippet.slot, markup, in_ascii(markup), snippet.id)
+                    _Addition(snippet.slot, markup, _in_ascii(markup), snippet.id)
                 )
             else:
                 detail = f"The snippet {snippet.id!r} leaves a tag, a comment or an element open."
@@ -88,9 +100,9 @@ class Decoration:
     def _widened(self, page: bytes, meta: Token) -> _Edit:
         current = meta.attributes()[b"content"]
         if any(each.snippet_id for each in self._additions):
-            wider = policy.FOR_SNIPPETS
+            wider = SNIPPET_POLICY
         else:
-            wider = policy.allowing_style(current.decode(), self._style)
+            wider = allowing_style(current.decode(), self._style)
         start = page.index(current, meta.start)
         return _Edit(start, start + len(current), wider.encode())
 
@@ -117,3 +129,35 @@ def _edited(page: bytes, edits: list[_Edit]) -> bytes:
         parts += [page[position:start], replacement]
         position = end
     return b"".join([*parts, page[position:]])
+
+
+def _markup_of(snippet: Snippet) -> bytes:
+    """The snippet as HTML in UTF-8. Bare code is put into a <script>."""
+    code = snippet.code.removeprefix("\ufeff")
+    if code.lstrip().startswith("<"):
+        return code.encode()
+    # `\u0073` is an `s` in a string, a pattern and a name alike, and no tag to the HTML parser.
+    code = _SCRIPT_TAG.sub(lambda tag: f"{tag[1]}\\u{ord(tag[2]):04x}", code)
+    return f"<script>{code}</script>".encode()
+
+
+def _is_closed(markup: bytes) -> bool:
+    """Whether the page that follows it is still read as a page."""
+    return all(token.name != UNCLOSED for token in EVERYTHING.tokens(markup))
+
+
+def _in_ascii(markup: bytes) -> bytes:
+    """The same markup for a page in any encoding. Scripts and styles have their own escapes."""
+    parts, position = [], 0
+    for token in EVERYTHING.tokens(markup):
+        if escaped := {b"script": _escaped_script, b"style": css.escaped}.get(token.name):
+            parts.append(markup[position : token.raw_text.start].decode())
+            parts.append(escaped(markup[token.raw_text].decode()))
+            position = token.raw_text.stop
+    return "".join([*parts, markup[position:].decode()]).encode("ascii", "xmlcharrefreplace")
+
+
+def _escaped_script(code: str) -> str:
+    return _ESCAPED_BACKSLASH_OR_NON_ASCII.sub(
+        lambda found: json.dumps(found[1]).strip('"') if found[1] else found[0], code
+    )

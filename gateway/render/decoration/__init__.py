@@ -1,0 +1,1 @@
+"""Adds a site's snippets and style classes to its pages."""
