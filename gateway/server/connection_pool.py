@@ -6,15 +6,19 @@ has made no progress for longest goes first. For memory, those that have done no
 go before the others, so that a visitor between two requests outlasts a reader who has stopped.
 
 Streamed files share half of the memory. When that is taken, a stream waits for its next chunk
-instead of being closed, and only readers that have stopped are cut to make room.
+instead of being closed, and only readers that have stopped are cut to make room. The turns are
+fair in time and not in chunks, since slow readers would otherwise set the pace for all.
 """
 
 import asyncio
+import heapq
+import itertools
 import logging
-from collections import Counter, deque
+import time
+from collections import Counter
 from collections.abc import Mapping
 from enum import IntEnum
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from gateway.server.limits import Limits
 from gateway.web import CHUNK_BYTES
@@ -55,6 +59,15 @@ class Member(Protocol):
     def abort(self) -> None: ...
 
 
+class _Turn(NamedTuple):
+    """A stream that waits for room. The longer it held its last chunk, the later it is due."""
+
+    due: float
+    arrival: int
+    member: Member
+    size: asyncio.Future[int]
+
+
 class ConnectionPool:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
@@ -63,8 +76,10 @@ class ConnectionPool:
         self._noted_bodies: set[tuple[int, int]] = set()
         self._warned_at = float("-inf")
         self._free_room = self._all_room = max(limits.memory // 2, CHUNK_BYTES)
-        self._room_held: dict[Member, int] = {}
-        self._awaiting_room = deque[tuple[Member, asyncio.Future[int]]]()
+        self._room_held: dict[Member, tuple[int, float]] = {}  # It has how much, and since when.
+        self._awaiting_room: list[_Turn] = []
+        self._arrivals = itertools.count()
+        self._last_due = 0.0
 
     def add(self, member: Member) -> None:
         self._members.add(member)
@@ -79,23 +94,27 @@ class ConnectionPool:
 
     async def wait_for_room(self, member: Member) -> int:
         """How many bytes a stream may hold next. Whatever it held before has been sent."""
-        turn = asyncio.get_running_loop().create_future()
-        self._awaiting_room.append((member, turn))
+        held = self._room_held.get(member)
+        due = self._last_due + (time.monotonic() - held[1] if held else 0)
+        turn = _Turn(due, next(self._arrivals), member, asyncio.get_running_loop().create_future())
+        heapq.heappush(self._awaiting_room, turn)
         self.release_room(member)
-        size: int = await turn
-        return size
+        return await turn.size
 
     def release_room(self, member: Member) -> None:
-        self._free_room += self._room_held.pop(member, 0)
+        if held := self._room_held.pop(member, None):
+            self._free_room += held[0]
         while self._awaiting_room and self._free_room >= CHUNK_BYTES:
-            member, turn = self._awaiting_room.popleft()
+            self._last_due, _, member, turn = heapq.heappop(self._awaiting_room)
             if turn.cancelled():
                 continue
             is_plenty = self._free_room - _LARGE_CHUNK_BYTES >= self._all_room * 3 // 4
+            size = 0
             if member in self._members:
-                self._room_held[member] = _LARGE_CHUNK_BYTES if is_plenty else CHUNK_BYTES
-                self._free_room -= self._room_held[member]
-            turn.set_result(self._room_held.get(member, 0))
+                size = _LARGE_CHUNK_BYTES if is_plenty else CHUNK_BYTES
+                self._room_held[member] = size, time.monotonic()
+                self._free_room -= size
+            turn.set_result(size)
 
     def note_growth(self, size: int) -> None:
         """A connection may have taken this much more. Counting all of them is worth it seldom."""

@@ -12,6 +12,7 @@ import pytest
 
 from gateway.server.connection_pool import ConnectionPool
 from gateway.server.limits import Limits, raise_descriptor_limit
+from gateway.web import CHUNK_BYTES
 from tests.support.floods import FLOODS, flood_files, flooding, get
 from tests.support.gateways import running_gateway
 from tests.support.packed import ROOT, go_live
@@ -112,6 +113,22 @@ async def test_steady_readers_of_a_stream_all_finish(tmp_path, store, clock, sta
 
 
 @pytest.mark.anyio
+async def test_a_quick_reader_does_not_wait_for_a_slow_ones_turn_after_each_chunk():
+    pool, turns = ConnectionPool(Limits(memory=2 * CHUNK_BYTES)), []
+
+    async def read(name, chunks, seconds):
+        pool.add(name)
+        for _ in range(chunks):
+            await pool.wait_for_room(name)
+            turns.append(name)
+            await asyncio.sleep(seconds)
+        pool.discard(name)
+
+    await asyncio.gather(read("slow", 3, 0.2), read("quick", 20, 0))
+    assert turns == ["slow", *["quick"] * 20, "slow", "slow"]
+
+
+@pytest.mark.anyio
 async def test_idle_connections_are_shed_for_memory_before_any_other(tmp_path, store, clock):
     limits, health = Limits(memory=300_000, tick=0.05), get("/healthz")
     async with running_gateway(tmp_path / "data", store, clock, limits) as gateway:
@@ -137,7 +154,10 @@ async def test_a_visitor_between_requests_outlasts_a_client_that_has_stopped(
         get("/", *["a: " + "b" * 120] * 240)[:-2],
     )
     async with running_gateway(tmp_path / "data", store, clock, limits) as gateway:
-        clients = [await asyncio.open_connection("127.0.0.1", gateway.port) for _ in range(4)]
+        clients = []
+        for _ in range(4):
+            clients.append(await asyncio.open_connection("127.0.0.1", gateway.port))
+            await asyncio.sleep(0.02)  # The loop's clock has whole milliseconds, so ages could tie.
         (reader, visitor), (stopped, _) = clients[:2]
         for (_, writer), pause in zip(clients[1:], [1.1, 0, 0.2], strict=True):
             visitor.write(get("/healthz"))
