@@ -8,6 +8,8 @@ import pytest
 if TYPE_CHECKING:
     from gateway.emulator.emulator import Emulator
 
+_SKIPPED = pytest.StashKey[bool]()
+
 
 def pytest_addoption(parser: "pytest.Parser") -> None:
     parser.addini("sitegate_strict", "make the sitegate fixture strict", "bool", default=False)
@@ -17,6 +19,12 @@ def pytest_configure(config: "pytest.Config") -> None:
     config.addinivalue_line(
         "markers", "sitegate(strict): whether the emulator's proxy behaves exactly as the Worker's"
     )
+
+
+def pytest_runtest_makereport(item: "pytest.Item", call: "pytest.CallInfo[None]") -> None:
+    """A test that skips itself never reaches its faults, so they are not reported as unfired."""
+    if call.excinfo and call.excinfo.errisinstance(pytest.skip.Exception):
+        item.stash[_SKIPPED] = True
 
 
 @pytest.fixture(scope="session")
@@ -36,6 +44,8 @@ def sitegate(sitegate_server: "Emulator", request: "pytest.FixtureRequest") -> I
     log = "\n".join(map(str, sitegate_server.requests))
     request.node.add_report_section("teardown", "sitegate requests", log)
     __tracebackhide__ = True
+    if _SKIPPED in request.node.stash:
+        sitegate_server.reset()
     sitegate_server.clear_faults()
 
 

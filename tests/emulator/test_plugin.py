@@ -35,6 +35,10 @@ MISTAKES = [pytest.mark.sitegate, pytest.mark.sitegate("strict"), pytest.mark.si
 def test_a_malformed_marker(sitegate, _):
     pass
 
+def test_a_skip_excuses_its_faults(sitegate):
+    sitegate.fail("PUT", "*", "before")
+    pytest.skip()
+
 def test_a_wrong_pattern(sitegate):
     sitegate.fail("PUT", "site/*", "before")
 
@@ -54,7 +58,7 @@ def report(tmp_path_factory):
 
 
 def test_the_fixture_reports_wrong_patterns_and_shows_the_log_of_a_failure(report):
-    assert "1 failed, 5 passed, 4 errors" in report
+    assert "1 failed, 5 passed, 1 skipped, 4 errors" in report
     assert "Write the marker as sitegate(strict=True)" in report
     assert "This fault never fired: before on PUT 'site/*'" in report
     assert "400 invalid_key: a key cannot contain '..'" in report
