@@ -100,7 +100,11 @@ class Versions:
         """The file at `path` in the latest version that a tab may still have open."""
         since, missing, loaded = time.time() - OPEN_TAB_SECONDS, NotLoaded({}), visit.loaded
         for revision, digest, its_index, replaced_at in live.predecessors:
-            if replaced_at < since or ledger.has_expired(revision):
+            if (
+                replaced_at < since
+                or ledger.has_expired(revision)
+                or revision < ledger.public_since
+            ):
                 continue
             try:
                 version = self.get(VersionId(visit.address, digest, its_index), loaded)

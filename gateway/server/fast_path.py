@@ -30,7 +30,11 @@ from gateway.web import Header, Response
 
 MAX_BYTES = 4096
 
-_REQUEST_LINE = re.compile(rb"((?:GET|HEAD) /[!$->@-~]*+\??)([!$-~]*+) HTTP/1\.1\r(?=\n)")
+# The first group ends in `?` if there is a query. An empty one is left to the app, since its answer
+# would otherwise be replayed to requests that do have a query.
+_REQUEST_LINE = re.compile(
+    rb"((?:GET|HEAD) /[!$->@-~]*+(?:\?(?! )|(?= )))([!$-~]*+) HTTP/1\.1\r(?=\n)"
+)
 _FRAMING = (b"content-length", b"transfer-encoding", b"expect", b"upgrade", b"proxy-connection")
 # No replay depends on the values of these, so they are read only when an answer is decided.
 _READ_LATE = {b"range", b"accept-language"}

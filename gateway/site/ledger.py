@@ -84,6 +84,7 @@ class Ledger(Record):
     retention: Retention | None = None  # Without a policy, every version stays.
     expired: Sequence[Revisions] = ()
     password: PasswordHash | None = None  # It outlasts a deletion of the site.
+    public_since: int = 0  # This is the revision at which a password was last removed.
     previews: Mapping[str, Preview] = {}
     last_deletion: int = 0  # This is the revision of the site's latest tombstone.
 

@@ -11,7 +11,7 @@ import pytest
 from gateway.public.heads import LIFETIME_SECONDS
 from gateway.public.passwords import FREE_GUESSES, SECONDS_PER_GUESS
 from gateway.publishing.actions.domains import Domains
-from gateway.publishing.actions.protect import protect
+from gateway.publishing.actions.protect import protect, unprotect
 from gateway.site.keys import LEDGER
 from gateway.site.password import PasswordHash
 from tests.support.api import refusal, site_of
@@ -119,6 +119,8 @@ async def test_an_open_tabs_files_need_it_too(gateway, site, home):
         assert reply.content == b"secret script"
     assert reply.headers["cross-origin-resource-policy"] == "same-origin"
     assert (await visit(gateway, home + OLD_ASSET)).status_code == 401
+    await unprotect(site)
+    assert (await visit(gateway, home + OLD_ASSET)).status_code == 404
 
 
 async def test_a_site_without_an_origin_of_its_own_is_not_served(gateway, site):

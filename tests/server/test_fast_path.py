@@ -224,6 +224,15 @@ async def test_queries_cookies_and_other_sites_writes_cost_no_decision(tmp_path,
         assert ({body for *_, body in answers}, servers.decided) == ({files(1)["index.html"]}, [])
 
 
+async def test_an_empty_query_does_not_answer_for_other_queries(tmp_path, store, clock):
+    async with both_servers(tmp_path, store, clock) as servers:
+        await publish(servers.site, files(1))
+        about = f"{servers.site.address.path}about"
+        await converse(servers.fast, [[get(f"{about}?")]] * 3)
+        [(status, *_)], _ = await converse(servers.fast, [[get(f"{about}?id=7")]])
+        assert status == 302
+
+
 async def test_every_route_of_an_application_is_replayed(tmp_path, store, clock):
     async with both_servers(tmp_path, store, clock) as servers:
         await publish(servers.site, files(1))

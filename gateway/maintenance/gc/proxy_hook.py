@@ -50,7 +50,7 @@ class Collector:
         try:
             asked = Order.model_validate_json(order, by_name=False)
         except ValidationError:
-            raise Refusal(Code.INVALID_COLLECT) from None
+            raise Refusal(Code.INVALID_COLLECT, "the body is not an order to collect") from None
         grace = 0 if asked.purge else asked.grace
         run = Run(self._store, grace, asked.dry_run, self._stamps, self._clock)
         async with self._turn:

@@ -27,9 +27,12 @@ async def protect(site: Site, password: str) -> None:
 
 
 async def unprotect(site: Site) -> None:
+    state = await site.state()
     if (await site.ledger()).password:
-        await _store(site, None)
-    elif (await site.state()).head is None:
+        # Files that earlier versions had were private, so they are not kept for open tabs.
+        changes = {"password": None, "public_since": state.revision}
+        await site.change_ledger(lambda ledger: ledger.model_copy(update=changes))
+    elif state.head is None:
         raise PublishError(Problem.NOT_FOUND, f"There is no site {site.address.slug!r}")
 
 
