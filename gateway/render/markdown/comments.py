@@ -5,10 +5,11 @@ can see. Where it is unclear whether a comment is inside code, it is removed.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from itertools import accumulate
 
-from gateway.render.markdown.syntax import Dialect, parse_blocks
+from gateway.render.markdown.syntax import Dialect, inlines, parse, parse_blocks
 
 _CLOSERS = {"<!--": "-->", "%%": "%%"}
 _ESCAPE_CODE_OR_OPENER = re.compile(r"\\.|(?<!`)(`{1,8})(?!`).*?(?<!`)\1(?!`)|`+|<!--|%%")
@@ -32,6 +33,7 @@ def without_comments(text: str, dialect: Dialect = "basic") -> str:
 def _comments(text: str, dialect: Dialect) -> Iterator[tuple[int, int]]:
     code_blocks = _code_blocks(text, dialect)[::-1]
     last_closer = {opener: text.rfind(closer) for opener, closer in _CLOSERS.items()}
+    code_spans = cache(partial(_code_spans, text, dialect))  # Few notes need this second parse.
     position = unsure_until = 0
     has_pair = False
     while found := _ESCAPE_CODE_OR_OPENER.search(text, position):
@@ -40,7 +42,7 @@ def _comments(text: str, dialect: Dialect) -> Iterator[tuple[int, int]]:
             code_blocks.pop()
         if code_blocks and start in code_blocks[-1]:
             continue
-        if found[1] and start < unsure_until:
+        if found[1] and (start < unsure_until or _only_looks_like_code(opener, code_spans)):
             position = found.end(1)
         elif opener[0] == "`" and not found[1] and start >= unsure_until:
             # It may close on a later line, and then what looks like code is between two spans.
@@ -73,6 +75,20 @@ def _hides_the_rest(text: str, start: int, has_pair: bool) -> bool:
             "close the comment, or write a plain one as \\%\\%"
         )
     return starts_line
+
+
+def _only_looks_like_code(span: str, code_spans: Callable[[], set[str]]) -> bool:
+    """Backticks in two table cells, or in a link's address, must not keep a comment on the page."""
+    return any(opener in span for opener in _CLOSERS) and _bare(span) not in code_spans()
+
+
+def _code_spans(text: str, dialect: Dialect) -> set[str]:
+    tokens = inlines(parse(text, dialect))
+    return {_bare(token.content) for token in tokens if token.type == "code_inline"}
+
+
+def _bare(code: str) -> str:
+    return code.replace("\\|", "|").strip("` \t")
 
 
 def _code_blocks(text: str, dialect: Dialect) -> list[range]:

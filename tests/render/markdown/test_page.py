@@ -213,6 +213,17 @@ def test_a_note_or_a_part_of_it_is_embedded(target, text):
     assert ('<img src="../../../assets/' in page) == (target == "loaf")
 
 
+@pytest.mark.parametrize(
+    "text", ["| `a | %% SECRET %% | b` |\n|-|-|-|", "[a](x`y) <!-- SECRET --> `b`"]
+)
+def test_backticks_that_make_no_code_keep_no_comment(text):
+    assert "SECRET" not in html(text)
+
+
+def test_a_comment_in_code_in_a_table_is_kept():
+    assert "<code>%% a|b %%</code>" in html("| `` %% a\\|b %% `` |\n|-|")
+
+
 def test_embeds_stop_at_a_loop_and_at_their_depth():
     loop = render({"a.md": "A ![[b]]", "b.md": "B ![[a]]"})
     chain = render({f"{n}.md": f"![[{n + 1}]]" for n in range(9)})
