@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import Error
 
 from tests.support.browser import chromium
 from tests.support.needs import need
@@ -183,3 +184,28 @@ def test_a_vite_app_is_previewed_promoted_and_rolled_back_under_open_tabs(
     charts(promoted, "Neap tides")
     charts(tab_at(f"{live}ports/ostend"), "Spring tides")
     assert failures == []
+
+
+def test_a_private_site_opens_with_its_password_and_no_other_site_can_embed_it(
+    publish, tmp_path, page
+):
+    files = {"index.html": b'<h1></h1><script src="a.js"></script>'}
+    files["a.js"] = b"document.querySelector('h1').textContent = 'Secret'"
+    private = publish(write_folder(tmp_path / "private", files), "private")
+    other = publish(write_folder(tmp_path / "other", {"index.html": b"<h1>Other</h1>"}), "other")
+    arguments = ("private", "--password-stdin", "--data", tmp_path / "data")
+    assert sitegate("protect", *arguments, stdin="öpen sesame").returncode == 0
+    credentials = {"username": "me", "password": "öpen sesame"}
+    tab = page.context.browser.new_context(http_credentials=credentials).new_page()
+
+    def under_p(url):
+        return re.sub(r"(\w+)--(\w+)\.(.*)", r"\3p/\2/\1/", url)
+
+    tab.goto(under_p(private))
+    shows(tab, "Secret")
+    assert tab.url == private
+    tab.goto(under_p(other))
+    for root in (private, under_p(private)):
+        with pytest.raises(Error, match="Failed to load script"):
+            tab.add_script_tag(url=f"{root}a.js")
+    shows(tab, "Other")

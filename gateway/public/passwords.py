@@ -13,14 +13,14 @@ import secrets
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
+from functools import lru_cache, partial
 from ipaddress import ip_network
 from typing import NamedTuple
 
 from cachetools import LRUCache
 
 from gateway.concurrency import Semaphores
-from gateway.public.cache import NotLoaded, SingleFlight
+from gateway.public.cache import NotLoaded
 from gateway.public.headers import notice
 from gateway.public.request import Visit
 from gateway.site.password import PasswordHash, normalized
@@ -33,7 +33,6 @@ _MAX_SITES = 10_000
 _MAX_CLIENTS = 20_000
 _MAX_WAITING_CLIENTS = 32
 _MAX_HOPS_LENGTH = 400  # Only the last few hops can be trusted.
-_CHECK_SECONDS = 60
 _CHALLENGE = (b"www-authenticate", b'Basic realm="Private site", charset="UTF-8"')
 
 # One thread of its own keeps guesses from taking more than one core, or other visitors' threads.
@@ -45,29 +44,36 @@ class _Guesser(NamedTuple):
     last_guess: bytes
 
 
+class _Check(NamedTuple):
+    network: str
+    verdict: asyncio.Task[bool]
+
+
 class Passwords:
-    def __init__(self, client_address: Callable[[str, str], str], clock: Callable[[], float]):
+    def __init__(
+        self, client_address: Callable[[str, str], str], clock: Callable[[], float]
+    ) -> None:
         """`client_address` finds the client from the peer and its `X-Forwarded-For`."""
         self._client_address = lru_cache(4096)(
             lambda peer, hops: _network_of(client_address(peer, hops))
         )
         self._clock = clock
         self._key = secrets.token_bytes(32)
+        # Every key starts with a hash's salt, which stands for one password of one site.
         self._right = LRUCache[str, bytes](_MAX_SITES)
-        self._guessers = LRUCache[tuple[str, str], _Guesser](_MAX_CLIENTS)
-        self._checks = SingleFlight[bool](_CHECK_SECONDS)
-        self._under_way: set[tuple[str, bytes]] = set()
-        self._waiting = Counter[str]()
-        self._turns = Semaphores()
         self._wrong = LRUCache[tuple[str, bytes], bool](_MAX_CLIENTS)
-        self.locked_until = 0.0  # After this time no client is locked out of any site.
+        self._guessers = LRUCache[tuple[str, str], _Guesser](_MAX_CLIENTS)
+        self._under_way: dict[tuple[str, bytes], _Check] = {}
+        self._turns = Semaphores()
+        self._locked_until = 0.0  # After this time no client is locked out of any site.
 
     def refusal(self, stored: PasswordHash, visit: Visit) -> Response | None:
         """None if the visit has the password. It raises `NotLoaded` if that takes scrypt."""
         if (password := _password_in(visit.headers.get(b"authorization", b""))) is None:
             return _challenge(visit)
         guess = hmac.digest(self._key, normalized(password), "sha256")
-        client, check = (stored.salt, self._client(*visit.sender)), (stored.salt, guess)
+        network = self._client(*visit.sender)
+        client, check = (stored.salt, network), (stored.salt, guess)
         if check in visit.loaded:
             return None if visit.loaded[check] else _challenge(visit)
         if seconds := self._seconds_to_wait(client):
@@ -78,15 +84,18 @@ class Passwords:
         if right or check in self._wrong:
             self._count(client, guess)
             return _challenge(visit)
-        is_busy = len(self._waiting) >= _MAX_WAITING_CLIENTS and client[1] not in self._waiting
-        if check not in self._under_way and (is_busy or self._waiting[client[1]] >= FREE_GUESSES):
-            return _too_many(visit, SECONDS_PER_GUESS)
-        verdict = self._check(stored, password, guess, client)
-        raise NotLoaded({check: lambda: verdict})
+        if check not in self._under_way:
+            if not self._has_room_for(network):
+                return _too_many(visit, SECONDS_PER_GUESS)
+            task = asyncio.create_task(self._check(stored, password, guess, network))
+            self._under_way[check] = _Check(network, task)
+        # It is counted before its verdict, so that many guesses at once cannot pass the limit.
+        self._count(client, guess)
+        raise NotLoaded({check: partial(asyncio.shield, self._under_way[check].verdict)})
 
     def is_locked_out(self, salt: str, peer: tuple[str, int] | None, lines: bytes) -> bool:
         """The server asks this before it repeats a response that took the password."""
-        if self._clock() >= self.locked_until:
+        if self._clock() >= self._locked_until:
             return False
         return self._seconds_to_wait((salt, self._client(peer, lines))) > 0
 
@@ -104,33 +113,26 @@ class Passwords:
         if guess != last_guess:
             guesser = _Guesser(max(paid_off_at, self._clock()) + SECONDS_PER_GUESS, guess)
             self._guessers[client] = guesser
-            self.locked_until = max(self.locked_until, _unlocked_at(guesser))
+            self._locked_until = max(self._locked_until, _unlocked_at(guesser))
 
-    def _check(
-        self, stored: PasswordHash, password: str, guess: bytes, client: tuple[str, str]
-    ) -> asyncio.Future[bool]:
-        """The guess is counted first, so that many sent at once cannot pass the limit."""
-        check, network = (stored.salt, guess), client[1]
+    def _has_room_for(self, network: str) -> bool:
+        waiting = Counter(check.network for check in self._under_way.values())
+        if network in waiting:
+            return waiting[network] < FREE_GUESSES
+        return len(waiting) < _MAX_WAITING_CLIENTS
 
-        async def run() -> bool:
-            try:
-                # Clients take turns, so that nobody waits behind all of another's guesses.
-                async with self._turns.of(network):
-                    is_right = await asyncio.wrap_future(_THREAD.submit(stored.matches, password))
-            finally:
-                self._under_way.remove(check)
-                self._waiting -= Counter([network])
-            if is_right:
-                self._right[stored.salt] = guess
-            else:
-                self._wrong[check] = True
-            return is_right
-
-        self._count(client, guess)
-        if check not in self._under_way:
-            self._under_way.add(check)
-            self._waiting[network] += 1
-        return self._checks.join(check, run)
+    async def _check(self, stored: PasswordHash, password: str, guess: bytes, network: str) -> bool:
+        try:
+            # Clients take turns, so that nobody waits behind all of another's guesses.
+            async with self._turns.of(network):
+                is_right = await asyncio.wrap_future(_THREAD.submit(stored.matches, password))
+        finally:
+            del self._under_way[stored.salt, guess]
+        if is_right:
+            self._right[stored.salt] = guess
+        else:
+            self._wrong[stored.salt, guess] = True
+        return is_right
 
 
 def _unlocked_at(guesser: _Guesser) -> float:
