@@ -22,7 +22,8 @@ OWN = re.compile(r"http://[^/]+\.localhost:\d+/")
 @pytest.fixture
 def publish(serve):
     """Publishes a folder, and returns the address of the site's own origin."""
-    data = serve().data
+    # As under a real site domain, the browser then takes all sites for parts of one.
+    data = serve("--site-domain", "sites.localhost").data
 
     def run(folder, slug, *arguments):
         done = sitegate("publish", folder, "--slug", slug, "--data", data, *arguments)
