@@ -77,12 +77,12 @@ async def test_a_child_that_cannot_start_is_a_busy_server(gateway, monkeypatch):
     assert refusal(reply) == (503, "BUSY")
 
 
-def test_a_render_does_not_outlive_a_killed_server(serve):
+def test_a_render_does_not_outlive_a_killed_worker(serve):
     server = serve()
     with ThreadPoolExecutor() as threads:
         threads.submit(put, server, SLOW)
         (child,) = wait_for(server.children)
-        server.process.kill()
+        os.kill(*server.workers(), signal.SIGKILL)
     assert wait_for(lambda: not is_running(child))
 
 
