@@ -52,7 +52,7 @@ _MATHML_ATTRIBUTES = _names(
     "maxsize minsize movablelimits notation rspace scriptlevel separator stretchy width"
 )
 _ATTRIBUTES = dict.fromkeys(_MATHML, _MATHML_ATTRIBUTES) | {
-    "*": _names("align class dir id lang title"),
+    "*": _names("align class dir hidden id lang title"),
     "a": _names("download href rel"),
     "audio": _names("controls preload src"),
     "details": _names("data-callout open"),

@@ -59,6 +59,7 @@ def link(address):
             "<details><summary>A</summary>\n\n*b*\n\n</details>",
             "<details><summary>A</summary><p><em>b</em></p></details>",
         ),
+        ("<div hidden>\n\na\n\n</div>", '<div hidden=""><p>a</p></div>'),
         ("<ul><li>a<li>b</ul>", "<ul><li>a</li><li>b</li></ul>"),
         ("<pre>\n *a*\n</pre>", "<pre> *a*</pre>"),
         ("Vec<T> and <name>", "<p>Vec&lt;T&gt; and &lt;name&gt;</p>"),
