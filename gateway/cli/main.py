@@ -81,9 +81,11 @@ def _sitegate(
 
 def _explain(error: Exception) -> str | None:
     """The message of an error that the user can put right. Any other keeps its traceback."""
+    from gateway.cli.output import printable_lines
     from gateway.errors import SitegateError
     from signer import StorageError
 
     if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}"
-    return str(error) if isinstance(error, SitegateError | StorageError | OSError) else None
+        return printable_lines(f"{error.filename}: {error.strerror}")
+    is_expected = isinstance(error, SitegateError | StorageError | OSError)
+    return printable_lines(str(error)) if is_expected else None

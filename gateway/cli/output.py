@@ -1,6 +1,7 @@
 """Results go to standard output, and everything else to standard error."""
 
 import json
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ SHORT_DIGITS = 12  # A table shows this much of a commit or of a digest.
 
 
 def result(text: str) -> None:
-    print(text, flush=True)
+    print(printable_lines(text), flush=True)
 
 
 def report(value: object, as_json: bool, text: str) -> None:
@@ -20,12 +21,19 @@ def report(value: object, as_json: bool, text: str) -> None:
 
 
 def note(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    print(printable_lines(text), file=sys.stderr, flush=True)
 
 
 def printable(value: object) -> str:
     """Others' text, with nothing that a terminal would act on."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(value))
+    if (text := str(value)).isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def printable_lines(text: str) -> str:
+    """The same for a whole message, which keeps its line breaks and tabs."""
+    return re.sub(r"[^\n\t]+", lambda part: printable(part[0]), text)
 
 
 def table(rows: Sequence[Sequence[object]]) -> str:

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from gateway.cli.client.remote import Json, Remote
-from gateway.cli.output import printable
+from gateway.cli.output import printable, printable_lines
 from gateway.concurrency import Progress, for_each
 from gateway.errors import CommandError
 from gateway.site.artifact import Artifact, ArtifactFile, check_path
@@ -62,6 +62,7 @@ class Stored:
 async def pull_into(folder: Path, stored: Stored, progress: Progress) -> Artifact:
     """The files appear in `folder` only once all of them have been checked."""
     artifact = await stored.files()
+    await asyncio.to_thread(folder.mkdir, parents=True, exist_ok=True)
     advance = progress("Downloading", artifact.size)
     with tempfile.TemporaryDirectory(prefix=".sitegate-", dir=folder) as scratch:
         await asyncio.to_thread(_create, Path(scratch), artifact.files)
@@ -103,12 +104,11 @@ def _patch(change: Json, before: bytes, after: bytes) -> str:
         "/dev/null" if how == "removed" else f"b/{path}",
     )
     old, new = ([*io.StringIO(body.decode(errors="surrogateescape"))] for body in (before, after))
-    return "".join(map(_shown, difflib.unified_diff(old, new, *names)))
+    return printable_lines("".join(map(_ended, difflib.unified_diff(old, new, *names))))
 
 
-def _shown(line: str) -> str:
-    text = "\t".join(map(printable, line.removesuffix("\n").split("\t")))
-    return f"{text}\n" if line.endswith("\n") else f"{text}\n\\ No newline at end of file\n"
+def _ended(line: str) -> str:
+    return line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
 
 
 def _pieces_of(files: Iterable[ArtifactFile]) -> Iterator[Json]:
@@ -154,5 +154,8 @@ def _check_and_move(root: Path, files: Iterable[ArtifactFile], folder: Path) -> 
         with (root / file.path).open("rb") as written:
             if hashlib.file_digest(written, "sha256").hexdigest() != file.sha256:
                 raise CommandError(f"{file.path!r} did not arrive as it is listed: pull again")
+    # A download takes time, and renaming would replace a file that has been put there meanwhile.
+    if [*folder.iterdir()] != [folder / root.name]:
+        raise CommandError(f"{folder} is no longer empty: pull into a new folder")
     for entry in [*root.iterdir()]:
         entry.rename(folder / entry.name)

@@ -13,7 +13,7 @@ from gateway.site.rules import MAX_FILE_BYTES, RULE_FILES
 
 
 def show_changes(
-    client: Client, publication: Publication, as_json: bool, *, is_preview: bool
+    client: Client, publication: Publication, as_json: bool, preview: str | None
 ) -> None:
     """It fails, after the list, if the publication would be refused."""
     folder, slug, _, members, _ = publication
@@ -24,14 +24,14 @@ def show_changes(
         addresses = await remote.call("GET", f"/sites/{slug}/addresses")
         working_address(folder, addresses["url"], addresses["ownUrl"])  # It gives its warnings.
         live, new = (await remote.site(slug)).get("site"), build
-        refusal = None if is_preview else await _too_late(remote, slug, members.get("sequence"))
+        refusal = await _too_late(remote, slug, preview, members.get("sequence"))
         if live is None:
             return Artifact([]), new, refusal
         old = await (stored := Stored(remote, slug, str(live["revision"]), "source")).files()
         if globs := members.get("keepAssets"):
             before = await Stored(remote, slug, stored.name, "build").files()
             new = with_kept_assets(build, old if before.digest == build.digest else before, globs)
-        if not is_preview:
+        if preview is None:
             refusal = refusal or await _mistake(remote, publication, stored, old, new)
         return old, new, refusal
 
@@ -52,17 +52,26 @@ def show_changes(
         raise CommandError(f"it would be refused: {refusal}")
 
 
-async def _too_late(remote: Remote, slug: str, sequence: int | None) -> str | None:
+async def _too_late(
+    remote: Remote, slug: str, preview: str | None, sequence: int | None
+) -> str | None:
+    if sequence is None:
+        return None
+    highest = await _highest_sequence(remote, slug, preview) or 0
+    return f"build {highest:d} has been published" if highest > sequence else None
+
+
+async def _highest_sequence(remote: Remote, slug: str, preview: str | None) -> int | None:
+    if preview:
+        previews = (await remote.call("GET", f"/sites/{slug}/previews"))["previews"]
+        return next((each["sequence"] for each in previews if each["name"] == preview), None)
     query: Json = {"limit": 100}
-    while sequence is not None:
+    while True:
         reply = await remote.versions(slug, **query)
-        for highest in (each["sequence"] for each in reply["versions"]):
-            if highest is not None:
-                return f"build {highest:d} has been published" if highest > sequence else None
-        if reply["nextBefore"] is None:
-            break
+        numbers = [each["sequence"] for each in reply["versions"] if each["sequence"] is not None]
+        if numbers or reply["nextBefore"] is None:
+            return max(numbers, default=None)
         query["before"] = reply["nextBefore"]
-    return None
 
 
 async def _mistake(

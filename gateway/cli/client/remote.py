@@ -1,9 +1,11 @@
 """The publication API, as the commands use it."""
 
 import asyncio
+import hashlib
 import os
 import re
 import ssl
+import unicodedata
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -194,14 +196,24 @@ class Client:
         return value
 
 
+def preview_name(text: str) -> str:
+    """What the API calls the preview of a branch, which may have any name.
+
+    The digest keeps `fix/a` apart from `fix-a`. A name that the API takes stays as it is.
+    """
+    if re.fullmatch(PREVIEW_NAME, text):
+        return text
+    if not text.strip():
+        raise CommandError("the preview's name is empty")
+    text = unicodedata.normalize("NFC", text)
+    words = "-".join(re.findall("[A-Za-z0-9._]+", text))[:80]
+    start = words if words[:1].isalpha() else f"branch-{words}".rstrip("-")
+    return f"{start}-{hashlib.sha256(os.fsencode(text)).hexdigest()[:8]}"
+
+
 def preview_route(slug: str, name: str) -> str:
     check_slug(slug)
-    if not re.fullmatch(PREVIEW_NAME, name):
-        raise CommandError(
-            f"{name!r} cannot name a preview: start with a letter, as in pr-12, and use up to "
-            "100 letters, digits, dots, hyphens and underscores"
-        )
-    return f"/sites/{slug}/previews/{name}"
+    return f"/sites/{slug}/previews/{preview_name(name)}"
 
 
 def checked_url(url: str, name: str) -> str:

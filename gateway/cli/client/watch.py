@@ -22,10 +22,11 @@ from gateway.site_folder import Folder, FolderRules
 _POLL_SECONDS = 0.1
 _PAUSE_PER_WALK = 3  # A large folder is walked for at most a quarter of the time.
 _RETRY_SECONDS = 2
-# A save is over at once, but a build may pause, and most of all after it has emptied its folder.
+# A save is over at once, but a build may pause, and most of all after it has emptied its folder
+# or a file.
 _QUIET_AFTER_A_SAVE = 0.15
 _QUIET_AFTER_A_BUILD = 0.6
-_QUIET_WITH_FEWER_FILES = 3
+_QUIET_WITH_FILES_MISSING = 3
 _MAX_SAVED_FILES = 3
 
 _HOME = "index.html"
@@ -79,8 +80,8 @@ class Watcher:
             await asyncio.sleep(max(_POLL_SECONDS, _PAUSE_PER_WALK * (time.monotonic() - started)))
 
     def _quiet_seconds(self, listing: Listing) -> float:
-        if len(listing) < len(self._published):
-            return _QUIET_WITH_FEWER_FILES
+        if len(listing) < len(self._published) or _empty_in(listing) - _empty_in(self._published):
+            return _QUIET_WITH_FILES_MISSING
         is_a_save = len(listing.items() - self._published.items()) <= _MAX_SAVED_FILES
         return _QUIET_AFTER_A_SAVE if is_a_save else _QUIET_AFTER_A_BUILD
 
@@ -94,8 +95,12 @@ class Watcher:
             return {}
 
 
+def _empty_in(listing: Listing) -> set[str]:
+    return {path for path, (size, _, _) in listing.items() if size == 0}
+
+
 def _lacking_from(folder: Folder) -> set[str]:
-    """The home page if it is absent or empty, or else its scripts and style sheets that are."""
+    """The home page if it is absent or empty, or else its absent scripts and style sheets."""
     if not (page := folder.start_of(_HOME, _HOME_BYTES)):
         return {_HOME}
     paths = set()

@@ -7,13 +7,14 @@ from typing import Annotated
 import typer
 
 from gateway.cli.client.download import Stored, patches, pull_into
-from gateway.cli.client.remote import Client, Json, Remote
+from gateway.cli.client.remote import Client, Json, Remote, preview_name
 from gateway.cli.options import AsJson, Slug, with_client
 from gateway.cli.output import note, progress_bars, report, result, table
 from gateway.errors import CommandError
 from gateway.site.contract import OPERATION_ID
 
 _NAME = "A version's number or id, or a preview's name."
+_VERSION = re.compile(f"[0-9]+|{OPERATION_ID}")
 
 
 @with_client
@@ -62,8 +63,7 @@ def pull(
     """Download a site's files as they were published, without snippets, styles or kept assets."""
     if folder.exists() and any(folder.iterdir()):
         raise CommandError(f"{folder} is not empty: pull into a new folder")
-    name = version or str(client.run(lambda remote: remote.live_revision(slug)))
-    folder.mkdir(parents=True, exist_ok=True)
+    name = _known_as(version) if version else str(client.run(lambda api: api.live_revision(slug)))
     with progress_bars() as progress:
         pulled = client.run(
             lambda remote: pull_into(folder, Stored(remote, slug, name, "build"), progress)
@@ -74,9 +74,12 @@ def pull(
 
 async def _sides(remote: Remote, slug: str, old: str | None, new: str | None) -> tuple[str, str]:
     if old and new:
-        return old, new
+        return _known_as(old), _known_as(new)
     live = await remote.live_revision(slug)
     if not old:
         return await remote.version_before(slug, live), str(live)
-    is_version = re.fullmatch(f"[0-9]+|{OPERATION_ID}", old)
-    return (old, str(live)) if is_version else (str(live), old)
+    return (old, str(live)) if _VERSION.fullmatch(old) else (str(live), preview_name(old))
+
+
+def _known_as(name: str) -> str:
+    return name if _VERSION.fullmatch(name) else preview_name(name)

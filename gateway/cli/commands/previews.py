@@ -6,7 +6,15 @@ import typer
 
 from gateway.cli.client.pending import Change
 from gateway.cli.client.publish import explained
-from gateway.cli.client.remote import Client, Json, Refused, Remote, given, preview_route
+from gateway.cli.client.remote import (
+    Client,
+    Json,
+    Refused,
+    Remote,
+    given,
+    preview_name,
+    preview_route,
+)
 from gateway.cli.options import AllowNoIndex, AsJson, Expect, Label, Slug, with_client
 from gateway.cli.output import SHORT_DIGITS, note, printable, report, table
 from gateway.errors import CommandError
@@ -54,7 +62,7 @@ def promote(
     as_json: AsJson = False,
 ) -> None:
     """Make exactly a preview's files live. Nothing is uploaded."""
-    preview_route(slug, name)  # This refuses a name that cannot be in a path.
+    name = preview_name(name)
 
     async def make_live(remote: Remote) -> Json:
         change, present = Change(client, remote, slug), await remote.revision(slug)

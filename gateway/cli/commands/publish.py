@@ -10,7 +10,7 @@ from gateway.cli.client.dry_run import show_changes
 from gateway.cli.client.folder import open_folder, slug_for
 from gateway.cli.client.project import commit_of, project_of, refuse_project_root
 from gateway.cli.client.publish import Publication, preview_folder, publish_folder
-from gateway.cli.client.remote import Client, given
+from gateway.cli.client.remote import Client, given, preview_name
 from gateway.cli.options import (
     FOLLOW_LINKS_HELP,
     INCLUDE_HIDDEN_HELP,
@@ -79,6 +79,7 @@ def publish(
         raise CommandError("--options goes with --markdown")
     if preview is not None and expect is not None:
         raise CommandError("--expect does not go with --preview, which leaves the revision alone")
+    preview = None if preview is None else preview_name(preview)
     if not (markdown or allow_no_index):
         refuse_project_root(folder)
     members = given(title=title, keepAssets=keep_assets, label=label or None, sequence=sequence)
@@ -100,7 +101,7 @@ def publish(
         members = vault.options | members
     publication = Publication(files, slug, "vault" if markdown else "artifact", members, fresh)
     if dry_run:
-        show_changes(client, publication, as_json, is_preview=preview is not None)
+        show_changes(client, publication, as_json, preview)
     elif preview is not None:
         reply = preview_folder(client, publication, preview)
         report(reply, as_json, printable(reply["preview"]["ownUrl"] or reply["preview"]["url"]))

@@ -23,7 +23,7 @@ def build(name):
 @pytest.mark.anyio
 async def test_only_whole_builds_are_published(tmp_path, monkeypatch, capsys):
     for name in (
-        "_QUIET_WITH_FEWER_FILES",
+        "_QUIET_WITH_FILES_MISSING",
         "_QUIET_AFTER_A_SAVE",
         "_POLL_SECONDS",
         "_RETRY_SECONDS",
@@ -62,6 +62,24 @@ async def test_only_whole_builds_are_published(tmp_path, monkeypatch, capsys):
     finally:
         watching.cancel()
     assert (published, failures) == ([artifact_of(build("b")).source_digest], [])
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("path", ["assets/a.js", "new.html"])
+async def test_a_file_that_is_opened_but_not_yet_written_is_waited_for(tmp_path, monkeypatch, path):
+    for name in ("_QUIET_AFTER_A_SAVE", "_POLL_SECONDS"):
+        monkeypatch.setattr(watch, name, 0.01)
+    files = build("a") | {"always-empty": b""}
+    folder, published = write_folder(tmp_path / "dist", files), asyncio.Queue()
+    watcher = watch.Watcher(folder, FolderRules(), partial(open_folder, folder, FolderRules()))
+    watching = asyncio.create_task(watcher.run(published.put))
+    try:
+        with (folder / path).open("wb") as output:  # This is what `generator > file` does.
+            await asyncio.sleep(0.3)
+            output.write(b"whole")
+        assert (await published.get()).digest == artifact_of(files | {path: b"whole"}).digest
+    finally:
+        watching.cancel()
 
 
 def test_an_open_page_reloads_and_nothing_stored_has_the_script(serve, tmp_path, browser):

@@ -49,6 +49,29 @@ async def test_a_pull_that_goes_wrong_leaves_nothing(tmp_path, paths):
     assert [*tmp_path.rglob("*")] == [folder]
 
 
+async def test_a_pull_replaces_no_file_that_appears_meanwhile(tmp_path):
+    class Slow:
+        async def files(self):
+            return Artifact([file_of("notes", b"theirs")])
+
+        async def read(self, pieces):
+            write_folder(tmp_path, {"notes": b"mine"})
+            return [b"theirs"]
+
+    with pytest.raises(SitegateError, match="no longer empty"):
+        await pull_into(tmp_path, Slow(), silently)
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"mine"]
+
+
+async def test_a_pull_that_is_refused_makes_no_folder_and_escapes_its_name(terminal, api, tmp_path):
+    await api.publish({"index.html": b"live"})
+    done = await terminal.run("pull", "docs", "copy", "--version", "9")
+    assert (done.returncode, (tmp_path / "copy").exists()) == (1, False)
+    write_folder(tmp_path / "\x1b[2J", {"file": b""})
+    for folder in ("\x1b[2J", "\x1b[2J/file"):
+        assert (await terminal.run("pull", "docs", folder)).stderr.startswith("sitegate: \\x1b[2J")
+
+
 async def test_a_patch_shows_text_and_nothing_that_a_terminal_would_act_on(terminal, api):
     await api.publish({"index.html": b"one\ntwo\n", "gone": b"bye", "logo": b"\0a"})
     await api.publish({"index.html": b"one\n\tt\x1b[2J\xff\n", "logo": b"\0b", "nil": b""}, 1)

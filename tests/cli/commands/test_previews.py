@@ -1,7 +1,12 @@
 """Previews from the command line."""
 
+import re
+
 import pytest
 
+from gateway.cli.client.remote import preview_name
+from gateway.errors import CommandError
+from gateway.site.keys import PREVIEW_NAME
 from tests.support.processes import Terminal
 from tests.support.sites import write_folder
 
@@ -38,4 +43,30 @@ async def test_a_preview_is_listed_compared_promoted_and_ended(terminal, api):
     promoted = await terminal.run("promote", "docs", "pr-1", "--id", short_id, "--expect", "1")
     assert (promoted.returncode, (await api.visit()).content) == (0, b"next")
     await terminal.run("previews", "docs", "--delete", "pr-1")
+    assert await api.previews() == {}
+
+
+def test_every_branch_has_a_name_of_its_own_that_the_api_takes():
+    branches = ["pr-1", "fix/a", "fix-a", "fix/A", "fix//a", "12", "12-fix", "../..", "-", "修正"]
+    branches += ["更新", "a" * 300, "a" * 301, "dependabot/npm/@x/y-1.2", "a?b#c%2f", "\udcff\n"]
+    names = list(map(preview_name, branches))
+    assert all(re.fullmatch(PREVIEW_NAME, name) for name in names)
+    assert len(set(names)) == len(branches)
+    assert list(map(preview_name, names)) == names
+    assert preview_name("\u00e9") == preview_name("e\u0301")
+    with pytest.raises(CommandError, match="empty"):
+        preview_name("")
+
+
+async def test_every_command_takes_a_branchs_name(terminal, api):
+    await api.publish({"index.html": b"live", "app.js": b"shared"})
+    branch = "12-fix/été #1"
+    assert (await terminal.publish("--preview", branch, "--sequence", "2")).returncode == 0
+    late = await terminal.publish("--preview", branch, "--sequence", "1", "--dry-run")
+    assert (late.returncode, "build 2 has been published" in late.stderr) == (1, True)
+    assert (await terminal.run("diff", "docs", branch)).stdout == "changed  index.html\n"
+    assert (await terminal.run("pull", "docs", "copy", "--version", branch)).returncode == 0
+    await terminal.run("promote", "docs", branch)
+    assert (await api.visit()).content == b"next"
+    await terminal.run("previews", "docs", "--delete", branch)
     assert await api.previews() == {}
