@@ -160,6 +160,18 @@ async def test_a_password_and_the_worker_layout_exclude_each_other(site, store, 
         assert not await is_flat(each, site, files_of("b"))
 
 
+async def test_a_private_sites_pointer_is_not_copied_to_a_worker(gateway, site, store, target):
+    await publish_flat(site, files_of("a"))
+    pointer = site.address.pointer_key
+    await gateway.storage.put(
+        pointer, b'{"digest": "%s"}' % artifact_of(files_of("a")).digest.encode()
+    )
+    await protect(site, "open sesame")
+    await set_layout(target, "worker")
+    assert (await copy_store(store, target)).held_back.get(pointer) is Obstacle.PRIVATE
+    assert await target.stat(pointer) is None
+
+
 @pytest.mark.parametrize("first", ["layout/", "ledger/"])
 async def test_one_of_them_is_refused_if_they_race(site, store, first):
     await publish(site, files_of("a"))

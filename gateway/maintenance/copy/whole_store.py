@@ -132,8 +132,7 @@ class _Copy:
                 self._hold_back_incomplete(changes[_HEADS] + changes[_POINTERS], ledgers)
                 self._needs_flat = await read_layout(self._target) == "worker"
                 if self._needs_flat:
-                    for address in (each for each in ledgers if ledgers[each].password):
-                        self._hold_back(address.head_key, Obstacle.PRIVATE)
+                    self._hold_back_private(ledgers, {*ours[_POINTERS]})
                     await for_each(changes[_HEADS], self._flatten, _SITES_AT_ONCE)
                 await for_each(ledgers.items(), lambda each: self._merge_ledger(*each))
             keys = [key for key in wanted[area] if not _site_of_packed(key)]
@@ -186,6 +185,12 @@ class _Copy:
     def _hold_back(self, key: str, obstacle: Obstacle) -> None:
         self._report.held_back.setdefault(key, obstacle)
         self._revisions.pop(key, None)
+
+    def _hold_back_private(self, ledgers: dict[Address, Ledger], pointers: set[str]) -> None:
+        """A Worker asks for no password, and without a head it follows the site's pointer."""
+        for address in (each for each in ledgers if ledgers[each].password):
+            for key in (address.head_key, *pointers & {address.pointer_key}):
+                self._hold_back(key, Obstacle.PRIVATE)
 
     async def _hold_back_heads(self, changes: list[_Change], ours: dict[str, list[str]]) -> None:
         journals, indexes = set(ours[_JOURNALS]), set(ours[_INDEXES])
