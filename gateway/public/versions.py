@@ -159,7 +159,9 @@ class Versions:
             if record and not await self._store.keys(prefix, 1):
                 raise DamagedObject(f"{INDEX(*name.address, name.index_id)} is missing")
             version = FlatVersion(prefix, self._objects)
-        version.kind = record.kind if record else None
+        # A named preview has no version record yet, so its index tells what it would be.
+        facts = record or (index.candidate if index else None)
+        version.kind = facts.kind if facts else None
         self._cache.put(name, version, version.weight)
         return version
 

@@ -6,6 +6,7 @@ import time
 import httpx
 import pytest
 
+from gateway.public.headers import SVG_POLICY
 from gateway.public.heads import LIFETIME_SECONDS
 from gateway.site.hosts import Hosts
 from gateway.site.keys import Address
@@ -168,3 +169,13 @@ async def test_the_access_log_has_no_previews_address(serve, tmp_path):
     server.stop()
     text = log.read_text()
     assert (text.count("[hidden]"), label in text, "a2a2" in text) == (3, False, False)
+
+
+@pytest.mark.parametrize("kind", ["artifact", "vault"])
+async def test_svg_in_a_named_preview_may_do_what_it_could_once_promoted(gateway, api, kind):
+    files = {"index.md": b"![](a.svg)", "a.svg": b"<svg/>"}
+    shared, own = named(await api.preview("next", files, kind))
+    listed = await api.call("GET", "/sites/docs/files", params={"version": "next"})
+    path = next(each["path"] for each in listed.json()["files"] if each["path"].endswith(".svg"))
+    assert SVG_POLICY in (await visit(gateway, shared + path)).headers.raw
+    assert (SVG_POLICY in (await visit(gateway, own + path)).headers.raw) == (kind == "vault")
