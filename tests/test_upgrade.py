@@ -7,7 +7,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.support.api import Publisher, operation
+from tests.support.api import Publisher, operation, refusal
 from tests.support.content import COUNTER, document, page, patch_request
 from tests.support.minio import use_minio
 from tests.support.needs import need
@@ -60,6 +60,14 @@ async def test_all_that_the_release_stored_still_works(serve, release, tmp_path,
         assert (await http.get(httpx.URL(link).path)).content == ONE["index.html"]
         for before, now in zip(versions, await member.versions(), strict=True):
             assert before.items() <= now.items()
+        # The release kept manifests for the whole namespace, so they can be another site's.
+        for narrow in (
+            await api.member("sites:read", "publish:write", site="mine"),
+            await api.member("publish:write"),
+        ):
+            for request in (unfinished, notes):
+                taken = await narrow.put(request | {"operation": operation()}, "mine")
+                assert refusal(taken) == (400, "UPLOAD_MISSING")
         assert (await api.put(unfinished, "other")).status_code == 201
         assert (await api.visit("late.js", "other")).content == b"late"
         assert (await api.put(notes, "notes")).status_code == 201

@@ -149,7 +149,9 @@ async def submission_in(call: Call[InSite, NewFiles]) -> Submission:
         inline = await in_thread(body.inline_files)
         files = Vault(body.vault, inline, body.uploads(), body.options(), call.caller.origin)
     provenance = Provenance(commit=body.commit, sequence=body.sequence, project=body.project)
-    return Submission(files, body.keep_assets, body.label, provenance)
+    return Submission(
+        files, body.keep_assets, body.label, provenance, call.actor.may_read_every_site
+    )
 
 
 def _inline(files: Mapping[str, _File]) -> dict[str, bytes]:

@@ -113,3 +113,12 @@ async def test_only_a_token_for_that_site_previews_one_that_does_not_exist(api):
     assert (await (await api.member("preview:write", site="docs")).preview("a", files)).is_success
     assert (await for_all.preview("b", files)).is_success
     assert (await api.promote("b", 0)).is_success
+
+
+async def test_only_a_token_that_may_read_keeps_live_files_in_a_preview(api):
+    await api.publish({"index.html": b"live", "plan": b"secret", "_redirects": b"/plan / 302!"})
+    files = {"index.html": b"next"}
+    blind, reader = [await api.member("preview:write", *more) for more in ([], ["sites:read"])]
+    assert refusal(await blind.preview("a", files, keepAssets=["**"])) == (403, "FORBIDDEN")
+    assert await api.previews() == {}
+    assert (await reader.preview("a", files, keepAssets=["**"])).json()["preview"]["files"] == 2

@@ -83,6 +83,10 @@ async def publish_preview(call: Call[InPreview, NewFiles]) -> PreviewPublished:
     ):
         message = "The site does not exist: publish it first, or use a token for just that site"
         raise PublishError(Problem.NOT_FOUND, message)
+    # Kept files may be behind a password or a rule, and a preview or its report would show them.
+    if submission.keep_assets and "sites:read" not in actor.scopes:
+        message = "Keeping the live site's files in a preview needs the scope sites:read too"
+        raise PublishError(Problem.FORBIDDEN, message)
     preview, report = await previews.publish_preview(builder_of(call), name, call.raw, submission)
     return PreviewPublished(preview=_summary(call, name, preview), quality_report=report)
 

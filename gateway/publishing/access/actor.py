@@ -57,6 +57,10 @@ class Actor:
     def may_publish(self) -> bool:
         return "publish:write" in self.scopes
 
+    @property
+    def may_read_every_site(self) -> bool:
+        return "sites:read" in self.scopes and self.site is None
+
     def require(self, scope: Scope) -> None:
         if not (scope in self.scopes or (scope == "preview:write" and self.may_publish)):
             wider = " or publish:write" if scope == "preview:write" else ""

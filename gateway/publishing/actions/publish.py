@@ -14,12 +14,12 @@ from gateway.publishing.build.sources import Source, served_file
 from gateway.publishing.commit.operations import HeadState, Receipt, Site
 from gateway.publishing.commit.snapshots import DECORATIONS, Json, Snapshot, decorations_in
 from gateway.publishing.commit.versions import Version
-from gateway.publishing.files.plans import Plans
+from gateway.publishing.files.plans import Plans, no_manifest
 from gateway.publishing.files.vaults import readable, uploaded_file
 from gateway.render.markdown.options import SEARCH_DOCS, VaultOptions
 from gateway.site.artifact import Artifact, file_of
 from gateway.site.ledger import Provenance
-from gateway.site.plan import Plan
+from gateway.site.plan import Plan, PlanKind
 from gateway.site.records import Operation
 
 # What a vault within one request may grow into, which is also the most that the Worker serves.
@@ -51,6 +51,8 @@ class Submission(NamedTuple):
     keep_assets: Sequence[str] = ()
     label: str | None = None
     provenance: Provenance = Provenance()
+    # Format 1 kept its manifests by namespace, so the files of one may be any site's.
+    may_use_old_manifests: bool = False
 
 
 async def publish(
@@ -85,10 +87,13 @@ async def build_site(
     preview: bool = False,
 ) -> Build:
     files = submission.files
-    plans = Plans(builder.site, "vault" if isinstance(files, Vault) else "prebuilt")
+    kind: PlanKind = "vault" if isinstance(files, Vault) else "prebuilt"
+    plans = Plans(builder.site, kind)
     live, plan = await asyncio.gather(
         builder.start(state), plans.find(files.digest) if files.digest else asyncio.sleep(0)
     )
+    if files.digest and not (plan or submission.may_use_old_manifests):
+        raise no_manifest(kind, files.digest)
     kept = {} if decorations.json.keys() >= {*DECORATIONS} else await _live_content(builder, live)
     snapshot = await builder.check_content(decorations_in(kept) | decorations.json)
     if isinstance(files, Vault):
