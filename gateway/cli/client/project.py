@@ -61,7 +61,7 @@ def refuse_project_root(folder: Path) -> None:
     has_home = (folder / HOME_PAGE).is_file()
     marker = next((name for name in _PROJECT_FILES if (folder / name).is_file()), None)
     # A bundler's project has an index.html of its own, from which the build's is made.
-    names = ("dist",) if has_home else _BUILD_FOLDERS
+    names = ("dist", "build", "out") if has_home else _BUILD_FOLDERS
     build = next(
         (page.parent for name in names for page in folder.glob(f"{name}/{HOME_PAGE}")), None
     )
@@ -69,6 +69,8 @@ def refuse_project_root(folder: Path) -> None:
         advice = f"Publish its build, with `sitegate publish {shlex.quote(str(build))}`"
     elif marker and not has_home:
         advice = f"It has a {marker} and no {HOME_PAGE}: build it, and publish the result"
+    elif marker and any(folder.glob("vite.config.*")):
+        advice = "It has Vite's configuration: build it, and publish the result"
     else:
         return
     raise CommandError(

@@ -121,3 +121,10 @@ async def test_the_newest_build_wins_whichever_finishes_first(
     outcome = ((await late).returncode, "SUPERSEDED" in (await late).stderr)
     assert outcome == ((1, True) if slow == "1" else (0, False))
     assert (await api.visit()).content == b"2"
+
+
+@pytest.mark.parametrize("sign", ["build/index.html", "out/index.html", "vite.config.ts"])
+def test_a_bundlers_project_is_refused_although_it_has_a_home_page(tmp_path, sign):
+    refuse_project_root(write_folder(tmp_path, {"index.html": b"", "package.json": b"{}"}))
+    with pytest.raises(CommandError, match="looks like a project"):
+        refuse_project_root(write_folder(tmp_path, {sign: b""}))
