@@ -31,7 +31,7 @@ from gateway.public.versions import VersionId, Versions
 from gateway.site import content_types
 from gateway.site.content_types import HTML, OCTETS, content_type_of, is_page, precompressed
 from gateway.site.ledger import Ledger
-from gateway.site.lookup import corrected, is_hashed_asset, not_found_pages
+from gateway.site.lookup import addresses_of, corrected, is_hashed_asset, not_found_pages
 from gateway.site.rules import NO_RULES, Action, Changes
 from gateway.web import NO_STORE, Header, Headers, Response, content_length, refusal, response_with
 from signer import Code
@@ -92,6 +92,8 @@ class Responder:
         self._version.preload()
         exists = found is not None and found[2] and len(found[1]) >= len(path)
         rule = None if rules is NO_RULES else self._rule(file_exists=exists)
+        if found and exists and rule is None and rules is not NO_RULES:
+            rule = self._hiding_rule(found[0])
         is_miss = not exists and (rule is None or self._is_fallback(rule))
         if is_miss and (reply := self._instead_of_a_miss(found)):
             return reply
@@ -117,6 +119,15 @@ class Responder:
             query=query,
             accept_language=asked.get(b"accept-language", b""),
         )
+
+    def _hiding_rule(self, file: File) -> Action | None:
+        """A page has several addresses, and a forced error that names one hides it at all."""
+        host = self._visit.headers.get(b"host", b"")
+        for path in addresses_of(file.path):
+            rule = path != self._path and self._rules.action(path, file_exists=True, host=host)
+            if rule and rule.status >= 400 and not rule.is_wildcard:
+                return rule
+        return None
 
     def _is_fallback(self, rule: Action) -> bool:
         """Whether the rule stands in for any missing file, as `/* /index.html 200` does."""

@@ -42,6 +42,13 @@ def candidates(path: str) -> list[Candidate]:
     return [Candidate(file, home) for file, home in pairs if file not in RULE_FILES]
 
 
+def addresses_of(file: str) -> tuple[str, ...]:
+    """The paths at which a file can be served."""
+    if file.rpartition("/")[2] == _FOLDER_PAGE:
+        return file, file.removesuffix(".html"), file.removesuffix(_FOLDER_PAGE)
+    return (file, file.removesuffix(".html")) if file.endswith(".html") else (file,)
+
+
 def candidate_pairs(path: str) -> tuple[tuple[str, str], ...]:
     """The fields of each `Candidate` for a collapsed path, without the cost of making one."""
     pairs = _pairs(path, path)

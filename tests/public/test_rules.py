@@ -142,3 +142,12 @@ async def test_a_bad_line_stops_the_publication_and_the_live_site_stays(visitor)
     with pytest.raises(PublishError, match="_headers, line 2: a site cannot change Set-Cookie"):
         await visitor.publish(headers="/*\n  Set-Cookie: a=1")
     assert await visitor.sees("old") == (301, f"{visitor.root}real")
+
+
+@pytest.mark.parametrize(
+    "addresses", [("real", "real.html"), ("guide/", "guide/index", "guide/index.html")]
+)
+async def test_a_page_that_is_hidden_at_one_address_is_hidden_at_all(visitor, addresses):
+    for named in addresses:
+        await visitor.publish(f"/{named} /gone.html 410!")
+        assert {await visitor.sees(path) for path in addresses} == {(410, "gone")}

@@ -83,7 +83,9 @@ def test_random_files_agree(tmp_path):
     cases, matched = list(random_cases(13)), 0
     for (text, requests), answers in zip(cases, netlify_answers(tmp_path, cases), strict=True):
         rules = Rules({"_redirects": text.encode()})
-        assert (rules.faults, rules.warnings) == ([], [])
+        assert rules.faults == []
+        # Random rules often put a forced error below a fallback, which is rightly warned of.
+        assert all("an earlier rule without !" in warning for warning in rules.warnings)
         for request, answer in zip(requests, answers, strict=True):
             ours = our_answer(rules, request)
             assert with_single_slashes(ours) == with_single_slashes(answer), (text, request)
