@@ -1,5 +1,6 @@
 """The table of commands, and the one place where an error becomes a line of text."""
 
+import atexit
 import gc
 import sys
 from importlib import import_module
@@ -45,6 +46,7 @@ def main() -> None:
     sys.modules["httpx._main"] = None  # type: ignore[assignment]
     # A large site's list of files is many small objects, which are not worth searching for cycles.
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if sys.argv[1:] == ["--version"]:
         _print_version(True)
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)

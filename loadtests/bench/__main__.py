@@ -53,6 +53,12 @@ def main() -> None:
             for cells in deploys.against_rclone(scratch, min(options.rounds, 3)):
                 show(*cells)
 
+        if wanted("largest"):
+            print("\n| Publication | Time | Command's peak | Worker's peak | Added to the store |")
+            print("|---|---|---|---|---|")
+            for cells in deploys.largest(scratch):
+                show(*cells)
+
         if wanted("commands"):
             print("\n| Seconds | Embedded, 1,000 files | 10,000 | MinIO, 1,000 | 10,000 |")
             print("|---|---|---|---|---|")

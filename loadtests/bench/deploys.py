@@ -4,6 +4,7 @@ import asyncio
 import os
 import shutil
 import subprocess
+import sys
 import threading
 import time
 import uuid
@@ -16,8 +17,15 @@ from statistics import median
 from loadtests.publishing import MANUAL, write_files, write_vault
 from tests.support.minio import ACCESS_KEY, BUCKET, SECRET_KEY, minio_port, minio_settings
 from tests.support.processes import SITEGATE, ServerProcess
+from tests.support.stores import query
 
 _RCLONE = ["rclone", "sync", "--checksum", "--fast-list", "--transfers", "32", "--config", ""]
+# A child's peak starts at its parent's size, so a small process has to start the command.
+_PEAK = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], capture_output=True, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def against_rclone(scratch: Path, rounds: int) -> Iterator[tuple[str, ...]]:
@@ -32,7 +40,9 @@ def against_rclone(scratch: Path, rounds: int) -> Iterator[tuple[str, ...]]:
                 for _ in range(rounds):
                     slug = uuid.uuid4().hex
                     for stage in ("first publication", "one file changed"):
+                        _settle(folder)
                         ours = _timed(server, "publish", folder, "--slug", slug)
+                        _settle(folder)
                         times[stage].append((ours, _rclone(folder, slug, port)))
                         with min(folder.rglob("*.html")).open("a") as page:
                             page.write("<!-- changed -->")
@@ -84,6 +94,33 @@ def upkeep(scratch: Path) -> Iterator[tuple[str, ...]]:
         yield name, *seconds
 
 
+def largest(scratch: Path) -> Iterator[tuple[str, ...]]:
+    """The time, memory and space of the largest sites, on the embedded store."""
+    (video := scratch / "video").mkdir()
+    (video / "index.html").write_text("<video src=clip.mp4></video>")
+    with (video / "clip.mp4").open("wb") as clip:
+        clip.writelines(os.urandom(2**20) for _ in range(1024))
+    many = write_files(scratch / "many", 100_000)
+    for name, folder in {"One file of 1 GiB": video, "100,000 files of 2 KiB": many}.items():
+        with _server(scratch, None) as (server, _):
+            for stage in ("first publication", "one small file changed"):
+                (folder / "index.html").write_text(stage)
+                before, start = _bytes_in(server), time.perf_counter()
+                command = [sys.executable, "-c", _PEAK, SITEGATE, "publish", folder]
+                peak = subprocess.check_output([*command, "--data", server.data])
+                yield (
+                    f"{name}, {stage}",
+                    f"{time.perf_counter() - start:.1f} s",
+                    f"{int(peak) / 1024:.0f} MiB",
+                    f"{server.peak_mib():.0f} MiB",
+                    f"{(_bytes_in(server) - before) / 2**20:,.2f} MiB",
+                )
+
+
+def _bytes_in(server: ServerProcess) -> int:
+    return query(server.data / "store", "SELECT coalesce(sum(size), 0) FROM objects")[0][0]
+
+
 @contextmanager
 def _server(home: Path, port: int | None) -> Iterator[tuple[ServerProcess, str]]:
     """Without a port, the store is embedded."""
@@ -92,6 +129,16 @@ def _server(home: Path, port: int | None) -> Iterator[tuple[ServerProcess, str]]
     options = ["--store", store] if port else []
     with closing(ServerProcess(data, *options, env=minio_settings(port))) as server:
         yield server.wait_until_listening(), store
+
+
+def _settle(folder: Path) -> None:
+    """Each tool starts as after a build: with the files in memory, and the disk idle.
+
+    rclone tells the system to forget the files that it has read, which would slow the next tool.
+    """
+    os.sync()
+    for file in filter(Path.is_file, folder.rglob("*")):
+        file.read_bytes()
 
 
 def _timed(server: ServerProcess, *arguments: object) -> float:
