@@ -43,7 +43,7 @@ def test_an_extension_decides_whatever_the_file_holds(path, expected):
         (b"RIFF\n\0\0\0WEBPVP8", "image/webp"),
         (b"\0\0\0\x1cftypavif", "image/avif"),
         (b"%PDF-1.7", "application/pdf"),
-        (gzip.compress(b"a"), "application/gzip"),
+        (gzip.compress(b"a", mtime=0), "application/gzip"),
         (b'{"applinks": {}}\n', "application/json"),
         (b'[{"a": "' + b"b" * SNIFF_BYTES, "application/json"),
         (b"[section]\nkey = 1", TEXT),
