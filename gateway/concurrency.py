@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterat
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar, TypeVarTuple
+from typing import TYPE_CHECKING, TypeVar, TypeVarTuple
 from weakref import WeakValueDictionary
 
 from signer import Code, Refusal
@@ -22,6 +22,19 @@ def silently(stage: str, total: int) -> Advance:
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+
+if TYPE_CHECKING:  # The type checker already knows how the results of `gather` are typed.
+    together = asyncio.gather
+else:
+
+    async def together(*awaitables):
+        """Like `asyncio.gather`, but a failure is raised only once nothing is still running."""
+        results = await asyncio.gather(*awaitables, return_exceptions=True)
+        for result in results:
+            if isinstance(result, BaseException):
+                raise result
+        return results
 
 
 async def for_each(

@@ -1,8 +1,9 @@
+import asyncio
 from contextlib import ExitStack, suppress
 
 import pytest
 
-from gateway.concurrency import FairShare
+from gateway.concurrency import FairShare, together
 
 
 def take_all(share, owner, held, units=1):
@@ -37,3 +38,19 @@ def test_a_first_request_may_take_whatever_fits():
             pass
         with ExitStack() as held:
             assert take_all(share, "b", held, units=4) == 1
+
+
+@pytest.mark.anyio
+async def test_a_failure_leaves_nothing_running():
+    finished = []
+
+    async def fails():
+        raise ValueError("first")
+
+    async def slower():
+        await asyncio.sleep(0.01)
+        finished.append(True)
+
+    with pytest.raises(ValueError, match="first"):
+        await together(fails(), slower())
+    assert finished

@@ -1,6 +1,5 @@
 """Listing, comparing and downloading the files of versions and previews."""
 
-import asyncio
 import base64
 import re
 from contextlib import suppress
@@ -12,7 +11,7 @@ from gateway.api.bodies import PUBLICATION
 from gateway.api.call import Call, site_of
 from gateway.api.endpoint import Routes
 from gateway.api.models import InSite, RequestModel, Success
-from gateway.concurrency import in_thread
+from gateway.concurrency import in_thread, together
 from gateway.errors import Problem, PublishError
 from gateway.publishing.actions.preview import find_preview, index_of
 from gateway.publishing.actions.restore import expired
@@ -144,7 +143,7 @@ async def diff_files(call: Call[PageOfChanges, None]) -> ChangeList:
     """List the files that differ between two versions or previews."""
     await call.caller.hold(call.service.downloads)
     params = call.params
-    old, new = await asyncio.gather(_open(call, params.old), _open(call, params.new))
+    old, new = await together(_open(call, params.old), _open(call, params.new))
     found = await listing.differences(old, new, params.limit + 1, params.after)
     changes = await in_thread(lambda: list(map(FileChange.of, found[: params.limit])))
     last = changes[-1].path if found[params.limit :] else None
@@ -162,7 +161,7 @@ async def read_files(call: Call[OfVersion, WantedPieces]) -> PiecesRead:
 
 async def _open(call: Call[AtStage, object], name: str | None) -> Listing:
     site, stage = site_of(call), call.params.stage
-    versions, (state, ledger) = Versions(site), await asyncio.gather(site.state(), site.ledger())
+    versions, (state, ledger) = Versions(site), await together(site.state(), site.ledger())
     if version := await (versions.find(state, name) if name else versions.of(state.head)):
         if ledger.has_expired(version.number):
             raise expired(version)

@@ -1,6 +1,5 @@
 """Listing, reading and restoring versions, and making one with other snippets or styles."""
 
-import asyncio
 from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
@@ -10,7 +9,7 @@ from gateway.api.call import Call, builder_of
 from gateway.api.endpoint import Routes
 from gateway.api.models import Decorations, InSite, Release, Success
 from gateway.api.routes.sites import LiveSite, Published
-from gateway.concurrency import in_thread
+from gateway.concurrency import in_thread, together
 from gateway.errors import Problem, PublishError
 from gateway.publishing.actions.content import set_decorations
 from gateway.publishing.actions.restore import restore
@@ -108,7 +107,7 @@ class VersionFound(Success):
 async def list_versions(call: Call[PageOfVersions, None]) -> VersionList:
     """List a site's versions, also after it has been deleted."""
     builder, before = builder_of(call), call.params.before
-    state, ledger = await asyncio.gather(builder.site.state(), builder.site.ledger())
+    state, ledger = await together(builder.site.state(), builder.site.ledger())
     start = before - 1 if before else state.revision
     versions, more = await builder.versions.page(state, start, call.params.limit)
     return VersionList(
@@ -196,9 +195,7 @@ async def open_version(
     summary = summary_of(call, version, state, ledger)
     if summary.expired:
         return WholeVersion(**dict(summary), snapshot={}), None, urls_of(call, None)
-    snapshot, report = await asyncio.gather(
-        builder.snapshot_of(version), builder.report_of(version)
-    )
+    snapshot, report = await together(builder.snapshot_of(version), builder.report_of(version))
     shown = builder.may_show(version.record.kind, snapshot)
     artifact = version.index_id or version.site.digest if shown else None
     urls = urls_of(call, artifact, ledger.last_deletion)
@@ -207,7 +204,7 @@ async def open_version(
 
 async def released(call: Call[InSite, object], builder: Builder, receipt: Receipt) -> Released:
     site = builder.site
-    version, state, ledger = await asyncio.gather(
+    version, state, ledger = await together(
         builder.versions.of(receipt.head), site.state(), site.ledger()
     )
     assert version
@@ -224,7 +221,7 @@ async def released(call: Call[InSite, object], builder: Builder, receipt: Receip
 async def preview_urls(call: Call[InSite, object], builder: Builder, build: Build) -> Urls:
     site = builder.site
     # These are read first, so that a deletion from now on ends the link.
-    state, ledger = await asyncio.gather(site.state(), site.ledger())
+    state, ledger = await together(site.state(), site.ledger())
     artifact = await builder.keep_for_preview(build, call.service.options.preview_seconds)
     return urls_of(call, artifact, ledger.current(state.head, site.clock()).last_deletion)
 

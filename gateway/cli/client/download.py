@@ -11,7 +11,7 @@ from pathlib import Path
 
 from gateway.cli.client.remote import Json, Remote
 from gateway.cli.output import printable, printable_lines
-from gateway.concurrency import Progress, for_each
+from gateway.concurrency import Progress, for_each, together
 from gateway.errors import CommandError
 from gateway.site.artifact import Artifact, ArtifactFile, check_path
 from gateway.site.contract import MAX_LISTED, MAX_READ_BYTES, MAX_READ_PIECES
@@ -86,9 +86,7 @@ async def patches(old: Stored, new: Stored, changes: Sequence[Json]) -> AsyncIte
 
     sized = [each | {"length": max(each["oldSize"] or 0, each["newSize"] or 0)} for each in changes]
     for batch in _batches(each for each in sized if each["length"] <= _MAX_PATCHED_BYTES):
-        before, after = await asyncio.gather(
-            bodies(old, batch, "oldSize"), bodies(new, batch, "newSize")
-        )
+        before, after = await together(bodies(old, batch, "oldSize"), bodies(new, batch, "newSize"))
         for change in batch:
             yield _patch(change, before.get(change["path"], b""), after.get(change["path"], b""))
     for change in (each for each in sized if each["length"] > _MAX_PATCHED_BYTES):

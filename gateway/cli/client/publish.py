@@ -1,6 +1,5 @@
 """Publishing a folder through the API: hash it, upload what is new, and commit."""
 
-import asyncio
 import base64
 from contextlib import suppress
 from functools import partial
@@ -10,6 +9,7 @@ from gateway.cli.client.pending import Change, after_upload
 from gateway.cli.client.remote import Client, Json, Refused, Remote, preview_route
 from gateway.cli.client.upload import Upload
 from gateway.cli.output import note, note_issues, printable, progress_bars
+from gateway.concurrency import together
 from gateway.errors import CommandError
 from gateway.site.artifact import Artifact, ArtifactFile
 from gateway.site.contract import MAX_REQUEST_FILES
@@ -111,9 +111,7 @@ def _request(
 
 
 async def _look_first(remote: Remote, slug: str) -> tuple[int, Json]:
-    return await asyncio.gather(
-        remote.revision(slug), remote.call("GET", f"/sites/{slug}/addresses")
-    )
+    return await together(remote.revision(slug), remote.call("GET", f"/sites/{slug}/addresses"))
 
 
 def _fits_one_request(vault: Artifact) -> bool:

@@ -9,7 +9,6 @@ A delegate that is held to one site, or has `preview:write`, is under `members/n
 Older releases do not look there, so they refuse its token, and cannot take it for a wider one.
 """
 
-import asyncio
 import hashlib
 import re
 import secrets
@@ -20,7 +19,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
-from gateway.concurrency import for_each
+from gateway.concurrency import for_each, together
 from gateway.errors import Problem, PublishError
 from gateway.publishing.access.actor import OWNER_SCOPES, Actor, Role, Scope
 from gateway.publishing.namespace import Namespace
@@ -159,7 +158,7 @@ class Tokens:
             raise _unauthorized(_UNKNOWN)
         delegate = record if isinstance(record, Delegate) else None
         owner = delegate.owner_digest if delegate else digest
-        _, owns, trusted = await asyncio.gather(
+        _, owns, trusted = await together(
             self._check_not_revoked(digest, delegate),
             self._owns_namespace(owner),
             self._is(TRUST, owner),
@@ -194,7 +193,7 @@ class Tokens:
 
     async def _check_again(self, digest: str, delegate: Delegate | None) -> None:
         """Repeat only the checks whose answer can change after `authenticate`, side by side."""
-        known, _ = await asyncio.gather(
+        known, _ = await together(
             self._delegate(digest) if delegate else self._owner_record(digest),
             self._check_not_revoked(digest, delegate),
         )
@@ -209,7 +208,7 @@ class Tokens:
         """Revoking a token revokes its members too, or a thief could keep access through one."""
         issuer = delegate and delegate.issuer_digest
         marks = (self._is(REVOKED, each) for each in (digest, issuer) if each)
-        return any(await asyncio.gather(*marks))
+        return any(await together(*marks))
 
     async def _owner_record(self, digest: str) -> TokenRecord | None:
         record = await self._records.read(TOKEN(digest), TokenRecord)

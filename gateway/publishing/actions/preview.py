@@ -4,9 +4,9 @@ A preview is an index that the site's ledger names. The index is stored first, a
 compare-and-swap of the ledger that names it also checks that the collector has left its files.
 """
 
-import asyncio
 import secrets
 
+from gateway.concurrency import together
 from gateway.errors import Problem, PublishError
 from gateway.publishing.actions.guards import check_home_page
 from gateway.publishing.actions.publish import Submission, build_site
@@ -28,7 +28,7 @@ async def publish_preview(
     """A name that is in use keeps its address. Repeating the request does no harm."""
     site, provenance = builder.site, builder.signed(submission.provenance)
     decorations = await builder.check_content(decorations_in(request))
-    state, ledger = await asyncio.gather(site.state(), site.ledger())
+    state, ledger = await together(site.state(), site.ledger())
     _check_room(ledger.current(state.head, site.clock()), name, provenance)
     await site.spend("previews")
     await site.namespace.reserve(site.address.slug)
@@ -76,7 +76,7 @@ async def promote(
         await find_preview(site, name)  # Beginning would use up a slot for a mistyped slug.
     attempt = await site.begin("publish", operation, request)
     if attempt.needs_build:
-        live, ledger, preview = await asyncio.gather(
+        live, ledger, preview = await together(
             builder.versions.of(attempt.state.head), site.ledger(), find_preview(site, name)
         )
         if reviewed not in (None, preview.index_id):
@@ -109,7 +109,7 @@ async def index_of(site: Site, preview: Preview) -> Index:
 
 
 async def list_previews(site: Site) -> dict[str, Preview]:
-    state, ledger = await asyncio.gather(site.state(), site.ledger())
+    state, ledger = await together(site.state(), site.ledger())
     return dict(ledger.current(state.head, site.clock()).previews)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from gateway.concurrency import Progress, in_thread, silently
+from gateway.concurrency import Progress, in_thread, silently, together
 from gateway.errors import Problem, PublishError
 from gateway.publishing.actions.guards import check_home_page, check_project, check_sequence
 from gateway.publishing.build.builder import Build, Builder
@@ -89,7 +89,7 @@ async def build_site(
     files = submission.files
     kind: PlanKind = "vault" if isinstance(files, Vault) else "prebuilt"
     plans = Plans(builder.site, kind)
-    live, plan = await asyncio.gather(
+    live, plan = await together(
         builder.start(state), plans.find(files.digest) if files.digest else asyncio.sleep(0)
     )
     if files.digest and not (plan or submission.may_use_old_manifests):

@@ -1,8 +1,8 @@
 """Making an old version live again. Its files are still stored, so only records are written."""
 
-import asyncio
 from typing import Any
 
+from gateway.concurrency import together
 from gateway.errors import Problem, PublishError
 from gateway.publishing.build import release
 from gateway.publishing.build.builder import Builder
@@ -20,7 +20,7 @@ async def restore(
     record = version.record.model_copy(update={"action": "restore", "label": label})
     attempt = await site.begin("publish", operation, request)
     if attempt.needs_build:
-        live, ledger = await asyncio.gather(builder.versions.of(attempt.state.head), site.ledger())
+        live, ledger = await together(builder.versions.of(attempt.state.head), site.ledger())
         if ledger.has_expired(version.number):
             raise expired(version)
         await _check_whole(builder, version, live)

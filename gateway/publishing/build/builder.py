@@ -3,14 +3,13 @@
 Each action calls `start`, `store`, `decorate` and `prepare` in that order, and then commits.
 """
 
-import asyncio
 import secrets
 import time
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple
 
-from gateway.concurrency import in_thread
+from gateway.concurrency import in_thread, together
 from gateway.errors import Problem, PublishError
 from gateway.publishing.access.actor import OPERATOR, Holder, markdown_only
 from gateway.publishing.access.quotas import PER_NAMESPACE
@@ -138,7 +137,7 @@ class Builder:
 
     async def start(self, state: HeadState) -> Version | None:
         """Makes the live version, which it returns, the base of the one to be built."""
-        live, ledger = await asyncio.gather(self.versions.of(state.head), self.site.ledger())
+        live, ledger = await together(self.versions.of(state.head), self.site.ledger())
         self._live, self._ledger = live, ledger
         self._writer = PackWriter(self.packs, ledger.epoch, salt=str(state.revision))
         if live:
@@ -232,7 +231,7 @@ class Builder:
         expiry = {"expires_at": timestamp(time.time() + seconds + _LINK_MARGIN_SECONDS)}
         await self.versions.save_index(index_id, index.model_copy(update=expiry))
         # A preview has no commit at which to check the token again, yet its link will outlast it.
-        ledger, _ = await asyncio.gather(self.site.ledger(), self.site.namespace.check_rights())
+        ledger, _ = await together(self.site.ledger(), self.site.namespace.check_rights())
         self.check_admitted(ledger)
         return index_id
 

@@ -1,13 +1,12 @@
 """From a version's files to an index that the collector will respect, and a head that names it."""
 
-import asyncio
 import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 
-from gateway.concurrency import in_thread
+from gateway.concurrency import in_thread, together
 from gateway.publishing.commit.operations import Attempt, Site, StoredArtifact
 from gateway.publishing.commit.versions import Action, Version, VersionRecord, Versions, if_of_kind
 from gateway.publishing.files.flat import store_artifact
@@ -111,12 +110,10 @@ async def prepare(
         of_a_preview = {"expires_at": None, "candidate": None}
         index = index.model_copy(update=own | of_a_preview | {"predecessors": _predecessors(live)})
         writes.append(versions.save_index(index_id(head), index))
-    await asyncio.gather(*writes)
+    await together(*writes)
 
     # These are read only now, so that whoever changes them afterwards finds the records above.
-    ledger, layout = await asyncio.gather(
-        site.ledger(), site.namespace.records.read(LAYOUT, Layout)
-    )
+    ledger, layout = await together(site.ledger(), site.namespace.records.read(LAYOUT, Layout))
     check_admitted(ledger, epoch, bases)
     # A private site is never written flat, even if its password and the layout have crossed.
     if index and layout and layout.layout == "worker" and not ledger.password:

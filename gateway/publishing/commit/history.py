@@ -5,11 +5,10 @@ history is, whoever replaces a head also notes its id under its revision, in `hi
 is a hint. Where it is absent or wrong, as after another API server's write, all receipts are read.
 """
 
-import asyncio
 from collections.abc import AsyncGenerator
 from functools import partial
 
-from gateway.concurrency import for_each
+from gateway.concurrency import for_each, together
 from gateway.publishing.namespace import Namespace
 from gateway.publishing.records import invalid
 from gateway.site.keys import HISTORY, JOURNAL
@@ -39,7 +38,7 @@ class History:
             await noting
             return
         key = self.journal_key(head.operation.id, "receipt")
-        receipt, _ = await asyncio.gather(self._records.create(key, head), noting)
+        receipt, _ = await together(self._records.create(key, head), noting)
         if receipt != head:
             raise invalid(key)
 

@@ -11,7 +11,6 @@ and can be repeated, so the exact retry of a request carries on from wherever th
 A committed operation is always in the head or in its receipt, provided they are read in that order.
 """
 
-import asyncio
 import hashlib
 import time
 from collections.abc import Callable
@@ -20,7 +19,7 @@ from typing import Any, Literal, NamedTuple
 
 import rfc8785
 
-from gateway.concurrency import in_thread, until_swapped
+from gateway.concurrency import in_thread, together, until_swapped
 from gateway.errors import Problem, PublishError
 from gateway.json_shape import Shape
 from gateway.publishing.access.quotas import Quota
@@ -174,7 +173,7 @@ class Site:
         """Binds the operation's id to this request, and finds how far earlier tries came."""
         intent = await self._intent(kind, operation, request)
         key, slug = self._key(operation.id, "intent"), self.address.slug
-        bound, state, is_reserved = await asyncio.gather(
+        bound, state, is_reserved = await together(
             self._records.read(key, Intent), self.state(), self.namespace.has_reserved(slug)
         )
         if bound is None:

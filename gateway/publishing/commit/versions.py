@@ -14,7 +14,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from gateway.concurrency import for_each
+from gateway.concurrency import for_each, together
 from gateway.errors import Problem, PublishError
 from gateway.publishing.commit.history import AnyHead
 from gateway.publishing.commit.operations import HeadState, Site
@@ -85,7 +85,7 @@ class Versions:
         )
         if isinstance(head, SiteRecord):
             return Version(str(head.revision), site, foreign)
-        record, provenance, index = await asyncio.gather(
+        record, provenance, index = await together(
             self._records.read(self.key(head.operation.id, site.digest), VersionRecord),
             self._records.read(self._provenance_key(head), Provenance),
             self.index(index_id(head)) if with_index else asyncio.sleep(0),

@@ -4,7 +4,6 @@ After its files, a pack has a table of contents: what only the bytes could tell 
 One small read of it therefore both confirms the pack and completes the index.
 """
 
-import asyncio
 import hashlib
 import json
 from collections.abc import (
@@ -19,7 +18,7 @@ from collections.abc import (
 from functools import partial
 from typing import NamedTuple
 
-from gateway.concurrency import for_each, in_chunks, in_thread, with_retries
+from gateway.concurrency import for_each, in_chunks, in_thread, together, with_retries
 from gateway.errors import DamagedObject, Problem, PublishError, storage_failure_is
 from gateway.pack_reader import PackReader
 from gateway.site.artifact import PACK_BYTES, ArtifactFile, Extent
@@ -143,9 +142,7 @@ class Packs(PackReader):
         """Whether a version has all its packs. Their bytes are checked too, except in `spared`."""
         if not all(await for_each(index.packs, self.is_stored)):
             return False
-        served, _ = await asyncio.gather(
-            self.files(index.tree("served")), self.gather(index.records())
-        )
+        served, _ = await together(self.files(index.tree("served")), self.gather(index.records()))
         extents = sorted(
             {each for file in served for each in file.extents if each.pack not in spared}
         )

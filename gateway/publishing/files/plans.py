@@ -4,7 +4,6 @@ The plan has the whole tree, with the places that the new files will have. It bu
 version, by content, so neither an unchanged file nor a renamed one is sent again.
 """
 
-import asyncio
 import hashlib
 import json
 import secrets
@@ -13,7 +12,7 @@ from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
-from gateway.concurrency import Progress, for_each, in_thread
+from gateway.concurrency import Progress, for_each, in_thread, together
 from gateway.errors import Problem, PublishError
 from gateway.publishing.commit.operations import Site
 from gateway.publishing.commit.versions import Version, Versions
@@ -70,7 +69,7 @@ class Plans:
         draft = await self._draft(manifest, MAX_PACK_FILES, fresh)
         listed = [pack for pack in draft.uploads if len(pack.pieces) > 1]
         listings = await in_thread(lambda: [_encode([pack]) for pack in listed])
-        extents, lacking, _ = await asyncio.gather(
+        extents, lacking, _ = await together(
             self._write_listings(draft, listings), self._lacking(draft.uploads), self._save(draft)
         )
         places = {pack.name: extent for pack, extent in zip(listed, extents, strict=True)}
@@ -91,7 +90,7 @@ class Plans:
 
     async def page(self, digest: str, number: int) -> list[Pack]:
         """The packs of one file each that a page of the manifest still needs."""
-        plan, ledger = await asyncio.gather(self.find(digest), self._site.ledger())
+        plan, ledger = await together(self.find(digest), self._site.ledger())
         if not (plan and plan.pages):
             raise no_manifest(self._kind, digest)
         check_admitted(ledger, plan.epoch, plan.bases)
@@ -113,7 +112,7 @@ class Plans:
 
     async def collect(self, plan: Plan) -> Artifact:
         """Confirms the packs that were sent, and adds to the files what was found in them."""
-        files, tables = await asyncio.gather(
+        files, tables = await together(
             self.packs.files(plan.tree), for_each(plan.uploads, self.packs.contents)
         )
         by_pack = dict(zip(plan.uploads, tables, strict=True))
@@ -122,7 +121,7 @@ class Plans:
         return await in_thread(Artifact, files)
 
     async def _draft(self, manifest: Artifact, max_pack_files: int, fresh: bool) -> _Draft:
-        ledger, state = await asyncio.gather(self._site.ledger(), self._site.state())
+        ledger, state = await together(self._site.ledger(), self._site.state())
         await self._check_layout(manifest)
         live = None if fresh else await Versions(self._site).of(state.head)
         salt = secrets.token_hex(8) if fresh else str(state.revision)
