@@ -12,9 +12,9 @@ from gateway.site.keys import PACK, Address
 # It is given a key, a start and a stop, and returns None only if the key is surely absent.
 ReadRange = Callable[[str, int, int], Awaitable[bytes | None]]
 
-_RUN_BYTES = 2 * 2**20
+RUN_BYTES = 2 * 2**20
 _PAGES_AT_ONCE = 200
-_GAP_BYTES = 128 * 1024  # Reading past this many unwanted bytes costs less than another request.
+GAP_BYTES = 128 * 1024  # Reading past this many unwanted bytes costs less than another request.
 
 
 class PackReader:
@@ -35,7 +35,7 @@ class PackReader:
         return parts
 
     async def stream(
-        self, extents: Iterable[Extent], max_bytes: int = _RUN_BYTES
+        self, extents: Iterable[Extent], max_bytes: int = RUN_BYTES
     ) -> AsyncIterator[bytes]:
         """The bytes of each extent in turn, with no more than `max_bytes` read ahead."""
         for run in runs_of(extents, max_bytes):
@@ -47,7 +47,7 @@ class PackReader:
 
     async def gather(self, extents: Iterable[Extent]) -> dict[Extent, bytes]:
         """Many extents in few requests. All of their bytes are in memory together."""
-        runs = list(runs_of(sorted(set(extents)), _RUN_BYTES, _GAP_BYTES))
+        runs = list(runs_of(sorted(set(extents)), RUN_BYTES, GAP_BYTES))
         parts = await for_each(runs, self.run)
         return {
             extent: part

@@ -18,6 +18,7 @@ from gateway.maintenance.indexes import (
     pages_of,
 )
 from gateway.maintenance.inventory import keys_under
+from gateway.pack_reader import GAP_BYTES, RUN_BYTES
 from gateway.publishing.commit.versions import VersionRecord
 from gateway.site.artifact import ArtifactFile, artifact_digest
 from gateway.site.index import Index, Run, runs_of
@@ -25,9 +26,6 @@ from gateway.site.keys import VERSION, Address, artifact_prefix
 from gateway.site.records import Head, SiteRecord, decode
 from gateway.storage.store import Store, Stored, sha256_of
 from signer import Refusal
-
-_RUN_BYTES = 2 * 2**20
-_GAP_BYTES = 128 * 1024
 
 
 class Verdict(Enum):
@@ -80,7 +78,7 @@ async def verify_packed(store: Store, site: SiteRecord, index: Index) -> None:
 
     await for_each(unproven.values(), verify_file)
     extents.difference_update(*(file.extents for file in unproven.values()))
-    await for_each(runs_of(sorted(extents), _RUN_BYTES, _GAP_BYTES), verify_run)
+    await for_each(runs_of(sorted(extents), RUN_BYTES, GAP_BYTES), verify_run)
 
 
 async def judge_artifact(

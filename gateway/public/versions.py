@@ -18,14 +18,12 @@ from gateway.public.files import ENTRY_BYTES, File, Version
 from gateway.public.flat import FlatVersion, Objects
 from gateway.public.packed import PackedVersion
 from gateway.public.request import Visit
-from gateway.site.index import MAX_INDEX_BYTES, Index, index_id
+from gateway.site.index import MAX_INDEX_BYTES, OPEN_TAB_SECONDS, Index, index_id
 from gateway.site.keys import HISTORY, INDEX, JOURNAL, VERSION, Address, artifact_prefix
 from gateway.site.ledger import Ledger
 from gateway.site.records import Head, OperationId, Record, SiteRecord
 from gateway.site.rules import Rules
 from gateway.storage.store import Store
-
-OPEN_TAB_SECONDS = 86_400
 
 R = TypeVar("R", bound=Record)
 

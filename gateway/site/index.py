@@ -22,6 +22,7 @@ from gateway.site.records import V1, Digest, Head, Moment, OperationId, Record, 
 # A file is hashed in blocks, each an extent, so that a range can be checked without the rest.
 BLOCK_BYTES = 256 * 1024
 MAX_INDEX_BYTES = 8 * 2**20
+OPEN_TAB_SECONDS = 86_400  # A replaced version's hashed assets are served for this long.
 
 _MEAN_PAGE_FILES = 128
 _MAX_PAGE_EXTENTS = 512

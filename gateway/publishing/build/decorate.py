@@ -16,6 +16,7 @@ from typing import IO, NamedTuple
 
 from gateway.concurrency import for_each, in_thread
 from gateway.errors import Problem, PublishError
+from gateway.pack_reader import RUN_BYTES
 from gateway.publishing.build.render import in_child
 from gateway.publishing.build.sources import Source
 from gateway.publishing.files.packs import Packs
@@ -31,7 +32,6 @@ from signer.grants import MAX_OBJECT_BYTES
 
 # Less work than this is done before a process would have started.
 _THREAD_BYTES = 64 * 1024
-_RUN_BYTES = 2 * 2**20
 
 
 class Decorated(NamedTuple):
@@ -123,7 +123,7 @@ async def _download(
     async def download(run: Run) -> None:
         await in_thread(write, run, await packs.run(run))
 
-    await for_each(runs_of(sorted(offsets), _RUN_BYTES, _RUN_BYTES), download, at_once=8)
+    await for_each(runs_of(sorted(offsets), RUN_BYTES, RUN_BYTES), download, at_once=8)
     return spans
 
 

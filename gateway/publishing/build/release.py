@@ -13,12 +13,20 @@ from gateway.publishing.files.flat import store_artifact
 from gateway.publishing.files.packs import Packs
 from gateway.publishing.files.writer import PackWriter, check_admitted
 from gateway.site.artifact import Artifact, ArtifactFile
-from gateway.site.index import Blob, Candidate, ContentName, Index, Predecessor, Role, index_id
+from gateway.site.index import (
+    OPEN_TAB_SECONDS,
+    Blob,
+    Candidate,
+    ContentName,
+    Index,
+    Predecessor,
+    Role,
+    index_id,
+)
 from gateway.site.keys import LAYOUT
 from gateway.site.ledger import Base, Layout, Provenance
 from gateway.site.rules import RULE_FILES
 
-_OPEN_TAB_SECONDS = 86_400
 _MAX_PREDECESSORS = 32
 
 
@@ -125,7 +133,7 @@ def _predecessors(live: Version | None) -> list[Predecessor]:
     if live is None:
         return []
     now, earlier = time.time(), live.index.predecessors if live.index else ()
-    recent = (each for each in earlier if now - each.replaced_at < _OPEN_TAB_SECONDS)
+    recent = (each for each in earlier if now - each.replaced_at < OPEN_TAB_SECONDS)
     replaced = Predecessor(live.number, live.site.digest, live.index_id, now)
     return [replaced, *recent][:_MAX_PREDECESSORS]
 

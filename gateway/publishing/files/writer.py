@@ -55,9 +55,6 @@ class PackWriter:
         if epoch is not None:
             self.oldest_epoch = min(self.oldest_epoch, epoch)
 
-    def plan(self, groups: Iterable[Sequence[Piece]]) -> list[Pack]:
-        return [Pack.of(pieces, self.epoch, self.salt) for pieces in groups]
-
     async def pack(
         self, files: Sequence[ArtifactFile], stored: Iterable[ArtifactFile] = ()
     ) -> list[ArtifactFile]:
@@ -68,7 +65,7 @@ class PackWriter:
             for file in files
             if not (file.extents or (file.sha256, file.size) in known)
         }
-        packs = await in_thread(self.plan, grouped(chain(*map(pieces_of, new.values()))))
+        packs = await in_thread(self._cut, chain(*map(pieces_of, new.values())))
 
         async def write(pack: Pack) -> list[Findings]:
             bodies = await for_each(
@@ -127,11 +124,14 @@ class PackWriter:
         found |= {old.sha256: at for old, at in (await self._write_extents(new, read)).items()}
         return [found[each] for each in hashes]
 
+    def _cut(self, pieces: Iterable[Piece]) -> list[Pack]:
+        return [Pack.of(group, self.epoch, self.salt) for group in grouped(pieces)]
+
     async def _write_extents(
         self, extents: Sequence[Extent], read: Callable[[Sequence[Extent]], Awaitable[bytes]]
     ) -> Mapping[Extent, Extent]:
         """The new place of each extent."""
-        packs = self.plan(grouped(Piece("", 0, each.length, each.sha256) for each in extents))
+        packs = self._cut(Piece("", 0, each.length, each.sha256) for each in extents)
         remaining, moved = iter(extents), dict[Extent, Extent]()
 
         async def write(pack: Pack) -> None:
