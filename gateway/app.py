@@ -34,7 +34,6 @@ from gateway.public.previews import Previews
 from gateway.public.versions import Versions
 from gateway.settings import Settings
 from gateway.site.keys import READINESS, TRUST
-from gateway.site.preview_links import PreviewLinks
 from gateway.stamps import Stamps
 from gateway.storage import open_store
 from gateway.storage.store import Store
@@ -131,10 +130,11 @@ def _wire(
     bodies = Bodies(6 * share, clock)
     versions = Versions(store, bodies, 5 * share, clock)
     heads = Heads(store, stamps, versions, share, clock)
-    previews = Previews(store, PreviewLinks(settings.secrets()))
+    previews = Previews(store, stamps, settings.preview_links(), clock)
     domains = Domains(store, stamps, clock)
     origins = Origins(settings.hosts(), domains, previews, settings.public_url)
-    passwords = Passwords(partial(client_address, proxies=settings.trusted_proxy), clock)
+    find_client = partial(client_address, proxies=settings.trusted_proxy)
+    passwords = Passwords(settings.secrets(), find_client, clock)
     public = Public(heads, versions, bodies, origins, previews, passwords, settings.watched_slug)
     proxy = Proxy(store, signer, stamps, Collector(store, stamps, signer.clock))
 
@@ -147,12 +147,12 @@ def _wire(
         return _status(200)
 
     async def ask(request: Request) -> JSONResponse:
-        """Caddy asks this before it gets a certificate for a name."""
+        """Tells Caddy whether to get a certificate for a name."""
         try:
-            is_served = await public.serves(request.query_params.get("domain", "")[:255])
+            is_approved = await public.may_certify(request.query_params.get("domain", "")[:255])
         except BackendError:
             return _status(502)
-        return _status(200 if is_served else 404)
+        return _status(200 if is_approved else 404)
 
     app = Router(
         routes=[
@@ -178,6 +178,7 @@ def _api_route(
     options = Options(
         public_url=public_url,
         hosts=settings.hosts(),
+        preview_links=settings.preview_links(),
         open_registration=settings.open_registration,
         trusted_proxies=settings.trusted_proxy,
         organization_id=settings.organization_id,

@@ -17,12 +17,13 @@ from gateway.data_folder import DEFAULT_PATH, DataFolder
 from gateway.site.contract import parse_base_url
 from gateway.site.hosts import HOST_NAME, Hosts
 from gateway.site.keys import KEY8, SLUG, Address
+from gateway.site.preview_links import PreviewLinks
 from signer import Signer
 from signer.signing import MIN_SECRET_LENGTH
 
 
 def _words(value: str | list[str]) -> list[str]:
-    """A repeated option, or one variable with commas or spaces."""
+    """Splits a repeated option, or one variable with commas or spaces."""
     text = value if isinstance(value, str) else " ".join(map(str, value))
     return text.replace(",", " ").split()
 
@@ -78,13 +79,16 @@ class Settings(BaseSettings):
     preview_seconds: int = Field(
         3600, ge=1, le=30 * 86_400, title="N", description="How long a preview link works."
     )
+    on_demand_tls: bool = Field(
+        False, description="Let each preview get a certificate. Its link then has a key."
+    )
     trusted_proxy: Networks = Field([], title="NETWORK", description="Believe its X-Forwarded-For.")
     metrics_port: int | None = Field(
         None, ge=1, le=65_535, title="PORT", description="Serve Prometheus metrics on it."
     )
     metrics_host: str = Field("127.0.0.1", description="Where metrics are served.")
     access_log: str | None = Field(None, title="FILE", description="Log requests; - is stderr.")
-    # This tells the workers of `serve --watch` whose pages reload. It is no option.
+    # The site whose pages reload under `serve --watch`. It is no option.
     watched_slug: str | None = Field(None, repr=False)
     secret: Secret | None = Field(None, validation_alias="OBJECT_PROXY_SECRET", repr=False)
     previous_secret: Secret | None = Field(
@@ -101,8 +105,11 @@ class Settings(BaseSettings):
     def hosts(self) -> Hosts:
         return Hosts(self.site_domain, _custom_hosts(self.custom_host))
 
+    def preview_links(self) -> PreviewLinks:
+        return PreviewLinks(self.secrets(), self.hosts(), needs_keys=self.on_demand_tls)
+
     def secrets(self) -> list[str]:
-        """The first signs."""
+        """Returns the secret that signs, and then any other that is still accepted."""
         secret = self.secret or DataFolder(self.data).ensure_secret()
         return [secret, *filter(None, [self.previous_secret])]
 

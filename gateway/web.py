@@ -19,6 +19,8 @@ Content = bytes | memoryview | AsyncIterator[bytes]
 NO_SNIFF = (b"x-content-type-options", b"nosniff")
 NO_STORE = (b"cache-control", b"no-store")
 
+HEALTH_CHECKS = (b"/healthz", b"/readyz")
+
 SMALL_BODY_BYTES = 64 * 1024  # The server buffers this much for any connection anyway.
 CHUNK_BYTES = 256 * 1024
 
@@ -29,6 +31,10 @@ ROOM_EXTENSION = "sitegate.room"
 
 CACHE_ENTRY = "sitegate.cache_entry"  # Here a body's message holds the entry that it came from.
 REFUSAL = "sitegate.refusal"  # Here a request's scope holds the error code that it was given.
+
+# A request's peer, and header lines that include any `X-Forwarded-For` and `Cookie`. The lines are
+# left unparsed because few answers need them.
+Sender = tuple[tuple[str, int] | None, bytes]
 
 _FORWARDED_FOR = re.compile(rb"\nx-forwarded-for:([^\r\n]*)", re.IGNORECASE)
 
@@ -44,7 +50,7 @@ class Lease(Protocol):
     stamp: int
 
     def renew(self, now: float) -> tuple[int, float] | None:
-        """The `Age` to send and the time until which it is right, or None if the lease is over."""
+        """Returns the `Age` to send and the time until which it is right, or None if over."""
 
 
 @dataclass(slots=True)
@@ -55,8 +61,7 @@ class Response:
     cache_entry: object = None  # While a cache keeps this, sending `content` costs no memory.
     lease: Lease | None = None
     refusal: str | None = None
-    # Given a request's peer and its header lines, this says that it may not have a replay.
-    is_locked_out: Callable[[tuple[str, int] | None, bytes], bool] | None = None
+    may_replay_to: Callable[[Sender], bool] | None = None  # None if anyone may have a replay.
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope[REFUSAL] = self.refusal
@@ -74,7 +79,7 @@ def room_of(scope: Scope) -> Room | None:
 
 
 async def _stream(chunks: AsyncIterator[bytes], receive: Receive, send: Send) -> None:
-    """Starlette's streaming response is cancelled in a way that keeps its last chunk alive."""
+    """Sends the chunks. Starlette's streaming response would keep the last alive if cancelled."""
 
     async def until_the_client_leaves() -> None:
         while (await receive())["type"] != "http.disconnect":
@@ -114,9 +119,9 @@ def declared_length(scope: Scope) -> int | None:
     return None if length is None else int(length.lstrip(b"0") or 0)  # int() limits its digits.
 
 
-def forwarding_lines(headers: Headers) -> bytes:
-    """The `X-Forwarded-For` headers, as they would be in a request's bytes."""
-    return b"".join(b"\n%s:%s" % each for each in headers if each[0] == b"x-forwarded-for")
+def sender_of(scope: Scope) -> Sender:
+    headers = (each for each in scope["headers"] if each[0] in (b"x-forwarded-for", b"cookie"))
+    return scope.get("client"), b"".join(b"\n%s:%s" % each for each in headers)
 
 
 def forwarded_for(lines: bytes) -> str:
@@ -124,7 +129,7 @@ def forwarded_for(lines: bytes) -> str:
 
 
 def decode_path(raw: bytes) -> str:
-    """Decode exactly once. Invalid UTF-8 becomes lone surrogates, which no key may hold."""
+    """Decodes exactly once. Invalid UTF-8 becomes lone surrogates, which no key may hold."""
     return (unquote_to_bytes(raw) if b"%" in raw else raw).decode("utf-8", "surrogateescape")
 
 

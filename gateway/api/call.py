@@ -38,6 +38,7 @@ class Options:
 
     public_url: str | None
     hosts: Hosts
+    preview_links: PreviewLinks
     open_registration: bool
     trusted_proxies: Sequence[Network]
     organization_id: str
@@ -55,7 +56,7 @@ class Service:
         self.counters = Counters(self.records)
         self.tokens = Tokens(storage)
         self.grants = UploadTickets(storage, secrets)
-        self.previews = PreviewLinks(secrets)
+        self.previews = options.preview_links
         self.renders = RenderQueue(options.scratch)
         self.patches = RunningPatches()
         self.requests = Shares("requests", trusted=256, untrusted=32)

@@ -17,18 +17,18 @@ from starlette.types import Receive, Scope, Send
 from gateway.errors import BackendError
 from gateway.public.bodies import Bodies
 from gateway.public.cache import Loaded, NotLoaded
-from gateway.public.headers import never_stored, notice, private, unlisted
+from gateway.public.headers import never_stored, notice, private, sandboxed, unlisted
 from gateway.public.heads import CachedHead, Heads
 from gateway.public.origins import Origins
 from gateway.public.passwords import Passwords
 from gateway.public.previews import Previews
 from gateway.public.reloading import with_reloading
-from gateway.public.request import Visit, deciding_headers
+from gateway.public.request import Visit, deciding_headers, split_preview_key
 from gateway.public.response import Responder, location_of, not_found, reads_only, redirect
 from gateway.public.versions import VersionId, Versions
 from gateway.site.keys import KEY8, SLUG, Address
 from gateway.site.lookup import collapsed
-from gateway.web import Response, decode_path, forwarding_lines, refusal, room_of
+from gateway.web import Response, decode_path, refusal, room_of, sender_of
 from signer import Code
 
 _SITE_PATH = re.compile(f"/p/{KEY8}/{SLUG}(?=/|\\Z)".encode())
@@ -44,7 +44,7 @@ log = logging.getLogger(__name__)
 
 
 class Public(BaseRoute):
-    """As the first route, it takes every path at a site's own origin."""
+    """Serves visitors. As the first route, it takes every path at a site's own origin."""
 
     def __init__(
         self,
@@ -67,7 +67,7 @@ class Public(BaseRoute):
     def route(
         self, method: str, path: bytes, query: bytes, headers: dict[bytes, bytes], loaded: Loaded
     ) -> Visit | Response | None:
-        """The visit, or the answer if it names no site. None if the request is another route's.
+        """Returns the visit, or the answer if it names no site, or None if it is another route's.
 
         It raises `NotLoaded` if the store has to say whose the host is.
         """
@@ -93,10 +93,13 @@ class Public(BaseRoute):
                 reply.headers = unlisted(reply.headers)
             return reply
         inner = collapsed(decode_path(rest[1:])) if rest else None
-        return Visit(method, address, root, inner, query, headers, loaded, preview)
+        visit = Visit(method, address, root, inner, query, headers, loaded, preview)
+        if preview:
+            visit.query, visit.preview_key = split_preview_key(query)
+        return visit
 
     def decide(self, visit: Visit) -> Response:
-        """It raises `NotLoaded` if the answer needs something that is not in memory."""
+        """Returns the answer. It raises `NotLoaded` if that needs what is not in memory."""
         head, age = self._heads.get(visit.address, visit.loaded)
         admitted, ledger, is_repeatable = self._admit(visit, head), head.state.ledger, False
         if isinstance(admitted, Response):
@@ -111,23 +114,28 @@ class Public(BaseRoute):
             reply, is_repeatable = responder.reply(), responder.is_repeatable
         if visit.preview:  # It has no lease, so that it is never repeated after the preview's end.
             reply.headers = unlisted(reply.headers)
+            if visit.root != "/":
+                reply.headers = sandboxed(reply.headers)
         else:
             reply.headers.insert(0, (b"age", b"%d" % age))
             if is_repeatable:
                 reply.lease = head
-        if ledger.password:
-            reply.headers = private(reply.headers)
-            reply.is_locked_out = partial(self._passwords.is_locked_out, ledger.password.salt)
+        if ledger.password or self._needs_key(visit):
+            reply.headers = private(reply.headers, visit.set_cookies)
+        if ledger.password and reply.lease:
+            reply.may_replay_to = self._passwords.replay_guard(ledger.password, visit)
         return reply
 
     def _admit(self, visit: Visit, head: CachedHead) -> VersionId | Response:
-        """The version that the visitor may see, or the answer in its place.
+        """Returns the version that the visitor may see, or the answer in its place.
 
         Every visit passes here before anything of a version is looked at, whatever its address.
         """
         site = head.state
         if site.fault:
             return refusal(site.fault)
+        if self._needs_key(visit) and (refused := self._previews.refusal(visit)):
+            return refused
         if password := site.ledger.password:
             if visit.root != "/":
                 return self._away_from_the_shared_origin(visit)
@@ -140,28 +148,39 @@ class Public(BaseRoute):
             return reads_only() if visit.method == "OPTIONS" else not_found(visit.headers)
         return site.version
 
+    def _needs_key(self, visit: Visit) -> bool:
+        """Returns whether a key is due. Under `/preview/`, `route` has checked it with the path."""
+        return visit.preview is not None and visit.root == "/" and self._previews.links.needs_keys
+
     def _away_from_the_shared_origin(self, visit: Visit) -> Response:
-        """There, any other site's script could use the password that the browser remembers."""
-        if (root := self._origins.own_root(visit)) is None:
+        """Redirects, since any site's script there could use the password that a browser keeps."""
+        if (url := self._origins.own_url(visit)) is None:
             text = "This site is private, and is served only at an origin of its own."
             return notice(visit.headers, 403, "forbidden", text)
-        reply = redirect(307, location_of(replace(visit, root=root), visit.path or ""))
+        root, _, key = url.partition("?")
+        query = b"&".join(filter(None, [visit.query, key.encode()]))
+        reply = redirect(307, location_of(replace(visit, root=root, query=query), visit.path or ""))
         reply.headers = never_stored(reply.headers)
         return reply
 
-    async def serves(self, host: str) -> bool:
-        """Whether the name is a custom one, a live site's, or a preview's that has not ended."""
+    async def may_certify(self, host: str) -> bool:
+        """Returns whether the name serves something, and may appear in public certificate logs.
+
+        A preview's may only if it needs a key. A password is not enough, as it can be removed.
+        """
         loaded: Loaded = {}
         for _ in range(_MAX_LOADS):
             try:
-                return self._serves(host, loaded)
+                return self._may_certify(host, loaded)
             except NotLoaded as missing:
                 await missing.load_into(loaded)
         raise BackendError(_TOO_SLOW)
 
-    def _serves(self, host: str, loaded: Loaded) -> bool:
+    def _may_certify(self, host: str, loaded: Loaded) -> bool:
         origin = self._origins.at(host, b"/", loaded)
         if origin is None or origin.address is None:
+            return False
+        if origin.preview and not self._previews.links.needs_keys:
             return False
         if origin.is_custom:
             return True
@@ -210,9 +229,7 @@ class Public(BaseRoute):
             except BackendError:
                 reply = refusal(Code.STORE_FAILED)
         elif isinstance(visit, Visit):
-            visit.room = room_of(scope)
-            if b"authorization" in visit.headers:
-                visit.sender = scope.get("client"), forwarding_lines(scope["headers"])
+            visit.room, visit.sender = room_of(scope), sender_of(scope)
             reply = await self.answer(visit)
             if isinstance(reply.content, AsyncIterator) and visit.method == "GET":
                 try:  # Until the response has begun, a failure can still be answered with a 502.
@@ -234,7 +251,7 @@ def _site_under_p(path: bytes, mount: str) -> tuple[Address, str]:
 
 
 def _bad_host() -> Response:
-    """RFC 9112 asks for this in section 3.2."""
+    """Returns the 400 that RFC 9112 asks for in section 3.2."""
     return Response(400, [(b"content-length", b"0"), (b"connection", b"close")])
 
 
@@ -253,7 +270,7 @@ def _failure(visit: Visit, error: BackendError) -> Response:
 
 
 async def _resumed(first: list[bytes], rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    """The first chunk comes in a list, so that nothing refers to it once it is sent."""
+    """Yields all chunks. The first comes in a list, so that nothing refers to it once sent."""
     yield first.pop()
     async for chunk in rest:
         first.append(chunk)

@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 import time
+from collections.abc import Iterable
 from functools import lru_cache
 
 from gateway.public.heads import LIFETIME_SECONDS
@@ -21,6 +22,19 @@ SVG_POLICY = (
 )
 
 _UNLISTED = {b"x-robots-tag": b"noindex, nofollow", b"referrer-policy": b"no-referrer"}
+# No `allow-same-origin`, so a page gets an opaque origin. A link may open an ordinary window.
+_SANDBOX = (
+    b"content-security-policy",
+    b"sandbox allow-scripts allow-forms allow-modals allow-downloads allow-pointer-lock "
+    b"allow-popups allow-popups-to-escape-sandbox allow-top-navigation-by-user-activation",
+)
+# To a sandboxed page its own files are another origin's, and modules and fonts then need CORS.
+# A browser refuses such a page altogether if it has an opener policy.
+_FOR_A_SANDBOX = {
+    b"access-control-allow-origin": b"*",
+    b"cross-origin-resource-policy": b"cross-origin",
+    b"cross-origin-opener-policy": b"unsafe-none",
+}
 _NO_EMBEDDING = (b"cross-origin-resource-policy", b"same-origin")
 _FOR_SHARED_CACHES = re.compile(rb".+cache-control|surrogate-control|edge-control")
 _NOTICE = (
@@ -54,7 +68,7 @@ def describe(
 
 
 def without_body(headers: Headers) -> Headers:
-    """What a 304 or a refusal keeps of a file's headers. CORS needs the site's own."""
+    """Returns what a 304 or a refusal keeps of a file's headers. CORS needs the site's own."""
     return [header for header in headers if header[0] not in _OF_THE_BODY]
 
 
@@ -63,14 +77,21 @@ def never_stored(headers: Headers) -> Headers:
 
 
 def unlisted(headers: Headers) -> Headers:
-    """For a preview, whose address may be its only protection."""
-    return never_stored(
-        [*(each for each in headers if each[0] not in _UNLISTED), *_UNLISTED.items()]
-    )
+    """Keeps a preview's address, which may be its only protection, out of indexes and caches."""
+    return never_stored(_overridden(headers, _UNLISTED))
 
 
-def private(headers: Headers) -> Headers:
-    """For a site with a password: only the browser may keep it, and no other site may embed it."""
+def sandboxed(headers: Headers) -> Headers:
+    """Keeps a preview's scripts off the shared origin. The site's policy can only narrow this."""
+    return [*_overridden(headers, _FOR_A_SANDBOX), _SANDBOX]
+
+
+def _overridden(headers: Headers, fixed: dict[bytes, bytes]) -> Headers:
+    return [*(each for each in headers if each[0] not in fixed), *fixed.items()]
+
+
+def private(headers: Headers, set_cookies: Iterable[Header]) -> Headers:
+    """Lets only the browser keep what took a password or a key, and no other site embed it."""
     own = dict(headers)
     directives = (each.strip() for each in own.get(CACHED[0], b"").lower().split(b","))
     shared = (b"public", b"private", b"s-maxage")
@@ -80,7 +101,7 @@ def private(headers: Headers) -> Headers:
         for name, value in headers
         if name != CACHED[0] and not _FOR_SHARED_CACHES.fullmatch(name)
     ]
-    added = [(CACHED[0], b", ".join([b"private", *kept]))]
+    added = [(CACHED[0], b", ".join([b"private", *kept])), *set_cookies]
     if _NO_EMBEDDING[0] not in own:
         added.append(_NO_EMBEDDING)
     # They follow the first header, since a replay expects `Age` first and a 206's span last.
@@ -88,7 +109,7 @@ def private(headers: Headers) -> Headers:
 
 
 def notice(asked: dict[bytes, bytes], status: int, code: str, text: str) -> Response:
-    """An answer of the gateway's own that gives its reason, as a page or as JSON."""
+    """Returns an answer of the gateway's own that gives its reason, as a page or as JSON."""
     if asked.get(b"accept"):
         content_type, body = HTML, _NOTICE.format(text)
     else:
@@ -103,7 +124,7 @@ def uncached(headers: Headers) -> Headers:
 
 
 def preflight(changes: Changes, origin: bytes) -> Headers | None:
-    """The site's CORS headers, if they allow this origin."""
+    """Returns the site's CORS headers, if they allow this origin."""
     if changes.get(b"access-control-allow-origin") not in (b"*", origin):
         return None
     return [
@@ -114,14 +135,14 @@ def preflight(changes: Changes, origin: bytes) -> Headers | None:
 
 
 def fingerprint(changes: Changes) -> bytes:
-    """A 304 cannot take a header back from a browser, so other headers make another ETag."""
+    """Returns an ETag's suffix for the changes, since a 304 cannot take a header back."""
     return b"-" + hashlib.sha256(repr(changes).encode()).hexdigest()[:12].encode()
 
 
 def with_changes(
     headers: Headers, changes: Changes, *, shares_origin: bool, own_file: bool
 ) -> Headers:
-    """`headers` are the gateway's. `own_file` is false for a miss, a fallback or a redirect."""
+    """Applies a site's header rules. `own_file` is false for a miss, a fallback or a redirect."""
     merged: Changes = dict(headers)
     kinds = [merged.get(b"content-type"), changes.get(b"content-type") if own_file else None]
     media = [media_type(kind.decode()) for kind in kinds if kind]
@@ -146,12 +167,12 @@ def with_changes(
 
 
 def _of_an_asset(lifetimes: Changes) -> Changes:
-    """The gateway's `max-age` would override the site's `Expires`."""
+    """Returns the site's lifetimes, without the gateway's if that would override `Expires`."""
     return {CACHED[0]: None, **lifetimes} if lifetimes.get(b"expires") else lifetimes
 
 
 def _within_the_heads_lifetime(lifetimes: Changes) -> Changes:
-    """Without any `Cache-Control`, a browser would guess a lifetime from `Last-Modified`."""
+    """Shortens the site's lifetimes. One always stays, or a browser would guess its own."""
     kept: Changes = {}
     expires = lifetimes.get(b"expires")
     # Caches take a date that they cannot read, such as 0, to be in the past.
@@ -166,7 +187,7 @@ def _within_the_heads_lifetime(lifetimes: Changes) -> Changes:
 
 
 def _shortened(cache_control: bytes) -> bytes:
-    """The directives that end within a head's lifetime, of which there may be none."""
+    """Returns the directives that end within a head's lifetime, of which there may be none."""
     directives = [each.strip() for each in cache_control.lower().split(b",")]
     if b"no-store" in directives or b"no-cache" in directives:
         return cache_control

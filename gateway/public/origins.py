@@ -11,13 +11,11 @@ from gateway.public.request import Visit
 from gateway.site.hosts import Hosts, PreviewHost, host_name, is_domain
 from gateway.site.keys import Address
 from gateway.site.preview_links import PreviewId
-
-# Health checks must be answered while the store is down, so they never wait for the domains.
-_HEALTH_CHECKS = (b"/healthz", b"/readyz")
+from gateway.web import HEALTH_CHECKS
 
 
 class Origin(NamedTuple):
-    address: Address | None  # It is None if a name has a preview's form, but leads to no site.
+    address: Address | None  # None if a name has a preview's form, but leads to no site.
     preview: PreviewId | None = None
     is_custom: bool = False
 
@@ -34,7 +32,7 @@ class Origins:
         self._by_form = lru_cache(maxsize=16_384)(self._find_by_form)
 
     def at(self, host: str, path: bytes, loaded: Loaded) -> Origin | None:
-        """None if the host is the gateway's own. It may raise `NotLoaded`."""
+        """Returns the host's origin, or None if it is the gateway's. It may raise `NotLoaded`."""
         found = self._by_form(host)
         if found is None or isinstance(found, Origin):
             return found
@@ -42,16 +40,16 @@ class Origins:
             preview = self._previews.links.open_host(found)
             site = self._previews.site_of(found, preview, loaded) if preview else None
             return Origin(site, preview)
-        sites = self._domains.last_known if path in _HEALTH_CHECKS else self._domains.get(loaded)
+        # Health checks must be answered while the store is down, so they never wait for it.
+        sites = self._domains.last_known if path in HEALTH_CHECKS else self._domains.get(loaded)
         return Origin(sites[found], is_custom=True) if found in sites else None
 
-    def own_root(self, visit: Visit) -> str | None:
-        """Where what a visit to the shared origin asks for is at an origin of its own."""
+    def own_url(self, visit: Visit) -> str | None:
+        """Returns the link to the own origin of the visit's site or preview, if it has one."""
         gateway = self._public_url or f"http://{visit.headers.get(b'host', b'').decode()}"
         try:
             if visit.preview:
-                label = self._previews.links.label(visit.address, visit.preview)
-                url = self._hosts.preview_url(visit.address, label, gateway)
+                url = self._previews.links.urls(visit.address, visit.preview, gateway).own
             else:
                 url = self._hosts.url_of(visit.address, gateway, self._domains.get(visit.loaded))
         except ValueError:  # The `Host` has an impossible port or address.
@@ -60,7 +58,7 @@ class Origins:
         return url if self._public_url or not url else url.removeprefix("http:")
 
     def _find_by_form(self, host: str) -> Origin | PreviewHost | str | None:
-        """What the name alone tells. A string is a name that only the stored domains can decide."""
+        """Returns what the name alone tells, or the name if only the stored domains can tell."""
         found = self._hosts.find(name := host_name(host))
         if isinstance(found, Address):
             return Origin(found, is_custom=name in self._hosts.custom)

@@ -3,18 +3,21 @@
 A worker runs scrypt until it has seen a site's right password, and from then on compares a keyed
 hash. Guesses are therefore limited by client, and a client that has guessed too often is refused
 even with the right password. It could otherwise go on guessing, and watch for the answer to change.
+
+Many visitors may be one client, so the right password also sets a cookie, which admits its holder
+whatever others guess. It signs the hash's salt, and so ends when the password is set again.
 """
 
 import asyncio
 import base64
 import hmac
 import math
-import secrets
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
 from ipaddress import ip_network
+from secrets import token_bytes
 from typing import NamedTuple
 
 from cachetools import LRUCache
@@ -22,9 +25,10 @@ from cachetools import LRUCache
 from gateway.concurrency import Semaphores
 from gateway.public.cache import NotLoaded
 from gateway.public.headers import notice
-from gateway.public.request import Visit
+from gateway.public.request import Visit, cookies_named, set_cookie
+from gateway.site.mac import Mac
 from gateway.site.password import PasswordHash, normalized
-from gateway.web import Response, forwarded_for
+from gateway.web import Response, Sender, forwarded_for
 
 FREE_GUESSES = 10
 SECONDS_PER_GUESS = 6
@@ -33,6 +37,9 @@ _MAX_SITES = 10_000
 _MAX_CLIENTS = 20_000
 _MAX_WAITING_CLIENTS = 32
 _MAX_HOPS_LENGTH = 400  # Only the last few hops can be trusted.
+_COOKIE = b"__Host-sitegate-password"
+_NEEDED = "This site needs a password. Any user name will do."
+_WRONG = "The password was wrong. Any user name will do."
 _CHALLENGE = (b"www-authenticate", b'Basic realm="Private site", charset="UTF-8"')
 
 # One thread of its own keeps guesses from taking more than one core, or other visitors' threads.
@@ -51,14 +58,18 @@ class _Check(NamedTuple):
 
 class Passwords:
     def __init__(
-        self, client_address: Callable[[str, str], str], clock: Callable[[], float]
+        self,
+        secrets: Sequence[str],
+        client_address: Callable[[str, str], str],
+        clock: Callable[[], float],
     ) -> None:
         """`client_address` finds the client from the peer and its `X-Forwarded-For`."""
         self._client_address = lru_cache(4096)(
             lambda peer, hops: _network_of(client_address(peer, hops))
         )
         self._clock = clock
-        self._key = secrets.token_bytes(32)
+        self._cookies = Mac(secrets, "password-cookie")
+        self._key = token_bytes(32)
         # Every key starts with a hash's salt, which stands for one password of one site.
         self._right = LRUCache[str, bytes](_MAX_SITES)
         self._wrong = LRUCache[tuple[str, bytes], bool](_MAX_CLIENTS)
@@ -68,14 +79,42 @@ class Passwords:
         self._locked_until = 0.0  # After this time no client is locked out of any site.
 
     def refusal(self, stored: PasswordHash, visit: Visit) -> Response | None:
-        """None if the visit has the password. It raises `NotLoaded` if that takes scrypt."""
+        """Returns None if the visit has the cookie or the password. It may raise `NotLoaded`."""
+        if self._has_cookie(stored, visit.sender):
+            return None
         if (password := _password_in(visit.headers.get(b"authorization", b""))) is None:
-            return _challenge(visit)
+            return _challenge(visit, _NEEDED)
+        if refused := self._judge(stored, password, visit):
+            return refused
+        visit.set_cookies |= {set_cookie(_COOKIE, self._cookies.sign(stored.salt.encode()))}
+        return None
+
+    def replay_guard(self, stored: PasswordHash, admitted: Visit) -> Callable[[Sender], bool]:
+        """Returns a test of whether a sender would be admitted just as the visit was.
+
+        A replay's key has the password but no cookie, so an answer that took one needs it again.
+        """
+        if admitted.set_cookies:
+            return partial(self._may_use_password, stored)
+        return partial(self._has_cookie, stored)
+
+    def _has_cookie(self, stored: PasswordHash, sender: Sender) -> bool:
+        values = cookies_named(_COOKIE, sender[1])
+        return bool(values) and self._cookies.accepts(stored.salt.encode(), *values)
+
+    def _may_use_password(self, stored: PasswordHash, sender: Sender) -> bool:
+        is_any_locked_out = self._clock() < self._locked_until
+        if is_any_locked_out and self._seconds_to_wait((stored.salt, self._client(sender))):
+            return False
+        return not self._has_cookie(stored, sender)
+
+    def _judge(self, stored: PasswordHash, password: str, visit: Visit) -> Response | None:
+        """Returns None if the password is right. It raises `NotLoaded` if that takes scrypt."""
         guess = hmac.digest(self._key, normalized(password), "sha256")
-        network = self._client(*visit.sender)
+        network = self._client(visit.sender)
         client, check = (stored.salt, network), (stored.salt, guess)
         if check in visit.loaded:
-            return None if visit.loaded[check] else _challenge(visit)
+            return None if visit.loaded[check] else _challenge(visit, _WRONG)
         if seconds := self._seconds_to_wait(client):
             return _too_many(visit, seconds)
         right = self._right.get(stored.salt)
@@ -83,7 +122,7 @@ class Passwords:
             return None
         if right or check in self._wrong:
             self._count(client, guess)
-            return _challenge(visit)
+            return _challenge(visit, _WRONG)
         if check not in self._under_way:
             if not self._has_room_for(network):
                 return _too_many(visit, SECONDS_PER_GUESS)
@@ -93,13 +132,8 @@ class Passwords:
         self._count(client, guess)
         raise NotLoaded({check: partial(asyncio.shield, self._under_way[check].verdict)})
 
-    def is_locked_out(self, salt: str, peer: tuple[str, int] | None, lines: bytes) -> bool:
-        """The server asks this before it repeats a response that took the password."""
-        if self._clock() >= self._locked_until:
-            return False
-        return self._seconds_to_wait((salt, self._client(peer, lines))) > 0
-
-    def _client(self, peer: tuple[str, int] | None, lines: bytes) -> str:
+    def _client(self, sender: Sender) -> str:
+        peer, lines = sender
         hops = forwarded_for(lines)[-_MAX_HOPS_LENGTH:]
         return self._client_address(peer[0] if peer else "127.0.0.1", hops)
 
@@ -108,7 +142,7 @@ class Passwords:
         return max(0, math.ceil(_unlocked_at(guesser) - self._clock())) if guesser else 0
 
     def _count(self, client: tuple[str, str], guess: bytes) -> None:
-        """A repeat is free, because a browser sends an outdated password for each of its files."""
+        """Counts a guess. A repeat is free, as a browser sends an old password for each file."""
         paid_off_at, last_guess = self._guessers.get(client) or (0, b"")
         if guess != last_guess:
             guesser = _Guesser(max(paid_off_at, self._clock()) + SECONDS_PER_GUESS, guess)
@@ -147,12 +181,12 @@ def _password_in(credentials: bytes) -> str | None:
 
 
 def _network_of(address: str) -> str:
-    """Whoever has one IPv6 address has the whole /64 around it."""
+    """Returns an IPv4 address, or the /64 that comes with any one IPv6 address."""
     return str(ip_network((address, 64), strict=False)) if ":" in address else address
 
 
-def _challenge(visit: Visit) -> Response:
-    reply = notice(visit.headers, 401, "unauthorized", "This site needs a password.")
+def _challenge(visit: Visit, text: str) -> Response:
+    reply = notice(visit.headers, 401, "unauthorized", text)
     reply.headers.append(_CHALLENGE)
     return reply
 

@@ -1,94 +1,126 @@
-"""Finding the site behind a preview's host name, and the version that a preview shows."""
+"""Finds the site behind a preview's host, checks its key, and finds the version that it shows."""
 
-import asyncio
 import time
+from collections.abc import Callable
 from functools import partial
 
-from gateway.errors import BackendError
+from cachetools import TTLCache
+
 from gateway.public.cache import Cache, Loaded, NotLoaded, SingleFlight
+from gateway.public.headers import notice
 from gateway.public.heads import CachedHead
+from gateway.public.request import Visit, cookies_named, set_cookie
 from gateway.public.versions import VersionId
-from gateway.site.hosts import PreviewHost, slug_hash
+from gateway.site.hosts import PreviewHost, host_name, slug_hash
 from gateway.site.keys import ARTIFACT_FILE, DRAFT, HEAD, INDEX, LEDGER, Address
 from gateway.site.preview_links import Link, PreviewId, PreviewLinks
 from gateway.site.records import timestamp
+from gateway.stamps import Stamps
 from gateway.storage.store import Store
+from gateway.web import Response
 
-_READ_SECONDS = 15
+_COOKIE = b"__Host-sitegate-preview"
+_LISTING_SECONDS = 45
 _ENTRIES = 4096
-_MAX_SLUGS = 1000
-# Anyone can make up a named preview's host, so the listings that they cause are paced. Those that
-# ask about one namespace meanwhile share a listing.
-_LISTING_GAP = 0.1
-_NAMESPACE_GAP = 0.5
-_MAX_WAIT_SECONDS = 5
+_PAUSE_SECONDS = 60  # What was looked for in vain is not looked for again this soon.
+_PAGE_KEYS = 1000  # A bucket lists no more in one request.
 
 
 class Previews:
-    def __init__(self, store: Store, links: PreviewLinks) -> None:
+    def __init__(
+        self, store: Store, stamps: Stamps, links: PreviewLinks, clock: Callable[[], float]
+    ) -> None:
         self.links = links
         self._store = store
-        self._sites = Cache[Address](_ENTRIES)
-        self._listings = SingleFlight[float](_READ_SECONDS)
-        self._listed_at = Cache[float](_ENTRIES)
-        self._next_listing_at = 0.0
+        self._stamps = stamps
+        self._clock = clock
+        self._sites: dict[tuple[str, str], Address] = {}  # Only stored sites, by hash and `key8`.
+        self._listings = SingleFlight[None](_LISTING_SECONDS)
+        self._sought = TTLCache[PreviewHost | str, bool](_ENTRIES, _PAUSE_SECONDS, clock)
+        self._ledgers_due_at = float("-inf")
         self._artifacts = Cache[str](_ENTRIES)
 
     def site_of(self, host: PreviewHost, preview: PreviewId, loaded: Loaded) -> Address | None:
-        if (address := self._sites.get(host[1:])) or host in loaded:
+        """Returns the host's site, if there is one. It may raise `NotLoaded`.
+
+        A signed host is looked for at once. Any other is made up, or older than the secret, so all
+        of those share one rare listing of the ledgers.
+        """
+        if (address := self._sites.get(host[1:])) or host in loaded or host in self._sought:
             return address
-        find = self._find_linked if isinstance(preview, Link) else self._find_named
-        raise NotLoaded({host: partial(find, host)})
+        if isinstance(preview, Link) or self.links.has_signed_label(host):
+            raise NotLoaded({host: partial(self._listings.join, host, partial(self._seek, host))})
+        if self._clock() >= self._ledgers_due_at:
+            raise NotLoaded({host: partial(self._listings.join, LEDGER, self._list_ledgers)})
+        return None
+
+    def refusal(self, visit: Visit) -> Response | None:
+        """Returns None if a visit to a preview's own origin has the key, in its link or cookie."""
+        name = host_name(visit.headers[b"host"].decode()).partition(".")[0]
+        if self.links.is_key(name, visit.preview_key):
+            visit.set_cookies |= {set_cookie(_COOKIE, visit.preview_key)}
+        elif not self.links.is_key(name, *cookies_named(_COOKIE, visit.sender[1])):
+            text = "This preview needs its key. Open the whole link that you were given."
+            return notice(visit.headers, 403, "forbidden", text)
+        return None
 
     def version(self, preview: PreviewId, head: CachedHead, loaded: Loaded) -> VersionId | None:
-        """None if the preview has ended."""
-        ledger, now, artifact = head.state.ledger, time.time(), None
-        if not isinstance(preview, Link):
-            named = next((p for p in ledger.previews.values() if p.dns_label == preview), None)
-            artifact = named.index_id if named and timestamp(now) < named.expires_at else None
-        elif now < preview.expires and preview.last_deletion >= ledger.last_deletion:
-            # A purge removes what a link shows, and the caches may still have it. So the store is
-            # asked again whenever the head has been.
-            key = head.address, preview.artifact, head.stamp, head.asked_at
-            artifact = self._artifacts.get(key)
-            if artifact is None:
-                load = partial(self._find_artifact, key)
-                artifact = self._artifacts.need(key, loaded, {key: load})
+        """Returns what the preview shows, or None if it has ended. It may raise `NotLoaded`."""
+        if isinstance(preview, Link):
+            artifact = self._linked_artifact(preview, head, loaded)
+        else:
+            artifact = self._named_artifact(preview, head, loaded)
         return VersionId(head.address, artifact, artifact) if artifact else None
 
+    def _named_artifact(self, label: str, head: CachedHead, loaded: Loaded) -> str | None:
+        for preview in head.state.ledger.previews.values():
+            if preview.dns_label == label:
+                return preview.index_id if timestamp(time.time()) < preview.expires_at else None
+        is_sought = label in loaded or label in self._sought
+        if is_sought or not self.links.has_signed_label(PreviewHost.of(head.address, label)):
+            return None
+        loaded.clear()  # Another gateway may have made the preview since this ledger was read.
+        raise NotLoaded({label: partial(self._forget_head, head.address, label)})
+
+    async def _forget_head(self, address: Address, label: str) -> None:
+        await self._stamps.renew(address)
+        self._sought[label] = True
+
+    def _linked_artifact(self, link: Link, head: CachedHead, loaded: Loaded) -> str | None:
+        if time.time() >= link.expires or link.last_deletion < head.state.ledger.last_deletion:
+            return None
+        # A purge removes what a link shows, and the caches may still have it. So the store is
+        # asked again whenever the head has been.
+        key = head.address, link.artifact, head.stamp, head.asked_at
+        if (artifact := self._artifacts.get(key)) is not None:
+            return artifact
+        return self._artifacts.need(key, loaded, {key: partial(self._find_artifact, key)})
+
     async def _find_artifact(self, key: tuple[Address, str, int, float]) -> str:
-        """The whole name of the index or the flat artifact, or nothing if there is none."""
+        """Returns the whole name of the index or the flat artifact, or nothing if there is none."""
         (key8, slug), start, *_ = key
         keys = await self._store.keys(INDEX.prefix(key8, slug) + start, 1)
         keys = keys or await self._store.keys(ARTIFACT_FILE.prefix(key8) + start, 1)
         index, file = (each.parse(keys[0]) if keys else None for each in (INDEX, ARTIFACT_FILE))
         return self._artifacts.put(key, index[2] if index else file[1] if file else "", 1)
 
-    async def _find_linked(self, host: PreviewHost) -> None:
-        """A link is to a version or a patch of a site that has a head, or else to a draft."""
-        await self._learn(host.key8, HEAD.prefix(host.key8))
-        if host[1:] not in self._sites:
-            await self._learn(host.key8, DRAFT.prefix() + host.key8)
+    async def _seek(self, host: PreviewHost) -> None:
+        """Lists the host's namespace. A site with no head may have named previews, or a draft."""
+        key8 = host.key8
+        for prefix in (HEAD.prefix(key8), LEDGER.prefix(key8), DRAFT.prefix() + key8):
+            if host[1:] not in self._sites:
+                await self._learn_sites(prefix)
+        self._sought[host] = True
 
-    async def _find_named(self, host: PreviewHost) -> None:
-        """Only a listing that began after the request can tell that there is no such site."""
-        asked_at, work = time.monotonic(), partial(self._list_ledgers, host.key8)
-        while host[1:] not in self._sites and await self._listings.join(host.key8, work) < asked_at:
-            pass
+    async def _list_ledgers(self) -> None:
+        pages = await self._learn_sites(LEDGER.prefix())
+        self._ledgers_due_at = self._clock() + pages * _PAUSE_SECONDS
 
-    async def _list_ledgers(self, key8: str) -> float:
-        await asyncio.sleep((self._listed_at.get(key8) or 0) + _NAMESPACE_GAP - time.monotonic())
-        wait = max(0, self._next_listing_at - time.monotonic())
-        if wait > _MAX_WAIT_SECONDS:
-            raise BackendError("too many unknown previews are being looked for")
-        self._next_listing_at = time.monotonic() + wait + _LISTING_GAP
-        await asyncio.sleep(wait)
-        started = self._listed_at.put(key8, time.monotonic(), 1)
-        await self._learn(key8, LEDGER.prefix(key8))
-        return started
-
-    async def _learn(self, key8: str, prefix: str) -> None:
-        """Each key under the prefix ends in `<slug>.json`."""
-        for key in await self._store.keys(prefix, _MAX_SLUGS):
-            slug = key.rpartition("/")[2].removesuffix(".json")
-            self._sites.put((slug_hash(slug), key8), Address(key8, slug), 1)
+    async def _learn_sites(self, prefix: str, after: str = "") -> int:
+        """Notes the site of each key `<area>/<key8 or owner>/<slug>.json`, and counts the pages."""
+        keys = await self._store.keys(prefix, _PAGE_KEYS, after)
+        for key in keys:
+            owner, _, file = key.partition("/")[2].partition("/")
+            address = Address(owner[:8], file.removesuffix(".json"))
+            self._sites[slug_hash(address.slug), address.key8] = address
+        return 1 + await self._learn_sites(prefix, keys[-1]) if len(keys) == _PAGE_KEYS else 1

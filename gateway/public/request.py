@@ -6,10 +6,10 @@ from email.utils import mktime_tz, parsedate_tz
 
 from gateway.public.cache import Loaded
 from gateway.site.keys import Address
-from gateway.site.preview_links import PreviewId
-from gateway.web import Headers, Room
+from gateway.site.preview_links import KEY_PARAMETER, PreviewId
+from gateway.web import Header, Headers, Room, Sender
 
-# No other header of a request is ever looked at.
+# No other header is looked at, except those of a `Sender`, which only decide who is admitted.
 DECIDING_HEADERS = frozenset(
     [
         *(b"host", b"accept", b"accept-encoding", b"accept-language", b"range"),
@@ -21,6 +21,7 @@ PREFLIGHT_HEADERS = frozenset([b"origin", b"access-control-request-method"])
 ENCODINGS = (b"br", b"gzip")  # The best comes first.
 
 _BASIC = re.compile(rb"(?i:basic) +([+/0-9A-Za-z]+=*)[ \t]*")
+_COOKIES = re.compile(rb"\n[Cc](?i:ookie):([^\r\n]*)")
 _CODING = re.compile(rb"([a-z*-]+)(?:[ \t]*;[ \t]*q=(0(?:\.[0-9]*)?|1(?:\.0*)?))?")
 
 
@@ -30,19 +31,20 @@ class Visit:
 
     method: str
     address: Address
-    root: str  # This is the site's path as the visitor sees it, which is `/` at its own origin.
-    path: str | None  # It is decoded and collapsed, or None if the root lacks its final slash.
+    root: str  # The site's path as the visitor sees it, which is `/` at its own origin.
+    path: str | None  # Decoded and collapsed, or None if the root lacks its final slash.
     query: bytes
-    headers: dict[bytes, bytes]  # These are the deciding headers, with their `essence` as values.
+    headers: dict[bytes, bytes]  # The deciding headers, with their `essence` as values.
     loaded: Loaded
     preview: PreviewId | None = None
-    # A limit on guesses needs the peer, and header lines that include any `X-Forwarded-For`.
-    sender: tuple[tuple[str, int] | None, bytes] = (None, b"")
+    preview_key: bytes = b""  # From the query, which no longer has it.
+    sender: Sender = (None, b"")
     room: Room | None = None
+    set_cookies: frozenset[Header] = frozenset()  # Earned by a right password or key.
 
 
 def essence(name: bytes, value: bytes) -> bytes:
-    """As much of a deciding header as matters, so that more visitors can share one response."""
+    """Returns as much of a deciding header as matters, so that more visitors share a response."""
     if name == b"accept":
         return b"text/html" if b"text/html" in value else b""
     if name == b"accept-encoding":
@@ -61,8 +63,30 @@ def deciding_headers(headers: Headers) -> dict[bytes, bytes]:
     return {name: essence(name, value) for name, value in joined.items()}
 
 
+def split_preview_key(query: bytes) -> tuple[bytes, bytes]:
+    """Returns the query without a preview's key, which no redirect may pass on, and the key."""
+    start, pairs = KEY_PARAMETER.encode() + b"=", query.split(b"&")
+    key = next((pair.removeprefix(start) for pair in pairs if pair.startswith(start)), b"")
+    return b"&".join(pair for pair in pairs if not pair.startswith(start)), key
+
+
+def cookies_named(name: bytes, lines: bytes) -> list[bytes]:
+    """Returns every value, so that a cookie which another site has planted cannot hide ours."""
+    start, pairs = name + b"=", map(bytes.strip, b";".join(_COOKIES.findall(lines)).split(b";"))
+    return [pair.removeprefix(start) for pair in pairs if pair.startswith(start)]
+
+
+def set_cookie(name: bytes, value: bytes) -> Header:
+    """Returns a header for one host. If `name` starts with `__Host-`, no sibling can replace it.
+
+    `SameSite=None` keeps a framed page working, and `Partitioned` ties that to the framing site.
+    """
+    attributes = b"Path=/; Secure; HttpOnly; SameSite=None; Partitioned"
+    return b"set-cookie", b"%s=%s; %s" % (name, value, attributes)
+
+
 def preferred_encoding(accept_encoding: bytes) -> bytes | None:
-    """This follows RFC 9110, section 12.5.3. None means unencoded."""
+    """Chooses as in RFC 9110, section 12.5.3. None means unencoded."""
     codings = (_CODING.fullmatch(each.strip()) for each in accept_encoding.lower().split(b","))
     weights = {coding[1]: float(coding[2] or 1) for coding in codings if coding}
     others = weights.get(b"*", 0)
@@ -72,7 +96,7 @@ def preferred_encoding(accept_encoding: bytes) -> bytes | None:
 
 
 def seconds_of(http_date: bytes) -> int | None:
-    """Seconds since 1970, or None if it is not a date."""
+    """Returns seconds since 1970, or None if it is not a date."""
     try:
         parts = parsedate_tz(http_date.decode("latin-1"))
         return mktime_tz(parts) if parts else None

@@ -173,7 +173,7 @@ class FastConnection(Connection):
         super().data_received(data)
 
     def _replay(self, replay: Replay, data: bytes) -> bool:
-        if replay.is_locked_out and replay.is_locked_out(self.client, data):
+        if replay.may_replay_to and not replay.may_replay_to((self.client, data)):
             return False
         event = replay.event
         if not replay.body:

@@ -32,7 +32,7 @@ class Replay:
 
     __slots__ = (
         *("body", "cache_entry", "ends_at", "event", "is_partial", "lease", "until", "weight"),
-        *("is_locked_out", "wire"),
+        *("may_replay_to", "wire"),
     )
 
     def __init__(
@@ -46,7 +46,7 @@ class Replay:
         self.body: bytes = b"" if is_joined else body
         self.cache_entry = None if is_joined else reply.cache_entry
         self.lease = lease
-        self.is_locked_out = reply.is_locked_out
+        self.may_replay_to = reply.may_replay_to
         self.event = event
         self.weight = _REPLAY_BYTES + len(head) + len(body)
         self.until = self.ends_at = float("-inf")

@@ -27,6 +27,13 @@ class PreviewHost(NamedTuple):
     slug_hash: str
     key8: str
 
+    @classmethod
+    def of(cls, address: Address, label: str = "") -> "PreviewHost":
+        return cls(label, slug_hash(address.slug), address.key8)
+
+    def __str__(self) -> str:
+        return "-".join(self)
+
 
 class Hosts:
     def __init__(self, domain: str, custom: Mapping[str, Address]) -> None:
@@ -38,7 +45,7 @@ class Hosts:
         )
 
     def find(self, name: str) -> Address | PreviewHost | None:
-        """What a `host_name` stands for, unless it is a stored domain."""
+        """Returns what a `host_name` stands for, unless it is a stored domain."""
         if address := self.custom.get(name):
             return address
         if site := self._site.fullmatch(name):
@@ -49,31 +56,28 @@ class Hosts:
     def url_of(
         self, address: Address, gateway_origin: str, domains: Mapping[str, Address] | None = None
     ) -> str | None:
-        """The site's own root, if there is one that a visitor of that gateway could reach."""
+        """Returns the site's own root, if a visitor of that gateway could reach one."""
         stored = (name for name, site in (domains or {}).items() if site == address)
         names = [name for name, site in self.custom.items() if site == address]
         names += [name for name in stored if self.find(name) is None]
-        generated = self._host(f"{address.slug}--{address.key8}", gateway_origin)
-        return _url(names[0] if names else generated, gateway_origin)
+        if names:
+            return _url(names[0], gateway_origin)
+        return self.url_under_domain(f"{address.slug}--{address.key8}", gateway_origin)
 
-    def preview_url(self, address: Address, label: str, gateway_origin: str) -> str | None:
-        name = "-".join(PreviewHost(label, slug_hash(address.slug), address.key8))
-        return _url(self._host(name, gateway_origin), gateway_origin)
-
-    def _host(self, label: str, gateway_origin: str) -> str | None:
+    def url_under_domain(self, label: str, gateway_origin: str) -> str | None:
         fits = len(label) <= _MAX_LABEL and not label.startswith("xn--")  # That would be Punycode.
         is_local = _LOCAL.fullmatch(urlsplit(gateway_origin).hostname or "")
         reachable = self._domain != "localhost" or is_local
-        return f"{label}.{self._domain}" if fits and reachable else None
+        return _url(f"{label}.{self._domain}", gateway_origin) if fits and reachable else None
 
 
 def host_name(host_header: str) -> str:
-    """Letter case, a port and a final dot make no difference."""
+    """Returns the name in lower case, without a port or a final dot."""
     return host_header.partition(":")[0].strip().lower().rstrip(".")
 
 
 def is_domain(name: str) -> bool:
-    """Whether the name could be stored as a site's domain."""
+    """Returns whether the name could be stored as a site's domain."""
     return _DOMAIN.fullmatch(name) is not None
 
 
@@ -81,6 +85,6 @@ def slug_hash(slug: str) -> str:
     return hashlib.sha256(slug.encode()).hexdigest()[:12]
 
 
-def _url(host: str | None, gateway_origin: str) -> str | None:
+def _url(host: str, gateway_origin: str) -> str:
     gateway = urlsplit(gateway_origin)
-    return host and f"{gateway.scheme}://{host}{f':{gateway.port}' if gateway.port else ''}/"
+    return f"{gateway.scheme}://{host}{f':{gateway.port}' if gateway.port else ''}/"

@@ -15,7 +15,7 @@ from tests.support.api import Publisher, site_of
 from tests.support.gateways import eventually, running_gateway
 from tests.support.interleaving import MemoryStore
 from tests.support.minio import free_port
-from tests.support.reverse_proxies import caddy
+from tests.support.reverse_proxies import CADDIES, caddy, caddy_authority
 from tests.support.sites import delete, new_site, own_host, publish, visit
 from tests.support.stores import WatchedStore, fail, get, put
 
@@ -107,7 +107,9 @@ async def test_a_taken_host_and_a_deleted_site_are_refused(gateway, site, domain
 
 async def test_ask_approves_only_names_that_serve_something(tmp_path, store, clock, site, domains):
     options = {"site_domain": "sites.test", "custom_host": "fixed.test=" + "/".join(site.address)}
-    async with running_gateway(tmp_path / "b", store, clock, **options) as gateway:
+    async with running_gateway(
+        tmp_path / "b", store, clock, on_demand_tls=True, **options
+    ) as gateway:
         api = await Publisher.new(gateway)
         await api.publish(FILES)
         await domains.add(HOST, "/".join(site.address))
@@ -128,9 +130,12 @@ async def test_ask_approves_only_names_that_serve_something(tmp_path, store, clo
         assert await approved(ending) == []
 
 
-async def test_caddy_gets_certificates_for_new_names_only_if_they_are_known(serve, tmp_path):
+@pytest.mark.parametrize("program", CADDIES)
+async def test_caddy_gets_certificates_only_for_known_names_that_are_no_secret(
+    serve, tmp_path, program
+):
     server, port = serve("--site-domain", "sites.test"), free_port()
-    root = tmp_path / ".local/share/caddy/pki/authorities/local/root.crt"
+    root = caddy_authority(tmp_path)
 
     async def fetch(host, path="/"):
         tls = ssl.create_default_context(cafile=root)
@@ -138,7 +143,7 @@ async def test_caddy_gets_certificates_for_new_names_only_if_they_are_known(serv
             url = f"https://127.0.0.1:{port}{path}"
             return await https.get(url, extensions={"sni_hostname": host})
 
-    with caddy(tmp_path, [server.url], port) as url:
+    with caddy(tmp_path, [server.url], port, program) as url:
         async with server.storage() as storage, httpx.AsyncClient(base_url=url) as http:
             api = Publisher(http, server.token())
             await api.publish(FILES)
@@ -148,9 +153,9 @@ async def test_caddy_gets_certificates_for_new_names_only_if_they_are_known(serv
             await Domains(storage).add(HOST, f"{api.key8}/docs")
         assert (await fetch(HOST)).content == b"home"
         assert (await fetch(f"docs--{api.key8}.sites.test")).content == b"home"
-        assert (await fetch(httpx.URL(preview["ownUrl"]).host)).content == b"next"
         assert (await fetch("gateway.test", "/healthz")).json() == {"ok": True}
-        for unknown in ("unknown.example.test", f"other--{api.key8}.sites.test"):
+        secret = httpx.URL(preview["ownUrl"]).host
+        for refused in ("unknown.example.test", f"other--{api.key8}.sites.test", secret):
             with pytest.raises(httpx.ConnectError):
-                await fetch(unknown)
-    assert len(list(tmp_path.glob(".local/share/caddy/certificates/*/*"))) == 4
+                await fetch(refused)
+    assert len(list(tmp_path.glob(".local/share/caddy/certificates/*/*"))) == 3

@@ -16,7 +16,7 @@ from gateway.site.keys import LEDGER
 from gateway.site.password import PasswordHash
 from tests.support.api import refusal, site_of
 from tests.support.gateways import eventually, exchange, running_gateway
-from tests.support.sites import new_site, own_host, publish, visit
+from tests.support.sites import cookie_header, cookie_in, new_site, own_host, publish, visit
 from tests.support.stores import WatchedStore, fail, get, nothing, put
 
 pytestmark = pytest.mark.anyio
@@ -230,6 +230,47 @@ async def test_a_guesser_is_locked_out_even_from_replays_and_nobody_else_is(
         clock.now += SECONDS_PER_GUESS
         assert await status(guesser, PASSWORD) == 200
     assert len(scrypts) == 2  # One made the hash, and one checked the first visit.
+
+
+async def test_the_cookie_admits_only_its_holder_whatever_others_guess(gateway, site, home):
+    await protect(site, PASSWORD)
+    await publish(other := new_site(gateway.storage), FILES)
+    await protect(other, PASSWORD)
+    cookie = cookie_in(await visit(gateway, home, auth=RIGHT))
+    foreign = cookie_in(await visit(gateway, f"http://{own_host(other.address)}/", auth=RIGHT))
+    name = cookie.partition("=")[0]
+    forged = [foreign, f"{name}=", cookie[:-1], f"a={cookie}", cookie.lower(), f"x{cookie}"]
+    for number in range(FREE_GUESSES):
+        await visit(gateway, home, auth=("", f"guess {number}"))
+
+    cases = itertools.product(REQUESTS, [(None, 401), (RIGHT, 429), (WRONG, 429)])
+    for (method, path, headers, status), (auth, refused) in cases:
+        for _ in range(3):  # The fast path now has what it may repeat.
+            held = headers | cookie_header([*forged, cookie])
+            reply = await visit(gateway, home + path, method, held, auth=auth)
+            assert (reply.status_code, "set-cookie" in reply.headers) == (status, False)
+        for lacking in (cookie_header(forged), {"x-cookie": f"a=b; {cookie}"}):
+            reply = await visit(gateway, home + path, method, headers | lacking, auth=auth)
+            assert (reply.status_code, shows_nothing(reply)) == (refused, True), (path, auth)
+
+
+async def test_the_cookie_works_on_every_gateway_until_the_password_is_set_again(
+    tmp_path, gateway, real_store, clock, site, home, scrypts
+):
+    await protect(site, PASSWORD)
+    replies = [await visit(gateway, home, auth=RIGHT) for _ in range(4)]
+    (cookie,) = {cookie_in(reply) for reply in replies}
+
+    async def statuses(each):
+        headers = cookie_header([cookie])
+        return {(await visit(each, home, headers=headers)).status_code for _ in range(3)}
+
+    async with running_gateway(tmp_path / "second", real_store, clock) as second:
+        assert (await statuses(gateway), await statuses(second), len(scrypts)) == ({200}, {200}, 2)
+        await protect(site, PASSWORD)
+        assert await statuses(gateway) == {401}
+        clock.now += LIFETIME_SECONDS
+        assert await statuses(second) == {401}
 
 
 async def test_slow_checks_are_bounded_and_hold_up_no_other_site(gateway, site, home, monkeypatch):

@@ -1,6 +1,7 @@
 """Previews at both of their addresses, and how they end."""
 
 import asyncio
+import itertools
 import time
 
 import httpx
@@ -8,6 +9,7 @@ import pytest
 
 from gateway.public.headers import SVG_POLICY
 from gateway.public.heads import LIFETIME_SECONDS
+from gateway.publishing.actions.protect import protect
 from gateway.site.hosts import Hosts
 from gateway.site.keys import Address
 from gateway.site.ledger import PREVIEW_SECONDS
@@ -15,8 +17,8 @@ from gateway.site.preview_links import PreviewLinks
 from tests.support.api import site_of
 from tests.support.content import document
 from tests.support.gateways import SECRET, running_gateway
-from tests.support.sites import publish_flat, visit
-from tests.support.stores import WatchedStore, fail
+from tests.support.sites import cookie_header, cookie_in, publish_flat, visit
+from tests.support.stores import WatchedStore, fail, put
 
 pytestmark = pytest.mark.anyio
 
@@ -134,41 +136,144 @@ async def test_an_altered_name_shows_nothing(gateway, links):
             assert (await visit(gateway, altered)).status_code == 404, altered
 
 
-async def test_made_up_names_share_their_listings(tmp_path, real_store, clock):
-    store = WatchedStore(real_store)
+def made_up_hosts(count):
+    labels = [label for n in range(count) for label in (f"{n:032}", "a" * 40)]
+    return [f"http://{label}-{n:012}-{n:08}.localhost/" for n, label in enumerate(labels)]
+
+
+async def test_made_up_hosts_cost_one_listing_a_minute(tmp_path, real_store, clock):
+    store, urls = WatchedStore(real_store), made_up_hosts(20)
     async with running_gateway(tmp_path / "second", store, clock) as gateway:
-        hosts = [f"{label}-{n:012}-abcd1234" for n in range(20) for label in ("a" * 32, "a" * 40)]
-        replies = await asyncio.gather(*(visit(gateway, f"http://{h}.localhost/") for h in hosts))
-        assert {reply.status_code for reply in replies} == {404}
-        assert len(store.calls) <= 4
+        replies = await asyncio.gather(*(visit(gateway, url) for url in urls[:10]))
+        assert {reply.status_code for reply in replies} == await statuses(gateway, urls) == {404}
+        assert store.calls == [("keys", "ledger/")]
+        clock.now += 60
         store.before = fail
-        assert (await visit(gateway, f"http://{hosts[0]}.localhost/")).status_code == 502
+        assert (await visit(gateway, urls[0])).status_code == 502
+
+
+@pytest.mark.parametrize("is_site_known", [False, True])
+async def test_a_new_preview_works_at_once_on_another_gateway(api, second, is_site_known):
+    if is_site_known:
+        assert await statuses(second, named(await api.preview("earlier", NEXT))) == {200}
+    assert await statuses(second, made_up_hosts(1)) == {404}
+    for address in (1, 0):
+        url = named(await api.preview(f"pr-{address}", NEXT))[address]
+        assert await statuses(second, [url]) == {200}
+
+
+async def test_an_ended_preview_is_looked_for_only_once(gateway, api, store):
+    urls = named(await api.preview("pr-1", NEXT))
+    await api.call("DELETE", "/sites/docs/previews/pr-1")
+    assert await have_ended(gateway, urls)
+    store.calls.clear()
+    assert (await have_ended(gateway, urls), store.calls) == (True, [])
+
+
+async def test_a_named_preview_outlasts_the_secret_that_signed_it(
+    tmp_path, store, clock, api, monkeypatch
+):
+    urls = named(await api.preview("pr-1", NEXT))
+    monkeypatch.setattr("tests.support.gateways.SECRET", "the next secret, of a proper length")
+    monkeypatch.setattr("gateway.public.previews._PAGE_KEYS", 2)
+    for number in range(4):
+        await put(store, f"ledger/00000000/site-{number}.json", b"{}")
+    async with running_gateway(tmp_path / "second", store, clock) as rotated:
+        assert await statuses(rotated, made_up_hosts(1)) == {404}
+        assert await statuses(rotated, urls) == {200}
+        store.calls.clear()
+        clock.now += 2 * 60  # The listing took three requests.
+        assert (await statuses(rotated, made_up_hosts(1)), store.calls) == ({404}, [])
 
 
 def test_the_longest_slug_has_a_name_that_outlasts_a_rotation():
-    address, hosts, links = (
-        Address("abcd1234", "s" * 63),
-        Hosts("a.test", {}),
-        PreviewLinks([SECRET]),
-    )
+    address, hosts = Address("abcd1234", "s" * 63), Hosts("a.test", {})
+    links = PreviewLinks([SECRET], hosts)
     link = links.issue("f" * 64, 60, last_deletion=7)
-    name = hosts.preview_url(address, links.label(address, link), "https://a.test")[8:-1]
+    name = links.urls(address, link, "https://a.test").own[8:-1]
     assert len(name.partition(".")[0]) <= 63
-    rotated = PreviewLinks(["the next secret", SECRET])
+    rotated = PreviewLinks(["the next secret", SECRET], hosts)
     assert rotated.open_host(hosts.find(name)) == link._replace(artifact="f" * 12)
-    assert PreviewLinks(["the next secret"]).open_host(hosts.find(name)) is None
+    assert PreviewLinks(["the next secret"], hosts).open_host(hosts.find(name)) is None
+
+
+async def test_no_preview_gets_a_certificate_unless_it_needs_a_key(gateway, api, links):
+    async def answers():
+        names = [httpx.URL(own).host for _, own in links.values()]
+        return await statuses(gateway, [f"{gateway.url}/tls/ask?domain={name}" for name in names])
+
+    assert await answers() == {404}
+    await protect(site_of(gateway, api), "it can be removed later")
+    assert await answers() == {404}
+
+
+async def test_the_shared_origin_sandboxes_every_preview_whatever_its_rules_say(
+    gateway, api, links
+):
+    rules = b"/*\n  Content-Security-Policy: sandbox allow-same-origin allow-scripts"
+    links["ruled"] = named(await api.preview("ruled", NEXT | {"404.html": b"", "_headers": rules}))
+    for (shared, own), path in itertools.product(links.values(), ["", "absent"]):
+        for root, is_shared in ((shared, True), (own, False)):
+            headers = (await visit(gateway, root + path)).headers
+            policies = headers.get_list("content-security-policy")
+            opaque = [p for p in policies if "sandbox" in p and "allow-same-origin" not in p]
+            assert (len(opaque), "access-control-allow-origin" in headers) == (is_shared,) * 2
+
+
+class TestWithOnDemandTls:
+    @pytest.fixture
+    async def gateway(self, tmp_path, store, clock):
+        async with running_gateway(tmp_path / "data", store, clock, on_demand_tls=True) as gateway:
+            yield gateway
+
+    async def test_a_host_needs_its_own_key_in_the_link_or_a_cookie(self, gateway, links):
+        cookies = []
+        for shared, own in links.values():
+            assert await statuses(gateway, [shared, own]) == {200}
+            root, reply = own.partition("?")[0], await visit(gateway, own)
+            assert reply.headers["cross-origin-resource-policy"] == "same-origin"
+            assert await statuses(gateway, [root, root + "absent", own[:-1], own + "0"]) == {403}
+            assert (await visit(gateway, root, headers=cookie_header(cookies))).status_code == 403
+            cookies.append(cookie_in(reply))
+            for framing in ({}, {"connection": "close"}):  # The fast path, and the app.
+                reply = await visit(gateway, root, headers=cookie_header(cookies) | framing)
+                assert (reply.status_code, "set-cookie" in reply.headers) == (200, False)
+
+    async def test_a_published_host_does_not_give_the_shared_address_away(
+        self, gateway, api, links
+    ):
+        label = httpx.URL(links["named"][1]).host.partition("-")[0]
+        root = f"{gateway.url}/preview/{api.key8}/docs/{label}"
+        assert await statuses(gateway, [f"{root}/", f"{root}.{label}/"]) == {404}
+
+    async def test_no_redirect_passes_the_key_on(self, gateway, api):
+        _, own = named(await api.preview("pr-1", {"_redirects": b"/ https://far.example/ 302"}))
+        reply = await visit(gateway, own.replace("?", "?a=b&") + "&c")
+        assert reply.headers["location"] == "https://far.example/?a=b&c"
+
+    async def test_a_private_sites_preview_needs_both(self, gateway, api, links):
+        await protect(site_of(gateway, api), "open sesame")
+        for shared, own in (links["named"], links["packed"]):
+            location = (await visit(gateway, shared + "?a=b")).headers["location"]
+            assert f"http:{location}" == own.replace("?", "?a=b&")
+            right, root = ("", "open sesame"), own.partition("?")[0]
+            assert (await visit(gateway, root, auth=right)).status_code == 403
+            assert (await visit(gateway, own)).status_code == 401
+            reply = await visit(gateway, own, auth=right)
+            assert (reply.status_code, len(reply.headers.get_list("set-cookie"))) == (200, 2)
 
 
 async def test_the_access_log_has_no_previews_address(serve, tmp_path):
     log, label = tmp_path / "access.log", "0123456789abcdef" * 2
     server = serve("--access-log", log)
     async with httpx.AsyncClient(base_url=server.url) as http:
-        await http.get(f"/preview/abcd1234/docs/{label}/a.html")
+        for key in ("", "." + "a2" * 16):
+            await http.get(f"/preview/abcd1234/docs/{label}{key}/a.html")
         for each in (label, "a2" * 20):
             await http.get("/a.html", headers={"host": f"{each}-{'0' * 12}-abcd1234.localhost"})
     server.stop()
     text = log.read_text()
-    assert (text.count("[hidden]"), label in text, "a2a2" in text) == (3, False, False)
+    assert (text.count("[hidden]"), label in text, "a2a2" in text) == (4, False, False)
 
 
 @pytest.mark.parametrize("kind", ["artifact", "vault"])

@@ -1,6 +1,7 @@
 """The fast path, against the same app on an unmodified uvicorn."""
 
 import asyncio
+import base64
 import random
 import socket
 from contextlib import asynccontextmanager
@@ -13,11 +14,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.app import open_gateway
+from gateway.publishing.actions.protect import protect
 from gateway.server.worker import accepting
 from signer import Grant, Signer
 from tests.support.gateways import SECRET, exchange, settings_for
 from tests.support.recogniser import RECOGNISER, assert_the_parser_agrees
-from tests.support.sites import delete, new_site, publish
+from tests.support.sites import delete, new_site, own_host, publish
 from tests.support.stores import put
 
 pytestmark = pytest.mark.anyio
@@ -222,6 +224,35 @@ async def test_queries_cookies_and_other_sites_writes_cost_no_decision(tmp_path,
         visits = [[get(f"{root}?v={n}", f"Cookie: id={n}")] for n in range(50)]
         answers, _ = await converse(servers.fast, visits)
         assert ({body for *_, body in answers}, servers.decided) == ({files(1)["index.html"]}, [])
+
+
+async def test_a_private_sites_replays_ignore_other_cookies_and_reach_whom_the_app_admits(
+    tmp_path, store, clock
+):
+    async with both_servers(tmp_path, store, clock) as servers:
+        await publish(servers.site, files(1))
+        await protect(servers.site, "open sesame")
+        host, dice = b"Host: " + own_host(servers.site.address).encode(), random.Random(0)
+        right, wrong = (
+            "Authorization: Basic " + base64.b64encode(each).decode()
+            for each in (b":open sesame", b":open barley")
+        )
+
+        def request(*headers):
+            return [get("/shared.js", *filter(None, headers)).replace(b"Host: x", host)]
+
+        [(_, headers, _)], _ = await converse(servers.fast, [request(right)])
+        cookie = dict(headers)[b"set-cookie"].partition(b";")[0].decode()
+        await converse(servers.fast, [request(f"Cookie: {cookie}")] * 3)
+        servers.decided.clear()
+        visits = [request(f"Cookie: id={n}; {cookie}") for n in range(50)]
+        answers, _ = await converse(servers.fast, visits)
+        assert ({status for status, *_ in answers}, servers.decided) == ({200}, [])
+
+        cookies = ["", f"cookie:{cookie} ", f"Cookie: a\r\nCOOKIE: {cookie}", f"Cookie: {cookie}0"]
+        choices = [["", right, wrong], [*cookies, f"Referer: ; {cookie}"], ["", RANGES[0]]]
+        bursts = [request(*map(dice.choice, choices)) for _ in range(300)]
+        assert await converse(servers.fast, bursts) == await converse(servers.plain, bursts)
 
 
 async def test_an_empty_query_does_not_answer_for_other_queries(tmp_path, store, clock):

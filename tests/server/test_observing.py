@@ -100,9 +100,9 @@ def test_the_access_log_has_every_request_and_no_credential(serve, folder, tmp_p
 
 def test_the_access_log_can_go_to_standard_output(serve):
     server = serve("--workers", 2, "--access-log", "/dev/stdout")
-    assert httpx.get(f"{server.url}/healthz", timeout=30).status_code == 200
+    assert httpx.get(f"{server.url}/absent", timeout=30).status_code == 404
     assert server.stop() == 0
-    assert json.loads(server.stdout.splitlines()[-1])["path"] == "/healthz"
+    assert json.loads(server.stdout.splitlines()[-1])["path"] == "/absent"
 
 
 def test_a_log_or_a_port_that_cannot_be_used_stops_the_start(tmp_path):
@@ -117,6 +117,18 @@ def test_a_log_or_a_port_that_cannot_be_used_stops_the_start(tmp_path):
 def logged(server, file):
     assert server.stop() == 0
     return [json.loads(line) for line in file.read_text().splitlines()]
+
+
+def test_health_checks_are_not_logged_but_a_sites_file_of_that_name_is(serve, tmp_path):
+    folder = write_folder(tmp_path / "site", {"index.html": b"page", "healthz": b"a file"})
+    server = serve(folder, "--access-log", tmp_path / "log")
+    host = "{5}--{4}.localhost".format(*server.site_url().split("/"))
+    with httpx.Client(base_url=server.url) as http:
+        assert [http.get(path).status_code for path in ("/healthz", "/readyz")] == [200, 200]
+        assert http.post("/healthz").is_error
+        assert http.get("/healthz", headers={"host": host}).content == b"a file"
+    lines = logged(server, tmp_path / "log")
+    assert [(line["method"], line["host"] == host) for line in lines] == [("POST", 0), ("GET", 1)]
 
 
 def test_a_body_that_the_store_cuts_short_is_reported_in_one_line(serve, tmp_path, free_port):

@@ -19,7 +19,7 @@ from tests.support.gateways import SECRET, eventually, exchange, running_gateway
 from tests.support.minio import use_minio
 from tests.support.needs import need
 from tests.support.processes import wait_for
-from tests.support.reverse_proxies import caddy, compressing_nginx
+from tests.support.reverse_proxies import CADDIES, caddy, compressing_nginx
 from tests.support.sites import new_site, publish, published
 
 pytestmark = pytest.mark.anyio
@@ -108,9 +108,10 @@ async def test_conditions_and_redirects_survive_a_compressing_proxy(start, tmp_p
             assert reply.content == PAGE
 
 
-async def test_the_caddyfile_outlives_a_gateway_and_logs_no_signature(start, tmp_path):
+@pytest.mark.parametrize("program", CADDIES)
+async def test_the_caddyfile_outlives_a_gateway_and_logs_no_signature(start, tmp_path, program):
     servers, signer = [start("a"), start("b")], Signer(SECRET)
-    with caddy(tmp_path, [s.url for s in servers]) as url:
+    with caddy(tmp_path, [s.url for s in servers], program=program) as url:
         async with StorageClient(url, signer) as storage, httpx.AsyncClient(base_url=url) as http:
             path = await published(storage, {"index.html": PAGE})
             own = "{3}--{2}.localhost".format(*path.split("/"))

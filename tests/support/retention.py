@@ -3,6 +3,7 @@
 import hashlib
 import json
 import random
+import secrets
 
 from gateway.concurrency import silently
 from gateway.maintenance.gc.old_versions import collect_store
@@ -62,7 +63,8 @@ async def roll_back(site, number):
 async def preview(site, name, files):
     artifact = artifact_of(files)
     await Plans(site, "prebuilt").upload(artifact, silently)
-    return await publish_preview(Builder(site), name, {}, Submission(Prebuilt(artifact.digest)))
+    submission = Submission(Prebuilt(artifact.digest))
+    return await publish_preview(Builder(site), name, {}, submission, secrets.token_hex(16))
 
 
 async def promote_now(site, name):

@@ -1,9 +1,12 @@
 """Real reverse proxies on loopback, in front of gateways. Each yields its URL."""
 
+import os
 import shutil
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
+
+import pytest
 
 from tests.support.minio import answers, free_port
 from tests.support.needs import need
@@ -21,12 +24,17 @@ http {{
 """
 _CADDYFILE = Path(__file__).parents[2] / "deploy/Caddyfile"
 _CADDY_OPTIONS = """admin off
-default_bind 127.0.0.1
+default_bind {bind}
 http_port {http}
 https_port {https}
 local_certs
 skip_install_trust
 ocsp_stapling off"""
+# Debian's is old, and Compose runs a current one.
+CADDIES = [
+    pytest.param("caddy", id="installed"),
+    pytest.param(os.environ.get("CURRENT_CADDY", "$CURRENT_CADDY"), id="current"),
+]
 
 
 @contextmanager
@@ -39,24 +47,28 @@ def compressing_nginx(folder, upstream):
 
 
 @contextmanager
-def caddy(folder, upstreams, https_port=None):
+def caddy(folder, upstreams, https_port=None, program="caddy", bind="127.0.0.1", **settings):
     """It runs the Caddyfile of `deploy/`, with certificates from its own authority alone."""
     port, config = free_port(), folder / "Caddyfile"
-    options = _CADDY_OPTIONS.format(http=free_port(), https=https_port or free_port())
+    options = _CADDY_OPTIONS.format(bind=bind, http=free_port(), https=https_port or free_port())
     config.write_text(_CADDYFILE.read_text().replace("admin off", options))
-    variables = {"PUBLIC_URL": f"http://127.0.0.1:{port}", "GATEWAYS": " ".join(upstreams)}
-    variables["SITE_HOSTS"] = f"http://*.localhost:{port} gateway.test"
+    variables = {"PUBLIC_URL": "https://gateway.test", "GATEWAYS": " ".join(upstreams)}
+    variables["SITE_HOSTS"] = f"http://127.0.0.1:{port} http://*.localhost:{port}"
     variables["ASK_PORT"] = str(free_port())
-    with _running(folder, port, "caddy", "run", "--config", config, **variables) as url:
+    with _running(folder, port, program, "run", "--config", config, **variables | settings) as url:
         yield url
+
+
+def caddy_authority(folder):
+    return folder / ".local/share/caddy/pki/authorities/local/root.crt"
 
 
 @contextmanager
 def _running(folder, port, name, *arguments, **variables):
-    need(program := shutil.which(name), f"{name} on the PATH")
+    need(program := shutil.which(name), f"the program {name}")
     url, env = f"http://127.0.0.1:{port}", {"HOME": folder, **variables}
     with (
-        (folder / f"{name}.log").open("w") as log,
+        (folder / f"{Path(name).name}.log").open("w") as log,
         subprocess.Popen([program, *arguments], stderr=log, env=env) as process,
     ):
         try:

@@ -9,6 +9,7 @@ from gateway.publishing.commit.operations import Site, StoredArtifact
 from gateway.publishing.files.flat import store_artifact
 from gateway.publishing.namespace import Namespace
 from gateway.site.artifact import Artifact, file_of
+from gateway.site.hosts import Hosts
 from gateway.site.preview_links import PreviewLinks
 from gateway.site.records import new_operation
 from tests.support.gateways import SECRET
@@ -61,8 +62,8 @@ def write_folder(root, files):
 
 
 def link_to(address, artifact, secret=SECRET, clock=time.time):
-    links = PreviewLinks([secret], clock)
-    return links.path(address, links.issue(artifact, 60))
+    links = PreviewLinks([secret], Hosts("localhost", {}), clock=clock)
+    return links.urls(address, links.issue(artifact, 60), "").shared
 
 
 def own_host(address):
@@ -71,6 +72,14 @@ def own_host(address):
 
 async def visit(gateway, url, method="GET", headers=None, **options):
     """Asks the gateway for a URL without looking its host up."""
-    _, host, path, *_ = urlsplit(url)
-    headers = {"host": host} | (headers or {})
-    return await gateway.http.request(method, path, headers=headers, **options)
+    _, host, path, query, _ = urlsplit(url)
+    headers, target = {"host": host} | (headers or {}), f"{path}?{query}" if query else path
+    return await gateway.http.request(method, target, headers=headers, **options)
+
+
+def cookie_in(reply):
+    return reply.headers["set-cookie"].partition(";")[0]
+
+
+def cookie_header(cookies):
+    return {"cookie": "; ".join(["theme=dark", *cookies])}

@@ -12,7 +12,6 @@ from gateway.errors import Problem, PublishError
 from gateway.publishing.actions import preview as previews
 from gateway.render.quality import QualityReport
 from gateway.site.ledger import Preview, PreviewName
-from gateway.site.preview_links import named_preview_path
 from gateway.site.records import Digest, Record
 
 routes = Routes()
@@ -87,7 +86,9 @@ async def publish_preview(call: Call[InPreview, NewFiles]) -> PreviewPublished:
     if submission.keep_assets and "sites:read" not in actor.scopes:
         message = "Keeping the live site's files in a preview needs the scope sites:read too"
         raise PublishError(Problem.FORBIDDEN, message)
-    preview, report = await previews.publish_preview(builder_of(call), name, call.raw, submission)
+    builder = builder_of(call)
+    dns_label = call.service.previews.new_label(builder.site.address)
+    preview, report = await previews.publish_preview(builder, name, call.raw, submission, dns_label)
     return PreviewPublished(preview=_summary(call, name, preview), quality_report=report)
 
 
@@ -116,11 +117,12 @@ async def end_preview(call: Call[InPreview, None]) -> PreviewEnded:
 
 def _summary(call: Call[InSite, object], name: str, preview: Preview) -> PreviewSummary:
     address, origin = call.actor.namespace.address(call.params.slug), call.caller.origin
+    urls = call.service.previews.urls(address, preview.dns_label, origin)
     return PreviewSummary(
         name=name,
         id=preview.index_id,
-        url=origin + named_preview_path(address, preview.dns_label),
-        own_url=call.service.options.hosts.preview_url(address, preview.dns_label, origin),
+        url=urls.shared,
+        own_url=urls.own,
         label=preview.label,
         commit=preview.provenance.commit,
         published_by=preview.provenance.published_by,

@@ -232,8 +232,7 @@ def urls_of(call: Call[InSite, object], artifact: str | None, last_deletion: int
     address, url, own_url, expiry = call.actor.namespace.address(call.params.slug), None, None, None
     if artifact:
         link = links.issue(artifact, options.preview_seconds, last_deletion)
-        url, expiry = origin + links.path(address, link), timestamp(link.expires)
-        own_url = options.hosts.preview_url(address, links.label(address, link), origin)
+        (url, own_url), expiry = links.urls(address, link, origin), timestamp(link.expires)
     return Urls(
         preview_url=url,
         own_preview_url=own_url,

@@ -29,7 +29,7 @@ from gateway.site_folder import FolderRules
 _OF_SERVE = [name for name, field in Settings.model_fields.items() if field.repr]
 _OF_API = (
     *("host", "public_url", "site_domain", "custom_host", "trusted_proxy"),
-    *("open_registration", "organization_id", "preview_seconds"),
+    *("open_registration", "organization_id", "preview_seconds", "on_demand_tls"),
 )
 
 

@@ -4,8 +4,6 @@ A preview is an index that the site's ledger names. The index is stored first, a
 compare-and-swap of the ledger that names it also checks that the collector has left its files.
 """
 
-import secrets
-
 from gateway.concurrency import together
 from gateway.errors import Problem, PublishError
 from gateway.publishing.actions.guards import check_home_page
@@ -23,7 +21,7 @@ from gateway.site.records import Operation, timestamp
 
 
 async def publish_preview(
-    builder: Builder, name: str, request: Json, submission: Submission
+    builder: Builder, name: str, request: Json, submission: Submission, dns_label: str
 ) -> tuple[Preview, QualityReport | None]:
     """A name that is in use keeps its address. Repeating the request does no harm."""
     site, provenance = builder.site, builder.signed(submission.provenance)
@@ -36,7 +34,7 @@ async def publish_preview(
     index_id = await builder.save_preview(build)
     new = Preview(
         index_id=index_id,
-        dns_label=secrets.token_hex(16),
+        dns_label=dns_label,
         revision=state.revision,
         updated_at=timestamp(now := site.clock()),
         expires_at=timestamp(now + PREVIEW_SECONDS),

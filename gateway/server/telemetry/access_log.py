@@ -13,7 +13,7 @@ from gateway.api.call import Network, client_address
 from gateway.server.tasks import on_daemon_thread, repeating
 from gateway.server.telemetry.events import Observer, RequestEvent
 from gateway.site.records import timestamp
-from gateway.web import forwarded_for
+from gateway.web import HEALTH_CHECKS, forwarded_for
 
 _FLUSH_SECONDS = 0.2
 _MAX_WAITING_BYTES = 16 * 2**20
@@ -26,25 +26,27 @@ _STANDARD_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2, "-": 2}
 _CREDENTIAL = re.compile(
     r"(?<=\.)[\w-]{43}(?![\w-])|(?<=wc_pub_)\w+|(?<=sig=)\w+|(?<=sig%3[dD])\w+"
 )
-# A preview's label is its key, whether it is in a host or in a path.
+# A preview's label is a secret in a host and in a path, where a key may follow it.
 _PREVIEW_LABEL = re.compile(
-    r"^[0-9a-z]{32,40}(?=-[0-9a-f]{12}-)|(?<=/preview/.{8}/)([^/]+/)[0-9a-f]{32}(?![^/])",
+    r"^[0-9a-z]{32,40}(?=-[0-9a-f]{12}-)|(?<=/preview/.{8}/)([^/]+/)[0-9a-f]{32}[^/]*",
     re.IGNORECASE,
 )
 
-_Entry = tuple[float, str, RequestEvent]  # It starts with the time and the client.
+_Entry = tuple[float, str, RequestEvent]  # The time, the client and the request.
 
 log = logging.getLogger(__name__)
 
 
 @asynccontextmanager
 async def access_log(destination: str, proxies: Sequence[Network]) -> AsyncIterator[Observer]:
-    """`destination` is a path, or `-` for standard error."""
+    """Logs to a path, or to standard error for `-`. Health checks that pass are left out."""
     waiting: list[_Entry] = []
     waiting_bytes = dropped = 0
 
     def watch(served: RequestEvent, peer: tuple[str, int] | None, lines: bytes) -> None:
         nonlocal waiting_bytes, dropped
+        if served.face == "other" and served.status == 200 and _is_health_check(served):
+            return
         waiting_bytes += _ENTRY_BYTES + len(served.request) + len(served.host)
         if waiting_bytes > _MAX_WAITING_BYTES:
             dropped += 1
@@ -68,8 +70,12 @@ async def access_log(destination: str, proxies: Sequence[Network]) -> AsyncItera
         yield watch
 
 
+def _is_health_check(served: RequestEvent) -> bool:
+    return served.request.partition(b" ")[2] in HEALTH_CHECKS
+
+
 def _write(destination: str, batch: list[_Entry]) -> None:
-    """A file is opened anew each time, so that rotation needs no signal."""
+    """Appends the batch. A file is opened anew each time, so that rotation needs no signal."""
     descriptor = _STANDARD_STREAMS.get(destination)
     with FileIO(descriptor or destination, "a", closefd=not descriptor) as file:
         lines = b""

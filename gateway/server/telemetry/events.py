@@ -8,7 +8,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gateway.errors import BackendError
 from gateway.public.app import Public
-from gateway.web import REFUSAL, forwarding_lines
+from gateway.web import REFUSAL, sender_of
 from signer import Code
 
 _CLIENT_LEFT = 499  # nginx logs this status too.
@@ -54,7 +54,7 @@ def watched(app: ASGIApp, watch: Observer) -> ASGIApp:
         finally:
             served.face, served.refusal = _face(scope), scope.get(REFUSAL)
             served.seconds = time.monotonic() - started
-            watch(served, scope["client"], forwarding_lines(headers))
+            watch(served, *sender_of(scope))
 
     return watching
 
