@@ -22,5 +22,11 @@ services:
     environment:
       GATEWAYS: gateway-1:8787 gateway-2:8787
 
+networks: # as in compose.yaml, since `extends` does not bring them
+  default:
+    enable_ipv6: true
+    ipam:
+      config: [{subnet: "${SUBNET:-10.87.87.0/24}"}, {subnet: "fd3b:9c41:8787::/64"}]
+
 volumes:
   caddy:
