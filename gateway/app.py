@@ -81,7 +81,7 @@ async def open_gateway(
 
 @asynccontextmanager
 async def open_api(settings: Settings, gateway_url: str) -> AsyncIterator[Gateway]:
-    """The API alone, as a client of the gateway at `gateway_url`."""
+    """Opens the API alone, as a client of the gateway at `gateway_url`."""
     # Uploads can hold 96 connections open, and other requests must still find one.
     async with StorageClient(gateway_url, settings.signer(), max_connections=128) as storage:
         await _require_sitegate(storage, gateway_url)
@@ -91,7 +91,7 @@ async def open_api(settings: Settings, gateway_url: str) -> AsyncIterator[Gatewa
 
 
 async def _require_sitegate(storage: StorageClient, gateway_url: str) -> None:
-    """A gateway that does not answer yet is no error, since it may be starting as well."""
+    """Refuses a Worker. A gateway that does not answer is no error, since it may be starting."""
     try:
         await asyncio.wait_for(storage.get(TRUST("probe")), _READY_SECONDS)
     except (StorageError, TimeoutError) as error:
@@ -103,7 +103,7 @@ async def _require_sitegate(storage: StorageClient, gateway_url: str) -> None:
 
 
 def create_app() -> Starlette:
-    """The gateway for any ASGI server, configured by the environment."""
+    """Returns the gateway for any ASGI server, configured by the environment."""
 
     @asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:

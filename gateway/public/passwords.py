@@ -80,47 +80,50 @@ class Passwords:
 
     def refusal(self, stored: PasswordHash, visit: Visit) -> Response | None:
         """Returns None if the visit has the cookie or the password. It may raise `NotLoaded`."""
-        if self._has_cookie(stored, visit.sender):
-            return None
-        if (password := _password_in(visit.headers.get(b"authorization", b""))) is None:
-            return _challenge(visit, _NEEDED)
-        if refused := self._judge(stored, password, visit):
+        if not self._has_cookie(stored, visit.sender) and (refused := self._judge(stored, visit)):
             return refused
+        # A holder gets it again, so that one replay serves those with and without it.
         visit.set_cookies |= {set_cookie(_COOKIE, self._cookies.sign(stored.salt.encode()))}
         return None
 
     def replay_guard(self, stored: PasswordHash, admitted: Visit) -> Callable[[Sender], bool]:
-        """Returns a test of whether a sender would be admitted just as the visit was.
+        """Returns a test of whether the same request would be admitted from another sender."""
+        has_password = self._is_known_right(stored, self._digest(_password_in(admitted)))
 
-        A replay's key has the password but no cookie, so an answer that took one needs it again.
-        """
-        if admitted.set_cookies:
-            return partial(self._may_use_password, stored)
-        return partial(self._has_cookie, stored)
+        def admits(sender: Sender) -> bool:
+            if has_password and not self._is_locked_out(stored, sender):
+                return True
+            return self._has_cookie(stored, sender)
+
+        return admits
 
     def _has_cookie(self, stored: PasswordHash, sender: Sender) -> bool:
-        values = cookies_named(_COOKIE, sender[1])
-        return bool(values) and self._cookies.accepts(stored.salt.encode(), *values)
+        return self._cookies.accepts(stored.salt.encode(), *cookies_named(_COOKIE, sender[1]))
 
-    def _may_use_password(self, stored: PasswordHash, sender: Sender) -> bool:
-        is_any_locked_out = self._clock() < self._locked_until
-        if is_any_locked_out and self._seconds_to_wait((stored.salt, self._client(sender))):
+    def _is_locked_out(self, stored: PasswordHash, sender: Sender) -> bool:
+        if self._clock() >= self._locked_until:
             return False
-        return not self._has_cookie(stored, sender)
+        return self._seconds_to_wait((stored.salt, self._client(sender))) > 0
 
-    def _judge(self, stored: PasswordHash, password: str, visit: Visit) -> Response | None:
+    def _is_known_right(self, stored: PasswordHash, guess: bytes) -> bool:
+        return hmac.compare_digest(self._right.get(stored.salt, b""), guess)
+
+    def _digest(self, password: str) -> bytes:
+        return hmac.digest(self._key, normalized(password), "sha256")
+
+    def _judge(self, stored: PasswordHash, visit: Visit) -> Response | None:
         """Returns None if the password is right. It raises `NotLoaded` if that takes scrypt."""
-        guess = hmac.digest(self._key, normalized(password), "sha256")
-        network = self._client(visit.sender)
+        if not (password := _password_in(visit)):
+            return _challenge(visit, _NEEDED)
+        guess, network = self._digest(password), self._client(visit.sender)
         client, check = (stored.salt, network), (stored.salt, guess)
         if check in visit.loaded:
             return None if visit.loaded[check] else _challenge(visit, _WRONG)
         if seconds := self._seconds_to_wait(client):
             return _too_many(visit, seconds)
-        right = self._right.get(stored.salt)
-        if right and hmac.compare_digest(right, guess):
+        if self._is_known_right(stored, guess):
             return None
-        if right or check in self._wrong:
+        if stored.salt in self._right or check in self._wrong:
             self._count(client, guess)
             return _challenge(visit, _WRONG)
         if check not in self._under_way:
@@ -173,11 +176,12 @@ def _unlocked_at(guesser: _Guesser) -> float:
     return guesser.paid_off_at - (FREE_GUESSES - 1) * SECONDS_PER_GUESS
 
 
-def _password_in(credentials: bytes) -> str | None:
+def _password_in(visit: Visit) -> str:
     try:
-        return base64.b64decode(credentials).partition(b":")[2].decode() or None
+        credentials = base64.b64decode(visit.headers.get(b"authorization", b""))
+        return credentials.partition(b":")[2].decode()
     except ValueError:
-        return None
+        return ""
 
 
 def _network_of(address: str) -> str:

@@ -40,7 +40,7 @@ class Visit:
     preview_key: bytes = b""  # From the query, which no longer has it.
     sender: Sender = (None, b"")
     room: Room | None = None
-    set_cookies: frozenset[Header] = frozenset()  # Earned by a right password or key.
+    set_cookies: frozenset[Header] = frozenset()  # Added as the visit is admitted.
 
 
 def essence(name: bytes, value: bytes) -> bytes:

@@ -309,7 +309,7 @@ class Connection(HttpToolsProtocol):
             return
         self.given_up = True
         if self.watch and self.receiving is not _Part.BODY:  # In a body, the app reports it.
-            self.watch(RequestEvent(b"", b"", "other", status, seconds=0), self.client, b"")
+            self.watch(RequestEvent(b"", b"", "other", status, seconds=0), (self.client, b""))
         if self.receiving is _Part.BODY:
             if not (self.pipeline or self.cycle.response_started):
                 self.transport.write(head_of(status, _CLOSING))

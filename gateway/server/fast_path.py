@@ -40,11 +40,11 @@ _FRAMING = (b"content-length", b"transfer-encoding", b"expect", b"upgrade", b"pr
 _READ_LATE = {b"range", b"accept-language"}
 _RANGE = re.compile(rb"\n[Rr](?i:ange):([^\r]*)")
 _LANGUAGE = re.compile(rb"\n[Aa](?i:ccept-language):([^\r]*)")
-_END = b"\r"  # This is the empty line, as `_LINES` finds it.
+_END = b"\r"  # The empty line, as `_LINES` finds it.
 _NOT_PLAIN = 0  # No header line may hold this byte.
 _DEFERRED_BYTES = 12 * 1024
 
-# This sends a reply that took so many seconds to get, or is false if the app has to send it.
+# Sends a reply that took so many seconds to get. Returns False if the app has to send it.
 _Answer = Callable[[Response, float], bool]
 _MAX_KNOWN_LINES = 8192
 _MAX_KNOWN_LINE_BYTES = 200
@@ -96,7 +96,7 @@ class Recogniser:
         self._share_of = _Shares().__getitem__
 
     def read(self, data: bytes) -> tuple[Key, bytes, list[bytes]] | None:
-        """The key, the query and the header lines of a plain request."""
+        """Returns the key, the query and the header lines of a plain request."""
         if len(data) > MAX_BYTES or not (start := _REQUEST_LINE.match(data)):
             return None
         lines = _LINES.findall(data)
@@ -117,7 +117,7 @@ class Recogniser:
 def request_of(
     data: bytes, key: Key, query: bytes, lines: list[bytes]
 ) -> tuple[str, bytes, bytes, dict[bytes, bytes]] | None:
-    """The method, path, query and deciding headers. None if `Host` is missing or a name repeats."""
+    """Returns the method, path, query and headers, or None if `Host` is absent or any repeats."""
     headers = dict(map(_header, lines))
     if len(headers) < len(lines) or b"host" not in headers:
         return None
@@ -135,7 +135,7 @@ def _range_of(data: bytes) -> bytes:
 
 
 class FastConnection(Connection):
-    """It takes the fast path only at rest: with no request under way, and no client behind."""
+    """Takes the fast path only at rest: with no request under way, and no client behind."""
 
     def __init__(
         self,
@@ -151,7 +151,7 @@ class FastConnection(Connection):
         self.proxy = proxy
         self.recogniser = recogniser
         self.replays = replays
-        # This plain request is waiting for the store. It is mutable so that it has an identity.
+        # A plain request that is waiting for the store. It is mutable so that it has an identity.
         self.deferred: bytearray | None = None
 
     def data_received(self, data: bytes) -> None:
@@ -187,11 +187,11 @@ class FastConnection(Connection):
             return False
         if self.watch:
             self.replays.stats.hits += 1
-            self.watch(event, self.client, data)
+            self.watch(event, (self.client, data))
         return True
 
     def _decide(self, data: bytes, key: Key, query: bytes, lines: list[bytes]) -> bool:
-        """It is false if the request has to go to the app."""
+        """Answers the request if it can. Returns False if the app has to."""
         if not (self.public and (request := request_of(data, key, query, lines))):
             return False
         try:
@@ -202,16 +202,16 @@ class FastConnection(Connection):
             return visit is None and self._read_object(data, *request)
         visit.sender = self.client, data
         try:
-            return self._answer(data, key, visit, self.public.decide(visit), 0)
+            return self._answer(key, visit, self.public.decide(visit), 0)
         except NotLoaded as missing:
             reply = self.public.answer(visit, missing.with_traceback(None))
-            self._defer(data, reply, partial(self._answer, data, key, visit))
+            self._defer(data, reply, partial(self._answer, key, visit))
             return True
 
     def _read_object(
         self, data: bytes, method: str, path: bytes, query: bytes, asked: dict[bytes, bytes]
     ) -> bool:
-        """The proxy verifies every signed read and asks the store, so none is ever replayed."""
+        """Answers a signed read. The proxy verifies each one, so none is ever replayed."""
         if not (self.proxy and method == "GET" and path.startswith(b"/o/")):
             return False
 
@@ -228,7 +228,8 @@ class FastConnection(Connection):
             self._write(head, body, None)
             if self.watch:
                 facts = ("proxy", reply.status, len(body), None, seconds, reply.refusal)
-                self.watch(RequestEvent(b"GET " + path, asked[b"host"], *facts), self.client, data)
+                event = RequestEvent(b"GET " + path, asked[b"host"], *facts)
+                self.watch(event, (self.client, data))
             return True
 
         scope = {"method": "GET", "raw_path": path, "query_string": query, "headers": asked.items()}
@@ -255,12 +256,12 @@ class FastConnection(Connection):
                 self._hand_over()
 
     def _hand_over(self) -> None:
-        """Give a deferred request to the app, which streams, and keeps answers in their order."""
+        """Gives a deferred request to the app, which streams, and keeps answers in their order."""
         if (data := self.deferred) is not None:
             self.deferred = None
             super().data_received(bytes(data))
 
-    def _answer(self, data: bytes, key: Key, visit: Visit, reply: Response, seconds: float) -> bool:
+    def _answer(self, key: Key, visit: Visit, reply: Response, seconds: float) -> bool:
         body = reply.content if visit.method == "GET" else b""
         if not isinstance(body, (bytes, memoryview)):
             return False
@@ -275,7 +276,7 @@ class FastConnection(Connection):
             event = _event_of(key, visit, reply, len(body), None)
             self.replays.keep(key, Replay(head, body, reply, reply.lease, event))
         if self.watch:
-            self.watch(_event_of(key, visit, reply, len(body), seconds), self.client, data)
+            self.watch(_event_of(key, visit, reply, len(body), seconds), visit.sender)
         return True
 
     def _write(self, head: bytes, body: bytes | memoryview, cache_entry: object) -> None:

@@ -11,7 +11,7 @@ from gateway.server.connection import lines_of
 from gateway.server.telemetry.events import RequestEvent
 from gateway.web import Headers, Lease, Response
 
-# This is the method and the path, with a `?` if there is a query, and the essence of the headers.
+# The method and the path, with a `?` if there is a query, and the essence of the headers.
 # It has neither the query's text, nor the language, nor the value of `Range`.
 Key = tuple[bytes, bytes]
 
@@ -52,14 +52,14 @@ class Replay:
         self.until = self.ends_at = float("-inf")
 
     def part(self, range_header: bytes) -> tuple[bytes, memoryview] | None:
-        """The head and body of a 206 for this request, unless its range needs another status."""
+        """Returns the head and body of a 206, unless the range needs another status."""
         if not (span := wanted_span(range_header, len(self.body))):
             return None
         head = self.wire + lines_of(span_headers(span, len(self.body)))
         return head, memoryview(self.body)[span.start : span.stop]
 
     def redate(self, server_headers: Headers, age: int) -> None:
-        """The server's own headers, which have the date, are followed by `Age`."""
+        """Replaces the server's own headers, which have the date, and the `Age` after them."""
         status, _, rest = self.wire.partition(b"\r\n")
         rest = rest.split(b"\r\n", len(server_headers) + 1)[-1]
         dated = [status, *map(b": ".join, server_headers), b"age: %d" % age, rest]
@@ -67,7 +67,7 @@ class Replay:
 
 
 class Replays:
-    """The oldest are dropped to stay within a number of bytes, and are soon made again if needed.
+    """Keeps replays within a number of bytes, by dropping the oldest.
 
     A key is admitted only the second time that it is seen, so made-up paths displace nothing.
     """

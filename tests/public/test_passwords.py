@@ -248,10 +248,11 @@ async def test_the_cookie_admits_only_its_holder_whatever_others_guess(gateway, 
         for _ in range(3):  # The fast path now has what it may repeat.
             held = headers | cookie_header([*forged, cookie])
             reply = await visit(gateway, home + path, method, held, auth=auth)
-            assert (reply.status_code, "set-cookie" in reply.headers) == (status, False)
+            assert reply.status_code == status
         for lacking in (cookie_header(forged), {"x-cookie": f"a=b; {cookie}"}):
             reply = await visit(gateway, home + path, method, headers | lacking, auth=auth)
             assert (reply.status_code, shows_nothing(reply)) == (refused, True), (path, auth)
+            assert "set-cookie" not in reply.headers
 
 
 async def test_the_cookie_works_on_every_gateway_until_the_password_is_set_again(

@@ -243,9 +243,12 @@ async def test_a_private_sites_replays_ignore_other_cookies_and_reach_whom_the_a
 
         [(_, headers, _)], _ = await converse(servers.fast, [request(right)])
         cookie = dict(headers)[b"set-cookie"].partition(b";")[0].decode()
-        await converse(servers.fast, [request(f"Cookie: {cookie}")] * 3)
+        await converse(
+            servers.fast, [request(each, f"Cookie: {cookie}") for each in ("", right)] * 3
+        )
         servers.decided.clear()
         visits = [request(f"Cookie: id={n}; {cookie}") for n in range(50)]
+        visits += [request(right), request(right, f"Cookie: {cookie}")]
         answers, _ = await converse(servers.fast, visits)
         assert ({status for status, *_ in answers}, servers.decided) == ({200}, [])
 

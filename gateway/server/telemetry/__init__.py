@@ -9,18 +9,19 @@ from gateway.server.telemetry.access_log import access_log
 from gateway.server.telemetry.events import Observer, RequestEvent
 from gateway.server.telemetry.metrics import WorkerMetrics
 from gateway.settings import Settings
+from gateway.web import Sender
 
 
 @asynccontextmanager
 async def observed_gateway(
     settings: Settings, tallies: WorkerMetrics
 ) -> AsyncIterator[tuple[Gateway, Observer | None]]:
-    """The gateway, and what to tell of each request."""
+    """Opens the gateway, and gives it with what to tell of each request."""
     watches: list[Observer] = []
 
-    def watch_all(served: RequestEvent, peer: tuple[str, int] | None, lines: bytes) -> None:
+    def watch_all(served: RequestEvent, sender: Sender) -> None:
         for each in watches:
-            each(served, peer, lines)
+            each(served, sender)
 
     async with AsyncExitStack() as running:
         enter, port = running.enter_async_context, settings.metrics_port

@@ -13,7 +13,7 @@ from gateway.api.call import Network, client_address
 from gateway.server.tasks import on_daemon_thread, repeating
 from gateway.server.telemetry.events import Observer, RequestEvent
 from gateway.site.records import timestamp
-from gateway.web import HEALTH_CHECKS, forwarded_for
+from gateway.web import HEALTH_CHECKS, Sender, forwarded_for
 
 _FLUSH_SECONDS = 0.2
 _MAX_WAITING_BYTES = 16 * 2**20
@@ -43,14 +43,19 @@ async def access_log(destination: str, proxies: Sequence[Network]) -> AsyncItera
     waiting: list[_Entry] = []
     waiting_bytes = dropped = 0
 
-    def watch(served: RequestEvent, peer: tuple[str, int] | None, lines: bytes) -> None:
+    def watch(served: RequestEvent, sender: Sender) -> None:
         nonlocal waiting_bytes, dropped
-        if served.face == "other" and served.status == 200 and _is_health_check(served):
+        if (
+            served.face == "other"
+            and served.status == 200
+            and served.request.endswith(HEALTH_CHECKS)
+        ):
             return
         waiting_bytes += _ENTRY_BYTES + len(served.request) + len(served.host)
         if waiting_bytes > _MAX_WAITING_BYTES:
             dropped += 1
             return
+        peer, lines = sender
         client = peer[0] if peer else ""
         if proxies:
             client = client_address(client, forwarded_for(lines), proxies)
@@ -68,10 +73,6 @@ async def access_log(destination: str, proxies: Sequence[Network]) -> AsyncItera
     _write(destination, [])  # A path that cannot be written must stop the start.
     async with repeating(flush, _FLUSH_SECONDS):
         yield watch
-
-
-def _is_health_check(served: RequestEvent) -> bool:
-    return served.request.partition(b" ")[2] in HEALTH_CHECKS
 
 
 def _write(destination: str, batch: list[_Entry]) -> None:

@@ -8,7 +8,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gateway.errors import BackendError
 from gateway.public.app import Public
-from gateway.web import REFUSAL, sender_of
+from gateway.web import REFUSAL, Sender, sender_of
 from signer import Code
 
 _CLIENT_LEFT = 499  # nginx logs this status too.
@@ -16,20 +16,19 @@ _CLIENT_LEFT = 499  # nginx logs this status too.
 
 @dataclass(slots=True)
 class RequestEvent:
-    """It has no query and no header but `Host`, since those are where credentials travel."""
+    """One answered request, without the query and the headers in which credentials travel."""
 
-    request: bytes  # This is the method and the raw path, or empty if they never arrived.
+    request: bytes  # The method and the raw path, or empty if they never arrived.
     host: bytes
-    face: str  # It is public, proxy, api or other.
+    face: str  # One of public, proxy, api and other.
     status: int
-    size: int = 0  # This counts the body alone.
+    size: int = 0  # Of the body alone.
     age: int | None = None
-    seconds: float | None = None  # It is None for a replay.
+    seconds: float | None = None  # None for a replay.
     refusal: str | None = None
 
 
-# An observer also gets the peer's address, and header lines that include any `X-Forwarded-For`.
-Observer = Callable[[RequestEvent, tuple[str, int] | None, bytes], None]
+Observer = Callable[[RequestEvent, Sender], None]
 
 
 def watched(app: ASGIApp, watch: Observer) -> ASGIApp:
@@ -54,7 +53,7 @@ def watched(app: ASGIApp, watch: Observer) -> ASGIApp:
         finally:
             served.face, served.refusal = _face(scope), scope.get(REFUSAL)
             served.seconds = time.monotonic() - started
-            watch(served, *sender_of(scope))
+            watch(served, sender_of(scope))
 
     return watching
 

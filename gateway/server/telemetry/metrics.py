@@ -26,7 +26,7 @@ class WorkerMetrics:
         self._requests = defaultdict[tuple[str, int, int | None, str | None], int](int)
         self._bytes = defaultdict[str, int](int)
 
-    def watch(self, served: RequestEvent, _peer: object, _lines: bytes) -> None:
+    def watch(self, served: RequestEvent, _sender: object) -> None:
         self._requests[served.face, served.status, served.age, served.refusal] += 1
         self._bytes[served.face] += served.size
 
