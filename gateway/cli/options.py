@@ -14,7 +14,7 @@ Command = Callable[..., None]
 
 
 def setting(name: str, description: str, default: object = None, **more: Any) -> Any:
-    """An option that is also a `SITEGATE_*` variable. Left out, it takes the setting's default."""
+    """Returns an option that is also a `SITEGATE_*` variable. `default` is only for its help."""
     variable = "SITEGATE_" + name.removeprefix("--").replace("-", "_").upper()
     shown = False if default is None else str(default)
     return typer.Option(name, help=description, envvar=variable, show_default=shown, **more)
@@ -23,7 +23,7 @@ def setting(name: str, description: str, default: object = None, **more: Any) ->
 def option_group(
     name: str, build: Callable[..., object], options: Iterable[Parameter]
 ) -> Callable[[Command], Command]:
-    """Give a command `options`. It gets what `build` makes of them, as its parameter `name`."""
+    """Gives a command `options`. It gets what `build` makes of them, as its parameter `name`."""
     added = [option.replace(kind=Parameter.KEYWORD_ONLY) for option in options]
 
     def decorate(command: Command) -> Command:
@@ -64,14 +64,6 @@ AllowNoIndex = Annotated[
     bool, typer.Option("--allow-no-index", help="Go on although the site gets no home page.")
 ]
 Slug = Annotated[str, typer.Argument(help="The site's name in its address.")]
-
-# `serve` also reads these options from variables. `publish` must not, because in the server's
-# environment they describe the server's folder, and not the one that is being published.
-SLUG_HELP = "The site's name in its address. By default it is made from the folder's."
-INCLUDE_HIDDEN_HELP = "Publish dot files that match. Can be repeated."
-FOLLOW_LINKS_HELP = "Publish the targets of links that leave the folder."
-SKIP_RULES_HELP = "Go on without the rules that cannot be applied, unless one restricts access."
-KEEP_ASSETS_HELP = "Keep the live build's matching files, for tabs left open. Can be repeated."
 
 
 def _client(url: Url = None, data: Data = DEFAULT_PATH) -> Client:

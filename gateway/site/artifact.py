@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from gateway.errors import Problem, PublishError
@@ -38,7 +37,7 @@ class ArtifactFile(NamedTuple):
     size: int
     sha256: str
     content_type: str
-    source: Path | bytes | Fetch | None = None  # It is None if the bytes are not at hand.
+    source: str | bytes | Fetch | None = None  # A place on disk, the bytes, or how to get them.
     extents: tuple[Extent, ...] = ()  # Once the file is packed, these hold its bytes in order.
     parts: tuple[str, ...] = ()  # A file that spans packs has the SHA-256 of each pack's share.
 

@@ -4,9 +4,9 @@ import re
 from itertools import islice
 from urllib.parse import urlsplit
 
+from gateway.cli.client.walk import Folder
 from gateway.cli.output import note, printable
 from gateway.site.content_types import content_type_of, is_page
-from gateway.site_folder import Folder
 
 _PAGES_READ = 5
 # This finds a link within the site: one with no scheme or host, and more than a fragment.

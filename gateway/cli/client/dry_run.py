@@ -45,7 +45,7 @@ def show_changes(
     rows = [(change, path) for change, paths in lists.items() for path in paths]
     rows += [("left out", path) for path in folder.left_out]
     if rows or as_json:
-        report(lists | {"leftOut": folder.left_out}, as_json, table(rows))
+        report(lists | {"leftOut": list(folder.left_out)}, as_json, table(rows))
     counts = ", ".join(f"{len(paths):,} {change}" for change, paths in lists.items())
     note(f"Files: {counts}. Nothing was stored.")
     if refusal:

@@ -3,23 +3,37 @@
 import os
 import re
 import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+from gateway.cli.client.ignore import exclusion_matcher
 from gateway.cli.client.rules import prepare_rules
+from gateway.cli.client.walk import Folder, FolderRules
 from gateway.cli.output import note
 from gateway.errors import CommandError
 from gateway.site.content_types import content_type_of, is_note, is_page
 from gateway.site.keys import check_slug
-from gateway.site_folder import Folder, FolderRules
 
 _NAMES_SHOWN = 5
+
+
+class FolderOptions(NamedTuple):
+    """What both `publish` and `serve` are told about a folder."""
+
+    slug: str | None
+    rules: FolderRules
+    keep_assets: Sequence[str]
+    skip_unsupported_rules: bool
+    allow_no_index: bool
 
 
 def slug_for(folder: Path, chosen: str | None) -> str:
     if chosen is not None:
         check_slug(chosen)
         return chosen
-    name = Path(os.path.normpath(folder.absolute())).name  # of a link, not of its target
+    name = Path(os.path.normpath(folder.absolute())).name  # A link's name, not its target's.
     letters = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name)).casefold()
     slug = re.sub("[^a-z0-9]+", "-", letters).strip("-")[:63].rstrip("-")
     if not slug:
@@ -31,26 +45,35 @@ def open_folder(
     path: Path,
     rules: FolderRules,
     *,
-    markdown: bool | None = None,
+    allow_notes: bool = False,
     skip_unsupported_rules: bool = False,
 ) -> Folder:
-    """`markdown` is None if the user has not said."""
+    """Walks a folder, says what it leaves out, and gets its rule files ready."""
     folder = Folder(path, rules)
-    if markdown is None and _looks_like_a_vault(folder):
+    _report_left_out(folder, path, rules.exclude)
+    if rules.is_vault:
+        return folder
+    if not allow_notes and _looks_like_a_vault(folder):
         raise CommandError(
             f"{path} has Markdown notes and no index.html. `sitegate publish --markdown` renders "
             "them; --no-markdown in its place publishes every file as it is, private notes too"
         )
-    if folder.left_out:
-        names = ", ".join(map(repr, folder.left_out[:_NAMES_SHOWN]))
-        more = len(folder.left_out) - _NAMES_SHOWN
-        names += f" and {more} more" if more > 0 else ""
-        note(f"Left out: {names} (see --include-hidden)")
-    if not markdown and "index.html" not in folder.files:
+    if "index.html" not in folder.files:
         note("The folder has no index.html, so the site's root will be a 404.")
-    if not markdown:
-        prepare_rules(folder, path, skip_unsupported=skip_unsupported_rules)
+    prepare_rules(folder, path, skip_unsupported=skip_unsupported_rules)
     return folder
+
+
+def _report_left_out(folder: Folder, root: Path, exclude: Sequence[str]) -> None:
+    by_cause = defaultdict(list)
+    for path, cause in folder.left_out.items():
+        by_cause[cause].append(path)
+    for cause, paths in by_cause.items():
+        names, more = ", ".join(map(repr, paths[:_NAMES_SHOWN])), len(paths) - _NAMES_SHOWN
+        note(f"Left out: {names}{f' and {more:,} more' if more > 0 else ''} (see {cause})")
+    for glob in exclude:
+        if not any(map(exclusion_matcher(root, [glob]), folder.left_out)):
+            note(f"warning: --exclude {glob!r} leaves nothing out")
 
 
 def _looks_like_a_vault(folder: Folder) -> bool:

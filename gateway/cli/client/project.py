@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import shlex
+import stat
 import subprocess
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from gateway.errors import CommandError
 from gateway.site.artifact import HOME_PAGE
 from gateway.site.contract import COMMIT
 
-# These are set by GitHub Actions, GitLab, CircleCI, Bitbucket, Azure Pipelines and Jenkins.
+# Set by GitHub Actions, GitLab, CircleCI, Bitbucket, Azure Pipelines and Jenkins.
 _COMMIT_VARIABLES = (
     "GITHUB_SHA",
     "CI_COMMIT_SHA",
@@ -20,7 +21,7 @@ _COMMIT_VARIABLES = (
     "BUILD_SOURCEVERSION",
     "GIT_COMMIT",
 )
-# This finds the host and the path in an https URL, an ssh URL, and git's `user@host:path`.
+# The host and the path in an https URL, an ssh URL, and git's `user@host:path`.
 _REMOTE = re.compile(r"(?:\w+://)?(?:[^/]*@)?([^/:]*)(?::\d+(?=/))?[:/]+(.*?)(?:\.git)?/*")
 
 _BUILD_FOLDERS = (
@@ -30,7 +31,25 @@ _BUILD_FOLDERS = (
 _PROJECT_FILES = ("package.json", "hugo.toml", "mkdocs.yml", "Gemfile", "pyproject.toml")
 
 
+def folders_above(folder: Path) -> dict[Path, str]:
+    """Returns the folders that may hold a folder's settings, each with the path down from it.
+
+    The nearest comes first. They end at a repository's root, or below a folder such as /tmp in
+    which other users leave files. A link has both the folders above it and those above its target.
+    """
+    found = {}
+    for place in (Path(os.path.abspath(folder)), folder.resolve()):  # noqa: PTH100
+        for parent in filter(Path.is_dir, place.parents):
+            if parent.stat().st_mode & stat.S_ISVTX:
+                break
+            found[parent] = f"{place.relative_to(parent)}/"
+            if (parent / ".git").exists():
+                break
+    return found
+
+
 def commit_of(folder: Path, given: str | None) -> str | None:
+    """Returns the commit that was given, or else the CI job's, or else the checkout's."""
     if given is None:
         found = filter(re.compile(COMMIT).fullmatch, map(_variable, _COMMIT_VARIABLES))
         return next(found, None) or _git(folder, "rev-parse", "--verify", "HEAD")
@@ -40,7 +59,7 @@ def commit_of(folder: Path, given: str | None) -> str | None:
 
 
 def project_of(folder: Path) -> str:
-    """A digest of the repository and the place in it, or without a repository of the path.
+    """Returns a digest of the repository and the place in it, or else of the path.
 
     So a laptop and a CI job agree, and neither a path nor a URL's password leaves the machine.
     """
@@ -57,7 +76,7 @@ def project_of(folder: Path) -> str:
 
 
 def refuse_project_root(folder: Path) -> None:
-    """Publishing a project in place of its build would serve its sources and its secrets."""
+    """Fails if the folder is a project and not its build, since its sources would be public."""
     has_home = (folder / HOME_PAGE).is_file()
     marker = next((name for name in _PROJECT_FILES if (folder / name).is_file()), None)
     # A bundler's project has an index.html of its own, from which the build's is made.
@@ -80,7 +99,7 @@ def refuse_project_root(folder: Path) -> None:
 
 
 def _repository_of_job() -> str:
-    """A job that only downloads a build has no checkout."""
+    """Returns a CI job's repository. A job that only downloads a build has no checkout."""
     if repository := _variable("GITHUB_REPOSITORY"):
         return f"{_variable('GITHUB_SERVER_URL')}/{repository}"
     return _variable("CI_PROJECT_URL")

@@ -8,12 +8,13 @@ from typing import Literal, NamedTuple
 from gateway.cli.client.pending import Change, after_upload
 from gateway.cli.client.remote import Client, Json, Refused, Remote, preview_route
 from gateway.cli.client.upload import Upload
+from gateway.cli.client.walk import Folder
 from gateway.cli.output import note, note_issues, printable, progress_bars
 from gateway.concurrency import together
 from gateway.errors import CommandError
 from gateway.site.artifact import Artifact, ArtifactFile
 from gateway.site.contract import MAX_REQUEST_FILES
-from gateway.site_folder import Folder, read_spans
+from gateway.site_folder import read_spans
 
 _INLINE_BYTES = 2 * 2**20  # This leaves room in a request for base64 and for long paths.
 

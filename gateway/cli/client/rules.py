@@ -1,10 +1,15 @@
-"""Getting a folder's rule files ready to be published, before anything is uploaded."""
+"""Finds and checks a folder's rule files, before anything is uploaded."""
 
 import re
 import tomllib
 from bisect import bisect_left
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
+from gateway.cli.client.project import folders_above
+from gateway.cli.client.walk import Folder
 from gateway.cli.output import note, printable
 from gateway.errors import Problem, PublishError
 from gateway.site.rules import MAX_FILE_BYTES, RULE_FILES, Rules
@@ -13,18 +18,18 @@ from gateway.site.rules.syntax import (
     HEADERS,
     NETLIFY_TOML,
     REDIRECTS,
+    RESTRICTS_ACCESS,
     Fault,
     Source,
     describe_faults,
 )
-from gateway.site_folder import Folder
 
 _VERCEL_JSON = "vercel.json"
 _FORCED_FOR_ALL = re.compile(r"(\S+)\s+[^\s=]+(?:\?\S*)?\s+[0-9]{3}!(?:\s+#.*)?")
 
 
 def prepare_rules(folder: Folder, path: Path, *, skip_unsupported: bool) -> None:
-    """Refuse the folder, or leave it with rule files that the server will accept.
+    """Refuses the folder, or leaves it with rule files that the server will accept.
 
     The rules of a `netlify.toml` are moved to the end of the other two files, and the rest of it,
     which may hold a build's secrets, is not uploaded.
@@ -38,7 +43,7 @@ def prepare_rules(folder: Folder, path: Path, *, skip_unsupported: bool) -> None
         _warn(warning)
     for fault in rules.faults:
         note(printable(f"Skipped {fault}"))
-    if _VERCEL_JSON in folder.files or Path(_VERCEL_JSON).is_file():
+    if any((place / _VERCEL_JSON).is_file() for place in (path, *folders_above(path))):
         _warn(f"{_VERCEL_JSON} is not applied; write its rules in {REDIRECTS} and {HEADERS}")
 
     folder.files.pop(NETLIFY_TOML, None)
@@ -51,7 +56,7 @@ def prepare_rules(folder: Folder, path: Path, *, skip_unsupported: bool) -> None
 
 
 def _with_hidden_files(faults: list[Fault], files: dict[str, bytes], folder: Folder) -> list[Fault]:
-    """A forced rule for all visitors restricts access if the folder has a file under its path."""
+    """Makes the fault of a forced rule unskippable if the folder has a file under its path."""
     if not faults:
         return faults
     lines = dict(Source(files).lines(REDIRECTS))
@@ -62,9 +67,9 @@ def _with_hidden_files(faults: list[Fault], files: dict[str, bytes], folder: Fol
         if forced := _FORCED_FOR_ALL.fullmatch(line):
             pattern = split_url(forced[1])[1].removeprefix("/")
             start = decoded(re.split("[*:]", pattern)[0])
-            first = next(iter(paths[(place := bisect_left(paths, start)) : place + 1]), None)
-            if first and first.startswith(start):
-                fault = Fault(fault.place, f"{fault.reason}; it hides {first}")
+            first = bisect_left(paths, start)
+            if first < len(paths) and paths[first].startswith(start):
+                fault = Fault(fault.place, f"{fault.reason}; it hides {paths[first]}")
         checked.append(fault)
     return checked
 
@@ -79,25 +84,53 @@ def _refuse(faults: list[Fault], skip_unsupported: bool) -> None:
         raise PublishError(Problem.BAD_RULES, describe_faults(faults) + advice)
 
 
+class _Config(NamedTuple):
+    """A `netlify.toml`."""
+
+    body: bytes
+    base: str
+    publish: str | None
+
+    def publishes(self, folder: Path, roots: Iterable[Path]) -> bool:
+        """Returns whether it names `folder`, from `base` or, as older files do, from a root."""
+        places = (
+            root / start / (self.publish or "") for root in roots for start in (self.base, "")
+        )
+        return folder.resolve() in map(Path.resolve, places)
+
+
 def _project_config(folder: Path) -> bytes:
-    """The current directory's `netlify.toml`, if it says that `folder` is what it publishes."""
-    if not (file := Path(NETLIFY_TOML)).is_file():
-        return b""
-    body = file.read_bytes()
-    try:
-        config = tomllib.loads(body.decode("utf-8-sig"))
-    except ValueError as error:
-        _warn(f"./{NETLIFY_TOML} is not applied, since it is not TOML in UTF-8: {error}")
-        return b""
-    match config:
-        case {"build": {"publish": str(publish)} as build}:
-            # Netlify counts `publish` from `base` now, and older files count it from the root.
-            bases = (Path(str(build.get("base", "")).lstrip("/")), Path())
-            if folder.resolve() in ((base / publish.lstrip("/")).resolve() for base in bases):
-                return body
-    if "redirects" in config or "headers" in config:
-        _warn(f"./{NETLIFY_TOML} is not applied, since its build.publish is not {folder}")
+    """Returns the nearest `netlify.toml` above `folder` that publishes it, if there is one."""
+    for parent in folders_above(folder):
+        if not (file := parent / NETLIFY_TOML).exists():
+            continue
+        # A package's file in a monorepo counts from the repository's root.
+        if (config := _read_config(file)).publishes(folder, [parent, *folders_above(parent)]):
+            return config.body
+        source = Source({NETLIFY_TOML: config.body})
+        lines = [text.decode() for name in (REDIRECTS, HEADERS) for _, text in source.lines(name)]
+        may_be_ours = config.publish is None and parent / config.base in folders_above(folder)
+        if may_be_ours and any(map(RESTRICTS_ACCESS.search, lines)):
+            reason = f"{file} restricts access, but does not say to which folder: set build.publish"
+            raise PublishError(Problem.BAD_RULES, reason)
+        if lines:
+            _warn(f"{file} is not applied, since its build.publish is not {folder}")
+    # With `publish = "../dist"`, the file is not above the folder.
+    with suppress(PublishError):
+        if (config := _read_config(Path(NETLIFY_TOML))).publishes(folder, [Path()]):
+            return config.body
     return b""
+
+
+def _read_config(file: Path) -> _Config:
+    try:
+        config = tomllib.loads((body := file.read_bytes()).decode("utf-8-sig"))
+        build = config.get("build", {}) | config.get("context", {}).get("production", {})
+        base, publish = build.get("base", ""), build.get("publish")
+        return _Config(body, base.lstrip("/"), publish and publish.lstrip("/"))
+    except (OSError, ValueError, RecursionError, TypeError, AttributeError) as error:
+        reason = f"{file} may have this folder's rules, but cannot be read: {error}"
+        raise PublishError(Problem.BAD_RULES, reason) from None
 
 
 def _warn(text: str) -> None:

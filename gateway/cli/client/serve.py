@@ -1,13 +1,13 @@
-"""Running the gateway with a token of its own, which publishes the folder of `serve FOLDER`."""
+"""Runs the gateway with a token of its own, which publishes the folder of `serve FOLDER`."""
 
 import asyncio
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 from gateway.app import Gateway
 from gateway.cli.client.addresses import working_address
-from gateway.cli.client.folder import open_folder, slug_for
+from gateway.cli.client.folder import FolderOptions, open_folder, slug_for
+from gateway.cli.client.project import refuse_project_root
 from gateway.cli.client.watch import Watcher
 from gateway.cli.output import note, progress_bars, result
 from gateway.data_folder import DataFolder
@@ -23,7 +23,6 @@ from gateway.settings import Settings
 from gateway.site.artifact import Artifact
 from gateway.site.contract import TOKEN_FORMAT
 from gateway.site.records import new_operation
-from gateway.site_folder import FolderRules
 
 _LABEL = "sitegate serve"  # Its token has this label, and so do the versions that it publishes.
 _VERSIONS_AT_ONCE = 16
@@ -42,22 +41,19 @@ def serve_only(settings: Settings) -> None:
     run(settings, announce)
 
 
-def serve_folder(
-    settings: Settings,
-    path: Path,
-    slug: str | None,
-    rules: FolderRules,
-    keep_assets: Sequence[str],
-    skip_unsupported_rules: bool,
-    watch: bool,
-) -> None:
+def serve_folder(settings: Settings, path: Path, options: FolderOptions, watch: bool) -> None:
     # The folder is opened before listening, so that a mistake starts nothing.
-    read = partial(open_folder, path, rules, skip_unsupported_rules=skip_unsupported_rules)
+    if not options.allow_no_index:
+        refuse_project_root(path)
+    rules = options.rules._replace(data_folder=settings.data)
+    read = partial(open_folder, path, rules, skip_unsupported_rules=options.skip_unsupported_rules)
     watcher = Watcher(path, rules, read) if watch else None
-    folder, slug, settled = read(), slug_for(path, slug), False
+    folder, slug, settled = read(), slug_for(path, options.slug), False
     with progress_bars() as progress:
         artifact = folder.hash(progress)  # Outside an event loop, Ctrl-C stops this at once.
-    store = partial(publish_artifact, keep_assets=keep_assets, scratch=settings.data, label=_LABEL)
+    store = partial(
+        publish_artifact, keep_assets=options.keep_assets, scratch=settings.data, label=_LABEL
+    )
 
     async def publish_again(site: Site, build: Artifact) -> None:
         state = await site.state()
@@ -101,7 +97,7 @@ def _size_of(artifact: Artifact) -> str:
 
 
 async def _published_as(site: Site, state: HeadState, source_digest: str) -> Version | None:
-    """The newest version of these files, unless `serve` has published other files since.
+    """Returns the newest version of these files, unless `serve` has published others since.
 
     Publishing them again would undo every later change to the site. The site's own history is
     asked, since a note kept elsewhere would be wrong after a crash, or with another store.
@@ -119,7 +115,7 @@ async def _published_as(site: Site, state: HeadState, source_digest: str) -> Ver
 
 
 async def _own_namespace(gateway: Gateway, data: DataFolder) -> Namespace:
-    """The token stays in the data folder, so a site keeps its address, even in a new store."""
+    """Returns the namespace of the data folder's token, which is the same even in a new store."""
     tokens = Tokens(gateway.storage)
     token = data.read("token")
     if token is None:

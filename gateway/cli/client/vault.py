@@ -12,6 +12,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from gateway.cli.client.remote import Json
+from gateway.cli.client.walk import Folder
 from gateway.cli.output import note, printable, report, table
 from gateway.errors import CommandError
 from gateway.json_shape import unique_members
@@ -19,7 +20,6 @@ from gateway.render.errors import RenderError, explain
 from gateway.render.markdown.options import Attachment, VaultOptions
 from gateway.render.markdown.selection import PLACEHOLDER, files_in_use, require_notes, select
 from gateway.site.content_types import is_note
-from gateway.site_folder import Folder, unreadable
 
 
 def read_options(path: Path) -> Json:
@@ -88,10 +88,7 @@ class Vault:
 
 
 def _read(folder: Folder, path: str) -> bytes:
-    try:
-        return folder.files[path].source.read_bytes()
-    except OSError as error:
-        raise unreadable(path, error) from error
+    return folder.start_of(path, folder.files[path].size)
 
 
 @contextmanager

@@ -1,10 +1,11 @@
-"""Noticing when a folder holds a new and complete build.
+"""Notices when a folder holds a new and complete build.
 
 The folder is polled. Build tools delete it and make it anew, which ends a watch that the kernel
 keeps, and a walk sees exactly the files that would be published, through links and mounts alike.
 """
 
 import asyncio
+import os
 import posixpath
 import re
 import time
@@ -12,12 +13,12 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from urllib.parse import unquote
 
+from gateway.cli.client.walk import Folder, FolderRules
 from gateway.cli.output import note, printable
 from gateway.errors import CommandError, Problem, PublishError
 from gateway.render.markup import Scanner
 from gateway.site.artifact import Artifact
 from gateway.site.keys import KEY8, SLUG
-from gateway.site_folder import Folder, FolderRules
 
 _POLL_SECONDS = 0.1
 _PAUSE_PER_WALK = 3  # A large folder is walked for at most a quarter of the time.
@@ -35,12 +36,13 @@ _HOME_BYTES = 2**20
 _ROOT = re.compile(f"/p/{KEY8}/{SLUG}/|/?")
 _ASSET_TAGS = Scanner(b"link")
 
-Listing = dict[str, tuple[int, int, int]]  # This has each file's size, inode and time of change.
+Listing = dict[str, tuple[int, int, int]]  # Each file's size, inode and time of change.
 
 
 class Watcher:
+    """Watches a folder. Make it before the first build is read, so that no change is missed."""
+
     def __init__(self, path: Path, rules: FolderRules, open_folder: Callable[[], Folder]) -> None:
-        """Make one before the first build is read, so that no change is missed."""
         self._path = path
         self._rules = rules
         self._open_folder = open_folder
@@ -86,10 +88,10 @@ class Watcher:
         return _QUIET_AFTER_A_SAVE if is_a_save else _QUIET_AFTER_A_BUILD
 
     def _list(self) -> Listing:
-        """It is empty if the folder cannot be published. Opening the folder will then say why."""
+        """Lists the files, or none if the folder cannot be published. Opening it then says why."""
         try:
             files = Folder(self._path, self._rules).files
-            statuses = ((path, file.source.stat()) for path, file in files.items())
+            statuses = ((path, os.stat(file.source)) for path, file in files.items())  # noqa: PTH116
             return {path: (each.st_size, each.st_ino, each.st_ctime_ns) for path, each in statuses}
         except (PublishError, OSError):
             return {}
@@ -100,7 +102,7 @@ def _empty_in(listing: Listing) -> set[str]:
 
 
 def _lacking_from(folder: Folder) -> set[str]:
-    """The home page if it is absent or empty, or else its absent scripts and style sheets."""
+    """Returns the home page if it is absent or empty, or else its absent scripts and styles."""
     if not (page := folder.start_of(_HOME, _HOME_BYTES)):
         return {_HOME}
     paths = set()

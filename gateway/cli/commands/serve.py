@@ -8,22 +8,13 @@ from typing import Annotated, Any, get_origin
 import typer
 from pydantic import ValidationError
 
-from gateway.cli.client.project import refuse_project_root
+from gateway.cli.client.folder import FolderOptions
 from gateway.cli.client.remote import Client, given
-from gateway.cli.options import (
-    FOLLOW_LINKS_HELP,
-    INCLUDE_HIDDEN_HELP,
-    KEEP_ASSETS_HELP,
-    SKIP_RULES_HELP,
-    SLUG_HELP,
-    option_group,
-    setting,
-    with_client,
-)
+from gateway.cli.commands.folder_options import with_folder_options
+from gateway.cli.options import option_group, setting, with_client
 from gateway.cli.output import note
 from gateway.errors import CommandError
 from gateway.settings import Settings
-from gateway.site_folder import FolderRules
 
 # A secret is no option, because other users of the machine can read a command line.
 _OF_SERVE = [name for name, field in Settings.model_fields.items() if field.repr]
@@ -34,7 +25,7 @@ _OF_API = (
 
 
 def _options(names: Iterable[str]) -> Iterator[Parameter]:
-    """Values are handed to `Settings` as they were typed, so it is the only one to check them."""
+    """Yields an option for each setting. Its value stays as typed, so only `Settings` checks it."""
     for name in names:
         field = Settings.model_fields[name]
         kind: Any = bool if field.annotation is bool else str
@@ -58,25 +49,13 @@ def _settings(**values: Any) -> Settings:
 
 
 @option_group("options", given, _options(_OF_SERVE))
+@with_folder_options(from_variables=True)
 def serve(
     options: dict[str, Any],
+    folder_options: FolderOptions,
     folder: Annotated[
         Path | None, typer.Argument(help="A site to publish at start.", envvar="SITEGATE_FOLDER")
     ] = None,
-    slug: Annotated[str | None, setting("--slug", SLUG_HELP)] = None,
-    include_hidden: Annotated[
-        list[str] | None, setting("--include-hidden", INCLUDE_HIDDEN_HELP, metavar="GLOB")
-    ] = None,
-    follow_links: Annotated[bool, setting("--follow-links", FOLLOW_LINKS_HELP)] = False,
-    keep_assets: Annotated[
-        list[str] | None, setting("--keep-assets", KEEP_ASSETS_HELP, metavar="GLOB")
-    ] = None,
-    skip_unsupported_rules: Annotated[
-        bool, setting("--skip-unsupported-rules", SKIP_RULES_HELP)
-    ] = False,
-    allow_no_index: Annotated[
-        bool, setting("--allow-no-index", "Publish a folder that looks like a project's root.")
-    ] = False,
     watch: Annotated[
         bool, setting("--watch", "Publish the folder whenever it changes, and reload its pages.")
     ] = False,
@@ -90,12 +69,7 @@ def serve(
             raise CommandError("--watch needs a folder")
         serve_only(settings)
     else:
-        if not allow_no_index:
-            refuse_project_root(folder)
-        rules = FolderRules(include_hidden or (), follow_links, settings.data)
-        serve_folder(
-            settings, folder, slug, rules, keep_assets or (), skip_unsupported_rules, watch
-        )
+        serve_folder(settings, folder, folder_options, watch)
 
 
 @option_group("options", given, _options(_OF_API))

@@ -20,7 +20,7 @@ MAX_LINE_BYTES = 8192
 _MAX_FAULTS = 10_000
 _MAX_LISTED = 200
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
-_RESTRICTS_ACCESS = re.compile(
+RESTRICTS_ACCESS = re.compile(
     r"\brole\s*=|basic-auth|\s(?:40[13]|451|[45][0-9][0-9]!)(?!\w)", re.IGNORECASE
 )
 
@@ -132,7 +132,7 @@ def _is_skippable(line: str) -> bool:
 
     An unreadable line may also be a path, whose headers would then join the block before it.
     """
-    return bool(line) and not _RESTRICTS_ACCESS.search(line)
+    return bool(line) and not RESTRICTS_ACCESS.search(line)
 
 
 def _redirect_lines(place: str, table: dict[str, Any]) -> Iterator[Line]:

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from gateway.cli.client.addresses import working_address
-from gateway.site_folder import Folder, FolderRules
+from gateway.cli.client.walk import Folder, FolderRules
 from tests.support.processes import sitegate
 from tests.support.sites import write_folder
 

@@ -1,13 +1,14 @@
 """What a publisher is told about rule files, and which rules are uploaded."""
 
+import os
 from pathlib import Path
 
 import httpx
 import pytest
 
 from gateway.cli.client.folder import open_folder
+from gateway.cli.client.walk import FolderRules
 from gateway.errors import PublishError
-from gateway.site_folder import FolderRules
 from tests.support.processes import sitegate
 from tests.support.sites import write_folder
 
@@ -107,7 +108,6 @@ def test_only_the_rules_of_netlify_toml_are_uploaded(uploaded, name, build):
     [
         ({"netlify.toml": b"[build]\npublish = 'other'\n" + REDIRECT}, "is not dist"),
         ({"netlify.toml": REDIRECT}, "is not dist"),
-        ({"netlify.toml": b"[["}, "not TOML"),
         ({"vercel.json": b"{}"}, "vercel.json is not applied"),
         ({"dist/vercel.json": b"{}"}, "vercel.json is not applied"),
         ({"dist/_redirects": b"# A comment stays.\n/a /a"}, "line 2: it would redirect to itself"),
@@ -127,3 +127,78 @@ def test_the_command_publishes_the_rules_that_are_left(serve, tmp_path):
     assert done.returncode == 0, done.stderr
     replies = [httpx.get(done.stdout.strip() + path) for path in ("a", "c", "api/x")]
     assert [reply.status_code for reply in replies] == [301, 301, 404]
+
+
+HIDE = b"\n[[redirects]]\nfrom = '/staff/*'\nto = '/404.html'\nstatus = 404\nforce = true\n"
+
+
+@pytest.fixture
+def rules_from(tmp_path, monkeypatch):
+    """Opens `web/build` of a repository from one of its folders, and returns its `_redirects`."""
+
+    def run(files, directory):
+        write_folder(tmp_path, {"repo/.git/HEAD": b"", "repo/web/build/index.html": b""})
+        monkeypatch.chdir(write_folder(tmp_path / "repo", files) / directory)
+        folder = Path(os.path.relpath(tmp_path / "repo/web/build"))
+        return open_folder(folder, FolderRules()).start_of("_redirects", 999)
+
+    return run
+
+
+@pytest.mark.parametrize("directory", [".", "web", "web/build", ".."])
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"web/netlify.toml": b"[build]\npublish = 'build'" + HIDE},
+        {"web/netlify.toml": b"\xef\xbb\xbf[build]\r\npublish = './build/'\r" + HIDE},
+        {"web/netlify.toml": b"[build]\npublish = 'web/build'" + HIDE},
+        {"web/netlify.toml": b"[context.production]\npublish = 'build'" + HIDE},
+        {"netlify.toml": b"[build]\nbase = 'web'\npublish = 'build'" + HIDE},
+        {"netlify.toml": b"[build]\nbase = 'web'\npublish = 'web/build'" + HIDE},
+        {"netlify.toml": b"[build]\nbase = 'web/build'" + HIDE},
+        {"web/netlify.toml": b"[build]\npublish = 'build'" + HIDE, "netlify.toml": b"[["},
+        {"web/netlify.toml": b"", "netlify.toml": b"[build]\npublish = 'web/build'" + HIDE},
+        {"web/build/netlify.toml": HIDE, "web/build/.git": b""},
+        {"web/netlify.toml": b"[build]\npublish = 'build'" + HIDE, "web/build/.git": b""},
+    ],
+)
+def test_netlify_toml_is_found_from_the_folder_upwards(rules_from, files, directory):
+    assert rules_from(files, directory) == b"/staff/* /404.html 404!\n"
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (b"[[", "cannot be read"),
+        ("[build]".encode("utf-16"), "cannot be read"),
+        (b"[build]\npublish = ['build']", "cannot be read"),
+        (HIDE, "set build.publish"),
+        (b"[build]\nbase = 'web/'" + HIDE, "set build.publish"),
+    ],
+)
+def test_a_netlify_toml_that_may_be_the_folders_stops_the_publication(rules_from, body, message):
+    with pytest.raises(PublishError, match=rf"repo/netlify\.toml .*{message}"):
+        rules_from({"netlify.toml": body}, "web")
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"other/netlify.toml": b"[["},
+        {"other/netlify.toml": b"[build]\npublish = 'web/build'" + HIDE},
+        {"netlify.toml": b"[build]\nbase = 'other'" + HIDE},
+        {"../netlify.toml": b"[["},
+    ],
+)
+def test_another_folders_netlify_toml_changes_nothing(rules_from, files):
+    assert rules_from(files | {"other/a": b""}, "other") == b""
+
+
+def test_the_current_directorys_netlify_toml_may_name_a_folder_beside_it(rules_from):
+    assert rules_from({"src/netlify.toml": b"[build]\npublish = '../web/build'" + HIDE}, "src")
+
+
+def test_a_folder_that_all_users_share_gives_no_rules(rules_from, tmp_path):
+    write_folder(tmp_path, {"repo/web/netlify.toml": b"[build]\npublish = 'build'" + HIDE})
+    (tmp_path / "repo/web").chmod(0o1777)
+    assert rules_from({}, ".") == b""

@@ -7,12 +7,12 @@ import pytest
 from gateway import concurrency
 from gateway.cli.client.remote import Refused, Remote
 from gateway.cli.client.upload import Upload
+from gateway.cli.client.walk import Folder, FolderRules
 from gateway.concurrency import silently
 from gateway.errors import Problem, PublishError
 from gateway.publishing.files import packs
 from gateway.publishing.files.tickets import UploadTickets
 from gateway.site.contract import parse_base_url
-from gateway.site_folder import Folder, FolderRules
 from tests.support.api import Publisher, operation, site_of
 from tests.support.sites import publish, write_folder
 from tests.support.stores import fail, nothing

@@ -7,8 +7,8 @@ import pytest
 
 from gateway.cli.client import watch
 from gateway.cli.client.folder import open_folder
+from gateway.cli.client.walk import FolderRules
 from gateway.errors import Problem, PublishError
-from gateway.site_folder import FolderRules
 from tests.support.gateways import eventually
 from tests.support.processes import wait_for
 from tests.support.sites import artifact_of, write_folder

@@ -3,11 +3,11 @@ import os
 
 import pytest
 
+from gateway.cli.client.walk import Folder, FolderRules
 from gateway.errors import PublishError
 from gateway.publishing.actions.publish import publish_artifact
 from gateway.site.artifact import SiteSize
 from gateway.site.records import new_operation
-from gateway.site_folder import Folder, FolderRules
 from tests.support.sites import new_site, write_folder
 
 
@@ -29,7 +29,7 @@ def test_the_digest_covers_paths_and_bytes_in_code_point_order(root):
 
 def test_dot_files_are_left_out_and_reported(root):
     write_folder(root, {".env": b"", ".git/a": b"", "a/.b": b"", ".well-known/c": b""})
-    assert Folder(root, FolderRules()).left_out == [".env", ".git", "a/.b"]
+    assert list(Folder(root, FolderRules()).left_out) == [".env", ".git", "a/.b"]
     assert paths(root) == [".well-known/c", "index.html"]
     assert paths(root, include_hidden=[".b"]) == [".well-known/c", "a/.b", "index.html"]
 
@@ -142,3 +142,18 @@ def test_another_servers_data_folder_is_left_out_too(root):
     write_folder(root, {"old/secret": b"", "old/stamps": b"", "old/store/spool/a": b""})
     (root / "alias").symlink_to("old/secret")
     assert paths(root) == ["index.html"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["a.html~", "#a.html#", "a.html.~2~", "a.html.BAK", "a.css.orig", "a.swp", "a.js___jb_old___"],
+)
+def test_an_editors_backup_is_left_out_like_a_dot_file(root, name):
+    write_folder(root, {f"d/{name}": b""})
+    assert list(Folder(root, FolderRules()).left_out) == [f"d/{name}"]
+    assert paths(root, include_hidden=[name]) == [f"d/{name}", "index.html"]
+
+
+def test_names_that_only_resemble_a_backup_are_published(root):
+    names = ["C#", "a~b.js", "bak", "index.html", "v1.old/a.html", "~/Deno.html"]
+    assert paths(write_folder(root, dict.fromkeys(names, b""))) == names
