@@ -6,6 +6,7 @@ import re
 import shlex
 import stat
 import subprocess
+from collections.abc import Iterable
 from pathlib import Path
 
 from gateway.errors import CommandError
@@ -28,6 +29,14 @@ _BUILD_FOLDERS = (
     *("dist", "dist/*/browser", "build", "out", ".output/public", "_site", "site"),
     *("_build/html", "docs/_build/html", "book", "public"),
 )
+# The names that mark a generator's root. Where there are two, it has both.
+_GENERATORS = {
+    **{f"hugo.{form}": "Hugo" for form in ("toml", "yaml", "yml", "json")},
+    **{f"config.{form} content": "Hugo" for form in ("toml", "yaml", "yml")},
+    **dict.fromkeys(("config/_default", "archetypes content"), "Hugo"),
+    **dict.fromkeys(("_config.yml", "_config.yaml", "_config.toml", "_posts"), "Jekyll"),
+    **dict.fromkeys(("dendron.yml", "root.schema.yml"), "Dendron"),
+}
 _PROJECT_FILES = ("package.json", "hugo.toml", "mkdocs.yml", "Gemfile", "pyproject.toml")
 
 
@@ -96,6 +105,19 @@ def refuse_project_root(folder: Path) -> None:
         f"{str(folder)!r} looks like a project, whose sources would be public. {advice}. "
         "--allow-no-index publishes it as it is"
     )
+
+
+def refuse_generator_source(vault: Path, notes: Iterable[str]) -> None:
+    """Fails if any note belongs to a generator, whose own privacy rules would be ignored."""
+    inside = {vault / folder for note in notes for folder in Path(note).parents}
+    for folder in (*sorted(inside), *folders_above(vault)):
+        for sign, generator in _GENERATORS.items():
+            if all((folder / name).exists() for name in sign.split()):
+                raise CommandError(
+                    f"{str(folder / sign.split()[0])!r} belongs to a {generator} site, whose "
+                    "syntax and privacy rules Sitegate does not follow. Publish the folder that "
+                    f"{generator} builds, or add --all-notes to render the notes anyway"
+                )
 
 
 def _repository_of_job() -> str:

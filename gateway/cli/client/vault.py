@@ -6,11 +6,13 @@ Only `publish --markdown` imports this module, because it loads the Markdown par
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
 from pydantic import ValidationError
 
+from gateway.cli.client.project import refuse_generator_source
 from gateway.cli.client.remote import Json
 from gateway.cli.client.walk import Folder
 from gateway.cli.output import note, printable, report, table
@@ -22,8 +24,15 @@ from gateway.render.markdown.selection import PLACEHOLDER, files_in_use, require
 from gateway.site.content_types import is_note
 
 
-def read_options(path: Path) -> Json:
-    """Reads and checks the file of `--options`."""
+def read_options(path: Path | None, **selectors: bool) -> Json:
+    """Returns the checked file of `--options`, with those `selectors` that are set."""
+    options = _read_options(path) if path else {}
+    if chosen := {name: True for name in selectors if selectors[name]}:
+        options["selection"] = options.get("selection", {}) | chosen
+    return options
+
+
+def _read_options(path: Path) -> Json:
     try:
         options: Json = json.loads(path.read_bytes(), object_pairs_hook=unique_members)
         VaultOptions.model_validate(options)
@@ -37,19 +46,21 @@ def read_options(path: Path) -> Json:
 
 
 class Vault:
-    """Making one removes from `folder` every file that the site does not need, and says so."""
+    """The notes to publish. Making one removes from `folder` all that the site does not need."""
 
-    def __init__(self, folder: Folder, options: Json) -> None:
+    def __init__(self, root: Path, folder: Folder, options: Json) -> None:
         self._folder = folder
         selection = VaultOptions.model_validate(options).selection
+        if not selection.all_notes:
+            refuse_generator_source(root, filter(is_note, folder.files))
         with _render_errors():
-            selected = select(folder.files, partial(_read, folder), selection)
+            selected = select(folder.files, partial(_read, folder), selection, datetime.now(UTC))
             for error in selected.unreadable.values():
                 note(printable(f"Withheld, because it may be private: {error}"))
             for warning in selected.warnings:
                 note(printable(f"warning: {warning}"))
             require_notes(selected)
-            attachments, placeholders = files_in_use(selected.notes, folder.files)
+            attachments, placeholders = files_in_use(selected, folder.files)
         self.published = [each.path for each in selected.notes]
         self.attachments = sorted(attachments)
         self.withheld = selected.withheld | dict.fromkeys(selected.unreadable, "it may be private")

@@ -45,6 +45,13 @@ def publish(
         Path | None,
         typer.Option(help="With --markdown: a JSON file of options, such as selection."),
     ] = None,
+    only_marked: Annotated[
+        bool, typer.Option("--only-marked", help="Render only notes with `publish: true`.")
+    ] = False,
+    all_notes: Annotated[
+        bool,
+        typer.Option("--all-notes", help="Render unmarked notes too, and a generator's sources."),
+    ] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only list what would change.")
     ] = False,
@@ -54,8 +61,8 @@ def publish(
     as_json: AsJson = False,
 ) -> None:
     """Publish a folder with a token, and print its address. Only what changed is uploaded."""
-    if options and not markdown:
-        raise CommandError("--options goes with --markdown")
+    if (options or only_marked or all_notes) and not markdown:
+        raise CommandError("--options, --only-marked and --all-notes go with --markdown")
     if preview is not None and expect is not None:
         raise CommandError("--expect does not go with --preview, which leaves the revision alone")
     preview = None if preview is None else preview_name(preview)
@@ -76,7 +83,9 @@ def publish(
     if markdown:
         from gateway.cli.client.vault import Vault, read_options
 
-        vault = Vault(files, read_options(options) if options else {})
+        vault = Vault(
+            folder, files, read_options(options, onlyMarked=only_marked, allNotes=all_notes)
+        )
         if dry_run:
             vault.dry_run(as_json)
             return

@@ -1,8 +1,9 @@
-"""A note's YAML 1.2 or TOML front matter, as JSON values.
+"""A note's YAML 1.2, TOML or JSON front matter, as JSON values.
 
 Front matter says whether a note is private, so what cannot be read for certain is refused.
 """
 
+import json
 import re
 import tomllib
 import warnings
@@ -13,6 +14,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, ReusedAnchorWarning, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
+from gateway.json_shape import unique_members
 from gateway.render.markdown.text import fold, nfc
 from gateway.site.records import MAX_SAFE_INTEGER
 
@@ -27,6 +29,7 @@ _CLOSING = {
     "---": re.compile(r"^(?:---|\.\.\.)[ \t]*$", re.MULTILINE),
     "+++": re.compile(r"^\+\+\+[ \t]*$", re.MULTILINE),
 }
+_JSON_OPENING = re.compile(r'[\s\ufeff]*(?=\{\s*"[^"\n]*"\s*:)')
 _TOO_DEEP = f"is nested over {MAX_DEPTH} levels deep"
 
 
@@ -35,9 +38,11 @@ class BadFrontMatter(Exception):
 
 
 def split(text: str) -> tuple[dict[str, Value], str]:
-    """The members, with their keys in lower case, and the text that follows them."""
+    """Returns the members, with their keys in lower case, and the text that follows them."""
     if named := _WITH_LANGUAGE.match(text):
         raise BadFrontMatter(f"starts with ---{named[1]}: write it as YAML, after a plain --- line")
+    if opening := _JSON_OPENING.match(text):
+        return _split_json(text[opening.end() :])
     if not (opening := _OPENING.match(text)):
         return {}, text
     if not (closing := _CLOSING[opening[1]].search(text, opening.end())):
@@ -46,7 +51,10 @@ def split(text: str) -> tuple[dict[str, Value], str]:
         raise BadFrontMatter(f"is over {MAX_CHARACTERS:,} characters")
     source, rest = text[opening.end() : closing.start()], text[closing.end() :]
     if opening[1] == "+++":
-        return _toml_members(source), rest
+        try:
+            return _members_of(tomllib.loads(source)), rest
+        except (ValueError, RecursionError) as error:
+            raise BadFrontMatter(f"is not TOML: {error}") from None
     root = _compose(source, first_line=opening[0].count("\n") + 1)
     if root is not None and not isinstance(root, MappingNode):
         raise BadFrontMatter("must be lines of `key: value`, with a space after the colon")
@@ -54,7 +62,7 @@ def split(text: str) -> tuple[dict[str, Value], str]:
 
 
 def items(value: Value) -> Iterator[Value]:
-    """A value, or the items of a list at any depth. To YAML, `[[note]]` is a list in a list."""
+    """Yields a value, or a list's items at any depth. To YAML, `[[note]]` is a list in a list."""
     if isinstance(value, list):
         for item in value:
             yield from items(item)
@@ -62,7 +70,19 @@ def items(value: Value) -> Iterator[Value]:
         yield value
 
 
-def _toml_members(source: str) -> dict[str, Value]:
+def _split_json(text: str) -> tuple[dict[str, Value], str]:
+    try:
+        decoder = json.JSONDecoder(object_pairs_hook=unique_members)
+        table, end = decoder.raw_decode(text[:MAX_CHARACTERS])
+        json.dumps(table, ensure_ascii=False).encode()  # An escape can spell half a character.
+    except (ValueError, RecursionError) as error:
+        raise BadFrontMatter(
+            f"is not JSON of up to {MAX_CHARACTERS:,} characters: {error}"
+        ) from None
+    return _members_of(table), text[end:]
+
+
+def _members_of(table: dict[str, object]) -> dict[str, Value]:
     def converted(value: object, depth: int) -> Value:
         if depth > MAX_DEPTH:
             raise BadFrontMatter(_TOO_DEEP)
@@ -70,14 +90,10 @@ def _toml_members(source: str) -> dict[str, Value]:
             return {key: converted(member, depth + 1) for key, member in value.items()}
         if isinstance(value, list):
             return [converted(item, depth + 1) for item in value]
-        if isinstance(value, bool):
+        if isinstance(value, bool | None):
             return value
         return _scalar(nfc(str(value)), kind=type(value).__name__)
 
-    try:
-        table = tomllib.loads(source)
-    except (ValueError, RecursionError) as error:
-        raise BadFrontMatter(f"is not TOML: {error}") from None
     members = {fold(key).strip(): converted(value, 1) for key, value in table.items()}
     if len(members) < len(table):
         raise BadFrontMatter("has a key twice")

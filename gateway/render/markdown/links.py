@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -25,7 +25,7 @@ _MEDIA_TYPES = ("image/", "audio/", "video/", "application/pdf")
 class Target(NamedTuple):
     """A place in the vault, as a link spells it."""
 
-    pieces: tuple[str, ...]  # These are the parts of the address between its `#` signs.
+    pieces: tuple[str, ...]  # The parts of the address between its `#` signs.
     is_wiki: bool = True  # A wiki link starts from the vault's root, and others from their note.
     is_embed: bool = False
 
@@ -37,7 +37,7 @@ class Target(NamedTuple):
         return "#".join(self.pieces)
 
     def readings(self) -> Iterator[tuple[str, str]]:
-        """Each name that the link could mean, with its fragment. `[[C#]]` may mean `C#.md`."""
+        """Yields each name that the link could mean, with its fragment: `[[C#]]` may be `C#.md`."""
         longest = min(len(self.pieces), 1 + _MAX_HASHES_IN_NAME) if self.is_wiki else 1
         for count in range(longest, 0, -1):
             name, headings = "#".join(self.pieces[:count]), self.pieces[count:]
@@ -57,7 +57,7 @@ def is_media(path: str) -> bool:
 
 
 def target_of(token: Token) -> Target | None:
-    """None unless the token is a link or an embed that stays inside the vault."""
+    """Returns the target of a link or an embed that stays inside the vault, and otherwise None."""
     address = address_of(token)
     if address is None or _ELSEWHERE.match(address):
         return None
@@ -74,10 +74,14 @@ class Directory:
     """Resolves links among a vault's files.
 
     Only `notes` can be found by title or alias. The ids of the other notes are known too, so that
-    a link to one of them leads nowhere rather than to a namesake.
+    a link to one of them leads nowhere rather than to a namesake. So does a link to an attachment
+    that is `excluded`.
     """
 
-    def __init__(self, notes: Collection[Note], paths: Collection[str]) -> None:
+    def __init__(
+        self, notes: Collection[Note], paths: Collection[str], excluded: Container[str] = ()
+    ) -> None:
+        self._excluded = excluded
         self.notes = {note.id: note for note in notes}
         self._ids = _Paths(id_of(path) for path in paths if is_note(path))
         self._attachments = _Paths(path for path in paths if not is_note(path))
@@ -85,7 +89,7 @@ class Directory:
         self._aliases = _grouped((fold(name), note.id) for note in notes for name in note.aliases)
 
     def match(self, target: Target, source: str = "") -> Match | None:
-        """`source` is the id of the note that has the link."""
+        """Returns what a link means. `source` is the id of the note that has it."""
         for name, fragment in target.readings():
             if not name:
                 return Match(source, fragment)
@@ -95,7 +99,8 @@ class Directory:
             if len(notes) == 1:
                 return Match(next(iter(notes)), fragment)
             if len(files := self._attachments.find(name, source, target.is_wiki)) == 1:
-                return Match(next(iter(files)), fragment, is_attachment=True)
+                [path] = files
+                return None if path in self._excluded else Match(path, fragment, is_attachment=True)
             if notes or files:
                 return None
         return None
@@ -150,7 +155,7 @@ class _Paths:
 
 
 def _endings(path: str) -> list[str]:
-    """The file's name, and that name with up to three of the folders above it."""
+    """Returns the file's name, and that name with up to three of the folders above it."""
     parts = path.split("/")
     return ["/".join(parts[-count:]) for count in range(1, 5)]
 

@@ -1,4 +1,4 @@
-"""One note: whether it is private, what its front matter says, and the parts of its text."""
+"""One note: what its front matter says, and the parts of its text."""
 
 import hashlib
 import io
@@ -25,7 +25,7 @@ from gateway.render.markdown.text import (
     abridge,
     fold,
     id_of,
-    is_word_character,
+    letters_of,
     nfc,
     one_line,
 )
@@ -34,30 +34,7 @@ MAX_TITLE_BYTES = 512
 MAX_LABEL_BYTES = 256
 MAX_LABELS = 128
 
-_YES, _NO = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
-# These are the ways in which other publishing tools keep a note back.
-_PRIVATE_IF_SET = ("draft", "isdraft", "private", "password")
-_PRIVATE_IF_NO = ("published", "public", "share", "dg-publish")
-_PRIVATE_STATES = ("draft", "private", "unpublished")
-_STATE_KEYS = ("status", "visibility")
 _HTML_ID = re.compile(r"""\s(?:id|name)=["']?([^\s"'<>]{1,200})""")
-_PRIVATE_FOLDER = re.compile(
-    r"(?:\A|/)(?:_drafts|\.trash|\.stversions|logseq/(?:bak|version-files|\.recycle))/"
-)
-
-
-def _line_with(keys: tuple[str, ...], values: tuple[str, ...]) -> str:
-    """A pattern for a setting as YAML, TOML, JSON or Logseq writes it."""
-    key, value = (f"""["']?(?:{"|".join(names)})["']?""" for names in (keys, values))
-    start = r"^[ \t]*+(?:- |\{(?:.*?,)??[ \t]*+)?"
-    return rf"(?im:{start}({key}[ \t]*[:=]+[ \t]*{value})[ \t]*(?:[#,}}].*)?$)"
-
-
-_SAYS_DO_NOT_PUBLISH = re.compile(_line_with(("publish",), _NO))
-_SAYS_PRIVATE = re.compile(
-    f"{_line_with(('publish', *_PRIVATE_IF_NO), _NO)}|{_line_with(_PRIVATE_IF_SET, _YES)}"
-)
-_STATES_PRIVATE = re.compile(_line_with(_STATE_KEYS, _PRIVATE_STATES))
 
 
 class Part(NamedTuple):
@@ -68,7 +45,7 @@ class Part(NamedTuple):
 
 
 class Note:
-    """Making one reads its front matter. Its Markdown is parsed only if it may be published."""
+    """A Markdown file. Making one reads its front matter, and the rest is parsed on demand."""
 
     def __init__(self, path: str, source: bytes) -> None:
         self.path = nfc(path)
@@ -77,30 +54,7 @@ class Note:
         self.is_too_long = len(source) > MAX_NOTE_BYTES
         self._references: dict[str, Any] = {}
         with self._errors_named():
-            self.members, self._body = front_matter.split(self._decoded(source))
-
-    @cached_property
-    def privacy(self) -> str | None:
-        """Why the note is private, if it is. This raises an error if that is unclear."""
-        if "publish" in self.members:
-            if (publish := str(self.members["publish"]).strip().lower()) not in _YES + _NO:
-                raise self._bad_member("publish", "true or false")
-            if publish in _NO:
-                return "`publish` in its front matter"
-            self._refuse_misplaced(_SAYS_DO_NOT_PUBLISH)
-            return None
-        for key, value in self.members.items():
-            if any(_keeps_back(key, item) for item in front_matter.items(value)):
-                return f"`{key}` in its front matter"
-        if reason := folder_privacy(self.path):
-            return reason
-        self._refuse_misplaced(_SAYS_PRIVATE)
-        # Pelican's header has no --- lines. Further down, `Status: draft` is ordinary prose.
-        if _STATES_PRIVATE.search(self._body):
-            header = self.markdown.lstrip().partition("\n\n")[0]
-            if not header.startswith(("#", "```", "~~~")):
-                self._refuse_setting(_STATES_PRIVATE.search(header))
-        return None
+            self.members, self.body = front_matter.split(self._decoded(source))
 
     def check(self) -> None:
         """Raises an error if a member, or the extent of a comment, is unclear."""
@@ -143,7 +97,7 @@ class Note:
         """Each predicate, with a target as it is written."""
         relations = self.members.get("relations") or {}
         if not isinstance(relations, dict):
-            raise self._bad_member("relations", "lines of `predicate: [note ids]`")
+            raise self.bad_member("relations", "lines of `predicate: [note ids]`")
         return [
             (abridge(predicate, MAX_LABEL_BYTES), _unbracketed(target))
             for predicate, targets in relations.items()
@@ -156,19 +110,24 @@ class Note:
         if self.is_too_long:
             raise self._bad(f"is over the {MAX_NOTE_BYTES // 1024} KiB that a note may have")
         with self._errors_named():
-            return without_comments(nfc(self._body), "note")
+            return without_comments(nfc(self.body), "note")
 
     def parse(self, excerpt: str | None = None) -> list[Token]:
-        """The tokens are not kept, because a vault's would take many times its size in memory."""
+        """Returns the tokens. They are not kept, since they take many times the text's memory."""
         with self._errors_named():
             if excerpt is None:
                 return syntax.parse(self.markdown, "note")
             return syntax.parse(excerpt, "note", {"references": ChainMap({}, self._references)})
 
+    def blocks(self) -> list[Token]:
+        """Returns the tokens of the blocks, whose inline text is not parsed."""
+        with self._errors_named():
+            return syntax.parse_blocks(self.markdown, "note")
+
     def part(self, fragment: str) -> Part | None:
         """Finds a heading by its text, by our anchor or GitHub's, or a block by its `^id`."""
         parts = self._parts
-        return parts.get(fold(fragment).strip()) or parts.get(_letters_of(fragment))
+        return parts.get(fold(fragment).strip()) or parts.get(letters_of(fragment))
 
     @cached_property
     def html_ids(self) -> set[str]:
@@ -202,7 +161,7 @@ class Note:
         headings = anchor_headings(tokens, UniqueNames())
         starts = [t.map[0] for t in tokens if t.type == "heading_open" and t.map]
         sections: list[Part] = []
-        next_start: dict[str, int] = {}  # This has the next heading's line for each level.
+        next_start: dict[str, int] = {}  # The next heading's line for each level.
         for heading, start in reversed(list(zip(headings, starts, strict=True))):
             end = min(
                 (line for tag, line in next_start.items() if tag <= heading.tag), default=None
@@ -217,31 +176,10 @@ class Note:
             parts.setdefault(section.anchor, section)
         repeats = Counter[str]()
         for heading, section in zip(headings, sections, strict=True):
-            if letters := _letters_of(heading.text):
+            if letters := letters_of(heading.text):
                 parts.setdefault(f"{letters}{repeats[letters] or ''}", section)
                 repeats[letters] += 1
         return parts
-
-    def _refuse_misplaced(self, pattern: re.Pattern[str]) -> None:
-        """A privacy setting outside the front matter and outside code was probably meant as one."""
-        if not pattern.search(self._body):
-            return
-        with self._errors_named():
-            blocks = syntax.parse_blocks(self.markdown, "note")
-        for block in blocks:
-            if block.type in ("inline", "html_block"):
-                self._refuse_setting(pattern.search(block.content))
-        # Authors put front matter in a comment so that GitHub does not show it.
-        if (start := self._body.lstrip()).startswith("<!--"):
-            self._refuse_setting(pattern.search(start.partition("-->")[0]))
-
-    def _refuse_setting(self, found: re.Match[str] | None) -> None:
-        if found:
-            raise RenderError(
-                "BAD_FRONT_MATTER",
-                f"{self.path!r} has `{one_line(found[found.lastindex or 0])}` outside its "
-                "front matter, which must come first, between two --- lines",
-            )
 
     def _decoded(self, source: bytes) -> str:
         if b"\0" in source:  # UTF-16 can pass for UTF-8, and its `publish: false` for text.
@@ -269,13 +207,13 @@ class Note:
     def _texts(self, key: str, value: Value) -> list[str]:
         items = [item for item in front_matter.items(value) if item is not None]
         if any(isinstance(item, dict) for item in items):
-            raise self._bad_member(key, "text: put a value that has a colon or braces in quotes")
+            raise self.bad_member(key, "text: put a value that has a colon or braces in quotes")
         return list(map(as_text, items))
 
     def _labels(self, key: str, texts: list[str]) -> list[str]:
         labels = list(dict.fromkeys(filter(None, texts)))
         if len(labels) > MAX_LABELS or any(len(text.encode()) > MAX_LABEL_BYTES for text in labels):
-            raise self._bad_member(key, f"at most {MAX_LABELS} names of {MAX_LABEL_BYTES} bytes")
+            raise self.bad_member(key, f"at most {MAX_LABELS} names of {MAX_LABEL_BYTES} bytes")
         return labels
 
     @contextmanager
@@ -291,33 +229,12 @@ class Note:
     def _bad(self, reason: str) -> RenderError:
         return RenderError("BAD_NOTE", f"{self.path!r} {reason}")
 
-    def _bad_member(self, key: str, expected: str) -> RenderError:
+    def bad_member(self, key: str, expected: str) -> RenderError:
         return RenderError("BAD_FRONT_MATTER", f"`{key}` in {self.path!r} must be {expected}")
-
-
-def folder_privacy(path: str) -> str | None:
-    """Why a note at this path is private unless it says `publish: true`, if it is."""
-    found = _PRIVATE_FOLDER.search(fold(path))
-    return f"it is in {found[0].lstrip('/')}" if found else None
-
-
-def _keeps_back(key: str, value: Value) -> bool:
-    """Only the key's letters count, so `is_draft` and Dataview's `draft::` work too."""
-    name, said = _letters_of(key), str(value).strip().lower()
-    return (
-        (name in _PRIVATE_IF_SET and said not in (*_NO, "", "none"))
-        or (said in _NO and name in map(_letters_of, ("publish", *_PRIVATE_IF_NO)))
-        or (name in _STATE_KEYS and said in _PRIVATE_STATES)
-    )
 
 
 def as_text(scalar: Value) -> str:
     return one_line(str(scalar).lower() if isinstance(scalar, bool) else str(scalar))
-
-
-def _letters_of(text: str) -> str:
-    """Tools differ in what they do with a heading's punctuation, so this ignores all of it."""
-    return "".join(filter(is_word_character, fold(text)))
 
 
 def _unbracketed(target: str) -> str:

@@ -14,7 +14,7 @@ MAX_NOTE_BYTES = 256 * 1024
 MAX_NOTES = 5000
 MAX_SELECTORS = 64
 LANGUAGE_TAG = r"^[a-zA-Z]{2,3}(-[a-zA-Z0-9]{1,8}){0,4}$"
-SEARCH_DOCS = "index/docs.json"  # This is the one file that has every note's path and address.
+SEARCH_DOCS = "index/docs.json"  # The one file that has every note's path and address.
 
 _Text = Annotated[str, Field(min_length=1, max_length=512)]
 _Texts = Annotated[list[_Text], Field(max_length=MAX_SELECTORS)]
@@ -57,8 +57,14 @@ class Selection(_Closed):
         [], max_length=MAX_SELECTORS, description="The query: all of these hold as well"
     )
     from_: Neighborhood | None = Field(None, alias="from", description="Notes around one note")
-    excludes: _Texts = Field([], description="Note ids, paths, folders or patterns to leave out")
+    excludes: _Texts = Field([], description="Notes, files, folders or patterns to leave out")
     exclude_globs: _Texts = Field([], description="Patterns to leave out")
+    only_marked: bool = Field(
+        False, description="Leave out the notes that have no mark such as `publish: true`"
+    )
+    all_notes: bool = Field(
+        False, description="Publish the notes that have no such mark, although others have one"
+    )
 
 
 class VaultOptions(_Closed):
@@ -98,9 +104,9 @@ class Asset(NamedTuple):
 
 class RenderedVault(NamedTuple):
     files: dict[str, bytes]
-    assets: dict[str, Asset]  # The keys are their paths in the site.
+    assets: dict[str, Asset]  # By their paths in the site.
     notes: int
-    skipped_assets: int  # A published note refers to these, but the vault lacks them.
+    skipped_assets: int  # Files that a published note refers to, and the vault lacks.
     source_digest: str
     title: str
-    issues: list[Issue]  # These are warnings for the author.
+    issues: list[Issue]  # Warnings for the author.

@@ -8,56 +8,58 @@ import difflib
 import posixpath
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
+from datetime import datetime
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from gateway.render.errors import RenderError
 from gateway.render.markdown.front_matter import Value, items
 from gateway.render.markdown.links import Directory, Target, targets_in
-from gateway.render.markdown.notes import Note, folder_privacy
+from gateway.render.markdown.notes import Note
 from gateway.render.markdown.options import MAX_NOTES, Filter, Neighborhood, Selection
+from gateway.render.markdown.privacy import Privacy, folder_privacy, is_marked, opts_in
 from gateway.render.markdown.text import fold, id_of, nfc
 from gateway.site import globs
 from gateway.site.content_types import is_note
 
-MAX_GLOB_WORK = 10**9  # This limits the patterns' total length times the paths' total length.
+MAX_GLOB_WORK = 10**9  # The patterns' total length times the paths' total length.
 PLACEHOLDER = b"---\npublish: false\n---\n"
 
 _NEAR_MATCH = 0.8  # By difflib's measure, `draft` and `drafts` have a similarity of 0.91.
 
 
 class Selected(NamedTuple):
-    notes: list[Note]  # They are in the order of their ids.
-    withheld: dict[str, str]  # This says why each path is private or not selected.
-    unreadable: dict[str, RenderError]  # These notes may or may not be private.
+    notes: list[Note]  # In the order of their ids.
+    withheld: dict[str, str]  # Why each other note is private or not selected.
+    unreadable: dict[str, RenderError]  # Notes that may or may not be private.
+    excluded: Collection[str]  # The notes and attachments that an exclusion names.
     warnings: list[str]
 
 
-def select(paths: Collection[str], read: Callable[[str], bytes], selection: Selection) -> Selected:
-    """`paths` are all of the vault's files. A note is read only if its path may be selected."""
-    note_paths = sorted(filter(is_note, paths), key=lambda path: (id_of(path), path))
-    patterns = selection.include_globs + selection.exclude_globs + selection.excludes
-    if sum(map(len, patterns)) * sum(map(len, note_paths)) > MAX_GLOB_WORK:
-        raise RenderError("BAD_SELECTION", "Too many long globs for this vault: name folders")
-    exclusions = {name: _exclusion(name) for name in selection.excludes + selection.exclude_globs}
+def select(
+    paths: Collection[str], read: Callable[[str], bytes], selection: Selection, now: datetime
+) -> Selected:
+    """Picks the notes among a vault's files. One is read only if it may bear on the result."""
+    excluded, idle = _excluded(paths, selection)
     has_query = bool(selection.tags or selection.filters)
     depends_on_text = has_query or selection.from_ is not None
     wants_all = not (selection.includes or selection.include_globs or depends_on_text)
-    is_included = _inclusion(selection)
+    is_included, privacy = _inclusion(selection), Privacy(paths, read, now)
 
     allowed: dict[Note, str] = {}
-    withheld, unreadable, idle = {}, {}, dict.fromkeys(exclusions)
-    for path in note_paths:
-        note_id = id_of(path)
-        if matching := [name for name, matches in exclusions.items() if matches(note_id)]:
-            withheld[path] = f"excluded by {matching[0]!r}"
-            idle = {name: None for name in idle if name not in matching}
+    withheld, unreadable = {}, {}
+    for path in sorted(filter(is_note, paths), key=lambda path: (id_of(path), path)):
+        if path in excluded:
+            withheld[path] = f"excluded by {excluded[path]!r}"
             continue
-        if not (wants_all or depends_on_text or is_included(note_id)):
+        if not (wants_all or depends_on_text or is_included(id_of(path))):
             withheld[path] = "not selected"
             continue
         try:
-            if reason := (note := Note(path, read(path))).privacy:
+            note = Note(path, read(path))
+            if selection.only_marked and not is_marked(note):
+                withheld[path] = "not marked"
+            elif reason := privacy.reason(path, note):
                 withheld[path] = f"private: {reason}"
             else:
                 note.check()
@@ -76,8 +78,12 @@ def select(paths: Collection[str], read: Callable[[str], bytes], selection: Sele
             notes.append(note)
         else:
             withheld[path] = "not selected"
+    if not selection.all_notes:
+        _refuse_partly_marked(notes)
     _check_count_and_ids({note: allowed[note] for note in notes})
-    return Selected(notes, withheld, unreadable, list(_idle_exclusions(idle, notes)))
+    attachments = [path for path in paths if not is_note(path) and path not in excluded]
+    warnings = _idle_exclusions(idle, [note.path for note in notes] + attachments)
+    return Selected(notes, withheld, unreadable, excluded, list(warnings))
 
 
 def require_notes(selected: Selected) -> None:
@@ -87,18 +93,19 @@ def require_notes(selected: Selected) -> None:
         raise RenderError("EMPTY_SELECTION", f"There is nothing to publish: {cause}")
 
 
-def files_in_use(notes: list[Note], paths: Collection[str]) -> tuple[set[str], set[str]]:
-    """The attachments that `notes` refer to, and the other notes that need a `PLACEHOLDER`.
+def files_in_use(selected: Selected, paths: Collection[str]) -> tuple[set[str], set[str]]:
+    """Returns the attachments in use, and the withheld notes that need a `PLACEHOLDER`.
 
     A link to a withheld note would lead to a published namesake if the server did not know that
     the withheld one exists. Only in that case is its path sent, and never its text.
     """
+    notes = selected.notes
     ids = {note.id for note in notes}
     others = {id_of(path): path for path in paths if is_note(path) and id_of(path) not in ids}
     attachments = [path for path in paths if not is_note(path)]
     if not (others or attachments):
         return set(), set()
-    whole = Directory(notes, paths)
+    whole = Directory(notes, paths, selected.excluded)
     sent = Directory(notes, [*attachments, *(note.path for note in notes)])
     # Parsing is slow, so it is skipped for a note that cannot name any of these files.
     names = {fold(name) for note in notes for name in (note.name, note.title, *note.aliases)}
@@ -137,31 +144,48 @@ def _inclusion(selection: Selection) -> Callable[[str], bool]:
     )
 
 
-def _exclusion(selector: str) -> Callable[[str], bool]:
-    """A slip must not publish a note, so an exclusion is read widely.
+def _excluded(paths: Collection[str], selection: Selection) -> tuple[dict[str, str], list[str]]:
+    """Returns each excluded path with its first exclusion, and the exclusions that match none."""
+    selectors = selection.excludes + selection.exclude_globs
+    loose = {path: globs.loosely(path) for path in paths}
+    patterns = globs.loosely("".join(selectors + selection.include_globs))
+    if len(patterns) * sum(map(len, loose.values())) > MAX_GLOB_WORK:
+        raise RenderError("BAD_SELECTION", "Too many long globs for this vault: name folders")
+    excluded: dict[str, str] = {}
+    idle = []
+    for selector in dict.fromkeys(selectors):
+        matches = _exclusion(globs.loosely(selector))
+        matching = [path for path in paths if matches(loose[path])]
+        excluded = dict.fromkeys(matching, selector) | excluded
+        if not matching:
+            idle.append(selector)
+    return excluded, idle
 
-    It ignores letter case, and a folder stands for all that it holds. As in a .gitignore, a
-    pattern without a slash, such as `*.private.md`, applies in every folder.
+
+def _exclusion(selector: str) -> Callable[[str], bool]:
+    """Reads an exclusion widely, so that a slip publishes nothing.
+
+    A folder stands for all that it holds. As in a .gitignore, a pattern without a slash, such as
+    `*.private.md`, applies in every folder.
     """
-    pattern = "**" if selector in (".", "./", "/") else fold(_tidy(selector))
+    pattern = "**" if selector in (".", "./", "/") else _tidy(selector)
     if "*" not in pattern or selector.startswith(("/", "./")):
         pattern = f"/{pattern}"
     is_folder = selector.endswith("/")
-    matches = globs.tree_matcher([f"{pattern}/*"] if is_folder else [pattern, f"{pattern}.md"])
-    return lambda note_id: matches(f"{fold(note_id)}.md")
+    return globs.tree_matcher([f"{pattern}/*"] if is_folder else [pattern, f"{pattern}.md"])
 
 
-def _idle_exclusions(selectors: Collection[str], notes: list[Note]) -> Iterator[str]:
+def _idle_exclusions(selectors: Collection[str], published: list[str]) -> Iterator[str]:
     """Warns of each exclusion that matches nothing, and refuses one that looks like a slip."""
-    places: dict[str, str] = {}  # This finds a published folder or note by its path or name.
-    for note in notes if selectors else ():
-        parts = note.path.split("/")
-        for place in (*("/".join(parts[:n]) + "/" for n in range(1, len(parts))), note.path):
-            name = fold(id_of(place.rstrip("/")))
+    places: dict[str, str] = {}  # Each published folder or file, by its path and by its name.
+    for path in published if selectors else ():
+        parts = path.split("/")
+        for place in (*("/".join(parts[:n]) + "/" for n in range(1, len(parts))), path):
+            name = globs.loosely(id_of(place.rstrip("/")))
             places.setdefault(name, place)
             places.setdefault(posixpath.basename(name), place)
     for selector in selectors:
-        wanted = fold(id_of(_tidy(selector))).replace("*", "").strip("/")
+        wanted = id_of(_tidy(globs.loosely(selector))).replace("*", "").strip("/")
         if near := difflib.get_close_matches(wanted, places, 1, _NEAR_MATCH):
             raise RenderError(
                 "BAD_SELECTION",
@@ -169,6 +193,19 @@ def _idle_exclusions(selectors: Collection[str], notes: list[Note]) -> Iterator[
                 f"{places[near[0]]!r}, which would be published: correct it, or remove it",
             )
         yield f"The exclusion {selector!r} matches no note."
+
+
+def _refuse_partly_marked(notes: list[Note]) -> None:
+    """Refuses a vault that may be opt-in, since its notes without a mark may then be private."""
+    marked = next(filter(opts_in, notes), None)
+    if marked and (unmarked := [note.path for note in notes if not is_marked(note)]):
+        more = f" and {len(unmarked) - 1:,} more" if unmarked[1:] else ""
+        raise RenderError(
+            "BAD_SELECTION",
+            f"Some notes are marked for publication, such as {marked.path!r}, and some are not: "
+            f"{unmarked[0]!r}{more}. Choose with --only-marked or --all-notes, which in a "
+            "selection are `onlyMarked` and `allNotes`",
+        )
 
 
 def _check_count_and_ids(paths: dict[Note, str]) -> None:
@@ -201,7 +238,7 @@ def _holds(note: Note, condition: Filter) -> bool:
 
 
 def _around(start: Neighborhood, notes: list[Note], paths: Collection[str]) -> set[Note]:
-    """The walk knows only `notes`, so what an excluded note links to decides nothing."""
+    """Returns the notes near one. What an excluded note links to decides nothing."""
     directory = Directory(notes, paths)
     if not (seed := directory.find(Target.named(start.note))):
         raise RenderError(

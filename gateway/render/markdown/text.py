@@ -12,14 +12,14 @@ _SLUG_PUNCTUATION = "._~-"
 
 
 def nfc(text: str) -> str:
-    """Sorting a run of combining marks takes quadratic time, so a long run is done in pieces."""
+    """Returns the NFC form. A long run of combining marks is split, since it sorts slowly."""
     if len(text) < 1024 or text.isascii():
         return unicodedata.normalize("NFC", text)
     return "".join(unicodedata.normalize("NFC", piece) for piece in _LONG_RUN.split(text))
 
 
 def fold(text: str) -> str:
-    """This avoids `casefold`, because a browser must reach the same text with `toLowerCase`."""
+    """Returns the lower case, as a browser's `toLowerCase` does and `casefold` does not."""
     return nfc(text).lower()
 
 
@@ -28,7 +28,7 @@ def one_line(text: str) -> str:
 
 
 def clip(text: str, size: int) -> str:
-    """The whole characters that fit in `size` bytes."""
+    """Returns the whole characters that fit in `size` bytes."""
     return text[:size].encode()[:size].decode(errors="ignore")
 
 
@@ -43,18 +43,23 @@ def id_of(path: str) -> str:
 
 
 def is_word_character(character: str) -> bool:
-    """Unlike `\\w`, this counts combining marks, which are the vowels of scripts such as Hindi."""
+    """Returns whether it is a letter, a digit or a combining mark, such as a Hindi vowel."""
     return unicodedata.category(character)[0] in "LMN" and not "\ufe00" <= character <= "\ufe0f"
 
 
+def letters_of(text: str) -> str:
+    """Returns the text without its punctuation, which tools treat in different ways."""
+    return "".join(filter(is_word_character, fold(text)))
+
+
 def slugify(segment: str) -> str:
-    """One segment of a new note's address."""
+    """Returns one segment of a new note's address."""
     kept = (c if c in _SLUG_PUNCTUATION or is_word_character(c) else "-" for c in fold(segment))
     return re.sub("-+", "-", "".join(kept)).strip(_SLUG_PUNCTUATION) or "x"
 
 
 def anchor_of(heading: str) -> str:
-    """A heading's id. Other sites link to these, so the rule must never change."""
+    """Returns a heading's id. Other sites link to these, so the rule must never change."""
     return _OUTSIDE_ANCHOR.sub("-", fold(heading)).strip(_SLUG_PUNCTUATION) or "x"
 
 

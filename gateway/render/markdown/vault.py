@@ -1,4 +1,4 @@
-"""Renders a vault as a site. The same input gives the same bytes.
+"""Renders a vault as a site. The same selected notes give the same bytes.
 
 The notes are selected, given addresses, rendered as pages and linked to one another. Every output
 file is then made from the pages.
@@ -7,6 +7,7 @@ file is then made from the pages.
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
 from operator import attrgetter
 
 from gateway.render.errors import Finding, Issue, RenderError
@@ -34,19 +35,22 @@ def render_vault(
     origin: str | None,
     live_docs: bytes | None = None,
 ) -> RenderedVault:
-    """`live_docs` is the live version's `SEARCH_DOCS`, from which notes keep their addresses.
+    """Returns the site's files, and the attachments that it needs.
 
+    `live_docs` is the live version's `SEARCH_DOCS`, from which notes keep their addresses.
     `base_path` and `origin` go only into the manifest, the 404 page and the files for crawlers.
     """
     paths = [*notes, *attachments]
-    selected = select(paths, notes.__getitem__, options.selection)
+    selected = select(paths, notes.__getitem__, options.selection, datetime.now(UTC))
     if errors := list(selected.unreadable.values()):
         raise RenderError(errors[0].code, "\n".join(error.message for error in errors))
     require_notes(selected)
 
     home = _home(selected.notes, options.index)
     slugs = _slugs(selected.notes, home, _live_addresses(live_docs))
-    site = Site(Directory(selected.notes, paths), slugs, attachments, options.properties)
+    site = Site(
+        Directory(selected.notes, paths, selected.excluded), slugs, attachments, options.properties
+    )
     pages = _linked({note: Page(note, site) for note in selected.notes}, site.directory)
     title = one_line(options.title or "") or _site_title(home)
     site_url = (origin or "").rstrip("/") + base_path

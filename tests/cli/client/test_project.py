@@ -5,7 +5,12 @@ import subprocess
 
 import pytest
 
-from gateway.cli.client.project import commit_of, project_of, refuse_project_root
+from gateway.cli.client.project import (
+    commit_of,
+    project_of,
+    refuse_generator_source,
+    refuse_project_root,
+)
 from gateway.errors import CommandError
 from tests.support.processes import Terminal
 from tests.support.sites import write_folder
@@ -128,3 +133,28 @@ def test_a_bundlers_project_is_refused_although_it_has_a_home_page(tmp_path, sig
     refuse_project_root(write_folder(tmp_path, {"index.html": b"", "package.json": b"{}"}))
     with pytest.raises(CommandError, match="looks like a project"):
         refuse_project_root(write_folder(tmp_path, {sign: b""}))
+
+
+@pytest.mark.parametrize(
+    ("names", "vault", "generator"),
+    [
+        ("hugo.toml content/a.md", ".", "Hugo"),
+        ("config/_default/params.toml content/posts/a.md", "content/posts", "Hugo"),
+        ("site/config.toml site/content/a.md", ".", "Hugo"),
+        ("_config.yml _notes/a.md", "_notes", "Jekyll"),
+        ("_posts/a.md", ".", "Jekyll"),
+        ("dendron.yml vault/a.md", "vault", "Dendron"),
+        ("root.schema.yml a.md", ".", "Dendron"),
+        ("config.toml a.md", ".", None),
+        ("site/hugo.toml site/content/a.md docs/a.md", "docs", None),
+        ("_config.yml notes/.git/HEAD notes/docs/a.md", "notes/docs", None),
+    ],
+)
+def test_a_generators_source_is_told_from_a_vault(tmp_path, names, vault, generator):
+    vault = write_folder(tmp_path, dict.fromkeys(names.split(), b"")) / vault
+    notes = [str(path.relative_to(vault)) for path in vault.rglob("*.md")]
+    if generator:
+        with pytest.raises(CommandError, match=f"folder that {generator} builds"):
+            refuse_generator_source(vault, notes)
+    else:
+        refuse_generator_source(vault, notes)

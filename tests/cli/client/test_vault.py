@@ -4,9 +4,10 @@ import json
 
 import pytest
 
-from tests.support.api import Publisher
+from tests.support.api import Publisher, operation
 from tests.support.processes import Terminal
 from tests.support.sites import write_folder
+from tests.support.stores import files_with
 
 pytestmark = pytest.mark.anyio
 
@@ -69,3 +70,48 @@ async def test_an_exclusion_that_nearly_matches_stops_the_command(publish, api):
     done = await publish(excludes=["dairy"])
     assert "'dairy' matches no note, but nearly matches 'diary/'" in done.stderr
     assert (done.returncode, (await api.get()).status_code) == (1, 404)
+
+
+async def test_what_git_ignores_or_an_exclusion_names_is_not_sent(publish, tmp_path):
+    files = {
+        ".gitignore": b"/journal/\r\n",
+        "index.md": b"![[a.png]] ![[b.png]] ![[used.png]]",
+        **dict.fromkeys(["journal/a.md", "journal/a.png", "diary/b.png"], b"SECRET"),
+    }
+    write_folder(tmp_path / "docs", files)
+    done = await publish()
+    assert "Left out: 'journal' (see .gitignore)" in done.stderr
+    assert (done.returncode, "Attachments: 1" in done.stderr) == (0, True)
+    assert files_with(tmp_path / "store", "SECRET") == []
+
+
+async def test_an_opt_in_vault_stops_until_its_author_chooses(publish, api, tmp_path):
+    write_folder(tmp_path / "docs", {"post.md": b"---\ndg-publish: true\n---\n"})
+    done = await publish()
+    assert (done.returncode, "--only-marked or --all-notes" in done.stderr) == (1, True)
+    for choice, status in (("--only-marked", 404), ("--all-notes", 200)):
+        assert (await publish(choice)).returncode == 0
+        assert (await api.visit("n/post/")).status_code == 200
+        assert (await api.visit("n/old/plan/")).status_code == status
+
+
+async def test_the_api_follows_the_same_rules(api):
+    files = {
+        "post.md": "---\npublish: true\n---\n",
+        "diary.md": "",
+        "soon.md": "---\npublish: true\npublishDate: 2999-01-01\n---\n",
+    }
+    refusal = await api.put({"operation": operation(0), "files": files})
+    assert (refusal.status_code, refusal.json()["error"]["code"]) == (422, "BAD_SELECTION")
+    body = {"operation": operation(0), "files": files, "selection": {"onlyMarked": True}}
+    assert (await api.put(body)).is_success
+    replies = [await api.visit(f"n/{name}/") for name in ("post", "diary", "soon")]
+    assert [reply.status_code for reply in replies] == [200, 404, 404]
+
+
+async def test_a_generators_source_is_rendered_only_on_request(publish, api, tmp_path):
+    write_folder(tmp_path / "docs", {"_config.yml": b""})
+    done = await publish()
+    assert "Publish the folder that Jekyll builds" in done.stderr
+    assert (done.returncode, (await api.get()).status_code) == (1, 404)
+    assert (await publish("--all-notes")).returncode == 0

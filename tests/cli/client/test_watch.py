@@ -57,7 +57,10 @@ async def test_only_whole_builds_are_published(tmp_path, monkeypatch, capsys):
         await says("it lacks assets/b.js")
         write_folder(folder, {"_redirects": b"nonsense"} | build("b"))
         await says("_redirects")
+        write_folder(folder, {"prod.env": b"TOKEN=1"})
         (folder / "_redirects").unlink()
+        await says("'prod.env': environment variables")
+        write_folder(folder, {".sitegateignore": b"*.env"})
         await eventually(has_published)
     finally:
         watching.cancel()

@@ -1,13 +1,17 @@
 """An excluded note can be rewritten at will without changing one byte of the site."""
 
+from datetime import UTC, datetime
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gateway.render.errors import RenderError
 from gateway.render.markdown.options import Selection
 from gateway.render.markdown.selection import PLACEHOLDER, files_in_use, select
 from tests.render.markdown.vaults import record, render, slugs
 
+NOW = datetime(2030, 6, 15, 12, tzinfo=UTC)
 PUBLIC = ["index", "a", "d/b", "d/c"]
 NAMES = st.sampled_from([*PUBLIC, "b", "SECRET-id", "SECRET-title", "SECRET-alias"])
 FORMS = [
@@ -88,6 +92,11 @@ def test_a_note_that_nothing_selects_is_as_private(rest, note):
     [
         *(("b.md", f"{key}: true") for key in ("draft", "Draft", "isDraft", "private")),
         *(("b.md", f"{key}: false") for key in ("published", "public", "share", "dg-publish")),
+        *(("b.md", f"{key}: true") for key in ("hidden", "unlisted", "headless", "params.draft")),
+        ("b.md", "Params: {Draft: true}"),
+        ("b.md", "build: {render: never}"),
+        ("b.md", "_build:\n  render: false"),
+        ("b.md", "\uff44\uff52\uff41\uff46\uff54: true"),
         ("b.md", "draft: second"),
         ("b.md", "status: Draft"),
         ("b.md", "visibility: [private]"),
@@ -113,7 +122,9 @@ def test_a_draft_is_private_unless_it_says_publish(path, members):
 @pytest.mark.parametrize(
     "start",
     [
-        '{"title": "B", "draft": true}',
+        '{"title": "B", "draft": true,}',
+        '{"draft": true, "draft": false}',
+        '{"title": "\\ud800"}',
         "---js\n{ eleventyExcludeFromCollections: true }\n---",
         "--- yaml\nstatus: draft\n---",
         "Title: B\nStatus: draft",
@@ -123,7 +134,7 @@ def test_a_draft_is_private_unless_it_says_publish(path, members):
 )
 def test_a_draft_in_front_matter_of_another_form_is_withheld(start):
     files = {"b.md": f"{start}\n\nText".encode()}
-    assert list(select(files, files.__getitem__, Selection()).unreadable) == ["b.md"]
+    assert list(select(files, files.__getitem__, Selection(), NOW).unreadable) == ["b.md"]
 
 
 @pytest.mark.parametrize(
@@ -139,7 +150,17 @@ def test_toml_front_matter_and_an_unreadable_draft_are_private():
 
 
 @pytest.mark.parametrize(
-    "members", ["draft: false", "draft:", "published: 2024-01-05", "published:", "status: done"]
+    "members",
+    [
+        "draft: false",
+        "draft:",
+        "published: 2024-01-05",
+        "published:",
+        "status: done",
+        "hidden: no",
+        "build: {render: always}",
+        "meta: {draft: true}",
+    ],
 )
 def test_the_same_keys_with_other_values_keep_nothing_back(members):
     assert render({"a.md": f"---\n{members}\n---\n"}).notes == 1
@@ -174,10 +195,118 @@ def test_what_the_command_sends_gives_the_same_site_as_the_whole_vault(notes):
         for path, (is_draft, references) in notes.items()
     }
     files |= {"index.md": b""} | {path: path.encode() for path in ("p.png", "q.pdf", "d/r.gif")}
-    selected = select(files, files.__getitem__, Selection()).notes
+    selected = select(files, files.__getitem__, Selection(), NOW)
     attachments, placeholders = files_in_use(selected, files)
-    sent = {path: files[path] for path in (*attachments, *(note.path for note in selected))}
+    sent = {path: files[path] for path in (*attachments, *(note.path for note in selected.notes))}
 
     whole = render(files)
     assert render(sent | dict.fromkeys(placeholders, PLACEHOLDER)) == whole
     assert attachments == {asset.source_path for asset in whole.assets.values()}
+
+
+def judged(files, **selection):
+    """Returns the paths that are published at `NOW`, and those whose privacy is unknown."""
+    files = {path: text.encode() for path, text in files.items()}
+    selected = select(files, files.__getitem__, Selection.model_validate(selection), NOW)
+    return [note.path for note in selected.notes], list(selected.unreadable)
+
+
+def matter(*lines):
+    return "\n".join(["---", *lines, "---", ""])
+
+
+PUBLISHED, WITHHELD, UNKNOWN = (["a.md"], []), ([], []), ([], ["a.md"])
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (matter("publishDate: 2030-06-16"), WITHHELD),
+        (matter("publishDate: 2030-06-15"), PUBLISHED),
+        (matter("publish_date: 2030-06-15T12:30:00Z"), WITHHELD),
+        (matter("pubDate: 2030-06-15 12:30:00 +0100"), PUBLISHED),
+        (matter("published: 2031-01-01"), WITHHELD),
+        (matter("publishDate: 2031-01-01", "publish: true"), WITHHELD),
+        (matter("pubDate: Jul 08 2022"), PUBLISHED),
+        (matter("pubDate: Jul 08 2031"), WITHHELD),
+        (matter("pubDate: 01/07/2030"), UNKNOWN),
+        (matter("publishDate: soon"), UNKNOWN),
+        (matter("publishDate: soon", "draft: true"), WITHHELD),
+        (
+            matter("publishDate:", "expiryDate: ''", "published: true", "date: 2040-01-01"),
+            PUBLISHED,
+        ),
+        (matter("expiryDate: 2030-06-15T12:00:00"), WITHHELD),
+        (matter("EXPIRYDATE: 2030-06-16"), PUBLISHED),
+        (matter("unpublishdate: 2001-01-01"), WITHHELD),
+        ("+++\npublishDate = 2030-06-15T08:00:00-07:00\n+++\n", WITHHELD),
+        ("+++\n[params]\ndraft = true\n+++\n", WITHHELD),
+        ("+++\n[build]\nrender = 'link'\n+++\n", WITHHELD),
+        ('\ufeff{\r\n  "ExpiryDate": "2001-01-01"\r\n}\r\nText', WITHHELD),
+        ('{"params": {"draft": true}}\nText', WITHHELD),
+        ('{"draft": false, "expiryDate": null}\nText', PUBLISHED),
+        ("{{title}} and {a: b}", PUBLISHED),
+    ],
+)
+def test_dates_and_nested_settings_count_in_every_form(text, expected):
+    assert judged({"a.md": text}) == expected
+
+
+def test_json_front_matter_is_not_shown():
+    site = render({"a.md": '{"title": "Tides", "phone": "555-0100"}\n\nText'})
+    assert b"<title>Tides" in site.files["n/a/index.html"]
+    assert not any(b"555" in body for body in site.files.values())
+
+
+@pytest.mark.parametrize("name", ["_index.md", "_Index.de.md"])
+@pytest.mark.parametrize(
+    "section",
+    [
+        matter("cascade: {draft: true}"),
+        matter("Cascade:", "- {color: red}", "- {params: {draft: true}, target: {kind: page}}"),
+        "+++\n[cascade.build]\nrender = 'never'\n+++\n",
+        '{"cascade": {"publishDate": "2031-01-01"}}',
+    ],
+)
+def test_a_section_keeps_back_all_that_is_under_it(name, section):
+    files = {f"d/{name}": section, "d/a.md": "", "d/e/b.md": "", "dd/c.md": ""}
+    assert judged(files) == judged(files, excludes=[f"d/{name}"]) == (["dd/c.md"], [])
+
+
+def test_a_notes_own_setting_beats_the_one_that_it_inherits():
+    files = {"_index.md": matter("cascade: {draft: true}"), "b.md": matter("draft:")}
+    assert judged(files | {"a.md": matter("draft: false")}) == PUBLISHED
+
+
+def test_only_a_cascade_that_cannot_be_read_puts_other_notes_in_doubt():
+    files = {"a.md": "", "_index.md": matter("created: {{date}}")}
+    assert judged(files, excludes=["_index"]) == PUBLISHED
+    assert judged(files | {"_index.md": matter("cascade: {")}, excludes=["_index"]) == UNKNOWN
+
+
+@pytest.mark.parametrize("mark", ["publish: true", "DG-Publish: 'yes'", "share: true", "public: 1"])
+def test_a_vault_that_may_be_opt_in_needs_a_choice(mark):
+    files = {"a.md": matter(mark), "diary.md": "", "draft.md": matter("draft: true")}
+    with pytest.raises(
+        RenderError, match=r"'a.md', and some are not: 'diary.md'\. .*--only-marked"
+    ):
+        judged(files)
+    assert judged(files, onlyMarked=True) == judged(files, excludes=["diary"]) == PUBLISHED
+    assert judged(files, onlyMarked=True, allNotes=True) == PUBLISHED
+    assert judged(files, allNotes=True) == (["a.md", "diary.md"], [])
+
+
+def test_a_mark_that_overrides_a_draft_flag_is_still_a_mark():
+    files = {"a.md": matter("draft: true", "publish: true"), "b.md": ""}
+    assert judged(files) == (["a.md", "b.md"], [])
+    assert judged(files, onlyMarked=True) == PUBLISHED
+
+
+@pytest.mark.parametrize("exclusion", ["Scans", "scans/", "**/scans/*", "scans/id.png"])
+def test_an_excluded_attachment_is_not_published_nor_a_namesake_in_its_place(exclusion):
+    files = {"a.md": "![[scans/id.png]] ![[id.png]] ![[b.png]]", "b.png": "b"}
+    site = render(
+        files | {"scans/id.png": "1", "x/id.png": "2"}, selection={"excludes": [exclusion]}
+    )
+    assert [asset.source_path for asset in site.assets.values()] == ["b.png"]
+    assert {issue.id for issue in site.issues} == {"broken_link"}

@@ -48,6 +48,7 @@ def equals(path, value):
         ({"excludes": ["d/*"]}, "a dd"),
         ({"excludes": ["*c.md"]}, "a d/b dd"),
         ({"excludeGlobs": ["d/*"]}, "a dd"),
+        ({"excludes": ["\uff24\uff0f", "\uff41"]}, "dd"),
     ],
 )
 def test_selectors_add_up_and_then_exclusions_remove(selection, expected):
