@@ -93,7 +93,8 @@ class Public(BaseRoute):
                 reply.headers = unlisted(reply.headers)
             return reply
         inner = collapsed(decode_path(rest[1:])) if rest else None
-        visit = Visit(method, address, root, inner, query, headers, loaded, preview)
+        public_url = self._origins.public_url
+        visit = Visit(method, address, root, inner, query, headers, loaded, preview, public_url)
         if preview:
             visit.query, visit.preview_key = split_preview_key(query)
         return visit

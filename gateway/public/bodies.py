@@ -87,11 +87,11 @@ class Bodies:
         self._turns = {lane: asyncio.Semaphore(lane.at_once) for lane in LANES}
         self._popular = deque[tuple[Hashable, File]]()
 
-    def plain(self, file: File, loaded: Loaded) -> Body:
+    def plain(self, file: File, loaded: Loaded, *, may_stream: bool = True) -> Body:
         if body := self._cache.get(key := file.key):
             self.stats.hits += 1
             return body
-        if file.size > self.max_bytes:
+        if file.size > self.max_bytes and may_stream:
             return Body(file)
         return self._cache.need(key, loaded, {key: partial(self._load, file)})
 

@@ -28,7 +28,7 @@ class Origins:
         self._hosts = hosts
         self._domains = domains
         self._previews = previews
-        self._public_url = public_url
+        self.public_url = public_url
         self._by_form = lru_cache(maxsize=16_384)(self._find_by_form)
 
     def at(self, host: str, path: bytes, loaded: Loaded) -> Origin | None:
@@ -46,7 +46,7 @@ class Origins:
 
     def own_url(self, visit: Visit) -> str | None:
         """Returns the link to the own origin of the visit's site or preview, if it has one."""
-        gateway = self._public_url or f"http://{visit.headers.get(b'host', b'').decode()}"
+        gateway = self.public_url or f"http://{visit.headers.get(b'host', b'').decode()}"
         try:
             if visit.preview:
                 url = self._previews.links.urls(visit.address, visit.preview, gateway).own
@@ -55,12 +55,12 @@ class Origins:
         except ValueError:  # The `Host` has an impossible port or address.
             return None
         # Without a public URL the scheme is unknown, so the visitor keeps the one that it has.
-        return url if self._public_url or not url else url.removeprefix("http:")
+        return url if self.public_url or not url else url.removeprefix("http:")
 
     def _find_by_form(self, host: str) -> Origin | PreviewHost | str | None:
         """Returns what the name alone tells, or the name if only the stored domains can tell."""
         found = self._hosts.find(name := host_name(host))
         if isinstance(found, Address):
             return Origin(found, is_custom=name in self._hosts.custom)
-        is_own = name == urlsplit(self._public_url or "").hostname
+        is_own = name == urlsplit(self.public_url or "").hostname
         return found or (name if is_domain(name) and not is_own else None)

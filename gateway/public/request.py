@@ -37,6 +37,7 @@ class Visit:
     headers: dict[bytes, bytes]  # The deciding headers, with their `essence` as values.
     loaded: Loaded
     preview: PreviewId | None = None
+    public_url: str | None = None  # The gateway's, if it has been told.
     preview_key: bytes = b""  # From the query, which no longer has it.
     sender: Sender = (None, b"")
     room: Room | None = None

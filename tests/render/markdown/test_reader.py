@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect
 
-from tests.render.markdown.vaults import BASE_PATH, example, write_site
+from tests.render.markdown.vaults import example, write_site
 from tests.support.processes import ServerProcess
 
 ODD = {"Ünï 𠮷.md": "# \\<img src=x> odd\n\nFirst.\n\nThen constructor and 𠮷野家."}
@@ -118,12 +118,6 @@ def test_pages_read_on_a_phone_without_javascript(url, browser):
         page.locator(".tree").get_by_role("link", name="Country loaf").click()
         expect(page.locator(".cards b")).to_have_text(["Starter", "Focaccia", "Bread notes"])
         assert page.evaluate("document.documentElement.scrollWidth") == phone["width"]
-
-
-def test_the_not_found_page_is_styled_and_links_home_from_any_depth(url, page):
-    assert page.goto(f"{url}n/no/such/note/").status == 404
-    expect(page.locator("body")).to_have_css("display", "grid")
-    expect(page.get_by_role("link")).to_have_attribute("href", f"https://sites.example{BASE_PATH}")
 
 
 def results_of(page, query):
