@@ -32,6 +32,7 @@ class Code(Enum):
     STORE_FAILED = "store_failed", 502
     INVALID_SITE_METADATA = "invalid_site_metadata", 502
     INVALID_SITE_HEAD = "invalid_site_head", 502
+    DISK_FULL = "disk_full", 507
 
     def __init__(self, text: str, status: int) -> None:
         self.text = text

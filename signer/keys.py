@@ -48,6 +48,7 @@ AREAS = {
     "content": Area(Writes.ONCE),
     "version": Area(Writes.ONCE),
     "history": Area(Writes.ONCE),
+    "event": Area(Writes.ONCE),
     "draft": Area(Writes.CONDITIONAL),
     "vault": Area(Writes.ONCE, deletable=True),
     "pack": Area(Writes.ONCE, streamed=True),
