@@ -10,6 +10,7 @@ import json
 from collections.abc import AsyncGenerator, AsyncIterable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Self
 
 import httpx
@@ -134,8 +135,8 @@ class StorageClient:
                 case {"keys": [], "truncated": False}:
                     return
                 # The Worker ignores `after`, and would repeat its first page for ever.
-                case {"keys": [*_, last] as keys, "truncated": bool(truncated)} if _all_follow(
-                    keys, after
+                case {"keys": [*_, last] as keys, "truncated": bool(truncated)} if _in_order(
+                    after, *keys
                 ):
                     after = last
                 case _:
@@ -237,5 +238,5 @@ def _json(body: bytes | None) -> object:
         return None
 
 
-def _all_follow(keys: list[object], after: str) -> bool:
-    return all(isinstance(key, str) and key > after for key in keys)
+def _in_order(*keys: Any) -> bool:
+    return all(isinstance(key, str) and key > before for before, key in pairwise(keys))

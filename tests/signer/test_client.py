@@ -117,8 +117,13 @@ async def test_listing_follows_every_page(gateway, real_store):
     assert [key async for key in gateway.storage.keys("q/")] == keys
 
 
-async def test_listing_stops_at_a_server_that_cannot_resume():
-    async with client_answered_with(http(200, b'{"keys":["q/a"],"truncated":true}')) as client:
+@pytest.mark.parametrize(
+    "page",
+    [b'{"keys":["q/a"],"truncated":true}', b'{"keys":["q/b","q/a"],"truncated":false}'],
+    ids=["cannot resume", "out of order"],
+)
+async def test_listing_stops_at_a_server_whose_pages_could_skip_keys(page):
+    async with client_answered_with(http(200, page)) as client:
         with pytest.raises(Unavailable, match="next page"):
             _ = [key async for key in client.keys("q/")]
 

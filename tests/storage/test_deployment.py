@@ -129,6 +129,8 @@ async def test_the_caddyfile_outlives_a_gateway_and_logs_no_signature(start, tmp
 
 
 def test_the_lifecycle_rules_expire_only_uploads_and_counters_and_as_the_key_policy_says():
-    rules = json.loads((DEPLOY / "lifecycle.json").read_text())["Rules"]
+    *rules, old_versions = json.loads((DEPLOY / "lifecycle.json").read_text())["Rules"]
+    assert old_versions["NoncurrentVersionExpiration"] == {"NoncurrentDays": 1}
+    assert old_versions["Expiration"] == {"ExpiredObjectDeleteMarker": True}  # No current object.
     lifetimes = {rule["Filter"]["Prefix"]: rule["Expiration"]["Days"] * 86_400 for rule in rules}
     assert lifetimes == {f"{name}/": AREAS[name].lifetime for name in ("up", "q")}

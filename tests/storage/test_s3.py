@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-import shutil
+import random
 import subprocess
 import sys
 import traceback
@@ -20,8 +20,7 @@ from gateway.storage.s3.clients import check_environment, parse_url
 from gateway.storage.s3.wire import from_s3, to_s3
 from gateway.storage.store import Attributes
 from signer import ABSENT
-from tests.support.minio import ACCESS_KEY, BUCKET, SECRET_KEY, free_port, use_minio
-from tests.support.needs import need
+from tests.support.minio import ACCESS_KEY, BUCKET, SECRET_KEY, ask_minio, free_port, use_minio
 from tests.support.processes import sitegate
 from tests.support.stores import put
 
@@ -149,14 +148,27 @@ async def test_work_and_memory_are_bounded_and_results_keep_their_order():
 
 
 async def test_a_consoles_folder_marker_is_no_key_and_an_empty_file_is(tmp_path, monkeypatch):
-    need(shutil.which("curl"), "curl, since obstore cannot write such a key")
     url = use_minio(monkeypatch)
-    marker = f"{os.environ['AWS_ENDPOINT_URL']}/{url.removeprefix('s3://')}/q/folder/"
-    signing = ["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", f"{ACCESS_KEY}:{SECRET_KEY}"]
-    signing += ["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]
-    await asyncio.to_thread(
-        subprocess.run, ["curl", "-fsS", "-X", "PUT", "-d", "", *signing, marker], check=True
-    )
+    ask_minio("PUT", f"{url.removeprefix('s3://')}/q/folder/")
     async with open_store(url, tmp_path) as store:
         await put(store, "q/later", b"")
         assert await store.keys("q/", 1) == ["q/later"]
+        await put(store, "q/folder.json", b"sorts before the marker")
+        assert await store.keys("q/", 9) == ["q/folder.json", "q/later"]
+
+
+async def test_minio_lists_seeded_trees_in_the_order_that_is_required(tmp_path, monkeypatch):
+    dice = random.Random(1)
+
+    def name():
+        return "a" + "".join(dice.choices(" !-.0_aé", k=dice.randrange(3)))
+
+    keys = sorted({f"q/{name()}/{name()}{dice.choice(['.txt', '/z'])}" for _ in range(200)})
+    async with open_store(use_minio(monkeypatch), tmp_path) as store:
+        await for_each(keys, lambda key: put(store, key, b"x"))
+        assert await store.keys("q/", 999) == keys
+
+
+def test_a_directory_bucket_is_refused_by_name():
+    with pytest.raises(BackendError, match="directory bucket lists keys out of order"):
+        parse_url("s3://sites--usw2-az1--x-s3/prefix")

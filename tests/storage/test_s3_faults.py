@@ -275,3 +275,40 @@ async def test_one_server_error_does_not_fail_the_probe(tmp_path, monkeypatch, n
     network.inject(fail_once, "^PUT")
     async with S3Store.open(use_minio(monkeypatch, network.port), tmp_path):
         assert len({request.target for request in network.requests}) == (2 if nth else 1)
+
+
+@pytest.mark.parametrize("limit", [1, 1000])
+async def test_a_listing_that_is_out_of_order_is_an_error(real_store, network, limit):
+    async def swap_two_keys(request, forward):
+        other = {b"q/b": b"q/c", b"q/c": b"q/b"}
+        return re.sub(rb"q/[bc]", lambda key: other[key[0]], await forward(request))
+
+    for name in "abc":
+        await put(real_store, f"q/{name}", b"x")
+    network.inject(swap_two_keys, "list-type")
+    with pytest.raises(BackendError, match="out of order"):
+        await real_store.entries("q/", limit)
+
+
+@pytest.mark.parametrize("key", ["sites/a/b.json", "ledger/a/b.json"])
+async def test_replacing_a_head_or_a_ledger_is_one_request(real_store, network, tmp_path, key):
+    async def replace(store, identity):
+        network.requests.clear()
+        identity = await put(store, key, identity.encode(), Condition(identity))
+        assert [request.method for request in network.requests] == ["PUT"]
+        return identity
+
+    assert await put(real_store, key, b"1", Condition('"of a key that never was"')) is None
+    identity = await replace(real_store, await put(real_store, key, b"1", ABSENT))
+    async with S3Store.open(real_store._bucket.url, tmp_path) as other:
+        await replace(other, (await other.read(key)).info.identity)
+    assert await put(real_store, key, b"stale", Condition(identity)) is None
+
+
+async def test_a_match_does_not_bring_back_a_pack_that_another_gateway_deleted(
+    real_store, tmp_path
+):
+    identity = await put(real_store, "pack/a/b/c", b"1")
+    async with S3Store.open(real_store._bucket.url, tmp_path) as other:
+        await other.delete("pack/a/b/c")
+    assert await put(real_store, "pack/a/b/c", b"2", Condition(identity)) is None

@@ -2,12 +2,14 @@
 
 import atexit
 import functools
+import hashlib
 import os
 import shutil
 import socket
 import subprocess
 import tempfile
 import uuid
+from base64 import b64encode
 from contextlib import suppress
 from pathlib import Path
 
@@ -74,3 +76,36 @@ def use_minio(monkeypatch, port=None):
     for name, value in minio_settings(port).items():
         monkeypatch.setenv(name, value)
     return f"s3://{BUCKET}/{uuid.uuid4().hex}"
+
+
+def ask_minio(method, path, body="", *headers):
+    """Sends a signed request that obstore has no call for, and returns the reply's body."""
+    need(shutil.which("curl"), "curl")
+    headers += (
+        "x-amz-content-sha256: UNSIGNED-PAYLOAD",
+        f"content-md5: {b64encode(hashlib.md5(body.encode()).digest()).decode()}",
+    )
+    command = ["curl", "-sS", "--fail-with-body", "-X", method, "-d", body]
+    command += ["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", f"{ACCESS_KEY}:{SECRET_KEY}"]
+    command += [f"-H{header}" for header in headers]
+    url = f"http://127.0.0.1:{minio_port()}/{path}"
+    done = subprocess.run([*command, url], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def new_bucket(*, locked=False):
+    """Returns the name of a new bucket. With `locked`, Object Lock keeps each object for a day."""
+    name = uuid.uuid4().hex
+    ask_minio("PUT", name, "", f"x-amz-bucket-object-lock-enabled: {str(locked).lower()}")
+    if locked:
+        rule = "<DefaultRetention><Mode>COMPLIANCE</Mode><Days>1</Days></DefaultRetention>"
+        lock = f"<ObjectLockEnabled>Enabled</ObjectLockEnabled><Rule>{rule}</Rule>"
+        document = f"<ObjectLockConfiguration>{lock}</ObjectLockConfiguration>"
+        ask_minio("PUT", f"{name}?object-lock=", document)
+    return name
+
+
+def set_versioning(bucket, status):
+    document = f"<VersioningConfiguration><Status>{status}</Status></VersioningConfiguration>"
+    ask_minio("PUT", f"{bucket}?versioning=", document)

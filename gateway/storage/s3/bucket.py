@@ -35,6 +35,7 @@ MAX_READS = 32
 MAX_WRITES = 16
 MAX_PAUSED_DOWNLOADS = 16
 
+_PAGE_KEYS = 1000  # A whole reply is checked for order, however few of its keys are wanted.
 _MIB = 2**20
 # obstore holds a conditional write's whole body in memory, so spooled bodies take turns.
 _MAX_SENDING_BYTES = MAX_OBJECT_BYTES + 8 * _MIB
@@ -55,15 +56,17 @@ class _Download:
 
 
 class Bucket:
-    def __init__(self, url: str, deadline: float) -> None:
+    def __init__(self, url: str, deadline: float, *, checksums: bool = False) -> None:
         self.url = url.removesuffix("/")
+        # Only a read tells, since R2 keeps no versions but gives each write a version id.
+        self.has_shown_versions = False
         self._deadline = deadline
         self._reader = new_client(url, retries=2, idle_connections=MAX_READS)
         self._reads = asyncio.Semaphore(MAX_READS)
         self._chunk_reads = asyncio.Semaphore(MAX_READS // 2)  # The rest are kept for records.
         # The oldest is first. The keys are weak, so an abandoned download closes its connection.
         self._paused = WeakKeyDictionary[_Download, "BytesStream"]()
-        self._writers = WriterPool(url, MAX_WRITES)
+        self._writers = WriterPool(url, MAX_WRITES, checksums)
         self._sending = Allowance(_MAX_SENDING_BYTES // _MIB)
 
     async def get(self, key: str, span: range | None) -> Stored:
@@ -84,7 +87,7 @@ class Bucket:
     async def put(
         self, key: str, body: Spool, attributes: Attributes, condition: Condition | None
     ) -> str | None:
-        """The new identity, or None if the store said that the condition did not hold."""
+        """Returns the new identity, or None if the store said that the condition did not hold."""
         mode: PutMode = "overwrite"
         if condition:
             mode = {"e_tag": condition.identity} if condition.identity else "create"
@@ -109,22 +112,27 @@ class Bucket:
             await self._change(lambda writer: writer.delete_async(key))
 
     async def entries(self, prefix: str, limit: int, after: str) -> list[Entry]:
-        """The objects past both `prefix` and `after`. obstore lists whole segments only."""
-        parent, start = prefix.rpartition("/")[0], max(prefix, after)
+        """Lists the objects past both `prefix` and `after`. obstore lists whole segments only."""
+        parent, start, last = prefix.rpartition("/")[0], max(prefix, after), ""
         found: list[Entry] = []
         async with self._request("list", prefix):
-            pages = self._reader.list(parent, offset=start, chunk_size=limit)
+            pages = self._reader.list(parent, offset=start, chunk_size=_PAGE_KEYS)
             while len(found) < limit and (not found or found[-1].key.startswith(prefix)):
                 async with self._reads:
                     page = await anext(pages, None)
                 if page is None:
                     break
-                # obstore drops a final slash from the offset, so a page can begin too early.
                 for each in page:
                     key, size = each["path"], each["size"]
-                    if key > start and (size or not await self._marks_a_folder(key)):
+                    # A folder's marker is empty, and is listed without the slash that it sorts by.
+                    if (key if size else f"{key}/") <= last:
+                        raise BackendError(f"{self.url} lists keys out of order: use another store")
+                    last = max(last, key)
+                    # obstore drops a final slash from the offset, so a page can begin too early.
+                    is_wanted = key > start and len(found) < limit
+                    if is_wanted and (size or not await self._marks_a_folder(key)):
                         found.append(Entry(key, size, each["last_modified"].timestamp()))
-        return [entry for entry in found[:limit] if entry.key.startswith(prefix)]
+        return [entry for entry in found if entry.key.startswith(prefix)]
 
     async def _marks_a_folder(self, key: str) -> bool:
         """A console's "create folder" stores an empty `name/`, which obstore lists as `name`."""
@@ -163,7 +171,7 @@ class Bucket:
         return chunk
 
     def _pause(self, download: _Download, chunks: "BytesStream") -> None:
-        """Keep a download's connection, in place of the one that has waited longest."""
+        """Keeps a download's connection, in place of the one that has waited longest."""
         if len(self._paused) >= MAX_PAUSED_DOWNLOADS:
             del self._paused[next(iter(self._paused))]
         self._paused[download] = chunks
@@ -171,7 +179,7 @@ class Bucket:
     async def _change(
         self, send: Callable[[Client], Awaitable[T]], condition: Condition | None = None
     ) -> T | None:
-        """The reply, or None if the condition did not hold and no try can have applied."""
+        """Returns the reply, or None if the condition did not hold and no try can have applied."""
         pauses, in_doubt = iter(_PAUSES), False
         while True:
             try:
@@ -207,6 +215,7 @@ class Bucket:
 
     def _info(self, key: str, reply: "GetResult") -> Info:
         meta = reply.meta
+        self.has_shown_versions |= meta["version"] not in (None, "null")
         return Info(self._identity(key, meta["e_tag"]), meta["size"], from_s3(reply.attributes))
 
     def _identity(self, key: str, etag: str | None) -> str:

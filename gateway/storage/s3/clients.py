@@ -9,6 +9,7 @@ import re
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from datetime import timedelta
+from functools import partial
 
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
@@ -33,10 +34,12 @@ _CREDENTIALS = {
 
 
 def parse_url(url: str) -> tuple[str, str | None]:
-    """The bucket, and the prefix if there is one."""
+    """Returns the bucket, and the prefix if there is one."""
     match = _URL.fullmatch(url)
     if not match or (match[2] and not is_key(f"dev/{match[2]}")):
         raise BackendError("a store's URL is s3://bucket or s3://bucket/prefix")
+    if match[1].endswith("--x-s3"):
+        raise BackendError("a directory bucket lists keys out of order: use a general purpose one")
     return match[1], match[2]
 
 
@@ -76,13 +79,14 @@ _NO_LIMIT = timedelta(days=1)  # obstore's own limits would count the time that 
 _IDLE = timedelta(seconds=15)  # S3 waits longer than this before it closes an idle connection.
 
 
-def new_client(url: str, *, retries: int, idle_connections: int) -> Client:
+def new_client(url: str, *, retries: int, idle_connections: int, checksums: bool = False) -> Client:
     bucket, prefix = parse_url(url)
     check_environment(os.environ)
     try:
         return Client(
             bucket,
             prefix=prefix,
+            config={"checksum_algorithm": "SHA256"} if checksums else {},
             disable_bulk_delete=True,
             client_options={
                 # Given any option, obstore ignores the variable.
@@ -104,19 +108,15 @@ class WriterPool:
     shared pool another change could take it first, and that change's outcome would be unknown.
     """
 
-    def __init__(self, url: str, size: int) -> None:
-        self._url = url
+    def __init__(self, url: str, size: int, checksums: bool) -> None:
+        self._new = partial(new_client, url, retries=0, idle_connections=1, checksums=checksums)
         self._slots = asyncio.Semaphore(size)
         self._idle: list[Client] = []
 
     @asynccontextmanager
     async def borrow(self) -> AsyncIterator[Client]:
         async with self._slots:
-            reusable = True
-            if self._idle:
-                client = self._idle.pop()
-            else:
-                client = new_client(self._url, retries=0, idle_connections=1)
+            client, reusable = self._idle.pop() if self._idle else self._new(), True
             try:
                 yield client
             except BaseError as error:

@@ -11,6 +11,9 @@ import uuid
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
+from typing import TypeVar
+
+from cachetools import LRUCache
 
 from gateway.concurrency import for_each
 from gateway.errors import BackendError
@@ -21,11 +24,18 @@ from gateway.storage.s3.wire import S3Failure
 from gateway.storage.spool import MEMORY_BYTES, ORPHAN_SECONDS, Spool, sweep_spool
 from gateway.storage.store import Attributes, Copied, Entry, Info, Stored, fill, sha256_of
 from signer import ABSENT, Condition, Copy
+from signer.keys import AREAS, Writes
+
+T = TypeVar("T")
 
 DEADLINE_SECONDS = 10
 
 _MAX_SPOOLED_COPIES = 8  # Each keeps a file open.
 _PROBES = 3
+_PROBE_ATTRIBUTES = Attributes(OCTETS, {})
+# Keys in these areas, such as heads and ledgers, are replaced but never deleted.
+_PERMANENT = tuple(f"{name}/" for name, area in AREAS.items() if area.writes is Writes.CONDITIONAL)
+_MAX_SEEN_KEYS = 10_000
 _NOT_IN_XML = re.compile("[\ufffe\uffff]")
 _NOBODYS = Condition(f'"{"0" * 32}"')
 
@@ -35,22 +45,30 @@ class S3Store:
         self._bucket = bucket
         self._spool_folder = spool_folder
         self._spooled_copies = asyncio.Semaphore(_MAX_SPOOLED_COPIES)
+        self._seen = LRUCache[str, bool](_MAX_SEEN_KEYS)  # Permanent keys that are known to exist.
 
     @classmethod
     @asynccontextmanager
     async def open(
         cls, url: str, folder: Path, *, probe: bool = True, deadline: float = DEADLINE_SECONDS
     ) -> AsyncIterator["S3Store"]:
-        """`folder` holds bodies on their way in. Only a reader may do without the probe."""
+        """Opens a bucket, with `folder` for bodies in transit. Only a reader may skip the probe."""
         store = cls(Bucket(url, deadline), folder / "spool")
         await asyncio.to_thread(_prepare_spool, store._spool_folder)
-        if probe:
+        try:
+            if probe:
+                await store._probe()
+        except S3Failure as failure:
+            if failure.status != 400:
+                raise
+            # Object Lock demands a checksum with each write, and some other stores refuse one.
+            store._bucket = Bucket(url, deadline, checksums=True)
             await store._probe()
         yield store
 
     async def read(self, key: str, span: range | None = None) -> Stored | None:
         try:
-            return await self._bucket.get(key, span)
+            return self._note(key, await self._bucket.get(key, span))
         except S3Failure as failure:
             if failure.key_is_absent:
                 return None
@@ -58,7 +76,7 @@ class S3Store:
 
     async def stat(self, key: str) -> Info | None:
         try:
-            return await self._bucket.head(key)
+            return self._note(key, await self._bucket.head(key))
         except S3Failure as failure:
             if failure.status not in (400, 404):
                 raise
@@ -74,14 +92,15 @@ class S3Store:
     ) -> str | None:
         if _NOT_IN_XML.search(key):
             raise BackendError(f"{key!r} has a character that S3's listings cannot carry")
-        if condition and condition.identity and await self.stat(key) is None:
+        if condition and condition.identity and not (self._seen.get(key) or await self.stat(key)):
             return None  # MinIO would create the key in spite of the condition.
-        return await self._bucket.put(key, body, attributes, condition)
+        return self._note(key, await self._bucket.put(key, body, attributes, condition))
 
     async def copy(self, copies: Sequence[Copy]) -> list[Copied]:
         return await for_each(copies, self._copy)
 
     async def delete(self, key: str) -> None:
+        self._seen.pop(key, None)
         try:
             await self._bucket.delete(key)
         except S3Failure as failure:
@@ -99,9 +118,30 @@ class S3Store:
 
     async def compact(self, erase: bool) -> None:
         await asyncio.to_thread(sweep_spool, self._spool_folder, math.inf)
+        if erase and await self._keeps_versions():
+            raise BackendError(
+                f"{self._bucket.url} has versioning, so the bytes are still there as old versions: "
+                "delete those, or let the rule `old-versions` of deploy/lifecycle.json expire "
+                "them. Under Object Lock they stay until their retention ends"
+            )
+
+    async def _keeps_versions(self) -> bool:
+        """Reads a new object, since versioning may be younger than all that has been read."""
+        key = PROBE(uuid.uuid4())
+        async with self.spool() as empty:
+            await self._bucket.put(key, empty, _PROBE_ATTRIBUTES, None)
+        await self._bucket.head(key)
+        await self.delete(key)
+        return self._bucket.has_shown_versions
+
+    def _note(self, key: str, found: T) -> T:
+        """Remembers that a permanent key exists, and returns what was found."""
+        if found and key.startswith(_PERMANENT):
+            self._seen[key] = True
+        return found
 
     async def _copy(self, copy: Copy) -> Copied:
-        """The bytes pass through here, since a bucket does not know their SHA-256."""
+        """Copies through this process, since a bucket does not know the bytes' SHA-256."""
         if outcome := await self._compare_target(copy):
             return outcome
         source = None if copy.source == copy.target else await self.read(copy.source)
@@ -122,7 +162,7 @@ class S3Store:
         return None
 
     async def _probe(self) -> None:
-        """After a passing server error, a refused write proves nothing, so the probe restarts."""
+        """Tests conditions. After a server error a refusal proves nothing, so it restarts."""
         for _ in range(_PROBES - 1):
             try:
                 return await self._probe_once()
@@ -132,11 +172,10 @@ class S3Store:
         return await self._probe_once()
 
     async def _probe_once(self) -> None:
-        """Each probe has its own key, in an area that expires in case it is left behind."""
-        key, attributes = PROBE(uuid.uuid4()), Attributes(OCTETS, {})
+        key = PROBE(uuid.uuid4())  # Its area expires, in case it is left behind.
         async with self.spool() as empty:
             created, *overwritten = [
-                await self._bucket.put(key, empty, attributes, condition)
+                await self._bucket.put(key, empty, _PROBE_ATTRIBUTES, condition)
                 for condition in (ABSENT, ABSENT, _NOBODYS)
             ]
         await self.delete(key)
@@ -148,6 +187,6 @@ class S3Store:
 
 
 def _prepare_spool(folder: Path) -> None:
-    """Make the folder, and clear out what killed processes left in it."""
+    """Makes the folder, and clears out what killed processes left in it."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     sweep_spool(folder, time.time() - ORPHAN_SECONDS)
