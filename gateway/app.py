@@ -36,6 +36,7 @@ from gateway.settings import Settings
 from gateway.site.keys import READINESS, TRUST
 from gateway.stamps import Stamps
 from gateway.storage import open_store
+from gateway.storage.disk import room_on
 from gateway.storage.store import Store
 from gateway.web import RawRoute
 from signer import Code, Refusal, Signer, StorageClient, StorageError
@@ -144,6 +145,8 @@ def _wire(
         except (BackendError, TimeoutError) as error:
             log.warning("not ready: %r", error)
             return _status(503)
+        if not await asyncio.to_thread(room_on, settings.data):
+            return _status(503, error=Code.DISK_FULL.text)
         return _status(200)
 
     async def ask(request: Request) -> JSONResponse:
@@ -192,8 +195,8 @@ async def _healthz(_: Request) -> JSONResponse:
     return _status(200)
 
 
-def _status(status: int) -> JSONResponse:
-    return JSONResponse({"ok": status == 200}, status, {"cache-control": "no-store"})
+def _status(status: int, **details: str) -> JSONResponse:
+    return JSONResponse({"ok": status == 200, **details}, status, {"cache-control": "no-store"})
 
 
 class _InProcess(httpx.ASGITransport):

@@ -35,7 +35,7 @@ class DataFolder:
             return None
 
     def keep(self, name: str, value: str) -> str:
-        """Store a value for good. If another process was first, its value is returned."""
+        """Stores a value for good. If another process was first, its value is returned."""
         with suppress(FileExistsError):
             self._write(name, value, os.link)
         return self.read(name) or ""
@@ -71,7 +71,7 @@ class DataFolder:
 
 
 def sync_folder(folder: Path) -> None:
-    """Make the names in a folder durable."""
+    """Makes the names in a folder durable."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

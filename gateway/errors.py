@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import Enum
 
-from signer import StorageError
+from signer import Code, Refusal, StorageError
 
 
 class SitegateError(Exception):
@@ -21,6 +21,10 @@ class BackendError(SitegateError):
 
 class DamagedObject(BackendError):
     """One object is not as it was written. Trying again will not help, and others may be whole."""
+
+
+class DiskFull(BackendError):
+    """The store has no room. Unlike after its other failures, the change did not apply."""
 
 
 class Problem(Enum):
@@ -70,6 +74,7 @@ class Problem(Enum):
     ARTIFACT_UPLOAD_FAILED = "ARTIFACT_UPLOAD_FAILED", 502
     OPERATION_UNCERTAIN = "OPERATION_UNCERTAIN", 502
     BUSY = "BUSY", 503
+    DISK_FULL = "DISK_FULL", 507
 
     # The baseline patch has a contract of its own, whose codes are in lower case.
     INVALID_PATCH_REQUEST = "invalid_published_baseline_patch", 400
@@ -103,4 +108,7 @@ def storage_failure_is(problem: Problem, consequence: str) -> Iterator[None]:
     try:
         yield
     except StorageError as error:
+        if isinstance(error, Refusal) and error.code is Code.DISK_FULL:
+            message = "The gateway's disk is full: make room on it, or set a retention and run gc"
+            raise PublishError(Problem.DISK_FULL, message) from error
         raise PublishError(problem, f"{consequence} ({error})") from error

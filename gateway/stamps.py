@@ -53,7 +53,7 @@ class Stamps:
         return zlib.crc32(address.path.encode()) % _SLOTS
 
     async def renew(self, address: Address, identity: str | None = None) -> None:
-        """`identity` is that of the head which is now stored, if that is known."""
+        """Changes a site's stamp. `identity` is that of the head now stored, if it is known."""
         value = _checksum(identity or "") << 32 | secrets.randbits(32)
         stamp, offset = (
             value.to_bytes(_STAMP_BYTES, sys.byteorder),
@@ -65,7 +65,7 @@ class Stamps:
             raise BackendError(f"cannot tell the workers of a head write: {error}") from error
 
     async def catch_up(self, address: Address, identity: str) -> None:
-        """Renew the stamp, unless it was made after the head with this identity was stored."""
+        """Renews the stamp, unless it was made after the head with this identity was stored."""
         if self.slots[self.slot(address)] >> 32 != _checksum(identity):
             await self.renew(address, identity)
 

@@ -26,12 +26,13 @@ class Area:
     shared: bool = False  # Several sites may rely on one object.
     presigned: bool = False  # Browsers upload here, with bytes that are unknown at signing time.
     streamed: bool = False  # A body is checked as it passes, so its digest need not be signed.
+    essential: bool = False  # Still written on a full disk, to free it or to revoke a token.
     lifetime: int | None = None  # The store may drop an object after this many seconds.
 
 
 AREAS = {
     "sites": Area(Writes.CONDITIONAL),
-    "cap": Area(Writes.CONDITIONAL),
+    "cap": Area(Writes.CONDITIONAL, essential=True),
     "ops": Area(Writes.ONCE),
     "ns": Area(Writes.ONCE),
     "up": Area(Writes.ONCE, deletable=True, presigned=True, lifetime=_DAY),
@@ -39,25 +40,25 @@ AREAS = {
     "m": Area(Writes.ANY, deletable=True),
     "tok": Area(Writes.ANY, deletable=True),
     "dev": Area(Writes.ANY, deletable=True),
-    "q": Area(Writes.ANY, deletable=True, lifetime=2 * _DAY),
+    "q": Area(Writes.ANY, deletable=True, essential=True, lifetime=2 * _DAY),
     "trust": Area(Writes.ONCE),
-    "revoked": Area(Writes.ONCE),
+    "revoked": Area(Writes.ONCE, essential=True),
     "delegate": Area(Writes.ONCE),
     "members": Area(Writes.ONCE),
     "manifest": Area(Writes.ONCE),
     "content": Area(Writes.ONCE),
     "version": Area(Writes.ONCE),
     "history": Area(Writes.ONCE),
-    "event": Area(Writes.ONCE),
+    "event": Area(Writes.ONCE, essential=True),
     "draft": Area(Writes.CONDITIONAL),
     "vault": Area(Writes.ONCE, deletable=True),
     "pack": Area(Writes.ONCE, streamed=True),
     "index": Area(Writes.ONCE),
     "plan": Area(Writes.ANY),
-    "ledger": Area(Writes.CONDITIONAL),
+    "ledger": Area(Writes.CONDITIONAL, essential=True),
     "layout": Area(Writes.CONDITIONAL),
     "domains": Area(Writes.CONDITIONAL),
-    "mark": Area(Writes.CONDITIONAL),
+    "mark": Area(Writes.CONDITIONAL, essential=True),
 }
 
 

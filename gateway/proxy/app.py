@@ -11,7 +11,7 @@ from starlette.requests import empty_receive
 from starlette.types import Receive, Scope, Send
 
 from gateway.conditions import entity_tags, wanted_span
-from gateway.errors import BackendError
+from gateway.errors import BackendError, DiskFull
 from gateway.proxy.uploads import Uploads, attributes_of
 from gateway.site.keys import DOMAINS, HEAD, LEDGER, POINTER, Address, site_decided_by
 from gateway.stamps import OF_DOMAINS, Stamps
@@ -56,13 +56,13 @@ _PREFLIGHT = [
 
 _PRESIGNED = tuple(f"{name}/" for name, area in AREAS.items() if area.presigned)
 _HEADS = (HEAD.prefix(), POINTER.prefix())
-_ANY_SIZE = 2**48  # This stands for a size that is not known yet. No object has even half of it.
+_ANY_SIZE = 2**48  # Stands for a size that is not known yet. No object has even half of it.
 
 log = logging.getLogger(__name__)
 
 
 class Collector(Protocol):
-    """This is what the proxy needs of garbage collection. Either method may raise `Refusal`."""
+    """What the proxy needs of garbage collection. Either method may raise `Refusal`."""
 
     async def admit(self, key: str, body: Spool) -> None:
         """Refuses a head or a pointer that names an artifact which has been collected."""
@@ -83,7 +83,7 @@ class Proxy:
         await reply(scope, receive, send)
 
     async def reply_to(self, scope: Scope, receive: Receive = empty_receive) -> Response:
-        """A server may call this itself for a request that has no body."""
+        """Returns the reply. A server may call this itself for a request that has no body."""
         # Most keys have no escapes but their slashes, and then skip the slower, general decoding.
         key = decode_path(scope["raw_path"].removeprefix(b"/o/").replace(b"%2F", b"/"))
         method = scope["method"]
@@ -97,7 +97,10 @@ class Proxy:
             reply = refuse(scope, refused)
         except BackendError as error:
             log.error("%s %s: %s", method, key, error)
-            reply = refuse(scope, store_failure(method, str(error)))
+            if isinstance(error, DiskFull):
+                reply = refuse(scope, Refusal(Code.DISK_FULL, str(error)))
+            else:
+                reply = refuse(scope, store_failure(method, str(error)))
         if for_browsers:
             reply.headers += _CORS
         return reply
@@ -176,7 +179,7 @@ class Proxy:
     async def _put(self, grant: Grant, scope: Scope, receive: Receive) -> Response:
         async with (
             self._uploads.admit(grant.target, scope, receive, grant.max_bytes or 0) as chunks,
-            self._store.spool() as body,
+            self._store.spool(essential=grant.policy.area_of(grant.target).essential) as body,
         ):
             async for chunk in chunks:
                 await body.add(chunk)
@@ -221,7 +224,7 @@ class Proxy:
     async def _write_artifact(
         self, key: str, body: Spool, attributes: Attributes, condition: Condition | None
     ) -> str:
-        """Create the object, or agree with the one that is there. It is never replaced."""
+        """Creates the object, or agrees with the one that is there. It is never replaced."""
         failure = BackendError("the store refused to create an object that it does not hold whole")
         if condition is None:
             try:
@@ -281,7 +284,7 @@ class Proxy:
 
 
 async def no_such_route(scope: Scope, receive: Receive, send: Send) -> None:
-    """A signed request never gets `not_found`, which a client would take for an absent key."""
+    """Refuses a request. A signed one never gets `not_found`, which would mean an absent key."""
     if "sig" in parse_query(scope["query_string"]):
         refused = Refusal(Code.INVALID_KEY, "no proxy is at this path: check the objects URL")
     else:
@@ -302,7 +305,7 @@ def store_failure(method: str, reason: str) -> Refusal:
 
 
 def parse_query(raw: bytes) -> Query:
-    """This is quicker than `parse_qsl`, since it decodes only the few pairs that have an escape."""
+    """Parses a query. Unlike `parse_qsl`, it decodes only the few pairs that have an escape."""
     query = {}
     # The first of a repeated name counts, as in the Worker.
     for pair in reversed(raw.decode(errors="surrogateescape").split("&")):

@@ -1,4 +1,4 @@
-"""This module reads a write's capped body, its content type and its metadata."""
+"""Reads a write's capped body, its content type and its metadata."""
 
 import re
 from collections.abc import AsyncIterator, Iterator

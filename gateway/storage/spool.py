@@ -11,11 +11,12 @@ import os
 import threading
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import BinaryIO, Self
 
 from gateway.errors import BackendError
+from gateway.storage.disk import MIB, Reserve, disk_failures
 
 MEMORY_BYTES = 256 * 1024
 ORPHAN_SECONDS = 86_400
@@ -24,12 +25,13 @@ ORPHAN_SECONDS = 86_400
 class Spool:
     """Call `add` for each chunk, then `finish`. The body is then in `path`, or else in `held`."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, reserve: Reserve | None = None) -> None:
         self.size = 0
         self.sha256 = ""
         self.path: Path | None = None
         self.held = bytearray()
         self._folder = folder
+        self._reserve = reserve
         self._hash = hashlib.sha256()
         self._file: BinaryIO | None = None
         # A cancelled caller leaves its thread running, so `_append` can race with `_discard`.
@@ -57,16 +59,16 @@ class Spool:
         self.sha256 = self._hash.hexdigest()
 
     async def verify(self) -> None:
-        """Raise `BackendError` unless the file still holds the bytes that were hashed."""
+        """Raises `BackendError` unless the file still holds the bytes that were hashed."""
         if self.path:
-            with _failures():
+            with disk_failures(self._folder):
                 self._expect(await asyncio.to_thread(sha256_of_file, self.path))
 
     async def read(self) -> bytes:
-        """The whole body, with the same check as `verify`."""
+        """Returns the whole body, with the same check as `verify`."""
         if not self.path:
             return bytes(self.held)
-        with _failures():
+        with disk_failures(self._folder):
             content = await asyncio.to_thread(self.path.read_bytes)
         self._expect((await asyncio.to_thread(hashlib.sha256, content)).hexdigest())
         return content
@@ -78,12 +80,13 @@ class Spool:
     async def _spill(self, *, sync: bool) -> None:
         self.path = self.path or self._folder / uuid.uuid4().hex
         held, self.held = self.held, bytearray()
-        with _failures():
+        with disk_failures(self._folder):
             await asyncio.to_thread(self._append, self.path, held, sync)
 
     def _append(self, path: Path, data: bytearray, sync: bool) -> None:
         self._hash.update(data)
-        with self._file_lock:
+        room = self._reserve.lending(len(data) + MIB) if self._reserve else nullcontext()
+        with self._file_lock, room:
             if self._discarded:
                 return
             if self._file is None:
@@ -101,6 +104,8 @@ class Spool:
             if self._file:
                 with self._file:
                     path.unlink()
+        if self._reserve:
+            self._reserve.fill()
 
 
 def sweep_spool(folder: Path, before: float) -> None:
@@ -123,11 +128,3 @@ def files_from_before(folder: Path, before: float) -> Iterator[Path]:
 def sha256_of_file(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-@contextmanager
-def _failures() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise BackendError(f"cannot spool a body: {error}") from error

@@ -21,7 +21,7 @@ class Attributes(NamedTuple):
 
 
 class Info(NamedTuple):
-    identity: str  # This is a strong, quoted ETag, which differs whenever the bytes do.
+    identity: str  # A strong, quoted ETag, which differs whenever the bytes do.
     size: int
     attributes: Attributes
 
@@ -31,16 +31,16 @@ class Entry(NamedTuple):
 
     key: str
     size: int
-    written_at: float  # This is in Unix seconds, by the store's clock.
+    written_at: float  # In Unix seconds, by the store's clock.
 
 
 class Stored(NamedTuple):
-    info: Info  # This describes the whole object, also when a span was read.
+    info: Info  # Of the whole object, also when a span was read.
     content: bytes | AsyncIterator[bytes]  # A stream that ends early raises `BackendError`.
     sha256: str | None = None  # Some stores record the hash of the whole object as it was written.
 
     def verify(self, key: str, sha256: str) -> None:
-        """`sha256` is that of the bytes that were read."""
+        """Raises if `sha256`, that of the bytes read, is not the recorded one."""
         if self.sha256 not in (None, sha256):
             raise DamagedObject(f"{key} does not hold the bytes that were written")
 
@@ -66,21 +66,22 @@ class Copied(Enum):
 class Store(Protocol):
     """Each change to one key is atomic, durable on return, and seen by every later read.
 
-    Any method may raise `BackendError`. After a change, that means its outcome is unknown.
+    Any method may raise `BackendError`. After a change, that means its outcome is unknown,
+    unless it is `DiskFull`.
     """
 
     async def read(self, key: str, span: range | None = None) -> Stored | None:
-        """The object, or a span that starts within it. None only if the key is surely absent."""
+        """Returns the object, or a span that starts within it. None means surely absent."""
 
     async def stat(self, key: str) -> Info | None: ...
 
-    def spool(self) -> AbstractAsyncContextManager[Spool]:
-        """Room to gather one body for `write`."""
+    def spool(self, *, essential: bool = True) -> AbstractAsyncContextManager[Spool]:
+        """Gives room to gather one body for `write`. An essential one may use a disk's reserve."""
 
     async def write(
         self, key: str, body: Spool, attributes: Attributes, condition: Condition | None = None
     ) -> str | None:
-        """The new identity, or None if the condition did not hold and nothing was written.
+        """Returns the new identity, or None if the condition did not hold and nothing was written.
 
         A body that is no longer what its spool hashed is never stored.
         """
@@ -92,7 +93,7 @@ class Store(Protocol):
         """Idempotent."""
 
     async def keys(self, prefix: str, limit: int, after: str = "") -> Sequence[str]:
-        """The first `limit` keys past `after` that start with the string `prefix`, in order."""
+        """Lists in order the first `limit` keys past `after` that start with the text `prefix`."""
 
     async def entries(self, prefix: str, limit: int, after: str = "") -> Sequence[Entry]:
         """Like `keys`, with each object's size and time. `prefix` itself may be left out."""
@@ -100,13 +101,12 @@ class Store(Protocol):
     async def compact(self, erase: bool) -> None:
         """Gives back the local space that deleted and replaced objects still take.
 
-        With `erase`, it wipes their bytes from the local files instead, without a long wait for
-        writers. Whatever only a long wait could reach goes with the next call without `erase`.
+        With `erase`, it raises unless the store has no copy of their bytes left.
         """
 
 
 def clamp(span: range | None, size: int) -> range:
-    """The part of an object that a read of `span` gives."""
+    """Returns the part of an object that a read of `span` gives."""
     if span and span.start >= size:
         raise DamagedObject(f"an object of {size} bytes has none at {span.start}")
     return range(span.start, min(span.stop, size)) if span else range(size)

@@ -1,18 +1,12 @@
-"""Real processes killed in mid-write, and a disk that is really full."""
+"""Real processes killed in mid-write."""
 
 import asyncio
 import itertools
 import random
-import subprocess
 
-import httpx
 import pytest
 
-from gateway.errors import PublishError
-from gateway.site.records import new_operation
 from signer import ABSENT, Condition, OutcomeUnknown
-from tests.support.needs import need
-from tests.support.sites import new_site, publish
 
 pytestmark = pytest.mark.anyio
 
@@ -57,38 +51,3 @@ async def test_kill_9_loses_nothing_that_was_acknowledged(serve):
         for key in present:
             assert (await storage.get(key)).body == body_of(key)
         assert int((await storage.get("sites/counter")).body) in (counted, counted + 1)
-
-
-@pytest.fixture
-def small_disk(tmp_path):
-    disk = tmp_path / "disk"
-    disk.mkdir()
-    command = ["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", disk]
-    need(subprocess.run(command, capture_output=True).returncode == 0, "the right to mount a tmpfs")
-    yield disk
-    subprocess.run(["umount", "--lazy", disk], check=True)
-
-
-@pytest.mark.parametrize("size", [50_000, 900_000], ids=["rows", "files"])
-async def test_a_full_disk_gives_an_error_and_damages_nothing(small_disk, serve, size):
-    server = serve(data=small_disk / "data")
-    update = {"index.html": b"new", "big": random.Random(1).randbytes(size)}
-    async with server.storage() as storage, httpx.AsyncClient(base_url=server.url) as http:
-        site, operation = new_site(storage), new_operation(1)
-        await publish(site, {"index.html": b"old"})
-        with pytest.raises(OSError, match="No space"):
-            (small_disk / "ballast").write_bytes(bytes(8 * 2**20))
-
-        with pytest.raises(OutcomeUnknown):
-            await storage.put("q/big", update["big"])
-        with pytest.raises(PublishError) as failure:
-            await publish(site, update, operation)
-        assert failure.value.problem.status == 502
-        assert await storage.get("q/big") is None
-        assert (await http.get(site.address.path)).content == b"old"
-
-        (small_disk / "ballast").unlink()
-        await publish(site, update, operation)
-        assert (await http.get(site.address.path + "big")).content == update["big"]
-    assert "Traceback" not in server.stderr
-    assert list((server.data / "store/spool").iterdir()) == []

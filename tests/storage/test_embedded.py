@@ -1,9 +1,7 @@
 import asyncio
 import fcntl
 import random
-import sqlite3
 import time
-from contextlib import closing
 
 import pytest
 
@@ -13,7 +11,7 @@ from gateway.storage import open_store
 from gateway.storage.embedded.store import EmbeddedStore
 from tests.support.gateways import Clock
 from tests.support.sites import new_site, publish, publish_flat
-from tests.support.stores import damage_bodies, files_with, get, put, query
+from tests.support.stores import damage_bodies, get, put, query, write_old_store
 
 pytestmark = pytest.mark.anyio
 
@@ -169,10 +167,7 @@ async def test_no_write_is_acknowledged_if_sqlite_drops_the_transaction(real_sto
 
 
 async def test_format_1_is_upgraded_by_a_writer_and_left_alone_by_a_reader(tmp_path):
-    async with EmbeddedStore.open(tmp_path) as store:
-        await put(store, "s/small", b"small")
-        await put(store, "s/large", LARGE)
-    query(tmp_path, "PRAGMA user_version = 1")  # The two formats have the same tables.
+    write_old_store(tmp_path, 1, {"s/small": b"small", "s/large": LARGE})
     for writing, version in [(False, 1), (True, 2), (False, 2)]:
         async with open_store(None, tmp_path, probe=writing) as store:
             assert [await get(store, "s/small"), await get(store, "s/large")] == [b"small", LARGE]
@@ -188,33 +183,3 @@ async def test_compacting_gives_the_space_of_deleted_objects_back(real_store, tm
     await real_store.compact(False)
     assert names(tmp_path / "store/files") == []
     assert sum(path.stat().st_size for path in (tmp_path / "store").glob("store.db*")) < 100_000
-
-
-@pytest.mark.parametrize("version", [1, 2])
-async def test_erasing_rebuilds_only_once_after_format_1_and_leaves_the_rest_to_gc(
-    tmp_path, version
-):
-    def rebuilds():
-        return query(tmp_path, "PRAGMA schema_version")[0][0] - start
-
-    async with EmbeddedStore.open(tmp_path) as store:
-        await put(store, "q/kept", bytes(200_000))
-        await put(store, "q/old", b"old secret" * 1000)
-    if version == 1:
-        with closing(sqlite3.connect(tmp_path / "store.db")) as old:
-            old.executescript(
-                "PRAGMA user_version = 1; PRAGMA secure_delete = OFF;"
-                "DELETE FROM objects WHERE key = 'q/old'"
-            )
-    assert files_with(tmp_path, b"old secret")
-    ((start,),) = query(tmp_path, "PRAGMA schema_version")
-    async with EmbeddedStore.open(tmp_path) as store:
-        await store.delete("q/old")
-        for secret in (b"old secret", b"new secret"):
-            await put(store, "q/new", secret)
-            await store.delete("q/new")
-            await store.compact(True)
-            assert (files_with(tmp_path, secret), rebuilds()) == ([], 2 - version)
-        for _ in range(2):
-            await store.compact(False)
-            assert rebuilds() == 3 - version

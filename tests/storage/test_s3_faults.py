@@ -7,7 +7,7 @@ import re
 import httpx
 import pytest
 
-from gateway.errors import BackendError
+from gateway.errors import BackendError, DiskFull
 from gateway.site.records import new_operation
 from gateway.storage.s3 import bucket as s3_bucket
 from gateway.storage.s3.store import S3Store
@@ -97,6 +97,19 @@ async def test_every_call_outlasts_two_server_errors(real_store, network, status
     assert await disturbed(get(real_store, "q/a"), "GET") == bytes(300_000)
     await disturbed(real_store.delete("q/a"), "DELETE")
     assert await disturbed(real_store.keys("q/", 9), "GET") == []
+
+
+async def test_a_full_bucket_is_a_refusal_unless_an_earlier_try_may_have_applied(
+    real_store, network
+):
+    async def fail_then_fill(request, forward):
+        return await answer(500 if network.count("PUT") == 1 else 507)(request, forward)
+
+    for fault, is_refusal in ((answer(507), True), (fail_then_fill, False)):
+        network.inject(fault, "^PUT")
+        (failure,) = await outcomes(put(real_store, "q/a", b"1"))
+        assert isinstance(failure, BackendError)
+        assert isinstance(failure, DiskFull) == is_refusal
 
 
 async def test_one_slow_down_does_not_fail_a_publication(gateway, network):

@@ -74,7 +74,7 @@ class MemoryStore:
     def body(self, key):
         return self.objects[key][0] if key in self.objects else None
 
-    def spool(self):
+    def spool(self, essential=True):
         return Spool(self._folder)
 
     async def stat(self, key):

@@ -1,5 +1,6 @@
 """A real store with hooks around each call, for counting, delaying and failing them."""
 
+import hashlib
 import sqlite3
 import subprocess
 from contextlib import closing
@@ -26,6 +27,37 @@ def query(folder, sql, *values):
     """Read or change an embedded store's database behind its back."""
     with closing(sqlite3.connect(folder / "store.db")) as connection, connection:
         return connection.execute(sql, values).fetchall()
+
+
+OLD_SCHEMA = """
+PRAGMA journal_mode = WAL;
+PRAGMA secure_delete = OFF;
+CREATE TABLE objects (
+    key TEXT PRIMARY KEY, sha256 TEXT NOT NULL, size INTEGER NOT NULL,
+    content_type TEXT NOT NULL, metadata TEXT NOT NULL, written_at REAL NOT NULL
+) WITHOUT ROWID;
+CREATE INDEX objects_by_body ON objects (sha256);
+CREATE TABLE bodies (sha256 TEXT NOT NULL UNIQUE, body BLOB NOT NULL);
+CREATE TRIGGER drop_unused_body AFTER DELETE ON objects
+WHEN NOT EXISTS (SELECT 1 FROM objects WHERE sha256 = old.sha256)
+BEGIN DELETE FROM bodies WHERE sha256 = old.sha256; END;
+"""
+
+
+def write_old_store(folder, version, objects, deleted=()):
+    """Makes an embedded store as earlier releases did, in which deleted rows are not zeroed."""
+    (folder / "files").mkdir(parents=True)
+    with closing(sqlite3.connect(folder / "store.db")) as old, old:
+        old.executescript(f"{OLD_SCHEMA} PRAGMA user_version = {version}")
+        for key, body in objects.items():
+            name = hashlib.sha256(body).hexdigest()
+            row = key, name, len(body)
+            old.execute("INSERT INTO objects VALUES (?, ?, ?, 'a/b', '{\"c\": \"d\"}', 2e9)", row)
+            if len(body) > 256 * 1024:
+                (folder / "files" / name).write_bytes(body)
+            else:
+                old.execute("INSERT OR IGNORE INTO bodies VALUES (?, ?)", (name, body))
+        old.executemany("DELETE FROM objects WHERE key = ?", [(key,) for key in deleted])
 
 
 def damage_bodies(folder, original, damaged):

@@ -44,7 +44,9 @@ class Refused(CommandError):
 
 def is_uncertain(error: Exception) -> bool:
     """Whether a failed request may have applied. Only repeating it exactly will tell."""
-    return isinstance(error, Unanswered) or (isinstance(error, Refused) and error.status >= 500)
+    return isinstance(error, Unanswered) or (
+        isinstance(error, Refused) and error.status >= 500 and error.code != "DISK_FULL"
+    )
 
 
 @contextmanager

@@ -26,6 +26,7 @@ from prometheus_client.registry import Collector
 
 from gateway.server.tasks import repeating
 from gateway.server.telemetry.metrics import BUCKETS, Sample, WorkerMetrics
+from gateway.storage.disk import room_on
 
 _SHARE_SECONDS = 1
 _DEAD_SECONDS = 10
@@ -59,7 +60,7 @@ def sharing(tallies: WorkerMetrics, folder: Path) -> AbstractAsyncContextManager
 
 @asynccontextmanager
 async def exporting(host: str, port: int, folder: Path) -> AsyncIterator[None]:
-    """Serve the sum of the files in `folder`, which starts empty."""
+    """Serves the sum of the files in `folder`, which starts empty."""
     registry = CollectorRegistry()
     registry.register(_Sum(folder))
     try:
@@ -80,6 +81,10 @@ class _Sum(Collector):
         self._folder = folder
 
     def collect(self) -> Iterator[Metric]:
+        # Measured here, since on a full disk the workers cannot write their files.
+        yield GaugeMetricFamily(
+            "sitegate_disk_room_bytes", "Bytes left for publications.", room_on(self._folder)
+        )
         sums = self._read()
         for kind, table in ((CounterMetricFamily, _COUNTERS), (GaugeMetricFamily, _GAUGES)):
             for name, (description, labels) in table.items():

@@ -4,8 +4,7 @@
     files/     large bodies, immutable, named by their SHA-256
     spool/     bodies still arriving
     lock       held by the one process that is writing
-    format-1   present until the first rebuild of a database that came from format 1
-    purged     present from a purge until the next rebuild
+    reserve    space that is held for a full disk
 
 Keys never become file paths. A file is synced before the row that names it commits, and is placed
 and removed only under the lock, so a committed row always has its bytes.
@@ -24,35 +23,20 @@ from typing import BinaryIO
 from pydantic import TypeAdapter, ValidationError
 
 from gateway.data_folder import sync_folder
-from gateway.errors import BackendError, DamagedObject
+from gateway.errors import BackendError, DamagedObject, DiskFull
+from gateway.site.keys import PACK
+from gateway.storage.disk import HEADROOM, MIB, Reserve, room_on
+from gateway.storage.embedded import schema
 from gateway.storage.spool import Spool, files_from_before, sha256_of_file, sweep_spool
 from gateway.storage.store import Attributes, Copied, Entry, Info
 from signer import Condition, Copy
+from signer.grants import MAX_OBJECT_BYTES
 from signer.keys import AREAS
 
-# Format 2 has the tables of format 1. It may hold packed versions, which a Sitegate that reads only
-# format 1 would serve as empty sites.
-FORMAT_VERSION = 2
-
-_FROM_FORMAT_1, _PURGED = "format-1", "purged"
-
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE objects (
-    key TEXT PRIMARY KEY, sha256 TEXT NOT NULL, size INTEGER NOT NULL,
-    content_type TEXT NOT NULL, metadata TEXT NOT NULL, written_at REAL NOT NULL
-) WITHOUT ROWID;
-CREATE INDEX objects_by_body ON objects (sha256);
-CREATE TABLE bodies (sha256 TEXT NOT NULL UNIQUE, body BLOB NOT NULL);
-CREATE TRIGGER drop_unused_body AFTER DELETE ON objects
-WHEN NOT EXISTS (SELECT 1 FROM objects WHERE sha256 = old.sha256)
-BEGIN DELETE FROM bodies WHERE sha256 = old.sha256; END;
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
-"""
 _INFO = "sha256, size, content_type, metadata"
 _INSERT = "INSERT INTO objects VALUES (?, ?, ?, ?, ?, ?)"
 _METADATA = TypeAdapter(dict[str, str])
+_ESSENTIAL = tuple(f"{name}/" for name, area in AREAS.items() if area.essential)
 
 
 class Database:
@@ -60,36 +44,24 @@ class Database:
 
     def __init__(self, folder: Path, upgrade: bool) -> None:
         self.files, self.spool = folder / "files", folder / "spool"
+        self.reserve = Reserve(folder / "reserve")
+        self._folder = folder
+        self._largest_pack = 0
+        self._room = 0  # What the transaction under way may still take of the disk.
+        self._deleted: set[str] = set()  # The bodies of the rows that it has deleted.
         self._last_failure = ""
         for each in (folder, self.files, self.spool):
             each.mkdir(mode=0o700, parents=True, exist_ok=True)
         with ExitStack() as resources:
             self._lock = resources.enter_context((folder / "lock").open("ab"))
-            with _locked(self._lock):
-                self._writer = resources.enter_context(closing(_connect(folder)))
-                self._prepare(folder, upgrade)
-            self._reader = resources.enter_context(closing(_connect(folder)))
+            with _locked(self._lock), self.reserve.lending(MIB):  # Opening makes the log's index.
+                self._writer = resources.enter_context(closing(schema.connect(folder)))
+                schema.prepare(self._writer, folder, upgrade)
+            self._reader = resources.enter_context(closing(schema.connect(folder)))
+            if upgrade:
+                self._size_reserve(afresh=True)
+                self.reserve.fill()
             self.close = resources.pop_all().close
-
-    def _prepare(self, folder: Path, upgrade: bool) -> None:
-        (version,) = self._writer.execute("PRAGMA user_version").fetchone()
-        if version > FORMAT_VERSION:
-            raise BackendError(
-                f"{folder} has format {version}, and this Sitegate reads up to {FORMAT_VERSION}: "
-                "upgrade Sitegate"
-            )
-        self._writer.execute("PRAGMA journal_mode = WAL")
-        self._writer.execute("PRAGMA synchronous = FULL")
-        self._writer.execute("PRAGMA secure_delete = ON")
-        # A plain fsync on macOS stops at the drive's cache.
-        self._writer.execute("PRAGMA fullfsync = ON")
-        self._writer.execute(f"PRAGMA journal_size_limit = {16 * 2**20}")
-        if version == 0:
-            self._writer.executescript(_SCHEMA)
-            sync_folder(folder.parent)
-        elif upgrade and version < FORMAT_VERSION:
-            _leave_note(folder / _FROM_FORMAT_1)
-            self._writer.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
     # Reading
 
@@ -98,7 +70,7 @@ class Database:
         return _info(key, *row) if row else None
 
     def read(self, key: str) -> tuple[Info, bytes | Path, str] | None:
-        """The object's info, its body or the file that holds it, and its SHA-256."""
+        """Returns the object's info, its body or the file that holds it, and its SHA-256."""
         row = self._reader.execute(
             f"SELECT {_INFO}, body FROM objects LEFT JOIN bodies USING (sha256) WHERE key = ?",
             (key,),
@@ -130,9 +102,41 @@ class Database:
         # SQLite checkpoints as it commits, so the lock also keeps checkpoints and other processes'
         # writes apart. Before 3.51.3 those two could race.
         with _locked(self._lock), self._writer:
+            self.reserve.fill()
+            self._room, self._deleted = room_on(self._folder), set()
+            changes = self._writer.total_changes
             self._writer.execute("BEGIN IMMEDIATE")
             yield
             self._require_transaction()
+            if self._writer.total_changes > changes:
+                self._commit()
+
+    def _commit(self) -> None:
+        """Commits, and on a full disk gives back the log and the deleted files at once."""
+        is_full = not room_on(self._folder)
+        self._size_reserve(afresh=is_full)
+        with self.reserve.lending(HEADROOM):
+            self._writer.commit()
+            if is_full:
+                with suppress(sqlite3.Error, OSError):  # The commit stands.
+                    for name in self._deleted:
+                        _remove_if_orphan(self._writer, self.files / name)
+                    schema.empty_log(self._writer)
+        self.reserve.fill()
+
+    def _size_reserve(self, *, afresh: bool) -> None:
+        """Provides for the log, and for the two packs that a purge rewrites at a time."""
+        if afresh:
+            query = "SELECT max(CAST(size AS INTEGER)) FROM objects WHERE key > ? AND key < ?"
+            self._largest_pack = self._writer.execute(query, _bounds("pack")).fetchone()[0] or 0
+        for_log = MIB * (1 + 2 * schema.bytes_in_use(self._writer) // MIB)
+        self.reserve.wanted = min(for_log, HEADROOM) + 2 * min(self._largest_pack, MAX_OBJECT_BYTES)
+
+    def _take_room(self, size: int) -> None:
+        """Refuses unless a body fits twice over: in the log as well, or in the reserve."""
+        if self._room <= 2 * size:
+            raise DiskFull(f"the disk of {self._folder} is full")
+        self._room -= 2 * size
 
     @contextmanager
     def savepoint(self) -> Iterator[None]:
@@ -163,6 +167,12 @@ class Database:
             if current == body.sha256:
                 self._keep_body(body)  # Writing the same bytes again repairs a damaged body.
             return None
+        is_pack = key.startswith(PACK.prefix())
+        # A pack is replaced only by a purge.
+        if not (key.startswith(_ESSENTIAL) or (is_pack and current)):
+            self._take_room(body.size)
+        if is_pack:
+            self._largest_pack = max(self._largest_pack, body.size)
         if current:
             self.delete(key)
         self._keep_body(body)
@@ -190,24 +200,28 @@ class Database:
                 raise  # No upload can replace the target's row.
             return Copied.MISSING
         if not current:
+            self._take_room(0)
             self._writer.execute(_INSERT, (copy.target, *row, now))
         return Copied.PRESENT
 
     def delete(self, key: str) -> None:
+        if current := self._digest(key):
+            self._deleted.add(str(current))
         self._writer.execute("DELETE FROM objects WHERE key = ?", (key,))
 
-    def expire(self, now: float) -> None:
-        for name, area in AREAS.items():
-            if area.lifetime:
-                self._writer.execute(  # The character after `/` is `0`.
-                    "DELETE FROM objects WHERE key > ? AND key < ? AND written_at < ?",
-                    (f"{name}/", f"{name}0", now - area.lifetime),
-                )
+    def expire(self, area: str, before: float) -> bool:
+        """Deletes a few of an area's objects from before that time. Returns False if none is."""
+        query = "SELECT key FROM objects WHERE key > ? AND key < ? AND written_at < ? LIMIT 32"
+        keys = self._writer.execute(query, (*_bounds(area), before)).fetchall()
+        for (key,) in keys:
+            self.delete(key)
+        return bool(keys)
 
     def _keep_body(self, body: Spool) -> None:
-        """It takes the place of any body with the same name, which may be damaged."""
+        """Stores a body in place of any with the same name, which may be damaged."""
         if body.path:
-            body.path.replace(self.files / body.sha256)
+            with self.reserve.lending(MIB):  # The folder may have to grow.
+                body.path.replace(self.files / body.sha256)
             sync_folder(self.files)
         else:
             self._writer.execute(
@@ -228,7 +242,7 @@ class Database:
 
 
 def whole_files_among(folder: Path, names: Iterable[str]) -> set[str]:
-    """The files that are there, can be read, and hold the bytes that they are named for."""
+    """Returns the files that can be read, and hold the bytes that they are named for."""
     whole = set()
     for name in names:
         with suppress(OSError):
@@ -240,46 +254,35 @@ def whole_files_among(folder: Path, names: Iterable[str]) -> set[str]:
 def remove_orphans(folder: Path, before: float) -> None:
     """Removes the files from before that time that no row names."""
     sweep_spool(folder / "spool", before)
-    with (folder / "lock").open("ab") as lock, closing(_connect(folder)) as connection:
+    with (folder / "lock").open("ab") as lock, closing(schema.connect(folder)) as database:
         for path in files_from_before(folder / "files", before):
             with _locked(lock):
-                query = "SELECT 1 FROM objects WHERE sha256 = ? LIMIT 1"
-                if not connection.execute(query, (path.name,)).fetchall():
-                    path.unlink(missing_ok=True)
+                _remove_if_orphan(database, path)
 
 
-def compact(folder: Path, erase: bool) -> None:
-    """Rebuilding the database holds up every writer, so erasing, which tokens ask for, avoids it.
+def _remove_if_orphan(database: sqlite3.Connection, file: Path) -> None:
+    query = "SELECT 1 FROM objects WHERE sha256 = ? LIMIT 1"
+    if not database.execute(query, (file.name,)).fetchall():
+        file.unlink(missing_ok=True)
 
-    Deleted rows have been zeroed, so it is enough to empty the log, with two exceptions. Format 1
-    did not ask for zeroing, so the first erasure after it rebuilds. And in rare cases SQLite leaves
-    a stale copy of a row within a page that it rearranges, so the next plain compaction rebuilds.
-    """
+
+def compact(folder: Path, reserve: Reserve, erase: bool) -> None:
+    """Removes unused files, and empties the log. The database itself shrinks as it commits."""
     remove_orphans(folder, math.inf)
-    from_format_1, purged = folder / _FROM_FORMAT_1, folder / _PURGED
-    with (folder / "lock").open("ab") as lock, _locked(lock), closing(_connect(folder)) as database:
-        if erase:
-            _leave_note(purged)
-            rebuilds = from_format_1.exists()
-        else:
-            (free,) = database.execute("PRAGMA freelist_count").fetchone()
-            (total,) = database.execute("PRAGMA page_count").fetchone()
-            rebuilds = purged.exists() or 4 * free >= total
-        database.execute("PRAGMA fullfsync = ON")
-        if rebuilds:
-            database.execute("VACUUM")
-            from_format_1.unlink(missing_ok=True)
-        if purged.exists() or rebuilds:
-            is_busy, _, _ = database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
-            if is_busy and purged.exists():
+    with (
+        (folder / "lock").open("ab") as lock,
+        _locked(lock),
+        closing(schema.connect(folder)) as database,
+    ):
+        schema.convert(database, folder, reserve)
+        with reserve.lending(HEADROOM):
+            if not schema.empty_log(database) and erase:
                 raise BackendError(f"another program is reading {folder / 'store.db'}: close it")
-        if rebuilds:
-            purged.unlink(missing_ok=True)
+    reserve.fill()
 
 
-def _leave_note(path: Path) -> None:
-    path.touch()
-    sync_folder(path.parent)
+def _bounds(area: str) -> tuple[str, str]:
+    return f"{area}/", f"{area}0"  # The character after `/` is `0`.
 
 
 @contextmanager
@@ -291,16 +294,12 @@ def _locked(lock: BinaryIO) -> Iterator[None]:
         fcntl.flock(lock, fcntl.LOCK_UN)
 
 
-def _connect(folder: Path) -> sqlite3.Connection:
-    return sqlite3.connect(folder / "store.db", isolation_level=None, check_same_thread=False)
-
-
 def _identity(sha256: str) -> str:
     return f'"{sha256}"'
 
 
 def _info(key: str, sha256: object, size: object, content_type: object, metadata: str) -> Info:
-    """SQLite lets any column hold any type, so a damaged row can hold anything."""
+    """Checks a row. SQLite lets any column hold any type, so a damaged one can hold anything."""
     if isinstance(sha256, str) and isinstance(size, int) and isinstance(content_type, str):
         with suppress(ValidationError):
             names = {} if metadata == "" else _METADATA.validate_json(metadata)

@@ -7,26 +7,27 @@ import asyncio
 import logging
 import os
 import queue
-import sqlite3
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import (
     AbstractContextManager,
     AsyncExitStack,
     asynccontextmanager,
-    contextmanager,
     nullcontext,
     suppress,
 )
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from gateway.errors import BackendError, DamagedObject
+from gateway.storage.disk import disk_failures
 from gateway.storage.embedded.database import Database, compact, remove_orphans, whole_files_among
 from gateway.storage.spool import ORPHAN_SECONDS, Spool
 from gateway.storage.store import Attributes, Copied, Entry, Info, Stored, clamp
 from signer import Condition, Copy
+from signer.keys import AREAS
 
 T = TypeVar("T")
 _Job = tuple[Callable[[], Any], asyncio.Future[Any]]
@@ -53,7 +54,7 @@ class Batcher:
         return future
 
     async def close(self) -> None:
-        """Finish the jobs under way."""
+        """Finishes the jobs under way."""
         await asyncio.wait([self.run(lambda: None)])
         self._queue.put(None)
         await asyncio.to_thread(self._thread.join)
@@ -111,8 +112,8 @@ class EmbeddedStore:
     async def open(
         cls, folder: Path, clock: Callable[[], float] = time.time, *, upgrade: bool = True
     ) -> AsyncIterator["EmbeddedStore"]:
-        """Only a reader may do without `upgrade`, which locks older releases out of the store."""
-        with _failures(folder):
+        """Opens the store. Only a reader may skip `upgrade`, which locks older releases out."""
+        with disk_failures(folder):
             database = await asyncio.to_thread(Database, folder, upgrade)
         store = cls(folder, database, clock)
         async with AsyncExitStack() as resources:
@@ -126,7 +127,7 @@ class EmbeddedStore:
         return await self._query(lambda: self._read(key, span))
 
     def _read(self, key: str, span: range | None) -> Stored | None:
-        """This is one job, because each trip to a thread costs more than a small read."""
+        """Reads in one job, because each trip to a thread costs more than a small read."""
         if (found := self._database.read(key)) is None:
             return None
         info, body, sha256 = found
@@ -142,8 +143,8 @@ class EmbeddedStore:
     async def stat(self, key: str) -> Info | None:
         return await self._query(lambda: self._database.stat(key))
 
-    def spool(self) -> Spool:
-        return Spool(self._database.spool)
+    def spool(self, *, essential: bool = True) -> Spool:
+        return Spool(self._database.spool, self._database.reserve if essential else None)
 
     async def write(
         self, key: str, body: Spool, attributes: Attributes, condition: Condition | None = None
@@ -173,14 +174,18 @@ class EmbeddedStore:
         return await self._query(lambda: self._database.entries(prefix, limit, after))
 
     async def compact(self, erase: bool) -> None:
-        with _failures(self._folder):
-            await asyncio.to_thread(compact, self._folder, erase)
+        with disk_failures(self._folder):
+            await asyncio.to_thread(compact, self._folder, self._database.reserve, erase)
 
     async def sweep(self) -> None:
-        """Drop expired uploads and counters, and the files that nothing names."""
+        """Drops expired uploads and counters, and the files that nothing names."""
         now = self._clock()
-        await self._change(lambda: self._database.expire(now))
-        with _failures(self._folder):
+        for name, area in AREAS.items():
+            while area.lifetime and await self._change(
+                partial(self._database.expire, name, now - area.lifetime)
+            ):
+                pass
+        with disk_failures(self._folder):
             await asyncio.to_thread(remove_orphans, self._folder, now - ORPHAN_SECONDS)
 
     async def _keep_sweeping(self) -> None:
@@ -196,26 +201,18 @@ class EmbeddedStore:
     async def _stream(self, path: Path, span: range) -> AsyncIterator[bytes]:
         # The file is opened for each chunk, so an abandoned stream holds nothing.
         for start in span[::_CHUNK_BYTES]:
-            with _failures(self._folder):
+            with disk_failures(self._folder):
                 size = min(_CHUNK_BYTES, span.stop - start)
                 chunk = await asyncio.to_thread(_read_exactly, path, start, size)
             yield chunk
 
     async def _query(self, job: Callable[[], T]) -> T:
-        with _failures(self._folder):
+        with disk_failures(self._folder):
             return await self._reads.run(job)
 
     async def _change(self, job: Callable[[], T]) -> T:
-        with _failures(self._folder):
+        with disk_failures(self._folder):
             return await self._writes.run(self._database.savepoint()(job))
-
-
-@contextmanager
-def _failures(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except (sqlite3.Error, OSError) as error:
-        raise BackendError(f"the store in {folder} failed: {error}") from error
 
 
 def _read_exactly(path: Path, start: int, size: int) -> bytes:

@@ -17,7 +17,7 @@ from weakref import WeakKeyDictionary
 
 from obstore.exceptions import BaseError
 
-from gateway.errors import BackendError
+from gateway.errors import BackendError, DiskFull
 from gateway.storage.s3.clients import Client, WriterPool, new_client
 from gateway.storage.s3.wire import S3Failure, failure_of, from_s3, to_s3
 from gateway.storage.spool import MEMORY_BYTES, Spool
@@ -189,6 +189,8 @@ class Bucket:
                 failure = failure_of(error, "")
                 if condition and not in_doubt and _refuses(failure, condition):
                     return None
+                if failure.status == 507 and not in_doubt:
+                    raise DiskFull(f"the disk of {self.url} is full") from None
                 # A pooled connection can close just as it is used. A write with no reply may still
                 # be on its way, so it is repeated only if its condition stops it applying twice.
                 reconnect = failure.status is None and condition and not in_doubt

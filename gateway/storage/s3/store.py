@@ -84,7 +84,7 @@ class S3Store:
         stored = await self.read(key)
         return stored.info if stored else None
 
-    def spool(self) -> Spool:
+    def spool(self, *, essential: bool = True) -> Spool:
         return Spool(self._spool_folder)
 
     async def write(
