@@ -4,10 +4,10 @@ Only `publish --markdown` imports this module, because it loads the Markdown par
 """
 
 import json
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -21,6 +21,7 @@ from gateway.json_shape import unique_members
 from gateway.render.errors import RenderError, explain
 from gateway.render.markdown.options import Attachment, VaultOptions
 from gateway.render.markdown.selection import PLACEHOLDER, files_in_use, require_notes, select
+from gateway.render.markdown.text import nfc
 from gateway.site.content_types import is_note
 
 
@@ -51,10 +52,15 @@ class Vault:
     def __init__(self, root: Path, folder: Folder, options: Json) -> None:
         self._folder = folder
         selection = VaultOptions.model_validate(options).selection
-        if not selection.all_notes:
-            refuse_generator_source(root, filter(is_note, folder.files))
+        left_out = {nfc(path): root / path for path in _files_at(root, folder.left_out)}
+
+        def read(path: str) -> bytes:
+            return left_out[path].read_bytes() if path in left_out else _read(folder, path)
+
         with _render_errors():
-            selected = select(folder.files, partial(_read, folder), selection, datetime.now(UTC))
+            selected = select(folder.files, read, selection, datetime.now(UTC), left_out)
+            if not selection.all_notes:
+                refuse_generator_source(root, (each.path for each in selected.notes))
             for error in selected.unreadable.values():
                 note(printable(f"Withheld, because it may be private: {error}"))
             for warning in selected.warnings:
@@ -65,15 +71,13 @@ class Vault:
         self.attachments = sorted(attachments)
         self.withheld = selected.withheld | dict.fromkeys(selected.unreadable, "it may be private")
 
-        folder.files = {path: folder.files[path] for path in self.published + self.attachments}
+        folder.files = {path: folder.files[path] for path in self.attachments}
+        for each in selected.notes:  # These bytes were judged, whatever the file has by now.
+            folder.substitute(each.path, each.source)
         for path in placeholders:
             folder.substitute(path, PLACEHOLDER)
-        # The exclusions have been applied, and they name what is private.
-        self.options = dict(options)
-        if written := options.get("selection"):
-            self.options["selection"] = {
-                key: written[key] for key in written if key not in ("excludes", "excludeGlobs")
-            }
+        # The selectors have been applied, and they name what is private.
+        self.options = options | {"selection": {"allNotes": True}}
         counts = f"Notes: {len(self.published):,} to publish, {len(self.withheld):,} withheld"
         note(f"{counts}. Attachments: {len(self.attachments):,}")
 
@@ -96,6 +100,17 @@ class Vault:
         rows += [("withhold", f"{path} ({why})") for path, why in sorted(self.withheld.items())]
         lists = {"notes": self.published, "attachments": self.attachments}
         report(lists | {"withheld": self.withheld}, as_json, table(rows))
+
+
+def _files_at(root: Path, paths: Iterable[str]) -> Iterator[str]:
+    """Yields the files at or under the paths, except for dot files and installed packages."""
+    for path in paths:
+        if (name := path.rpartition("/")[2]).startswith(".") or name == "node_modules":
+            continue
+        if not (place := root / path).is_dir():
+            yield path
+        elif not place.is_symlink() and os.access(place, os.R_OK | os.X_OK):
+            yield from _files_at(root, (f"{path}/{each.name}" for each in place.iterdir()))
 
 
 def _read(folder: Folder, path: str) -> bytes:

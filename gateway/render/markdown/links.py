@@ -3,20 +3,25 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Collection, Container, Iterable, Iterator
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
+from pathlib import PurePosixPath
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from markdown_it.token import Token
 
 from gateway.render.markdown.notes import Note
-from gateway.render.markdown.syntax import address_of, inlines
-from gateway.render.markdown.text import fold, id_of, nfc
+from gateway.render.markdown.syntax import WIKI_LINK, address_of, inlines
+from gateway.render.markdown.text import WITHHELD, fold, id_of, letters_of, nfc
 from gateway.site.content_types import content_type_of, is_note
 
 FOLDER_NOTES = ("index", "README")  # These stand for their folder, and at the top for the site.
 
 _ELSEWHERE = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*:|//")
+# A wiki link, or the end of a Markdown link, with its label if that has no brackets.
+_WRITTEN = re.compile(
+    WIKI_LINK.pattern + r"|(?:(!?)\[([^\[\]\n]*))?\]\((<[^<>\n]*>|(?:[^\s()]|\([^\s()]*\))+)"
+)
 _MAX_HASHES_IN_NAME = 3
 # Any other type could be a page or a script, on an origin that sites share.
 _MEDIA_TYPES = ("image/", "audio/", "video/", "application/pdf")
@@ -59,15 +64,55 @@ def is_media(path: str) -> bool:
 def target_of(token: Token) -> Target | None:
     """Returns the target of a link or an embed that stays inside the vault, and otherwise None."""
     address = address_of(token)
-    if address is None or _ELSEWHERE.match(address):
-        return None
-    name, *fragments = address.split("#")
-    pieces = tuple(map(unquote, (name.partition("?")[0], *fragments)))
-    return Target(pieces, "wiki" in token.meta, token.type == "image")
+    return (
+        None if address is None else _target(address, "wiki" in token.meta, token.type == "image")
+    )
 
 
 def targets_in(note: Note) -> Iterator[Target]:
     return filter(None, map(target_of, inlines(note.parse())))
+
+
+def apparent_targets(text: str) -> list[Target]:
+    """Returns what looks like a link, without parsing. It sees into code, and misses HTML."""
+    return list(dict.fromkeys(filter(None, map(_written_target, _WRITTEN.finditer(text)))))
+
+
+def redacted(note: Note, is_withheld: Callable[[Target], bool]) -> Note:
+    """Returns the note with `WITHHELD` for the name of each withheld file that it links to.
+
+    The source itself is changed, so that no title, anchor, index or upload has the name.
+    """
+    text = note.decoded()
+    if not (hidden := set(filter(is_withheld, apparent_targets(text)))):
+        return note
+    hidden &= {*targets_in(note), *apparent_targets(text.removesuffix(note.body))}  # Not code.
+
+    def redact(link: re.Match[str]) -> str:
+        if not (target := _written_target(link)) or target not in hidden:
+            return link[0]
+        path = PurePosixPath(target.pieces[0])
+        names = {"", *map(letters_of, (str(target), str(path), path.name, path.stem))}
+        label = link[3] or link[5] or ""
+        label = WITHHELD if letters_of(label) in names else label
+        if not target.is_wiki:
+            return ("" if link[5] is None else f"{link[4]}[{label}") + f"](<{WITHHELD}>"
+        bar = "\\|" if link[2].endswith("\\") else "|"
+        return f"{link[1]}[[{WITHHELD}{'' if label == WITHHELD else bar + label}]]"
+
+    return Note(note.path, _WRITTEN.sub(redact, text).encode())
+
+
+def _written_target(link: re.Match[str]) -> Target | None:
+    if link[2]:
+        return Target(tuple(link[2].strip().removesuffix("\\").split("#")), True, bool(link[1]))
+    return _target(link[6].strip("<>"), False, bool(link[4]))
+
+
+def _target(address: str, is_wiki: bool, is_embed: bool) -> Target | None:
+    name, *fragments = address.split("#")
+    pieces = tuple(map(unquote, (name.partition("?")[0], *fragments)))
+    return None if _ELSEWHERE.match(address) else Target(pieces, is_wiki, is_embed)
 
 
 class Directory:
@@ -104,6 +149,15 @@ class Directory:
             if notes or files:
                 return None
         return None
+
+    def has_any(self, target: Target, source: str) -> bool:
+        """Returns whether a link could mean any file here, even ambiguously."""
+        return any(
+            self._notes_named(name, source, target.is_wiki)
+            or self._attachments.find(name, source, target.is_wiki)
+            for name, _ in target.readings()
+            if name
+        )
 
     def find(self, target: Target, source: str = "") -> Note | None:
         match = self.match(target, source)

@@ -1,6 +1,5 @@
 """One note: what its front matter says, and the parts of its text."""
 
-import hashlib
 import io
 import re
 import textwrap
@@ -50,11 +49,11 @@ class Note:
     def __init__(self, path: str, source: bytes) -> None:
         self.path = nfc(path)
         self.id = id_of(path)
-        self.sha256 = hashlib.sha256(source).hexdigest()
+        self.source = source
         self.is_too_long = len(source) > MAX_NOTE_BYTES
         self._references: dict[str, Any] = {}
         with self._errors_named():
-            self.members, self.body = front_matter.split(self._decoded(source))
+            self.members, self.body = front_matter.split(self.decoded())
 
     def check(self) -> None:
         """Raises an error if a member, or the extent of a comment, is unclear."""
@@ -181,11 +180,12 @@ class Note:
                 repeats[letters] += 1
         return parts
 
-    def _decoded(self, source: bytes) -> str:
-        if b"\0" in source:  # UTF-16 can pass for UTF-8, and its `publish: false` for text.
+    def decoded(self) -> str:
+        """Returns the whole file, without a BOM and with plain line ends."""
+        if b"\0" in self.source:  # UTF-16 can pass for UTF-8, and its `publish: false` for text.
             raise self._bad("has NUL bytes: save it as UTF-8")
         try:
-            return io.TextIOWrapper(io.BytesIO(source), "utf-8-sig").read()
+            return io.TextIOWrapper(io.BytesIO(self.source), "utf-8-sig").read()
         except UnicodeDecodeError:
             raise self._bad("is not UTF-8: save it as UTF-8") from None
 

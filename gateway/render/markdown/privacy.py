@@ -1,9 +1,10 @@
 """Whether a note is private, by Sitegate's mark or by those of other publishing tools."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from functools import cache
+from posixpath import dirname
 from typing import NamedTuple
 
 from gateway.render.errors import RenderError
@@ -25,22 +26,24 @@ _MAX_READ = 200  # Characters of a key or a value. Normalising a long one can ta
 _PRIVATE_FOLDER = re.compile(
     r"(?:\A|/)(?:_drafts|\.trash|\.stversions|logseq/(?:bak|version-files|\.recycle))/"
 )
-_SECTION_NOTE = re.compile(r"(.*/|)_index(?:\.[\w-]+)?\.md", re.IGNORECASE)
+_SECTION_NOTE = re.compile(r"(?:.*/)?_index(?:\.[\w-]+)?\.md", re.IGNORECASE)
 _YEAR = re.compile(r"(?<![0-9])[12][0-9]{3}(?![0-9])")
 
 
-def _line_with(keys: tuple[str, ...], values: tuple[str, ...]) -> str:
-    """Returns a pattern for a setting as YAML, TOML, JSON or Logseq writes it."""
-    key, value = (f"""["']?(?:{"|".join(names)})["']?""" for names in (keys, values))
-    start = r"^[ \t]*+(?:- |\{(?:.*?,)??[ \t]*+)?"
-    return rf"(?im:{start}({key}[ \t]*[:=]+[ \t]*{value})[ \t]*(?:[#,}}].*)?$)"
+def _line_with(*settings: tuple[tuple[str, ...], tuple[str, ...]]) -> re.Pattern[str]:
+    """Returns a pattern for some keys and their values, as YAML, TOML, JSON or Logseq has them."""
+    either = "|".join(
+        r"[ \t]*[:=]+[ \t]*".join(f"""["']?(?:{"|".join(names)})["']?""" for names in setting)
+        for setting in settings
+    )
+    # A search for the line break is many times faster than one for `^`.
+    return re.compile(rf"(?im)\n[ \t]*+(?:- |\{{(?:.*?,)??[ \t]*+)?({either})[ \t]*(?:[#,}}].*)?$")
 
 
-_SAYS_DO_NOT_PUBLISH = re.compile(_line_with(("publish",), _NO))
-_SAYS_PRIVATE = re.compile(
-    f"{_line_with((*_MARKS, 'published'), _NO)}|{_line_with(_PRIVATE_IF_SET, _YES)}"
-)
-_STATES_PRIVATE = re.compile(_line_with(_STATE_KEYS, _PRIVATE_STATES))
+_SAYS_PUBLISH = _line_with((_MARKS, _YES))
+_SAYS_DO_NOT_PUBLISH = _line_with((("publish",), _NO))
+_SAYS_PRIVATE = _line_with(((*_MARKS, "published"), _NO), (_PRIVATE_IF_SET, _YES))
+_STATES_PRIVATE = _line_with((_STATE_KEYS, _PRIVATE_STATES))
 
 
 class _Setting(NamedTuple):
@@ -63,15 +66,19 @@ class _Setting(NamedTuple):
 
 
 class Privacy:
-    """Judges the notes of one vault at one time."""
+    """Judges the files of one vault at one time."""
 
-    def __init__(self, paths: Collection[str], read: Callable[[str], bytes], now: datetime) -> None:
+    def __init__(self, paths: Iterable[str], read: Callable[[str], bytes], now: datetime) -> None:
         self._read = read
         self._now = now
-        self._cascade_in = cache(self._read_cascade)
+        self._cascade_over = cache(self._read_cascade)
         self._sections: dict[str, list[str]] = {}  # Each folder's `_index.md`, in any language.
         for found in filter(None, map(_SECTION_NOTE.fullmatch, paths)):
-            self._sections.setdefault(found[1], []).append(found[0])
+            self._sections.setdefault(dirname(found[0]), []).append(found[0])
+
+    def hides_attachment(self, path: str) -> bool:
+        """Returns whether it is in a folder whose notes are private by default, or may be."""
+        return bool(folder_privacy(path)) or self._cascade_over(dirname(path)) != []
 
     def reason(self, path: str, note: Note) -> str | None:
         """Returns why a note is private, if it is. It raises an error if that is unclear.
@@ -88,37 +95,34 @@ class Privacy:
             return reason
         if late := next((each for each in own if self._is_out_of_time(each, note)), None):
             return late.place
-        for end in (0, *(slash.end() for slash in re.finditer("/", path))):
-            if (cascade := self._cascade_in(path[:end])) is None:
-                reason = f"{path!r} is under a `cascade` in '{path[:end]}_index.md' that is unclear"
-                raise RenderError("BAD_FRONT_MATTER", reason)
-            for name, setting in cascade.items():
-                if not (publish and setting.keeps_back()) and all(
-                    each.name != name for each in own
-                ):
-                    return setting.place
-        _refuse_misplaced(note, _SAYS_DO_NOT_PUBLISH if publish else _SAYS_PRIVATE)
-        # Pelican's header has no --- lines. Further down, `Status: draft` is ordinary prose.
-        if not publish and _STATES_PRIVATE.search(note.body):
-            header = note.markdown.lstrip().partition("\n\n")[0]
-            if not header.startswith(("#", "```", "~~~")):
-                _refuse_setting(note, _STATES_PRIVATE.search(header))
+        if (inherited := self._cascade_over(dirname(path))) is None:
+            reason = f"{path!r} is under an _index.md whose `cascade` cannot be read"
+            raise RenderError("BAD_FRONT_MATTER", reason)
+        for setting in inherited:
+            if not (publish and setting.keeps_back()) and all(s.name != setting.name for s in own):
+                return setting.place
+        found = _in_text(note, _SAYS_DO_NOT_PUBLISH if publish else _SAYS_PRIVATE)
+        if found := found or (None if publish else _in_header(note)):
+            raise RenderError(
+                "BAD_FRONT_MATTER",
+                f"{note.path!r} has `{one_line(found[1])}` outside its front matter, "
+                "which must come first, between two --- lines",
+            )
         return None
 
-    def _read_cascade(self, folder: str) -> dict[str, _Setting] | None:
-        """Returns by name the settings of a folder's `cascade` that keep notes back.
+    def _read_cascade(self, folder: str) -> list[_Setting] | None:
+        """Returns the settings that keep back a folder's notes, or None if they cannot be read.
 
-        Its `target` is not looked at. The result is None if the settings cannot be read.
+        They come from each `cascade` in or above the folder, whatever its `target`.
         """
-        found = {}
+        found = self._cascade_over(dirname(folder)) if folder else []
         try:
             for path in self._sections.get(folder, ()):
-                if b"cascade" not in (source := self._read(path)).lower():
-                    continue
-                note = Note(path, source)
-                for each in _settings(note.members.get("cascade"), f"the `cascade` of {path!r}"):
-                    if each.keeps_back() or self._is_out_of_time(each, note):
-                        found[each.name] = each
+                if found is not None and b"cascade" in (source := self._read(path)).lower():
+                    note = Note(path, source)
+                    given = _settings(note.members.get("cascade"), f"the `cascade` of {path!r}")
+                    kept = (s for s in given if s.keeps_back() or self._is_out_of_time(s, note))
+                    found = list(dict.fromkeys([*found, *kept]))
         except RenderError:
             return None
         return found
@@ -141,8 +145,11 @@ class Privacy:
 
 
 def is_marked(note: Note) -> bool:
-    """Returns whether a note asks to be published."""
-    return any(each.said in _YES and each.is_among(_MARKS) for each in _own_settings(note))
+    """Returns whether a note asks to be published. Logseq does so in the first lines of text."""
+    if any(each.said in _YES and each.is_among(_MARKS) for each in _own_settings(note)):
+        return True
+    start = note.body.lstrip().partition("\n\n")[0]
+    return "::" in start.partition("\n")[0] and bool(_SAYS_PUBLISH.search(f"\n{start}"))
 
 
 def opts_in(note: Note) -> bool:
@@ -177,22 +184,20 @@ def _settings(tables: Value, where: str, group: str = "") -> Iterator[_Setting]:
                     yield _Setting(name, said, f"`{group}{key}` in {where}")
 
 
-def _refuse_misplaced(note: Note, pattern: re.Pattern[str]) -> None:
-    """Refuses a setting outside the front matter and outside code, which was probably meant."""
-    if not pattern.search(note.body):
-        return
-    for block in note.blocks():
-        if block.type in ("inline", "html_block"):
-            _refuse_setting(note, pattern.search(block.content))
+def _in_text(note: Note, pattern: re.Pattern[str]) -> re.Match[str] | None:
+    """Finds a setting outside the front matter and outside code, which was probably meant."""
+    if not pattern.search(f"\n{note.body}"):
+        return None
+    texts = [block.content for block in note.blocks() if block.type in ("inline", "html_block")]
     # Authors put front matter in a comment so that GitHub does not show it.
     if (start := note.body.lstrip()).startswith("<!--"):
-        _refuse_setting(note, pattern.search(start.partition("-->")[0]))
+        texts.append(start.partition("-->")[0])
+    return pattern.search("\n".join(["", *texts]))
 
 
-def _refuse_setting(note: Note, found: re.Match[str] | None) -> None:
-    if found:
-        raise RenderError(
-            "BAD_FRONT_MATTER",
-            f"{note.path!r} has `{one_line(found[found.lastindex or 0])}` outside its "
-            "front matter, which must come first, between two --- lines",
-        )
+def _in_header(note: Note) -> re.Match[str] | None:
+    """Finds a draft's status in Pelican's header, which has no --- lines. Later on, it is prose."""
+    if not _STATES_PRIVATE.search(f"\n{note.body}"):
+        return None
+    header = note.markdown.lstrip().partition("\n\n")[0]
+    return None if header.startswith(("#", "```", "~~~")) else _STATES_PRIVATE.search(f"\n{header}")

@@ -11,7 +11,7 @@ from xml.etree.ElementTree import tostring
 from markdown_it.token import Token
 
 from gateway.render.markdown.syntax import address_of, plain_text
-from gateway.render.markdown.text import UniqueNames, abridge, anchor_of
+from gateway.render.markdown.text import WITHHELD, UniqueNames, abridge, anchor_of
 
 MAX_FORMULA_LENGTH = 8 * 1024
 MAX_HIGHLIGHTED_LENGTH = 32 * 1024
@@ -101,9 +101,10 @@ def _embedded(image: Token, destination: Destination | None) -> list[Token]:
     if medium in ("audio", "video"):
         player = {"src": attributes["href"], "controls": "", "preload": "metadata"}
         return _element(medium, player, label)
-    label.content = label.content or str(address_of(image))
     if destination is UNRESOLVED:
+        label.content = label.content or WITHHELD
         return _element("span", attributes, label)
+    label.content = label.content or str(address_of(image))
     return [label] if image.meta["in_link"] else _element("a", attributes, label)
 
 

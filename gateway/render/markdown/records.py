@@ -1,12 +1,12 @@
 """The site's JSON files: its manifest, its notes and their links, and its search index."""
 
-import hashlib
 import json
 import re
 import struct
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from hashlib import sha256
 from importlib.metadata import version
 from typing import Any
 
@@ -48,8 +48,11 @@ def record(suffix: str, *, ordered: bool = False, **members: Any) -> bytes:
 
 
 def source_digest(pages: list[Page]) -> str:
-    notes = [{"id": p.note.id, "sha256": p.note.sha256, "slug": p.slug} for p in pages]
-    return "sha256:" + hashlib.sha256(record("site-source.v1", notes=notes)[:-1]).hexdigest()
+    notes = [
+        {"id": page.note.id, "sha256": sha256(page.note.source).hexdigest(), "slug": page.slug}
+        for page in pages
+    ]
+    return "sha256:" + sha256(record("site-source.v1", notes=notes)[:-1]).hexdigest()
 
 
 def json_files(pages: list[Page], index_content: bool) -> dict[str, bytes]:

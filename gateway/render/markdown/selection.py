@@ -9,12 +9,13 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from datetime import datetime
+from functools import partial
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from gateway.render.errors import RenderError
 from gateway.render.markdown.front_matter import Value, items
-from gateway.render.markdown.links import Directory, Target, targets_in
+from gateway.render.markdown.links import Directory, Target, redacted, targets_in
 from gateway.render.markdown.notes import Note
 from gateway.render.markdown.options import MAX_NOTES, Filter, Neighborhood, Selection
 from gateway.render.markdown.privacy import Privacy, folder_privacy, is_marked, opts_in
@@ -32,22 +33,29 @@ class Selected(NamedTuple):
     notes: list[Note]  # In the order of their ids.
     withheld: dict[str, str]  # Why each other note is private or not selected.
     unreadable: dict[str, RenderError]  # Notes that may or may not be private.
-    excluded: Collection[str]  # The notes and attachments that an exclusion names.
+    excluded: Collection[str]  # The attachments that are withheld, whatever refers to them.
     warnings: list[str]
 
 
 def select(
-    paths: Collection[str], read: Callable[[str], bytes], selection: Selection, now: datetime
+    paths: Collection[str],
+    read: Callable[[str], bytes],
+    selection: Selection,
+    now: datetime,
+    left_out: Collection[str] = (),
 ) -> Selected:
-    """Picks the notes among a vault's files. One is read only if it may bear on the result."""
+    """Picks the notes among a vault's files. One is read only if it may bear on the result.
+
+    `left_out` has the files beside them that an ignore list names, which are private too.
+    """
     excluded, idle = _excluded(paths, selection)
     has_query = bool(selection.tags or selection.filters)
     depends_on_text = has_query or selection.from_ is not None
     wants_all = not (selection.includes or selection.include_globs or depends_on_text)
-    is_included, privacy = _inclusion(selection), Privacy(paths, read, now)
+    is_included, privacy = _inclusion(selection), Privacy([*paths, *left_out], read, now)
 
     allowed: dict[Note, str] = {}
-    withheld, unreadable = {}, {}
+    withheld, unreadable, private = {}, {}, []
     for path in sorted(filter(is_note, paths), key=lambda path: (id_of(path), path)):
         if path in excluded:
             withheld[path] = f"excluded by {excluded[path]!r}"
@@ -61,6 +69,7 @@ def select(
                 withheld[path] = "not marked"
             elif reason := privacy.reason(path, note):
                 withheld[path] = f"private: {reason}"
+                private.append(note)
             else:
                 note.check()
                 allowed[note] = path
@@ -79,11 +88,14 @@ def select(
         else:
             withheld[path] = "not selected"
     if not selection.all_notes:
-        _refuse_partly_marked(notes)
+        _refuse_partly_marked(notes, private)
     _check_count_and_ids({note: allowed[note] for note in notes})
-    attachments = [path for path in paths if not is_note(path) and path not in excluded]
-    warnings = _idle_exclusions(idle, [note.path for note in notes] + attachments)
-    return Selected(notes, withheld, unreadable, excluded, list(warnings))
+    attachments = {path for path in paths if not is_note(path)}
+    hidden = {path for path in attachments if path in excluded or privacy.hides_attachment(path)}
+    warnings = _idle_exclusions(idle, [note.path for note in notes] + sorted(attachments - hidden))
+    if unpublished := [*withheld, *unreadable, *hidden, *left_out]:
+        notes = _without_names(Directory(notes, paths, hidden), Directory((), unpublished))
+    return Selected(notes, withheld, unreadable, hidden, list(warnings))
 
 
 def require_notes(selected: Selected) -> None:
@@ -123,6 +135,17 @@ def files_in_use(selected: Selected, paths: Collection[str]) -> tuple[set[str], 
             elif match and match.path in others and sent.find(target, note.id):
                 placeholders.add(others[match.path])
     return used, placeholders
+
+
+def _without_names(vault: Directory, unpublished: Directory) -> list[Note]:
+    """Returns the vault's notes, in which no link gives away the name of an unpublished file."""
+
+    def is_withheld(note: Note, target: Target) -> bool:
+        match = vault.match(target, note.id)
+        is_published = match and (match.is_attachment or match.path in vault.notes)
+        return not is_published and unpublished.has_any(target, note.id)
+
+    return [redacted(note, partial(is_withheld, note)) for note in vault.notes.values()]
 
 
 def _tidy(selector: str) -> str:
@@ -195,9 +218,9 @@ def _idle_exclusions(selectors: Collection[str], published: list[str]) -> Iterat
         yield f"The exclusion {selector!r} matches no note."
 
 
-def _refuse_partly_marked(notes: list[Note]) -> None:
+def _refuse_partly_marked(notes: list[Note], private: list[Note]) -> None:
     """Refuses a vault that may be opt-in, since its notes without a mark may then be private."""
-    marked = next(filter(opts_in, notes), None)
+    marked = next(filter(opts_in, notes + private), None)
     if marked and (unmarked := [note.path for note in notes if not is_marked(note)]):
         more = f" and {len(unmarked) - 1:,} more" if unmarked[1:] else ""
         raise RenderError(

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 
 from gateway.site.content_types import is_note
 
+WITHHELD = "(not published)"  # Stands in for the name of a file that must not be shown.
+
 _OUTSIDE_ANCHOR = re.compile(r"[^\w.~-]+")
 _LONG_RUN = re.compile(r"([^\x00-\u02ff\w]{64})")  # No combining mark matches `\w`.
 _SLUG_PUNCTUATION = "._~-"

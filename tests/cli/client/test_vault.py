@@ -62,7 +62,7 @@ async def test_a_dry_run_lists_the_notes_and_sends_nothing(publish, api):
             "week.md": "it may be private",
         },
     }
-    assert "'plan' is missing, ambiguous or withheld" in done.stderr
+    assert "'(not published)' is missing, ambiguous or withheld" in done.stderr
     assert (await api.get()).status_code == 404
 
 
@@ -115,3 +115,37 @@ async def test_a_generators_source_is_rendered_only_on_request(publish, api, tmp
     assert "Publish the folder that Jekyll builds" in done.stderr
     assert (done.returncode, (await api.get()).status_code) == (1, 404)
     assert (await publish("--all-notes")).returncode == 0
+
+
+@pytest.mark.parametrize("how", [".gitignore", ".sitegateignore", "--exclude"])
+async def test_what_is_left_out_still_cascades_and_is_never_named(publish, api, tmp_path, how):
+    left_out = ["_index.md", "journal"]
+    files = {
+        "index.md": b"[[SECRET day]] ![[SECRET scan.png]] ![[used.png]] ![[logo.png]]",
+        "trip/_index.md": b"---\ncascade: {draft: true}\n---\n",
+        **dict.fromkeys(["journal/2024/SECRET day.md", "journal/SECRET scan.png"], b""),
+        **dict.fromkeys(["trip/a.md", "journal/logo.png"], b"SECRET"),
+        "img/logo.png": b"A namesake of what is left out",
+    }
+    options = [f"--exclude={glob}" for glob in left_out] if how == "--exclude" else []
+    write_folder(
+        tmp_path / "docs", files if options else files | {how: "\n".join(left_out).encode()}
+    )
+    done = await publish(*options, "--exclude", ".*ignore")
+    assert (done.returncode, "Attachments: 2" in done.stderr) == (0, True)
+    assert (await api.visit()).text.count(">(not published)<") == 2
+    assert files_with(tmp_path / "store", "SECRET") == []
+
+
+async def test_a_generators_source_that_is_excluded_stops_nothing(publish, tmp_path):
+    write_folder(tmp_path / "docs", {"diary/_config.yml": b""})
+    assert (await publish()).returncode == 0
+
+
+async def test_a_filter_may_name_a_link_to_a_note_that_it_leaves_out(tmp_path, gateway, api):
+    files = {"Books.md": b"", "Emma.md": b"---\nkind: '[[Books]]'\n---\n"}
+    selection = {"filters": [{"kind": "equals", "path": "kind", "value": "[[Books]]"}]}
+    (tmp_path / "options.json").write_text(json.dumps({"selection": selection}))
+    terminal = Terminal(write_folder(tmp_path / "docs", files), gateway.url, api.token)
+    await terminal.publish("--markdown", "--options", "../options.json")
+    assert (await api.visit("n/emma/")).status_code == 200

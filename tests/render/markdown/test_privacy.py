@@ -179,7 +179,10 @@ def test_front_matter_is_published_only_if_the_options_name_it():
 
 PATHS = ["a.md", "b.md", "d/a.md", "d/b.md", "d/c.md"]
 REFERENCES = st.sampled_from(
-    ["[[a]]", "![[b]]", "[[c]]", "[x](b.md)", "![[p.png]]", "[x](q%2Epdf)", '<img src="/d/r.gif">']
+    [
+        *("[[a]]", "![[b]]", "[[c]]", "[x](b.md)", "![[p.png]]", "[x](q%2Epdf)"),
+        *('<img src="/d/r.gif">', '<a href="b.md">x</a>'),
+    ]
 )
 
 
@@ -197,7 +200,8 @@ def test_what_the_command_sends_gives_the_same_site_as_the_whole_vault(notes):
     files |= {"index.md": b""} | {path: path.encode() for path in ("p.png", "q.pdf", "d/r.gif")}
     selected = select(files, files.__getitem__, Selection(), NOW)
     attachments, placeholders = files_in_use(selected, files)
-    sent = {path: files[path] for path in (*attachments, *(note.path for note in selected.notes))}
+    sent = {path: files[path] for path in attachments}
+    sent |= {note.path: note.source for note in selected.notes}
 
     whole = render(files)
     assert render(sent | dict.fromkeys(placeholders, PLACEHOLDER)) == whole
@@ -310,3 +314,57 @@ def test_an_excluded_attachment_is_not_published_nor_a_namesake_in_its_place(exc
     )
     assert [asset.source_path for asset in site.assets.values()] == ["b.png"]
     assert {issue.id for issue in site.issues} == {"broken_link"}
+
+
+@pytest.mark.parametrize(
+    ("folder", "section"),
+    [
+        ("_drafts", ""),
+        ("blog/_Drafts/trip", ""),
+        ("logseq/bak", ""),
+        ("d/e", matter("cascade: {draft: true}")),
+        ("d", matter("cascade: {publishDate: 2999-01-01}")),
+    ],
+)
+def test_an_attachment_is_as_private_as_the_notes_of_its_folder(folder, section):
+    files = {"a.md": f'![[id.png]] <img src="{folder}/id.png"> ![[b.png]]', "b.png": "b"}
+    site = render(files | {f"{folder}/id.png": "1", "d/_index.md": section})
+    assert [asset.source_path for asset in site.assets.values()] == ["b.png"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("[[SECRET]]", "![[SECRET]]", "[[d/SECRET#Plan]]", "[[d/SECRET|SECRET]]", "[[ secret ]]"),
+        *("[SECRET](d/SECRET.md)", "[](d/SECRET.md)", "[SECRET scan.pdf](SECRET%20scan.pdf)"),
+        *("![[SECRET scan.pdf|300]]", "![](<SECRET scan.pdf>)", '<img src="SECRET scan.pdf">'),
+        *("# On [[SECRET]]", "a\n\n## [[SECRET]]\n## b", "- [ ] [[SECRET]]", "a^[See [[SECRET]].]"),
+        *("|[[d/SECRET\\|SECRET]]|\n|-|", "> [!tip] [[SECRET]]", "[[SECRET twin]]"),
+        *(matter("up: [[SECRET]]"), matter("description: 'On [[SECRET]]'")),
+    ],
+)
+def test_no_link_shows_the_name_of_what_is_withheld(text):
+    withheld = ["d/SECRET.md", "d/SECRET scan.pdf", "d/x/SECRET twin.md", "d/y/SECRET twin.md"]
+    files = {"a.md": text, "b.md": "![[a]]"} | dict.fromkeys(withheld, "")
+    site = render(files, properties=["up"], selection={"excludes": ["d"]})
+    assert [name for name, data in site.files.items() if b"secret" in data.lower()] == []
+    assert b"(not published)" in site.files["n/a/index.html"]
+
+
+def test_a_label_some_code_and_a_link_to_no_file_keep_their_words():
+    text = "[[i|A plan]] [*The* plan](i.md) [[j]] `x[[bin]]`\n\n    f[0](bin)"
+    site = render({"a.md": text} | dict.fromkeys(["i.md", "bin.md"], matter("draft: true")))
+    assert record(site, "n/a.json")["text"] == "A plan The plan j x[[bin]] f[0](bin)"
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        matter("publish: true", "publishDate: 2031-01-01"),
+        matter("dg-publish: true", "expiryDate: 2001-01-01"),
+        "title:: A page of Logseq\npublic:: true\n\n- Text",
+    ],
+)
+def test_a_mark_counts_on_a_note_that_is_not_due_and_in_logseqs_form(marked):
+    with pytest.raises(RenderError, match="--only-marked"):
+        judged({"a.md": marked, "diary.md": ""})
