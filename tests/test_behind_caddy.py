@@ -10,8 +10,8 @@ from types import SimpleNamespace
 
 import httpx
 import pytest
+import yaml
 from playwright.sync_api import Error
-from ruamel.yaml import YAML
 
 from gateway.public.passwords import FREE_GUESSES
 from tests.support.gateways import SECRET
@@ -38,7 +38,9 @@ def compose_environment(service, variables):
     def value(reference):
         return variables.get(reference[1]) or reference[2] or ""
 
-    environment = YAML().load(DEPLOY / "compose.yaml")["services"][service]["environment"]
+    environment = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"][service][
+        "environment"
+    ]
     pattern = re.compile(r"\$\{(\w+)(?::-([^}]*)|:\?[^}]*)?\}")
     return {name: pattern.sub(value, text) for name, text in environment.items()}
 

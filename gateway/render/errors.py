@@ -58,6 +58,9 @@ class Finding(Enum):
     EMPTY_BLOCK = "warning", "A block has nothing to show"
     PAGE_HAS_POLICY = "warning", "A page's own policy may block snippets and styles"
     PAGE_NOT_DECORATED = "warning", "A file gets no snippets or styles"
+    IDLE_EXCLUSION = "warning", "An exclusion matches nothing"
+    SHOWN_AS_SOURCE = "warning", "What a plugin would draw is shown as its source"
+    BAD_FORMULA = "warning", "A formula is shown as its source"
 
     def issue(self, detail: str) -> Issue:
         severity, title = self.value

@@ -34,5 +34,5 @@ def templates_of(package: str) -> "Environment":
 def allowing_style(policy: str, style: str) -> str:
     """`policy` must be the strict one or come from here, so that any `style-src` comes last."""
     digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
-    directive = "" if "style-src" in policy else "; style-src 'self'"
+    directive = "" if "style-src " in policy else "; style-src 'self'"
     return f"{policy}{directive} 'sha256-{digest}'"

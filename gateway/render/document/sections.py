@@ -10,12 +10,12 @@ from markdown_it.token import Token
 from gateway.render.content import BLOCKS, Hero, Node, Page, Text
 from gateway.render.errors import Finding, Issue, RenderError
 from gateway.render.markdown import prose, syntax
-from gateway.render.markdown.bounds import MAX_BLOCK_TOKENS, TooComplex
+from gateway.render.markdown.bounds import MAX_BLOCK_TOKENS
 from gateway.render.markdown.comments import without_comments
 from gateway.render.markdown.links import target_of
 from gateway.render.markdown.prose import Destination, on_the_web
 from gateway.render.markdown.syntax import address_of
-from gateway.render.markdown.text import UniqueNames, nfc
+from gateway.render.markdown.text import BadNote, UniqueNames, nfc
 from gateway.render.quality import resolve
 
 
@@ -68,7 +68,7 @@ class Allowance:
     def spend(self, tokens: int) -> None:
         self._tokens -= tokens
         if self._tokens < 0:
-            raise TooComplex("takes the document over its limit of paragraphs, items and cells")
+            raise BadNote("takes the document over its limit of paragraphs, items and cells")
 
 
 class PageBody:
@@ -107,7 +107,7 @@ class PageBody:
             self.issues.append(Finding.EMPTY_BLOCK.issue(f"{where} has no `title` or `body`."))
         try:
             html = self._markdown(block.body) if isinstance(block, Text) else ""
-        except TooComplex as reason:
+        except BadNote as reason:
             raise RenderError("BAD_CONTENT", f"{where} {reason}") from None
         return Section(node.shown_as, node.id, self._sections(node.children), block, html)
 

@@ -13,16 +13,14 @@ from markdown_it.rules_inline import StateInline
 from mdit_py_plugins.dollarmath.index import math_block_dollar
 from mdit_py_plugins.footnote.index import footnote_ref
 
+from gateway.render.markdown.text import BadNote
+
 MAX_NESTING = 40
 MAX_BLOCK_TOKENS = 200_000
+FOOTNOTE = re.compile(r"\[\^[^\s\]]{1,100}\]")
 
 _MAX_UNCLOSED_FORMULAS = 50
 _MATH_BLOCK = math_block_dollar(allow_labels=False)
-_FOOTNOTE = re.compile(r"\[\^[^\s\]]{1,100}\]")
-
-
-class TooComplex(Exception):
-    """Its message completes "The note …"."""
 
 
 def bound_work(parser: MarkdownIt) -> None:
@@ -47,12 +45,12 @@ class BoundedInlineParser(ParserInline):
     def skipToken(self, state: StateInline) -> None:
         state.env["lookahead"] -= 1
         if state.env["lookahead"] < 0 or state.level >= MAX_NESTING:
-            raise TooComplex("has too many unclosed [ in a paragraph: write them as \\[ or as code")
+            raise BadNote("has too many unclosed [ in a paragraph: write them as \\[ or as code")
         super().skipToken(state)
 
 
 def _short_footnote_ref(state: StateInline, silent: bool) -> bool:
-    return bool(_FOOTNOTE.match(state.src, state.pos)) and footnote_ref(state, silent)
+    return bool(FOOTNOTE.match(state.src, state.pos)) and footnote_ref(state, silent)
 
 
 def _bounded_math_block(state: StateBlock, start: int, end: int, silent: bool) -> bool:
@@ -68,7 +66,7 @@ def _bounded_math_block(state: StateBlock, start: int, end: int, silent: bool) -
 
 def _bound_blocks(state: StateBlock, _start: int, _end: int, _silent: bool) -> bool:
     if state.level >= MAX_NESTING:
-        raise TooComplex("has lists or quotes nested too deeply")
+        raise BadNote("has lists or quotes nested too deeply")
     _count_tokens(state)
     return False
 
@@ -81,7 +79,7 @@ def _bound_tokens(state: StateCore) -> None:
 def _count_tokens(state: StateBlock | StateCore) -> None:
     """The parser pads a table's short rows with cells, so a short text can make many tokens."""
     if len(state.tokens) > min(MAX_BLOCK_TOKENS, _allowance(state.src)):
-        raise TooComplex("has too many paragraphs, list items and table cells")
+        raise BadNote("has too many paragraphs, list items and table cells")
 
 
 def _bound_addresses(state: StateCore) -> None:
@@ -102,4 +100,4 @@ def _bound_addresses(state: StateCore) -> None:
             elif token.type == "html_inline":
                 size += sum(open_links)
     if size > 4 * _allowance(state.src):
-        raise TooComplex("repeats long link addresses too often")
+        raise BadNote("repeats long link addresses too often")

@@ -7,17 +7,13 @@ can see. Where it is unclear whether a comment is inside code, it is removed.
 import re
 from collections.abc import Callable, Iterator
 from functools import cache, partial
-from itertools import accumulate
 
 from gateway.render.markdown.syntax import Dialect, inlines, parse, parse_blocks
+from gateway.render.markdown.text import BadNote, line_starts
 
 _CLOSERS = {"<!--": "-->", "%%": "%%"}
 _ESCAPE_CODE_OR_OPENER = re.compile(r"\\.|(?<!`)(`{1,8})(?!`).*?(?<!`)\1(?!`)|`+|<!--|%%")
 _MARKERS = re.compile(r"[-*+>.)0-9 \t]*")  # These start list items and quotes.
-
-
-class UnclearComment(ValueError):
-    pass
 
 
 def without_comments(text: str, dialect: Dialect = "basic") -> str:
@@ -70,7 +66,7 @@ def _hides_the_rest(text: str, start: int, has_pair: bool) -> bool:
     before = text[max(0, start - 40) : start].rpartition("\n")[2]
     starts_line = bool(_MARKERS.fullmatch(before)) and not before[-1:].strip(" \t>")
     if text[start] == "%" and (has_pair or (before[-1:].isspace() and not starts_line)):
-        raise UnclearComment(
+        raise BadNote(
             f"has an odd number of %%, the last after {before!r}: "
             "close the comment, or write a plain one as \\%\\%"
         )
@@ -92,9 +88,9 @@ def _bare(code: str) -> str:
 
 
 def _code_blocks(text: str, dialect: Dialect) -> list[range]:
-    line_starts = [0, *accumulate(len(line) + 1 for line in text.split("\n"))]
+    starts = line_starts(text)
     return [
-        range(line_starts[token.map[0]], line_starts[token.map[1]])
+        range(starts[token.map[0]], starts[token.map[1]])
         for token in parse_blocks(text, dialect)
         if token.type in ("fence", "code_block") and token.map
     ]

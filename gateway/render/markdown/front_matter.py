@@ -6,16 +6,14 @@ Front matter says whether a note is private, so what cannot be read for certain 
 import json
 import re
 import tomllib
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, ReusedAnchorWarning, YAMLError
-from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
+import yaml
 
 from gateway.json_shape import unique_members
-from gateway.render.markdown.text import fold, nfc
+from gateway.render.markdown.text import BadNote, fold, nfc
 from gateway.site.records import MAX_SAFE_INTEGER
 
 Value = str | bool | int | float | list["Value"] | dict[str, "Value"] | None
@@ -23,17 +21,22 @@ Value = str | bool | int | float | list["Value"] | dict[str, "Value"] | None
 MAX_CHARACTERS = 32 * 1024
 MAX_DEPTH = 16
 
-_OPENING = re.compile(r"[\s\ufeff]*(---|\+\+\+)[ \t]*\n")
+_OPENING = re.compile(r'[\s\ufeff]*(?:(---|\+\+\+)[ \t]*\n|(?=\{\s*"[^"\n]*"\s*:))')
 _WITH_LANGUAGE = re.compile(r"[\s\ufeff]*--- ?(js|javascript|json|toml|ya?ml)[ \t]*\n")
 _CLOSING = {
     "---": re.compile(r"^(?:---|\.\.\.)[ \t]*$", re.MULTILINE),
     "+++": re.compile(r"^\+\+\+[ \t]*$", re.MULTILINE),
 }
-_JSON_OPENING = re.compile(r'[\s\ufeff]*(?=\{\s*"[^"\n]*"\s*:)')
+_SURROGATE_PAIR = re.compile(r"\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}")
+_CONSTANTS = {
+    spelling: value
+    for word, value in {"": None, "~": None, "null": None, "true": True, "false": False}.items()
+    for spelling in (word, word.title(), word.upper())
+}
 _TOO_DEEP = f"is nested over {MAX_DEPTH} levels deep"
 
 
-class BadFrontMatter(Exception):
+class BadFrontMatter(BadNote):
     """Its message completes "The front matter …"."""
 
 
@@ -41,24 +44,28 @@ def split(text: str) -> tuple[dict[str, Value], str]:
     """Returns the members, with their keys in lower case, and the text that follows them."""
     if named := _WITH_LANGUAGE.match(text):
         raise BadFrontMatter(f"starts with ---{named[1]}: write it as YAML, after a plain --- line")
-    if opening := _JSON_OPENING.match(text):
-        return _split_json(text[opening.end() :])
     if not (opening := _OPENING.match(text)):
         return {}, text
-    if not (closing := _CLOSING[opening[1]].search(text, opening.end())):
-        raise BadFrontMatter(f"has no closing {opening[1]} line")
-    if closing.start() - opening.end() > MAX_CHARACTERS:
-        raise BadFrontMatter(f"is over {MAX_CHARACTERS:,} characters")
-    source, rest = text[opening.end() : closing.start()], text[closing.end() :]
-    if opening[1] == "+++":
-        try:
-            return _members_of(tomllib.loads(source)), rest
-        except (ValueError, RecursionError) as error:
-            raise BadFrontMatter(f"is not TOML: {error}") from None
-    root = _compose(source, first_line=opening[0].count("\n") + 1)
-    if root is not None and not isinstance(root, MappingNode):
-        raise BadFrontMatter("must be lines of `key: value`, with a space after the colon")
-    return _Expansion().members(root, depth=0) if root else {}, rest
+    fence, start = opening[1], opening.end()
+    try:
+        if not fence:
+            decoder = json.JSONDecoder(object_pairs_hook=unique_members)
+            table, length = decoder.raw_decode(text[start : start + MAX_CHARACTERS])
+            return _members(table), text[start + length :]
+        if not (closing := _CLOSING[fence].search(text, start)):
+            raise BadFrontMatter(f"has no closing {fence} line")
+        if len(source := text[start : closing.start()]) > MAX_CHARACTERS:
+            raise BadFrontMatter(f"is over {MAX_CHARACTERS:,} characters")
+        table = tomllib.loads(source) if fence == "+++" else _load_yaml(source)
+        return _members(table), text[closing.end() :]
+    except yaml.MarkedYAMLError as error:
+        line = opening[0].count("\n") + 1 + (error.problem_mark.line if error.problem_mark else 0)
+        raise BadFrontMatter(f"is not YAML at line {line}: {error.problem}") from None
+    except yaml.YAMLError:
+        raise BadFrontMatter("has a character that YAML forbids") from None
+    except (ValueError, RecursionError) as error:
+        form = "TOML" if fence else f"JSON of up to {MAX_CHARACTERS:,} characters"
+        raise BadFrontMatter(f"is not {form}: {error}") from None
 
 
 def items(value: Value) -> Iterator[Value]:
@@ -70,100 +77,82 @@ def items(value: Value) -> Iterator[Value]:
         yield value
 
 
-def _split_json(text: str) -> tuple[dict[str, Value], str]:
-    try:
-        decoder = json.JSONDecoder(object_pairs_hook=unique_members)
-        table, end = decoder.raw_decode(text[:MAX_CHARACTERS])
-        json.dumps(table, ensure_ascii=False).encode()  # An escape can spell half a character.
-    except (ValueError, RecursionError) as error:
-        raise BadFrontMatter(
-            f"is not JSON of up to {MAX_CHARACTERS:,} characters: {error}"
-        ) from None
-    return _members_of(table), text[end:]
+def _members(table: object) -> dict[str, Value]:
+    """Checks what a parser made. Each use of an alias counts towards the limit on its size."""
+    budget = 2 * MAX_CHARACTERS
 
-
-def _members_of(table: dict[str, object]) -> dict[str, Value]:
-    def converted(value: object, depth: int) -> Value:
+    def checked(value: object, depth: int) -> Value:
+        nonlocal budget
+        budget -= 1 + (len(value) if isinstance(value, str) else 0)
+        if budget < 0:
+            raise BadFrontMatter("is too large once its aliases are expanded")
         if depth > MAX_DEPTH:
             raise BadFrontMatter(_TOO_DEEP)
         if isinstance(value, dict):
-            return {key: converted(member, depth + 1) for key, member in value.items()}
+            keys = (str(checked(key, 0)) for key in value)
+            names = keys if depth else (fold(key).strip() for key in keys)
+            return _unique(zip(names, (checked(v, depth + 1) for v in value.values()), strict=True))
         if isinstance(value, list):
-            return [converted(item, depth + 1) for item in value]
-        if isinstance(value, bool | None):
+            return [checked(item, depth + 1) for item in value]
+        if value is None or (isinstance(value, int | float) and abs(value) <= MAX_SAFE_INTEGER):
             return value
-        return _scalar(nfc(str(value)), kind=type(value).__name__)
+        return nfc(str(value).encode().decode())  # JSON's escapes can spell half a character.
 
-    members = {fold(key).strip(): converted(value, 1) for key, value in table.items()}
-    if len(members) < len(table):
-        raise BadFrontMatter("has a key twice")
+    if not isinstance(members := checked(table, 0), dict):
+        raise BadFrontMatter("must be lines of `key: value`, with a space after the colon")
     return members
 
 
-def _compose(source: str, first_line: int) -> Node | None:
-    try:
-        with warnings.catch_warnings(action="ignore", category=ReusedAnchorWarning):
-            root: Node | None = YAML(typ="safe", pure=True).compose(source)
-    except MarkedYAMLError as error:
-        line = first_line + (error.problem_mark or error.context_mark).line
-        raise BadFrontMatter(f"is not YAML at line {line}: {error.problem}") from None
-    except RecursionError:
-        raise BadFrontMatter(_TOO_DEEP) from None
-    except (YAMLError, ValueError, OverflowError, AssertionError):
-        raise BadFrontMatter("has a character, escape or directive that YAML forbids") from None
-    return root
+def _unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    members = {}
+    for key, value in pairs:
+        if key in members:
+            raise BadFrontMatter(f"has the key {key!r} twice")
+        members[key] = value
+    return members
 
 
-class _Expansion:
-    """Turns nodes into values. Each use of an alias counts towards the limit on their size."""
+def _load_yaml(source: str) -> object:
+    """Builds values from libyaml's events. Its own loaders follow YAML 1.1, and have no limits."""
+    source = _SURROGATE_PAIR.sub(lambda pair: json.loads(f'"{pair[0]}"'), source)
+    events, anchors = yaml.parse(source, yaml.CBaseLoader), dict[str | None, object]()
 
-    def __init__(self) -> None:
-        self._budget = 2 * MAX_CHARACTERS
+    def entries() -> Iterator[Any]:
+        while not isinstance(event := next(events), yaml.CollectionEndEvent):
+            yield event
 
-    def members(self, node: MappingNode, depth: int) -> dict[str, Value]:
-        members: dict[str, Value] = {}
-        for key, value in node.value:
-            if not isinstance(key, ScalarNode):
-                raise BadFrontMatter("has a key that is not text: put {{…}} in quotes")
-            if key.value == "<<":  # It could hide a `publish: false`.
-                raise BadFrontMatter("has a << merge key, which YAML 1.2 lacks")
-            name = self._text(key) if depth else fold(self._text(key)).strip()
-            if name in members:
-                raise BadFrontMatter(f"has the key {name!r} twice")
-            members[name] = self._value(value, depth + 1)
-        return members
+    def key_of(event: Any) -> str:
+        if not isinstance(event, yaml.ScalarEvent):
+            raise BadFrontMatter("has a key that is not text: put {{…}} in quotes")
+        if event.value == "<<":  # It could hide a `publish: false`.
+            raise BadFrontMatter("has a << merge key, which YAML 1.2 lacks")
+        return event.value
 
-    def _value(self, node: Node, depth: int) -> Value:
-        self._spend(1)
+    def value_of(event: Any, depth: int) -> object:
         if depth > MAX_DEPTH:
             raise BadFrontMatter(_TOO_DEEP)
-        if isinstance(node, MappingNode):
-            return self.members(node, depth)
-        if isinstance(node, ScalarNode):
-            return _scalar(self._text(node), kind=str(node.tag).rpartition(":")[2])
-        return [self._value(item, depth + 1) for item in node.value]
+        value: object
+        if isinstance(event, yaml.ScalarEvent):
+            value = _plain_scalar(event.value) if event.implicit[0] else event.value
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = [value_of(each, depth + 1) for each in entries()]
+        elif isinstance(event, yaml.MappingStartEvent):
+            value = _unique((key_of(key), value_of(next(events), depth + 1)) for key in entries())
+        elif event.anchor in anchors:
+            value = anchors[event.anchor]
+        else:
+            raise BadFrontMatter("has an alias that is unknown or nested in itself: quote the *")
+        anchors[event.anchor] = value
+        return value
 
-    def _text(self, node: ScalarNode) -> str:
-        self._spend(len(node.value))
-        try:  # JSON-style escapes spell an emoji as two surrogates.
-            return nfc(node.value.encode("utf-16", "surrogatepass").decode("utf-16"))
-        except UnicodeError:
-            raise BadFrontMatter("has an escape that is not a character") from None
-
-    def _spend(self, cost: int) -> None:
-        self._budget -= cost
-        if self._budget < 0:
-            raise BadFrontMatter("is too large once its aliases are expanded")
+    roots = [value_of(event, 0) for event in events if isinstance(event, yaml.NodeEvent)]
+    return roots[0] if len(roots) == 1 else roots or {}
 
 
-def _scalar(text: str, kind: str) -> Value:
-    if kind == "null":
-        return None
-    if kind == "bool":
-        return text.lower() == "true"
-    if kind in ("int", "float"):
-        with suppress(ValueError):
-            number = int(text) if kind == "int" else float(text)
-            if str(number) == text and abs(number) <= MAX_SAFE_INTEGER:  # 1.10 and 007 stay text.
-                return number
+def _plain_scalar(text: str) -> Value:
+    if text in _CONSTANTS:
+        return _CONSTANTS[text]
+    with suppress(ValueError):
+        if str(number := float(text) if "." in text else int(text)) == text:
+            return number  # 1.10 and 007 would lose their spelling, so they stay text.
     return text

@@ -8,8 +8,9 @@ from importlib import resources
 from typing import Any, NamedTuple
 
 from gateway.render.markdown.links import FOLDER_NOTES
+from gateway.render.markdown.notes import Note
 from gateway.render.markdown.options import LANGUAGE_TAG, VaultOptions
-from gateway.render.markdown.page import Page
+from gateway.render.markdown.page import Body, Page
 from gateway.render.markdown.text import UniqueNames, anchor_of, fold
 from gateway.render.templates import STRICT_POLICY, allowing_style, templates_of
 
@@ -20,15 +21,20 @@ SMALL_SITE = 40  # Up to this many notes, every folder is open.
 _READER = resources.files("gateway.render.markdown") / "reader"
 _READER_FILES = ("reader.css", "reader.js", "common.js", "search.js", "graph.js", "icon.svg")
 _TEMPLATES = templates_of("gateway.render.markdown")
-_POLICY = f"{STRICT_POLICY}; img-src 'self' https:"
+# Formulas have `style` attributes.
+_POLICY = f"{STRICT_POLICY}; img-src 'self' https:; style-src-attr 'unsafe-inline'"
 # A browser needs the language to choose among the forms that these scripts give one character.
 _SCRIPTS = {"ja": "[\u3040-\u30ff]", "ko": "[\uac00-\ud7af]", "zh": "[\u4e00-\u9fff]"}
 
 
 def html_files(
-    pages: list[Page], home: Page | None, title: str, options: VaultOptions, site_url: str
+    pages: list[Page],
+    home: Note | None,
+    title: str,
+    options: VaultOptions,
+    base_path: str,
+    origin: str | None,
 ) -> Iterator[tuple[str, bytes]]:
-    """`site_url` is only the site's path if its origin is not known."""
     # The folder is named by its content, so a page never gets another release's styles or scripts.
     reader = {name: (_READER / name).read_bytes() for name in _READER_FILES}
     reader_folder = f"reader/{hashlib.sha256(b''.join(reader.values())).hexdigest()[:8]}/"
@@ -49,22 +55,30 @@ def html_files(
     def render(template: str, **values: object) -> bytes:
         return _TEMPLATES.get_template(template).render(shared | values).encode()
 
-    def render_note(page: Page) -> bytes:
+    def render_note(page: Page, body: Body) -> bytes:
         lang = page.note.members.get("lang")
         is_tag = isinstance(lang, str) and re.fullmatch(LANGUAGE_TAG, lang)
-        return render("note.html", page=page, root=page.root, lang=lang if is_tag else site_lang)
+        return render(
+            "note.html", page=page, body=body, root=body.root, lang=lang if is_tag else site_lang
+        )
 
-    yield from ((f"n/{page.slug}/index.html", render_note(page)) for page in pages if page.slug)
-    yield "index.html", render_note(home) if home else render("listing.html", root="./")
+    for page in pages:
+        if page.slug:
+            yield f"n/{page.slug}/index.html", render_note(page, page.body)
+        if page.note is home:  # If it had an address before it became that, it is in both places.
+            yield "index.html", render_note(page, Body(page, "./"))
+    if not home:
+        yield "index.html", render("listing.html", root="./")
     yield "graph/index.html", render("graph.html", root="../")
 
     # This page is served at any depth, so it can have no relative address.
     style = (_READER / "not-found.css").read_text("utf-8")
     allowed = allowing_style(STRICT_POLICY, style)
-    yield "404.html", render("404.html", style=style, policy=allowed, home=site_url)
+    yield "404.html", render("404.html", style=style, policy=allowed, home=base_path)
 
     robots = "User-agent: *\n" + ("Disallow: /\n" if options.noindex else "Allow: /\n")
-    if not site_url.startswith("/"):  # A sitemap's addresses must be absolute.
+    if origin:  # A sitemap's addresses must be absolute.
+        site_url = origin.rstrip("/") + base_path
         hrefs = sorted({"", *(page.href for page in pages)})
         yield "sitemap.xml", render("sitemap.xml", urls=[site_url + href for href in hrefs])
         robots += "" if options.noindex else f"Sitemap: {site_url}sitemap.xml\n"
@@ -72,7 +86,7 @@ def html_files(
 
 
 def _language_by_script(pages: list[Page]) -> str:
-    sample = "".join(page.summary for page in pages)
+    sample = "".join(page.facts.summary for page in pages)
     counts = {lang: len(re.findall(script, sample)) for lang, script in _SCRIPTS.items()}
     return next((lang for lang, count in counts.items() if count > len(sample) / 10), "en")
 
@@ -104,7 +118,6 @@ class Navigation:
         self._top = Folder("", "", anchors.claim("notes"))
         self.folders = {"": self._top}
         self.trails: dict[str, list[Folder]] = {}  # The folders above each note, by its id.
-        self._pages = {page.note.id: page for page in pages}
         self._positions: dict[Folder | Page, int] = {}
         for page in sorted(pages, key=_reading_order):
             trail = [self._top]
@@ -117,8 +130,7 @@ class Navigation:
             self._add(page, to=trail[-1])
             self.trails[page.note.id] = trail[1:]
 
-    def rows(self, current: Page | None) -> Iterator[Row]:
-        page = current and self._pages[current.note.id]
+    def rows(self, page: Page | None) -> Iterator[Row]:
         return self._rows(self._top, [*self.trails[page.note.id], page] if page else [], depth=0)
 
     def _add(self, entry: Folder | Page, to: Folder) -> None:

@@ -7,24 +7,26 @@ from collections import ChainMap, Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from markdown_it.token import Token
 
 from gateway.render.errors import RenderError
 from gateway.render.markdown import front_matter, syntax
-from gateway.render.markdown.bounds import TooComplex
-from gateway.render.markdown.comments import UnclearComment, without_comments
+from gateway.render.markdown.bounds import FOOTNOTE
+from gateway.render.markdown.comments import without_comments
 from gateway.render.markdown.front_matter import BadFrontMatter, Value
 from gateway.render.markdown.options import MAX_NOTE_BYTES
-from gateway.render.markdown.prose import anchor_headings
+from gateway.render.markdown.prose import Heading, anchor_headings
 from gateway.render.markdown.text import (
+    BadNote,
     UniqueNames,
     abridge,
     fold,
     id_of,
     letters_of,
+    line_starts,
     nfc,
     one_line,
 )
@@ -40,7 +42,8 @@ class Part(NamedTuple):
     """A heading with all that is under it, or a block that has an id."""
 
     anchor: str
-    lines: slice
+    start: int  # Offsets in the note's `markdown`.
+    stop: int
 
 
 class Note:
@@ -134,50 +137,49 @@ class Note:
         return set(_HTML_ID.findall(self.markdown))
 
     def text_of(self, part: Part) -> str:
-        return textwrap.dedent("\n".join(self._lines[part.lines]))
-
-    def length_of(self, part: Part) -> int:
-        start, stop, _ = part.lines.indices(len(self._lines))
-        return self._line_starts[stop] - self._line_starts[start]
+        """Returns a part's Markdown, after the footnotes that it needs."""
+        texts, unused = (
+            [textwrap.dedent(self.markdown[part.start : part.stop])],
+            {**self._footnotes},
+        )
+        for text in texts:  # A footnote may have footnotes, so the list grows.
+            texts += [unused.pop(name) for name in FOOTNOTE.findall(text) if name in unused]
+        return "\n".join(reversed(texts))
 
     @cached_property
-    def _line_starts(self) -> list[int]:
-        return [0, *accumulate(len(line) + 1 for line in self._lines)]
-
-    @cached_property
-    def _lines(self) -> list[str]:
-        return self.markdown.split("\n")
+    def _footnotes(self) -> dict[str, str]:
+        starts, found = line_starts(self.markdown), {}
+        for token in self.blocks() if "]:" in self.markdown else ():
+            if token.type == "footnote_reference_open" and token.map:
+                text = self.markdown[starts[token.map[0]] : starts[token.map[1]]]
+                found[f"[^{token.meta['label']}]"] = text[text.index("[^") :] + "\n"
+        return found
 
     @cached_property
     def _parts(self) -> dict[str, Part]:
         with self._errors_named():
             tokens = syntax.parse(self.markdown, "note", {"references": self._references})
+        starts, headings = line_starts(self.markdown), anchor_headings(tokens, UniqueNames())
         parts = {
-            str(token.attrs["id"]): Part(str(token.attrs["id"]), slice(*token.map))
+            name: Part(name, starts[token.map[0]], starts[token.map[1]])
             for token in tokens
-            if "id" in token.attrs and token.map
+            if (name := str(token.attrs.get("id"))).startswith("^") and token.map
         }
-        headings = anchor_headings(tokens, UniqueNames())
-        starts = [t.map[0] for t in tokens if t.type == "heading_open" and t.map]
-        sections: list[Part] = []
-        next_start: dict[str, int] = {}  # The next heading's line for each level.
-        for heading, start in reversed(list(zip(headings, starts, strict=True))):
-            end = min(
-                (line for tag, line in next_start.items() if tag <= heading.tag), default=None
-            )
-            next_start[heading.tag] = start
-            sections.append(Part(heading.anchor, slice(start, end)))
-        sections.reverse()
-        # The exact spellings are entered first, so that they win over the loose ones.
-        for heading, section in zip(headings, sections, strict=True):
-            parts.setdefault(fold(heading.text), section)
-        for section in sections:
-            parts.setdefault(section.anchor, section)
+        ends, above = dict[Heading, int](), list[Heading]()
+        for heading in headings:
+            while above and above[-1].tag >= heading.tag:
+                ends[above.pop()] = heading.line
+            above.append(heading)
+        # The exact spellings come first, so that they win over the loose ones.
+        names = [(each.anchor, each) for each in headings]
+        names += [(fold(each.text), each) for each in headings]
         repeats = Counter[str]()
-        for heading, section in zip(headings, sections, strict=True):
+        for heading in headings:
             if letters := letters_of(heading.text):
-                parts.setdefault(f"{letters}{repeats[letters] or ''}", section)
+                names.append((f"{letters}{repeats[letters] or ''}", heading))
                 repeats[letters] += 1
+        for name, each in names:
+            parts.setdefault(name, Part(each.anchor, starts[each.line], starts[ends.get(each, -1)]))
         return parts
 
     def decoded(self) -> str:
@@ -223,7 +225,7 @@ class Note:
         except BadFrontMatter as reason:
             message = f"The front matter of {self.path!r} {reason}"
             raise RenderError("BAD_FRONT_MATTER", message) from None
-        except (TooComplex, UnclearComment) as reason:
+        except BadNote as reason:
             raise self._bad(str(reason)) from None
 
     def _bad(self, reason: str) -> RenderError:

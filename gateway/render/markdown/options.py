@@ -73,7 +73,7 @@ class VaultOptions(_Closed):
     )
     description: str | None = Field(None, max_length=1000, description="What the site is about")
     index: _Text | None = Field(
-        None, description="The home note's path, if not `index.md` or `README.md`"
+        None, description="The home note's path, if not `index.md`, `README.md` or `Home.md`"
     )
     lang: str | None = Field(
         None, pattern=LANGUAGE_TAG, description="The notes' language, such as `fr` or `pt-BR`"

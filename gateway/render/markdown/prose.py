@@ -1,39 +1,33 @@
-"""Readies parsed Markdown for a page: its links, its headings, its formulas and its code."""
+"""Readies parsed Markdown for a page: its links, its embeds and its headings."""
 
 import re
 from collections.abc import Callable, Iterator
-from functools import cache, lru_cache
-from html import escape
 from itertools import pairwise
-from typing import Any, NamedTuple
-from xml.etree.ElementTree import tostring
+from typing import NamedTuple
 
 from markdown_it.token import Token
 
+from gateway.render.markdown.raw_html import markup
 from gateway.render.markdown.syntax import address_of, plain_text
-from gateway.render.markdown.text import WITHHELD, UniqueNames, abridge, anchor_of
-
-MAX_FORMULA_LENGTH = 8 * 1024
-MAX_HIGHLIGHTED_LENGTH = 32 * 1024
+from gateway.render.markdown.text import WITHHELD, UniqueNames, anchor_of
 
 _WEB = re.compile(r"https?://|mailto:|tel:", re.IGNORECASE)
 _IMAGE_SIZE = re.compile(r"(?:\A|\|)\s*([0-9]{1,4})(?:x[0-9]{1,4})?\Z")
-# Macros that call one another can expand a short formula without limit.
-_DEFINES_MACRO = re.compile(r"\\(?:(?:re)?new(?:command|environment)|def|DeclareMathOperator)")
 
 
 class Heading(NamedTuple):
     tag: str
     anchor: str
     text: str
+    line: int
 
 
 class Destination(NamedTuple):
     """Where a link or an embed leads."""
 
     attributes: dict[str, str | int | float]
-    medium: str = ""  # This is the first half of an attachment's content type.
-    html: str = ""  # This is an embedded note, which takes the place of the link.
+    medium: str = ""  # The first half of an attachment's content type.
+    html: str = ""  # An embedded note, which takes the place of the link.
 
 
 UNRESOLVED = Destination({"class": "unresolved", "title": "Not published"})
@@ -57,15 +51,15 @@ def resolve(tokens: list[Token], destination_of: Resolver) -> None:
 def anchor_headings(tokens: list[Token], anchors: UniqueNames) -> list[Heading]:
     headings = []
     for opening, content in pairwise(tokens):
-        if opening.type == "heading_open":
+        if opening.type == "heading_open" and opening.map:
             text = plain_text([content])
             opening.attrs["id"] = anchor = anchors.claim(anchor_of(text))
-            headings.append(Heading(opening.tag, anchor, text))
+            headings.append(Heading(opening.tag, anchor, text, opening.map[0]))
     return headings
 
 
 def _resolved(tokens: list[Token], destination_of: Resolver) -> Iterator[Token]:
-    open_tags: list[str] = []  # These are the tags that the open links have become, if any.
+    open_tags: list[str] = []  # The tags that the open links have become, if any.
     for token in tokens:
         if token.type == "image":
             token.meta["in_link"] = "a" in open_tags
@@ -90,7 +84,7 @@ def _embedded(image: Token, destination: Destination | None) -> list[Token]:
         return [label]
     attributes, medium, html = destination
     if html:
-        return [_markup(html)]
+        return [markup(html)]
     if medium == "image":
         if size := _IMAGE_SIZE.search(label.content):
             image.attrs["width"], label.content = size[1], label.content[: size.start()]
@@ -110,73 +104,3 @@ def _embedded(image: Token, destination: Destination | None) -> list[Token]:
 
 def _element(tag: str, attributes: dict[str, str | int | float], label: Token) -> list[Token]:
     return [Token("embed_open", tag, 1, attributes), label, Token("embed_close", tag, -1)]
-
-
-def typeset(tokens: list[Token]) -> None:
-    """Turns the tokens that only notes have into HTML, which must then be sanitized."""
-    for position, token in enumerate(tokens):
-        if token.tag == "math":
-            tokens[position] = _markup(_formula(token.content, token.type != "math_inline"))
-        elif token.type == "fence" and (code := _highlighted(token)):
-            tokens[position] = _markup(code)
-        elif token.type == "tag":
-            tokens[position] = _markup(f'<span class="tag">{escape(token.content)}</span>')
-        elif token.type == "checkbox":
-            # An <input> is not used, so that the sanitizer need allow no part of a form.
-            label = escape(abridge(plain_text(tokens[1:]), 120) or "Task")
-            state = "true" if token.meta["checked"] else "false"
-            tokens[position] = _markup(
-                f'<span class="task-list-item-checkbox" role="checkbox" aria-checked="{state}" '
-                f'aria-disabled="true" aria-label="{label}"></span>'
-            )
-        elif token.type == "inline" and token.children:
-            typeset(token.children)
-
-
-def _markup(html: str) -> Token:
-    return Token("html_inline", "", 0, content=html)
-
-
-@lru_cache(maxsize=1024)
-def _formula(source: str, is_block: bool) -> str:
-    """MathML, or the source as code if it cannot be converted."""
-    from latex2mathml.converter import convert_to_element
-
-    as_code = f'<code class="formula">{escape(source.strip())}</code>'
-    if len(source) > MAX_FORMULA_LENGTH or _DEFINES_MACRO.search(source):
-        return as_code
-    try:
-        math = convert_to_element(source, display="block" if is_block else "inline")
-        # The converter writes symbols as character references inside the elements' text.
-        return tostring(math, encoding="unicode").replace("&amp;#x", "&#x")
-    except Exception:  # Its errors for bad input have no common base class.
-        return as_code
-
-
-def _highlighted(fence: Token) -> str | None:
-    language = re.split(r"[\s{:,]", fence.info.strip().lower())[0]
-    if not language or len(fence.content) > MAX_HIGHLIGHTED_LENGTH:
-        return None
-    if not (lexer := _lexer(language)):
-        return None
-    from pygments import highlight
-
-    code = highlight(fence.content, lexer, _formatter())
-    anchor = f' id="{fence.attrs["id"]}"' if "id" in fence.attrs else ""
-    return f'<pre{anchor}><code class="language-{escape(language)}">{code}</code></pre>\n'
-
-
-@lru_cache(maxsize=256)
-def _lexer(language: str) -> Any:
-    from pygments.lexers import get_all_lexers, get_lexer_by_name
-
-    # Plugins are left out, so that a page does not depend on what else the machine has installed.
-    is_known = any(language in aliases for _, aliases, _, _ in get_all_lexers(plugins=False))
-    return get_lexer_by_name(language, stripnl=False) if is_known else None
-
-
-@cache
-def _formatter() -> Any:
-    from pygments.formatters.html import HtmlFormatter
-
-    return HtmlFormatter(nowrap=True, classprefix="code-")

@@ -43,13 +43,15 @@ _KNOWN = {"a"} | _BLOCKS | _PHRASES | _MEDIA | _LEFT_OUT | _LEFT_OUT_WITH_CONTEN
 # HTML's parser reopens these in every later paragraph, and only merges those that are identical.
 _WITHOUT_ATTRIBUTES = _names("b big code em i s small strike strong tt u")
 
+# Only a formula can bring these, and so a `style`. An author's own are kept as text.
 _MATHML = _names(
-    "math menclose mfrac mi mn mo mover mpadded mphantom mroot mrow mspace msqrt mstyle msub "
-    "msubsup msup mtable mtd mtext mtr munder munderover"
+    "math menclose mfrac mi mmultiscripts mn mo mover mpadded mphantom mprescripts mroot mrow "
+    "mspace msqrt mstyle msub msubsup msup mtable mtd mtext mtr munder munderover"
 )
 _MATHML_ATTRIBUTES = _names(
-    "accent columnalign display displaystyle fence form largeop linethickness lspace mathvariant "
-    "maxsize minsize movablelimits notation rspace scriptlevel separator stretchy width"
+    "accent accentunder depth display displaystyle form height largeop linethickness lspace "
+    "mathvariant maxsize minsize movablelimits notation rspace scriptlevel stretchy style "
+    "symmetric voffset width"
 )
 _ATTRIBUTES = dict.fromkeys(_MATHML, _MATHML_ATTRIBUTES) | {
     "*": _names("align class dir hidden id lang title"),
@@ -143,7 +145,7 @@ def _translated(tokens: list[Token], tags: "_OpenTags", parser: MarkdownIt) -> I
         elif token.type != "html_inline":
             yield token
         elif position == 0 and 'class="task-list-item-checkbox"' in token.content:
-            yield Token("checkbox", "span", 0, meta={"checked": "checked=" in token.content})
+            yield Token("checkbox", "span", 0, content=str("checked=" in token.content).lower())
         elif name.lstrip("/") not in _KNOWN:
             yield Token("text", "", 0, content=token.content)
         elif name.startswith("/"):
@@ -183,16 +185,16 @@ class _OpenTags:
         if name not in _NEED_NO_END:
             if len(self._closers) >= MAX_OPEN_TAGS:
                 return
-            self._closers.append((name, _markup(f"</{name}>", name)))
+            self._closers.append((name, markup(f"</{name}>", name)))
         allowed = _ATTRIBUTES["*"] | _ATTRIBUTES.get(name, set())
         kept = () if name in _WITHOUT_ATTRIBUTES else (key for key in attributes if key in allowed)
         written = "".join(f' {key}="{escape(attributes[key])}"' for key in kept)
-        yield _markup(f"<{name}{written}>", name)
+        yield markup(f"<{name}{written}>", name)
 
     def open_link(self, attributes: dict[str, str], parser: MarkdownIt) -> Iterator[Token]:
         yield from self.close("a")
         if anchor := attributes.get("id") or attributes.get("name"):
-            yield _markup(f'<span id="{escape(anchor)}"></span>', "span")
+            yield markup(f'<span id="{escape(anchor)}"></span>', "span")
         if address := attributes.get("href", "").strip():
             self._closers.append(("a", Token("link_close", "a", -1)))
             yield Token("link_open", "a", 1, {"href": parser.normalizeLink(address)})
@@ -200,7 +202,7 @@ class _OpenTags:
     def close(self, name: str) -> list[Token]:
         """Closes the element and what is open inside it. An end tag with no start is dropped."""
         if name in _NEED_NO_END:
-            return [_markup(f"</{name}>", name)]
+            return [markup(f"</{name}>", name)]
         closed: list[Token] = []
         if any(name == each for each, _ in self._closers):
             while True:
@@ -224,10 +226,10 @@ class _StartTag(HTMLParser):
         self.attributes = {name: value or "" for name, value in attrs}
 
 
-def _markup(markup: str, name: str) -> Token:
-    """`spaced` keeps the words on either side of the tag apart in the note's plain text."""
-    meta = {"spaced": True} if name in _BLOCKS else {}
-    return Token("html_inline", "", 0, content=markup, meta=meta)
+def markup(html: str, tag: str = "") -> Token:
+    """Returns a token of HTML. A block's tag keeps the words around it apart in the plain text."""
+    meta = {"spaced": True} if tag in _BLOCKS else {}
+    return Token("html_inline", "", 0, content=html, meta=meta)
 
 
 def _name_of(markup: str) -> str:

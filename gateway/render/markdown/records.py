@@ -11,7 +11,7 @@ from importlib.metadata import version
 from typing import Any
 
 from gateway.render.markdown.options import SEARCH_DOCS, Selection, VaultOptions
-from gateway.render.markdown.page import Page, Relation
+from gateway.render.markdown.page import Page
 from gateway.render.markdown.text import clip, fold
 
 NOTE_TEXT_BYTES = 32 * 1024
@@ -58,7 +58,7 @@ def source_digest(pages: list[Page]) -> str:
 def json_files(pages: list[Page], index_content: bool) -> dict[str, bytes]:
     """Every JSON file but the manifest."""
     entries = [
-        {"i": number, **_name(page), **_optional(type=page.note.type, g=page.tags)}
+        {"i": number, **_name(page), **_optional(type=page.note.type, g=page.facts.tags)}
         for number, page in enumerate(pages)
     ]
     files = {
@@ -80,7 +80,7 @@ def manifest(
     options: VaultOptions,
     site: Mapping[str, str],
 ) -> bytes:
-    texts = (page.text for page in pages)
+    texts = (page.facts.text for page in pages)
     return record(
         "site.v1",
         site={**site, **_optional(description=options.description)},
@@ -123,7 +123,7 @@ def _selection_counts(selection: Selection) -> dict[str, object]:
 
 
 def _note(page: Page) -> bytes:
-    text = clip(page.text, NOTE_TEXT_BYTES)
+    text = clip(page.facts.text, NOTE_TEXT_BYTES)
     return record(
         "site-note.v1",
         id=page.note.id,
@@ -131,14 +131,14 @@ def _note(page: Page) -> bytes:
         title=page.note.title,
         aliases=page.note.aliases,
         **_optional(type=page.note.type),
-        tags=page.tags,
-        summary=page.summary,
+        tags=page.facts.tags,
+        summary=page.facts.summary,
         text=text,
-        textTruncated=text != page.text,
+        textTruncated=text != page.facts.text,
         links=list(map(_name, page.links)),
         backlinks=list(map(_name, page.backlinks)),
-        relations=list(map(_relation, page.relations)),
-        relationBacklinks=list(map(_relation, page.relation_backlinks)),
+        relations=[{"p": name, **_name(other)} for name, other in page.relations],
+        relationBacklinks=[{"p": name, **_name(other)} for name, other in page.relation_backlinks],
     )
 
 
@@ -155,7 +155,7 @@ def _content_mode(pages: list[Page], index_content: bool) -> str:
     """One long note is enough for shards, because inline text would be cut and lose matches."""
     if not index_content:
         return "none"
-    sizes = [len(fold(page.text).encode()) for page in pages]
+    sizes = [len(fold(page.facts.text).encode()) for page in pages]
     fits = max(sizes) <= INLINE_TEXT_BYTES and sum(sizes) <= INLINE_TOTAL_BYTES
     return "inline" if fits else "shards"
 
@@ -165,8 +165,8 @@ def _search_index(pages: list[Page], index_content: bool) -> Iterator[tuple[str,
     postings: dict[str, list[int]] = defaultdict(list)
     for number, page in enumerate(pages):
         fields = _search_fields(page)
-        doc = {"i": number, **_name(page), "p": page.summary, "f": fields}
-        text = fold(page.text) if index_content else ""
+        doc = {"i": number, **_name(page), "p": page.facts.summary, "f": fields}
+        text = fold(page.facts.text) if index_content else ""
         docs.append(doc | {"x": text} if content == "inline" else doc)
         for term in set(_TERM.findall(" ".join([text, *fields.values()]))):
             postings[term].append(number)
@@ -192,12 +192,12 @@ def shard_of(term: str) -> str:
 def _search_fields(page: Page) -> dict[str, str]:
     """Of the other front matter, the index has only what the page shows."""
     note = page.note
-    shown = (value.text for values in page.properties.values() for value in values)
+    shown = (value.text for values in page.body.properties.values() for value in values)
     fields = {
         "t": [note.title],
         "a": note.aliases,
         "p": [note.path, note.id],
-        "g": page.tags,
+        "g": page.facts.tags,
         "m": list(filter(None, (note.description, note.type, *shown))),
     }
     return {name: fold("\n".join(lines)) for name, lines in fields.items()}
@@ -205,10 +205,6 @@ def _search_fields(page: Page) -> dict[str, str]:
 
 def _name(page: Page) -> dict[str, str]:
     return {"s": page.slug, "t": page.note.title}
-
-
-def _relation(relation: Relation) -> dict[str, str]:
-    return {"p": relation.predicate, **_name(relation.page)}
 
 
 def _optional(**members: object) -> dict[str, Any]:

@@ -5,10 +5,9 @@ file is then made from the pages.
 """
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
-from operator import attrgetter
 
 from gateway.render.errors import Finding, Issue, RenderError
 from gateway.render.markdown import records
@@ -16,15 +15,28 @@ from gateway.render.markdown.layout import html_files
 from gateway.render.markdown.links import FOLDER_NOTES, Directory
 from gateway.render.markdown.notes import Note
 from gateway.render.markdown.options import Attachment, RenderedVault, VaultOptions
-from gateway.render.markdown.page import Page, Relation, Site
+from gateway.render.markdown.page import Page, Site
 from gateway.render.markdown.selection import require_notes, select
 from gateway.render.markdown.text import UniqueNames, clip, fold, id_of, one_line, slugify
+from gateway.render.markdown.typesetting import Flaw
 from gateway.site.content_types import OCTETS, content_type_of, is_note
 
 MAX_CONNECTIONS = 200_000  # A link of five bytes repeats a long title in several files.
+MAX_EMBEDDED_IN_PAGE = 512 * 1024  # Characters of Markdown.
+EMBEDDED_IN_ANY_SITE = 2**20  # A site may embed this much, and twice its own text besides.
 
 # These leave room for a number and `.json` within a file system's name and an artifact's path.
 _MAX_SEGMENT_BYTES, _MAX_SLUG_BYTES = 240, 400
+_HOME_NOTES = (*FOLDER_NOTES, "Home")
+_WARNINGS = {
+    "file": (
+        Finding.BROKEN_LINK,
+        "{0!r} is missing, ambiguous or withheld. It is linked from {1}.",
+    ),
+    "part": (Finding.BROKEN_LINK, "{0!r} names no part of that note. It is linked from {1}."),
+    "formula": (Finding.BAD_FORMULA, "{0}: {2:,} in {1}."),
+    "plugin": (Finding.SHOWN_AS_SOURCE, "{0}: {2:,} in {1}."),
+}
 
 
 def render_vault(
@@ -48,31 +60,31 @@ def render_vault(
 
     home = _home(selected.notes, options.index)
     slugs = _slugs(selected.notes, home, _live_addresses(live_docs))
-    site = Site(
-        Directory(selected.notes, paths, selected.excluded), slugs, attachments, options.properties
-    )
-    pages = _linked({note: Page(note, site) for note in selected.notes}, site.directory)
+    directory = Directory(selected.notes, paths, selected.excluded)
+    site = Site(directory, slugs, attachments, options.properties)
+    pages = _pages(site)
+    _link(pages, directory)
     title = one_line(options.title or "") or _site_title(home)
-    site_url = (origin or "").rstrip("/") + base_path
 
-    files = dict(html_files(pages, _home_page(home, pages, site), title, options, site_url))
+    files = dict(html_files(pages, home, title, options, base_path, origin))
     files |= records.json_files(pages, options.index_content)
-    asset_sizes = [attachments[asset.source_path].size for asset in site.assets.values()]
+    assets = {path: site.assets[path] for page in pages for path in page.facts.assets}
+    asset_sizes = [attachments[asset.source_path].size for asset in assets.values()]
     facts = {"title": title, "basePath": base_path}
     files["manifest.json"] = records.manifest(pages, files, asset_sizes, options, facts)
     return RenderedVault(
         files=dict(sorted(files.items())),
-        assets=site.assets,
+        assets=assets,
         notes=len(pages),
         skipped_assets=len(_missing_attachments(pages)),
         source_digest=records.source_digest(pages),
         title=title,
-        issues=[*map(_idle_exclusion, selected.warnings), *_broken_links(pages)],
+        issues=[*map(Finding.IDLE_EXCLUSION.issue, selected.warnings), *_issues(pages)],
     )
 
 
 def _home(notes: list[Note], index: str | None) -> Note | None:
-    for wanted in [id_of(index)] if index else FOLDER_NOTES:
+    for wanted in [id_of(index)] if index else _HOME_NOTES:
         if alike := [note for note in notes if fold(note.id) == fold(wanted)]:
             return min(alike, key=lambda note: note.id != wanted)
     if index:
@@ -81,12 +93,12 @@ def _home(notes: list[Note], index: str | None) -> Note | None:
 
 
 def _site_title(home: Note | None) -> str:
-    is_named = home and (home.own_title or fold(home.name) not in map(fold, FOLDER_NOTES))
+    is_named = home and (home.own_title or fold(home.name) not in map(fold, _HOME_NOTES))
     return home.title if home and is_named else "Notes"
 
 
 def _live_addresses(docs: bytes | None) -> dict[str, list[tuple[str, str]]]:
-    """The slug and the title of each live note, by its id in lower case and in the order of ids.
+    """Returns the slug and title of each live note, by its id in lower case, in id order.
 
     A prebuilt site may have any file at that path, so one of another form gives no addresses.
     """
@@ -104,7 +116,7 @@ def _live_addresses(docs: bytes | None) -> dict[str, list[tuple[str, str]]]:
 def _slugs(
     notes: list[Note], home: Note | None, live: Mapping[str, list[tuple[str, str]]]
 ) -> dict[Note, str]:
-    """A note keeps its live address, and no note gets the live address of another."""
+    """Gives each note its live address or a new one, and never the live address of another."""
     namesakes = defaultdict(list)  # Ids that differ only in letter case share an entry in `live`.
     for note in notes:
         namesakes[fold(note.id)].append(note)
@@ -128,54 +140,42 @@ def _new_slug(note: Note) -> str:
     return clip(slug, _MAX_SLUG_BYTES).rstrip("/")
 
 
-def _linked(pages: dict[Note, Page], directory: Directory) -> list[Page]:
+def _pages(site: Site) -> list[Page]:
+    pages, room = [], EMBEDDED_IN_ANY_SITE + 2 * sum(len(note.markdown) for note in site.slugs)
+    for note in site.slugs:
+        pages.append(page := Page(note, site, min(room, MAX_EMBEDDED_IN_PAGE)))
+        room -= page.facts.embedded
+    return pages
+
+
+def _link(pages: list[Page], directory: Directory) -> None:
     """Fills in each page's links and relations, in the order of their slugs."""
-    if sum(len(p.linked_notes) + len(p.note.relations) for p in pages.values()) > MAX_CONNECTIONS:
+    if sum(len(page.facts.links) + len(page.note.relations) for page in pages) > MAX_CONNECTIONS:
         reason = f"The notes have over {MAX_CONNECTIONS:,} links and relations"
         raise RenderError("SITE_TOO_LARGE", reason)
-    for page in sorted(pages.values(), key=attrgetter("slug")):
-        page.links = sorted((pages[note] for note in page.linked_notes), key=attrgetter("slug"))
-        page.relations = sorted(
-            (Relation(name, pages[note]) for name, note in directory.relations(page.note)),
-            key=attrgetter("page.slug", "predicate"),
-        )
+    at = {page.slug: page for page in pages}
+    for _, page in sorted(at.items()):
+        page.links = [at[slug] for slug in page.facts.links]
         for other in page.links:
             other.backlinks.append(page)
-        for predicate, other in page.relations:
-            other.relation_backlinks.append(Relation(predicate, page))
-    return list(pages.values())
-
-
-def _home_page(home: Note | None, pages: list[Page], site: Site) -> Page | None:
-    """A note that had an address before it became the home note is shown in both places."""
-    page = next((page for page in pages if page.note is home), None)
-    if page is None or not page.slug:
-        return page
-    again = Page(page.note, site, at_root=True)
-    again.backlinks, again.relations = page.backlinks, page.relations
-    again.relation_backlinks = page.relation_backlinks
-    return again
+        related = ((page.site.slugs[note], name) for name, note in directory.relations(page.note))
+        for slug, predicate in sorted(related):
+            page.relations.append((predicate, at[slug]))
+            at[slug].relation_backlinks.append((predicate, page))
 
 
 def _missing_attachments(pages: list[Page]) -> set[str]:
-    names = {target.pieces[0] for page in pages for target in page.unresolved}
+    targets = (target for page in pages for kind, target in page.facts.flaws if kind == "file")
+    names = {target.partition("#")[0] for target in targets}
     return {name for name in names if content_type_of(name) != OCTETS and not is_note(name)}
 
 
-def _idle_exclusion(warning: str) -> Issue:
-    title = "An exclusion matches nothing"
-    return Issue(id="idle_exclusion", severity="warning", title=title, detail=warning)
-
-
-def _broken_links(pages: list[Page]) -> Iterator[Issue]:
-    sources: dict[str, dict[str, None]] = defaultdict(dict)
+def _issues(pages: list[Page]) -> Iterator[Issue]:
+    sources = defaultdict[Flaw, Counter[str]](Counter)
     for page in pages:
-        for targets, fault in (
-            (page.unresolved, "is missing, ambiguous or withheld"),
-            (page.missing_parts, "names no heading or block of that note"),
-        ):
-            for target in targets:
-                sources[f"{str(target)[:200]!r} {fault}"][page.note.path] = None
-    for fault, (first, *others) in sources.items():
-        more = f" and {len(others):,} more" if others else ""
-        yield Finding.BROKEN_LINK.issue(f"{fault}. It is linked from {first}{more}.")
+        for flaw in page.facts.flaws:
+            sources[flaw][page.note.path] += 1
+    for (kind, subject), counts in sources.items():
+        where = next(iter(counts)) + (f" and {len(counts) - 1:,} more" if len(counts) > 1 else "")
+        finding, detail = _WARNINGS[kind]
+        yield finding.issue(detail.format(subject, where, counts.total()))

@@ -85,7 +85,7 @@ def test_tags_may_be_one_line_of_text():
         ("<<: {publish: false}", "merge key"),
         ("title: {a: b}", "in quotes"),
         ("relations: [a]", "predicate"),
-        ('a: "\\ud800"', "not a character"),
+        ('a: "\\ud800"', "invalid Unicode character"),
         ("a: \x01", "forbids"),
         ("a: &a [*a]", "nested"),
         pytest.param("a: " + "[" * 600, "nested", id="deep"),

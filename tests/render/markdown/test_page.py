@@ -6,8 +6,9 @@ import pytest
 from gateway.render.errors import RenderError
 from gateway.render.markdown.notes import Note
 from gateway.render.markdown.options import Asset
-from gateway.render.markdown.page import EMBEDDED_IN_ANY_SITE, MAX_EMBED_DEPTH, MAX_EMBEDDED_IN_PAGE
+from gateway.render.markdown.page import MAX_EMBED_DEPTH
 from gateway.render.markdown.text import nfc
+from gateway.render.markdown.vault import EMBEDDED_IN_ANY_SITE, MAX_EMBEDDED_IN_PAGE
 from tests.render.markdown.vaults import prose, record, render
 
 OTHERS = {
@@ -82,7 +83,7 @@ def test_a_link_to_a_missing_heading_opens_the_note_and_is_reported():
     site = render({"a.md": "[[b#Gone]] [[b#here]]", "b.md": '<a name="here"></a>'})
     assert '<a href="../../n/b/#gone">' in prose(site, "a")
     assert [issue.detail.partition(".")[0] for issue in site.issues] == [
-        "'b#Gone' names no heading or block of that note"
+        "'b#Gone' names no part of that note"
     ]
 
 
@@ -253,3 +254,48 @@ def test_embeds_cannot_multiply_a_vault():
     sizes = [len(body) for body in render(files).files.values()]
     assert max(sizes) < MAX_EMBEDDED_IN_PAGE + 20_000
     assert sum(sizes) < 2 * EMBEDDED_IN_ANY_SITE
+
+
+FOOTNOTED = """## Results
+
+It rose.[^src] ^rose
+
+```
+An open fence follows.
+```
+
+## Sources
+
+Unrelated.[^other]
+
+[^src]: See [the log][log].[^more]
+
+    It has two paragraphs.
+[^more]: A nested one.
+[^other]: Not wanted.
+
+[log]: https://example.org/log
+"""
+
+
+@pytest.mark.parametrize("fragment", ["Results", "^rose"])
+def test_an_embedded_part_brings_its_footnotes(fragment):
+    page = html(f"Mine.[^src]\n\n![[Part#{fragment}]]\n\n[^src]: My own.", **{"Part.md": FOOTNOTED})
+    for text in ('example.org/log"', "two paragraphs", "A nested one", "My own"):
+        assert page.count(text) == 1
+    assert ("[^" in page, "Not wanted" in page) == (False, False)
+    ids = re.findall(' id="(.*?)"', page)
+    assert sorted(re.findall('href="#(.*?)"', page)) == sorted(set(ids))
+
+
+def test_what_only_a_plugin_can_show_is_counted_in_the_report():
+    files = {
+        "a.md": "```mermaid\na\n```\n> ```Mermaid\n> b\n\n`= this.rank` `=` ![[b]]\n```js\nc\n```",
+        "b.md": "```mermaid\nc\n```\n```dataviewjs\nd\n```",
+        "c.excalidraw.md": "---\nexcalidraw-plugin: parsed\n---\n",
+    }
+    assert sorted((issue.id, issue.detail) for issue in render(files).issues) == [
+        ("shown_as_source", "Dataview: 2 in a.md and 1 more."),
+        ("shown_as_source", "Excalidraw: 1 in c.excalidraw.md."),
+        ("shown_as_source", "Mermaid: 3 in a.md and 1 more."),
+    ]

@@ -43,6 +43,18 @@ RICH = {
     "rich.md": f"Rich\n\n{'|some words' * 12}\n{'|-' * 12}\n\n![[schedule.svg]]\n\n"
     "- [x] Feed it\n\n> [!warning]- Hot oven\n> Mind it"
 }
+LONG = "loooooooong" * 9
+WIDE = {
+    f"{LONG}/wide.md": f"---\ntags: [{LONG}]\n{LONG}: {LONG}\n---\n# {LONG}\n\n#{LONG} `{LONG}`\n\n"
+    f"A sum ${'+'.join(['x_1'] * 60)}$\n\n$${'+'.join(['x_1'] * 60)}$$\n\n"
+    f"{'|words' * 12}\n{'|-' * 12}\n"
+    f"{'| ' * 12}\n\n> [!tip] {LONG}\n\n<img src=https://localhost/a.png width=900 alt={LONG}>",
+    "marks.md": r"$\cancel{2}$ $\boxed{2}$ $\color{red}2$"
+    "\n\n"
+    r"$$\begin{aligned} x &= 2 \\ y + z &= 3 \end{aligned}$$",
+    "places.md": "Łódź, København, Đà Nẵng, Straße, Œuvre, Þór, I\u015f\u0131k and \ufb01sh",
+}
+CROWD = {f"Note {n}.md": f"[[Note {n * 7 % 600}]] [[Note {n // 9}]]" for n in range(600)}
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +64,9 @@ def url(tmp_path_factory):
     write_site(folder / "site", example())
     write_site(folder / "site/none", example() | ODD, indexContent=False)
     write_site(folder / "site/inline", example() | ODD | MANY | RICH)
-    write_site(folder / "site/shards", example() | ODD | MANY | BULK)
+    write_site(folder / "site/shards", example() | ODD | MANY | BULK | WIDE)
+    write_site(folder / "site/wide", WIDE, properties=[LONG])
+    write_site(folder / "site/crowd", CROWD)
     write_site(folder / "site/single", {"only.md": ""})
     server = ServerProcess(folder / "data", folder / "site")
     try:
@@ -212,7 +226,7 @@ RECORD_LABELS = """
     const { fillText, reset } = CanvasRenderingContext2D.prototype;
     Object.assign(CanvasRenderingContext2D.prototype, {
         reset() { window.labels = {}; reset.call(this); },
-        fillText(text, x, y) { labels[text] = [x, y]; fillText.call(this, text, x, y); },
+        fillText(text, x, y) { labels[text] ??= [x, y]; fillText.call(this, text, x, y); },
     });
 """
 
@@ -222,13 +236,18 @@ def drawn_labels(page):
     return page.evaluate("labels")
 
 
-def test_a_name_in_a_crowded_graph_opens_its_own_note(url, page):
+def test_a_name_in_a_crowded_graph_stays_as_the_mouse_nears_and_opens_its_own_note(url, page):
     page.add_init_script(RECORD_LABELS)
-    for choice in (3, 11):
-        page.goto(f"{url}inline/graph/")
-        name, (x, y) = [each for each in drawn_labels(page).items() if each[0].isdigit()][choice]
-        page.locator("canvas").click(position={"x": x, "y": y - 2})
-        expect(page.locator("h1")).to_have_text(name)
+    page.goto(f"{url}crowd/graph/")
+    labels, box = drawn_labels(page), page.locator("canvas").bounding_box()
+    for name, (x, y) in random.Random(15).sample(sorted(labels.items()), 9):
+        page.mouse.move(box["x"] + x - 16, box["y"] + y - 36)
+        for step in range(8, -1, -1):
+            page.mouse.move(box["x"] + x - 2 * step, box["y"] + y - 4 - 4 * step)
+            assert labels.items() <= drawn_labels(page).items(), name
+    page.mouse.down()
+    page.mouse.up()
+    expect(page.locator("h1")).to_have_text(name)
 
 
 def test_a_pinch_zooms_the_graph(url, browser):
@@ -257,3 +276,54 @@ def test_a_rich_note_is_readable_on_a_dark_phone(url, browser):
         expect(page.get_by_text("Mind it")).to_be_hidden()
         page.get_by_text("Hot oven").first.click()
         expect(page.get_by_text("Mind it")).to_be_visible()
+
+
+def test_nothing_widens_a_phones_page_and_a_table_shows_that_it_scrolls(url, browser):
+    with browser.new_page(viewport={"width": 390, "height": 800}) as page:
+        page.route("https://localhost/**", lambda route: route.abort())
+        for path in ("", "graph/", f"n/{LONG}/wide/"):
+            page.goto(f"{url}wide/{path}")
+            assert page.evaluate("document.documentElement.scrollWidth") == 390, path
+
+        def right_edge():
+            row = page.locator("td").first.bounding_box()
+            clip = {"x": 362, "y": row["y"] + 4, "width": 8, "height": 4}
+            return page.screenshot(clip=clip)
+
+        page.locator("table").scroll_into_view_if_needed()
+        with_more = right_edge()
+        page.locator("table").evaluate("table => table.scrollLeft = table.scrollWidth")
+        assert right_edge() != with_more
+
+
+def test_a_formula_has_its_strokes_colours_and_columns(url, page):
+    page.goto(f"{url}wide/n/marks/")
+    cancelled, boxed, red = page.locator("p math > *").all()
+    expect(cancelled).to_have_css("background-image", re.compile("gradient"))
+    expect(boxed).to_have_css("border-top-width", "1px")
+    expect(red.locator("mn")).to_have_css("color", "rgb(255, 0, 0)")
+    first, second = (sign.bounding_box() for sign in page.locator("mo", has_text="=").all())
+    assert (first["x"] == second["x"], first["y"] < second["y"]) == (True, True)
+
+
+@pytest.mark.parametrize("mode", ["wide", "shards"])
+def test_plain_letters_find_those_that_no_accent_explains(url, page, mode):
+    page.goto(f"{url}{mode}/")
+    page.keyboard.press("/")
+    assert results_of(page, "lodz kobenhavn da strasse oeuvre thor isik fish") == ["places"]
+    expect(page.locator(".search mark").first).to_have_text("Łódź")
+    assert results_of(page, "STRAẞE Łódź") == ["places"]
+
+
+def test_typing_goes_on_after_an_arrow_and_a_filter_may_have_a_space(url, page):
+    page.goto(url)
+    page.keyboard.press("/")
+    page.keyboard.type("tag: ")
+    expect(page.get_by_role("status")).to_contain_text("Narrow a search")
+    page.keyboard.type("easy")
+    expect(page.locator(".search b")).to_have_text(["Focaccia"])
+    for key in ("Backspace", "x"):
+        page.keyboard.press("ArrowDown")
+        page.keyboard.press(key)
+    expect(page.locator(".search input")).to_have_value("tag: easx")
+    expect(page.get_by_role("status")).to_contain_text("No notes match. A filter takes a whole")

@@ -75,9 +75,9 @@ def test_a_note_is_shown_as_its_author_meant(text, expected):
 
 
 def test_formulas_are_mathml_and_code_is_highlighted():
-    assert re.fullmatch(r'<p><math display="inline">.*</math></p>', inline := html("$a*b + c*d$"))
-    assert re.sub("<.*?>", "", inline) == "a*b+c*d"
-    assert '<math display="block"><mrow><mfrac>' in html("$$\n\\frac{1}{2}\n$$")
+    assert re.fullmatch(r"<p><math>.*</math></p>", inline := html("$a*b + c*d$"))
+    assert re.sub("<.*?>", "", inline) == "a\u2217b+c\u2217d"
+    assert '<math display="block"><mfrac>' in html("$$\n\\frac{1}{2}\n$$")
     assert '<span class="code-k">def</span>' in html("```Python title=a\ndef a(): ...\n```")
 
 

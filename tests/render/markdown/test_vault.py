@@ -91,6 +91,12 @@ def test_a_readme_is_the_home_page_unless_there_is_an_index():
     assert slugs(render({"README.md": "", "index.md": ""})) == ["readme", ""]
 
 
+def test_a_note_named_home_is_the_home_page_in_the_absence_of_both():
+    site = render({"Home.md": "", "a/Home.md": ""})
+    assert (slugs(site), site.title) == (["", "a/home"], "Notes")
+    assert slugs(render({"Home.md": "", "README.md": ""})) == ["home", ""]
+
+
 @pytest.mark.parametrize(
     ("text", "options", "lang"),
     [
@@ -216,7 +222,7 @@ def test_shards_follow_the_published_fnv_1a_vectors():
 def test_every_address_is_relative_and_leads_somewhere(files):
     site = render(files)
     html = pages(site)
-    assert re.findall('href="(.*?)"', html.pop("404.html")) == [f"https://sites.example{BASE_PATH}"]
+    assert re.findall('href="(.*?)"', html.pop("404.html")) == [BASE_PATH]
     for path, page in html.items():
         for address in re.findall(r'(?:href|src)="([^"]*)"', page):
             url = urlsplit(urljoin(f"/any/prefix/{path}", unescape(address)))

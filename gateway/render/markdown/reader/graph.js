@@ -102,19 +102,21 @@ function present(figure, nodes, links, focus) {
       pen.arc(...at(node), radius(node) + (node === lit ? 3 : 0), 0, 2 * Math.PI);
       pen.fill();
     }
-    // A label is left out where it would crowd a more important one.
+    // A label is left out where it would crowd a more important one. Pointing moves none of them.
     Object.assign(pen, { font: `12px ${style.fontFamily}`, textAlign: "center", lineWidth: 4, lineJoin: "round", strokeStyle: card });
-    const gap = nodes.length > 80 ? 30 : 15;
+    const write = (text, x, y) => (pen.strokeText(text, x, y), pen.fillText(text, x, y));
+    const gap = nodes.length > 80 ? 30 : 16;
     labels = [];
-    for (const node of new Set([...(lit ? [lit, ...nodes.filter(isLit)] : []), ...nodes])) {
+    for (const node of nodes) {
       const text = node.title.length > 32 ? `${node.title.slice(0, 31)}…` : node.title;
-      const [x, y] = at(node), half = (pen.measureText(text).width + gap) / 2;
+      const x = at(node)[0], y = at(node)[1] + radius(node) + 16, half = (pen.measureText(text).width + gap) / 2;
       if (labels.some((other) => Math.abs(other.x - x) < other.half + half && Math.abs(other.y - y) < gap)) continue;
-      labels.push({ node, x, y, half, baseline: y + radius(node) + 16 });
+      labels.push({ node, x, y, half });
       pen.fillStyle = isLit(node) ? ink : soft;
-      pen.strokeText(text, x, y + radius(node) + 16);
-      pen.fillText(text, x, y + radius(node) + 16);
+      write(text, x, y);
     }
+    Object.assign(pen, { font: `600 14px ${style.fontFamily}`, textAlign: "left", fillStyle: accent });
+    if (lit) write(lit.title, 16, 24); // Its dot may have no label.
   }
 
   function zoom(factor, x = canvas.clientWidth / 2, y = canvas.clientHeight / 2) {
@@ -128,7 +130,7 @@ function present(figure, nodes, links, focus) {
   function nodeUnder({ offsetX, offsetY }) {
     const distance = (node) => Math.hypot(at(node)[0] - offsetX, at(node)[1] - offsetY);
     const nearest = nodes.reduce((a, b) => (distance(b) < distance(a) ? b : a));
-    const label = labels.findLast(({ x, half, baseline }) => Math.abs(offsetX - x) < half - 4 && Math.abs(offsetY - baseline + 4) < 8);
+    const label = labels.find(({ x, y, half }) => Math.abs(offsetX - x) < half - 4 && Math.abs(offsetY - y + 4) < 8);
     return label?.node ?? (distance(nearest) < 22 ? nearest : undefined); // Names are drawn over dots.
   }
 

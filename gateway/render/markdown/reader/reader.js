@@ -4,6 +4,7 @@ import { locate, search } from "./search.js";
 
 const PAGE_SIZE = 20;
 const HINT = "Narrow a search with tag:, type: or path:";
+const NOTHING = { docs: [], words: [], filters: [] };
 
 const input = element("input", { placeholder: "Search the notes", ariaLabel: "Search", enterKeyHint: "go" });
 const results = element("ul", {});
@@ -29,27 +30,29 @@ function update() {
   const { signal } = (latest = new AbortController());
   const query = input.value.trim();
   status.textContent = query ? "Searching…" : HINT;
-  updated = (query ? search(query, signal) : Promise.resolve({ docs: [] })).then(
-    (answer) => signal.aborted || show(answer, query ? tally : () => HINT),
-    () => signal.aborted || show({ docs: [] }, () => "The search index could not be loaded. Try again."),
+  updated = (query ? search(query, signal) : Promise.resolve(NOTHING)).then(
+    (answer) => signal.aborted || show(answer),
+    () => signal.aborted || show(NOTHING, "The search index could not be loaded. Try again."),
   );
 }
 
-function show(answer, describe) {
+function show(answer, failure) {
   more.onclick = () => {
     const shown = results.children.length;
     results.append(...answer.docs.slice(shown, shown + PAGE_SIZE).map((doc) => result(doc, answer)));
     more.hidden = results.children.length === answer.docs.length;
-    status.textContent = describe(results.children.length, answer.docs.length);
+    status.textContent = failure ?? tally(results.children.length, answer);
     if (shown) results.children[shown]?.firstChild.focus();
   };
   results.replaceChildren();
   more.onclick();
 }
 
-function tally(shown, count) {
+function tally(shown, { docs: { length: count }, words, filters }) {
   if (count > shown) return `The best ${shown} of ${count.toLocaleString("en")} notes`;
-  return ["No notes match", "1 note"][count] ?? `${count} notes`;
+  if (count) return count > 1 ? `${count} notes` : "1 note";
+  if (filters.length) return "No notes match. A filter takes a whole tag, type or folder.";
+  return words.length ? "No notes match" : HINT;
 }
 
 function result(doc, { words, searchedText }) {
@@ -96,6 +99,8 @@ dialog.addEventListener("keydown", (event) => {
     stops.at((stops.indexOf(event.target) + step) % stops.length).focus();
   } else if (event.key === "Enter" && event.target === input) {
     openFirstResult();
+  } else if (!/^(Enter|Tab|Shift|Control|Alt|Meta)$/.test(event.key) && event.target !== more) {
+    input.focus(); // The key then goes to the query.
   }
 });
 document.addEventListener("keydown", (event) => {

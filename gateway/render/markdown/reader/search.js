@@ -3,20 +3,19 @@ import { withOneVersion } from "./common.js";
 
 // These are a match's worth in the title, the aliases, the tags, the path and the properties.
 const WEIGHTS = { t: 16, a: 8, g: 6, p: 3, m: 2 };
-const FILTER = /(?<=^|\s)(tag|type|path):(?:"([^"]*)"|(\S+))/g;
+const FILTER = /(?<=^|\s)(tag|type|path)s?:\s*(?:"([^"]*)"|(\S*))/g;
 // This must stay the same as the pattern with which `records.py` splits a note into terms.
 const WORD = /[^\x00-/:-@\[-`{-\xbf\u0964\u0965\u2000-\u200b\u200e-\u206f\u3000-\u3004\u3008-\u3020\u30fb\uff01-\uff0f\uff1a-\uff20]+[+#]*|\++/g;
 // A word that is in very many terms waits for the next keystroke before their shards are fetched.
 const MANY_TERMS = 64;
 const PAUSE_MS = 300;
-
-const lower = (text) => text.normalize("NFC").toLowerCase();
+// Unicode does not take these letters apart into a plain one and an accent.
+const PLAIN = { ß: "ss", æ: "ae", œ: "oe", þ: "th", ð: "d", đ: "d", ħ: "h", ı: "i", ł: "l", ŋ: "n", ø: "o", ŧ: "t", ə: "e", ς: "σ" };
+const FOLDED = new RegExp(`[\u0300-\u036f${Object.keys(PLAIN).join("")}]`, "g");
 
 // Drops the accents of Latin, Greek and Cyrillic. The marks of other scripts tell words apart.
 function fold(text) {
-  const folded = text.toLowerCase();
-  if (!/[^\x00-\x7f]/.test(folded)) return folded;
-  return folded.normalize("NFD").replace(/[\u0300-\u036f]/g, "").replaceAll("ς", "σ").normalize("NFC");
+  return text.normalize("NFKD").toLowerCase().replace(FOLDED, (letter) => PLAIN[letter] ?? "").normalize("NFC");
 }
 
 const foldedForms = new WeakMap();
@@ -30,8 +29,9 @@ const fieldsOf = (doc) =>
   folded(doc, () => Object.fromEntries(Object.entries({ ...doc.f, x: doc.x ?? "" }).map(([name, text]) => [name, fold(text)])));
 
 export function search(query, signal) {
-  const filters = [...lower(query).matchAll(FILTER)];
-  const words = (lower(query).replace(FILTER, " ").match(WORD) ?? []).map(fold).filter(Boolean);
+  query = query.normalize("NFC").toLowerCase();
+  const filters = [...query.matchAll(FILTER)].filter(([, , quoted, bare]) => quoted || bare);
+  const words = (query.replace(FILTER, " ").match(WORD) ?? []).map(fold).filter(Boolean);
 
   return withOneVersion(async (load) => {
     const { content, docs } = await load("index/docs.json");
@@ -47,7 +47,7 @@ export function search(query, signal) {
       found.push({ doc, score: scores.reduce((sum, score) => sum + score, exact) });
     }
     found.sort((a, b) => b.score - a.score);
-    return { docs: found.map(({ doc }) => doc), words, searchedText: content !== "none" };
+    return { docs: found.map(({ doc }) => doc), words, filters, searchedText: content !== "none" };
   }, signal);
 }
 
