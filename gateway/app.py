@@ -16,11 +16,11 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
-from gateway.api.call import Options, Service, client_address
+from gateway.api.call import Options, Service
 from gateway.api.rest import Api
 from gateway.data_folder import DataFolder
 from gateway.errors import BackendError, SitegateError
-from gateway.maintenance.gc.proxy_hook import Collector
+from gateway.maintenance.hooks import Collector
 from gateway.maintenance.layout import settle_layout
 from gateway.proxy.app import Proxy, no_such_route
 from gateway.public.app import Public
@@ -38,7 +38,8 @@ from gateway.stamps import Stamps
 from gateway.storage import open_store
 from gateway.storage.disk import room_on
 from gateway.storage.store import Store
-from gateway.web import RawRoute
+from gateway.versions.direct import StoreRecords
+from gateway.web import RawRoute, client_address
 from signer import Code, Refusal, Signer, StorageClient, StorageError
 
 _READY_SECONDS = 5
@@ -49,6 +50,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Gateway:
     app: Router  # Starlette's middleware would only slow it down, since no route relies on it.
+    api: Api  # for a client in this process, even if `app` leaves it out
     storage: StorageClient  # if `app` has a proxy, this reaches it without a socket
     replay_budget: int  # the bytes of the cache budget that are left for a server to use
     caches: Mapping[str, CacheStats]
@@ -70,10 +72,10 @@ async def open_gateway(
     signer = signer or settings.signer()
     async with AsyncExitStack() as resources:
         store = store or await resources.enter_async_context(open_store(settings.store, data.store))
-        if settings.store and await settle_layout(store) == "worker":
+        if settings.store and await settle_layout(StoreRecords(store)) == "worker":
             log.warning(
                 "%s already has sites, so every version will also be written flat for a Worker. "
-                "If no Worker or older Sitegate serves it, run `sitegate layout packed`",
+                "If no Worker serves it, run `sitegate layout packed`",
                 settings.store,
             )
         stamps = resources.enter_context(Stamps.open(data.stamps))
@@ -86,9 +88,13 @@ async def open_api(settings: Settings, gateway_url: str) -> AsyncIterator[Gatewa
     # Uploads can hold 96 connections open, and other requests must still find one.
     async with StorageClient(gateway_url, settings.signer(), max_connections=128) as storage:
         await _require_sitegate(storage, gateway_url)
-        api = _api_route(settings, storage, settings.public_url or gateway_url)
-        routes = [api, Route("/healthz", _healthz), RawRoute(b"", no_such_route)]
-        yield Gateway(Router(routes), storage, replay_budget=0, caches={})
+        api = _api(settings, storage, settings.public_url or gateway_url)
+        routes = [
+            RawRoute(rb"/api/", api),
+            Route("/healthz", _healthz),
+            RawRoute(b"", no_such_route),
+        ]
+        yield Gateway(Router(routes), api, storage, replay_budget=0, caches={})
 
 
 async def _require_sitegate(storage: StorageClient, gateway_url: str) -> None:
@@ -168,16 +174,17 @@ def _wire(
     )
     # With an underscore, the name cannot be a site's custom host.
     storage = StorageClient("http://in_process", signer, transport=_InProcess(app))
+    api = _api(settings, storage, settings.public_url, settings.data)
     if not settings.no_api:
-        app.routes.append(_api_route(settings, storage, settings.public_url, settings.data))
+        app.routes.append(RawRoute(rb"/api/", api))
     app.routes.append(RawRoute(b"", no_such_route))
     caches = {"heads": heads.stats, "files": bodies.stats}
-    return Gateway(app, storage, 4 * share, caches, public, proxy)
+    return Gateway(app, api, storage, 4 * share, caches, public, proxy)
 
 
-def _api_route(
+def _api(
     settings: Settings, storage: StorageClient, public_url: str | None, scratch: Path | None = None
-) -> RawRoute:
+) -> Api:
     options = Options(
         public_url=public_url,
         hosts=settings.hosts(),
@@ -188,7 +195,7 @@ def _api_route(
         preview_seconds=settings.preview_seconds,
         scratch=scratch,
     )
-    return RawRoute(rb"/api/", Api(Service(storage, settings.secrets(), options)))
+    return Api(Service(storage, settings.secrets(), options))
 
 
 async def _healthz(_: Request) -> JSONResponse:

@@ -3,14 +3,20 @@
 import asyncio
 import random
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sized
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Iterable,
+    Iterator,
+    Sized,
+)
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, TypeVar, TypeVarTuple
 from weakref import WeakValueDictionary
-
-from signer import Code, Refusal
 
 Advance = Callable[[int], None]  # is given the bytes just done; may be called from any thread
 Progress = Callable[[str, int], Advance]  # starts a named stage of so many bytes
@@ -40,7 +46,10 @@ else:
 async def for_each(
     items: Iterable[T], action: Callable[[T], Awaitable[R]], at_once: int = 16
 ) -> list[R]:
-    """The results in the items' order. The first failure stops the rest, and is raised."""
+    """Runs the action on several items at once, and returns the results in the items' order.
+
+    The first failure stops the rest, and is raised.
+    """
     remaining, results = enumerate(items), dict[int, R]()
 
     async def drain() -> None:
@@ -54,6 +63,23 @@ async def for_each(
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from failures.exceptions[0].__cause__
     return [results[index] for index in range(len(results))]
+
+
+async def run_stage(
+    progress: Progress,
+    stage: str,
+    items: Collection[T],
+    action: Callable[[T], Awaitable[object]],
+    at_once: int = 16,
+) -> None:
+    """Does what `for_each` does, and shows its progress in items."""
+    advance = progress(stage, len(items))
+
+    async def counted(item: T) -> None:
+        await action(item)
+        advance(1)
+
+    await for_each(items, counted, at_once)
 
 
 Ts = TypeVarTuple("Ts")
@@ -90,20 +116,11 @@ async def with_retries(
     return await attempt()
 
 
-async def retry_while_busy(request: Callable[[], Awaitable[T]]) -> T:
-    """Wait out a proxy that is busy with other large bodies, and so has written nothing."""
-    return await with_retries(
-        request, lambda error: isinstance(error, Refusal) and error.code is Code.BUSY
-    )
-
-
-async def until_swapped(attempt: Callable[[], Awaitable[bool]], failure: Exception) -> None:
-    """Repeat a read and its compare-and-swap, a few times, while other writers get there first."""
-    for earlier in range(_SWAP_ATTEMPTS):
-        if await attempt():
-            return
-        await asyncio.sleep(random.uniform(0, 0.02 * earlier))
-    raise failure
+async def swap_attempts() -> AsyncIterator[int]:
+    """Counts the few tries that a compare-and-swap gets, with a random pause between them."""
+    for attempt in range(_SWAP_ATTEMPTS):
+        await asyncio.sleep(random.uniform(0, 0.02 * max(0, attempt - 1)))
+        yield attempt
 
 
 async def in_chunks(body: bytes) -> AsyncIterator[bytes]:

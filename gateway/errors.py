@@ -1,30 +1,8 @@
 """The errors that have a message for users. Any other is a bug, and keeps its traceback."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from enum import Enum
 
-from signer import Code, Refusal, StorageError
-
-
-class SitegateError(Exception):
-    """Its message names the cause, and holds no secret."""
-
-
-class CommandError(SitegateError):
-    """A command cannot do what it was asked."""
-
-
-class BackendError(SitegateError):
-    """The store failed. A change may or may not have applied, and no key is known to be absent."""
-
-
-class DamagedObject(BackendError):
-    """One object is not as it was written. Trying again will not help, and others may be whole."""
-
-
-class DiskFull(BackendError):
-    """The store has no room. Unlike after its other failures, the change did not apply."""
+from signer import Code
 
 
 class Problem(Enum):
@@ -96,19 +74,42 @@ class Problem(Enum):
         self.status = status
 
 
+class SitegateError(Exception):
+    """An error whose message names the cause, and holds no secret."""
+
+
+class CommandError(SitegateError):
+    """A command cannot do what it was asked."""
+
+
 class PublishError(SitegateError):
+    """An error that the API can answer with."""
+
     def __init__(self, problem: Problem, message: str, code: str | None = None) -> None:
         super().__init__(message)
         self.problem = problem
         self.code = code or problem.code  # a renderer has finer codes of its own
 
 
-@contextmanager
-def storage_failure_is(problem: Problem, consequence: str) -> Iterator[None]:
-    try:
-        yield
-    except StorageError as error:
-        if isinstance(error, Refusal) and error.code is Code.DISK_FULL:
-            message = "The gateway's disk is full: make room on it, or set a retention and run gc"
-            raise PublishError(Problem.DISK_FULL, message) from error
-        raise PublishError(problem, f"{consequence} ({error})") from error
+class BackendError(SitegateError):
+    """The store failed. A change may or may not have applied, and no key is known to be absent."""
+
+    problem = Problem.STORAGE_UNAVAILABLE  # what the API answers
+
+
+class DiskFull(BackendError):
+    """The store has no room. Unlike after its other failures, the change did not apply."""
+
+
+class DamagedObject(BackendError):
+    """One object is not as it was written. Trying again will not help, and others may be whole."""
+
+    problem = Problem.STORAGE_INVALID
+
+
+class InvalidRecord(DamagedObject):
+    """A record does not have its format. `code` is what a visitor is told."""
+
+    def __init__(self, key: str, reason: str, code: Code = Code.INVALID_SITE_METADATA) -> None:
+        super().__init__(f"{key} is invalid: {reason}")
+        self.code = code

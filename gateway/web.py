@@ -2,8 +2,9 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from ipaddress import IPv4Network, IPv6Address, IPv6Network, ip_address
 from typing import Protocol
 from urllib.parse import unquote_to_bytes
 
@@ -12,6 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from signer import Code
 
+Network = IPv4Network | IPv6Network
 Header = tuple[bytes, bytes]
 Headers = list[Header]
 Content = bytes | memoryview | AsyncIterator[bytes]
@@ -126,6 +128,22 @@ def sender_of(scope: Scope) -> Sender:
 
 def forwarded_for(lines: bytes) -> str:
     return b",".join(_FORWARDED_FOR.findall(lines)).decode("latin-1")
+
+
+def client_address(peer: str, forwarded_for: str, proxies: Sequence[Network]) -> str:
+    """Returns the nearest hop that is no trusted proxy. Anything further left may be invented."""
+    client = peer
+    for hop in (peer, *reversed(forwarded_for.split(","))):
+        try:
+            address = ip_address(hop.strip())
+        except ValueError:
+            break
+        if isinstance(address, IPv6Address):
+            address = address.ipv4_mapped or address
+        client = str(address)
+        if not any(address in network for network in proxies):
+            break
+    return client
 
 
 def decode_path(raw: bytes) -> str:

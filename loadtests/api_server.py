@@ -7,7 +7,7 @@ import uuid
 from gateway.emulator.sites import head_for
 from gateway.site.content_types import HTML
 from gateway.site.keys import Address, artifact_prefix
-from gateway.site.records import parse_head
+from gateway.site.records import decode_head
 from loadtests.ledger import Attempt, SiteLedger, page
 from signer import Condition, Grant, Signer
 
@@ -44,7 +44,7 @@ class ApiServer:
     def publish(self, address: Address, ledger: SiteLedger):
         """Upload a new artifact and race for the head. Returns the violation, if there is one."""
         head, unchanged = self.read(address.head_key)
-        revision = parse_head(head, address).revision + 1 if head else 1
+        revision = decode_head(head, address).revision + 1 if head else 1
         name = uuid.uuid4().hex
         digest = name * 2
         ledger.attempts[name] = Attempt(revision)

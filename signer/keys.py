@@ -103,10 +103,5 @@ POLICY = Policy(AREAS, re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]|/\.{0,2}/|
 area_of = POLICY.area_of
 
 
-def is_prefix(text: str) -> bool:
-    """A prefix is a key, or would be one but for a final slash."""
-    return POLICY.prefix_fault(text) is None
-
-
 def is_key(text: str) -> bool:
     return POLICY.key_fault(text) is None

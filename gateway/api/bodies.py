@@ -14,13 +14,13 @@ from gateway.api.call import Caller
 from gateway.api.models import RequestModel
 from gateway.concurrency import in_thread
 from gateway.errors import Problem, PublishError
-from gateway.json_shape import Shape, count_values, unique_members
 from gateway.publishing.access.actor import Shares
-from gateway.publishing.commit.operations import REQUEST_SHAPE
+from gateway.publishing.operations import REQUEST_SHAPE
 from gateway.render.content import MAX_VALUES
 from gateway.render.errors import explain
 from gateway.site.artifact import PACK_BYTES
 from gateway.site.contract import MAX_SITE_BYTES, MAX_SITE_FILES
+from gateway.site.json_shape import Shape, count_values, unique_members
 from gateway.site.records import MAX_SAFE_INTEGER
 from gateway.web import SMALL_BODY_BYTES, declared_length
 
@@ -38,7 +38,7 @@ class Limits(NamedTuple):
 
 def _manifest_of(files: int) -> Shape:
     parts = 3 * MAX_SITE_BYTES // PACK_BYTES  # This covers the files' lists of parts as well.
-    return Shape(depth=4, values=3 + 4 * files + parts, members=files)
+    return Shape(depth=5, values=1000 + 4 * files + parts, members=files)
 
 
 SMALL = Limits(16 * 1024, REQUEST_SHAPE._replace(values=512))

@@ -1,30 +1,28 @@
 """What a handler is given, whether the request came by REST or by MCP."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from ipaddress import IPv4Network, IPv6Address, IPv6Network, ip_address
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
 from starlette.requests import Request
 
-from gateway.api.models import InSite
-from gateway.concurrency import for_trusted
+from gateway.concurrency import for_trusted, together
+from gateway.errors import SitegateError
 from gateway.publishing.access.actor import Actor, Shares
 from gateway.publishing.access.quotas import Counters, Quota
 from gateway.publishing.access.tokens import Tokens
-from gateway.publishing.actions.patch import RunningPatches
-from gateway.publishing.build.builder import Builder
-from gateway.publishing.build.render import RenderQueue
-from gateway.publishing.commit.operations import Site
-from gateway.publishing.files.tickets import UploadTickets
-from gateway.publishing.records import Records
+from gateway.publishing.actions.content import RunningPatches
+from gateway.publishing.renders import RenderQueue
+from gateway.publishing.signed import SignedRecords
+from gateway.publishing.site import Site
+from gateway.publishing.tickets import UploadTickets
 from gateway.site.hosts import Hosts
 from gateway.site.preview_links import PreviewLinks
+from gateway.versions.site import SiteReader, SiteState
+from gateway.web import Network, client_address
 from signer import Signer, StorageClient
-
-Network = IPv4Network | IPv6Network
 
 _LOOPBACK = "127.0.0.1"
 
@@ -52,10 +50,10 @@ class Service:
     def __init__(self, storage: StorageClient, secrets: Sequence[str], options: Options) -> None:
         self.options = options
         self.signer = Signer(*secrets)
-        self.records = Records(storage)
+        self.records = SignedRecords(storage)
         self.counters = Counters(self.records)
-        self.tokens = Tokens(storage)
-        self.grants = UploadTickets(storage, secrets)
+        self.tokens = Tokens(self.records)
+        self.grants = UploadTickets(self.records, secrets)
         self.previews = options.preview_links
         self.renders = RenderQueue(options.scratch)
         self.patches = RunningPatches()
@@ -70,7 +68,7 @@ class Caller:
     service: Service
     token: str
     address: str
-    origin: str  # This is the origin of sites and of presigned URLs.
+    origin: str  # of sites and of presigned URLs
     until_answered: ExitStack
     _actor: Actor | None = None
 
@@ -87,24 +85,31 @@ class Caller:
             until_answered,
         )
 
-    async def authenticate(self) -> Actor:
-        self._actor = await self.service.tokens.authenticate(self.token)
+    async def authenticate(self, slug: object = None) -> tuple[Actor, SiteState | None]:
+        """Checks the token. If it is a known one, the site `slug` is read meanwhile."""
+        tokens = self.service.tokens
+        reading = _read_ahead(tokens.last_seen_as(self.token), slug)
+        self._actor, state = await together(tokens.authenticate(self.token), reading)
         for_trusted.set(self._actor.trusted)
-        return self._actor
+        return self._actor, state
+
+    def quota(self) -> Quota:
+        return Quota(self.service.counters, self.address, self._actor)
 
     async def hold(self, shares: Shares, units: int = 1) -> None:
         """Takes from the token's share until the reply is sent. Without a token there is none."""
-        actor = self._actor or await self.authenticate()
+        actor = self._actor or (await self.authenticate())[0]
         self.until_answered.enter_context(shares.hold(actor.holder, units))
 
 
 @dataclass(frozen=True)
 class Call(Generic[P, B]):
     caller: Caller
-    authenticated: Actor | None  # It is None only where the endpoint needs no scope.
+    authenticated: Actor | None  # None only where the endpoint needs no scope
+    opened: Site | None  # None only where the path has no slug
     params: P
     body: B
-    raw: Any  # This is the body as it was sent, which is what identifies a request.
+    raw: Any  # the body as it was sent, which is what identifies a request
 
     @property
     def actor(self) -> Actor:
@@ -112,42 +117,29 @@ class Call(Generic[P, B]):
         return self.authenticated
 
     @property
+    def site(self) -> Site:
+        assert self.opened
+        return self.opened
+
+    @property
     def service(self) -> Service:
         return self.caller.service
 
     @property
     def quota(self) -> Quota:
-        return Quota(self.service.counters, self.caller.address, self.authenticated)
+        return self.caller.quota()
 
 
-def site_of(call: Call[InSite, object]) -> Site:
-    actor = call.actor
-    return Site(actor.namespace, call.params.slug, quota=call.quota, may_publish=actor.may_publish)
-
-
-def builder_of(call: Call[InSite, object]) -> Builder:
-    return Builder(site_of(call), call.actor.holder, call.service.renders, call.actor.label)
+async def _read_ahead(known: Actor | None, slug: object) -> SiteState | None:
+    if known and isinstance(slug, str):
+        with suppress(SitegateError):  # It is met again, once the caller may be told of it.
+            return await SiteReader(known.namespace.records, known.namespace.address(slug)).state()
+    return None
 
 
 def _origin_of_socket(request: Request) -> str:
-    """Never from the Host header. A Unix socket has no port, and its clients call it localhost."""
+    """Returns the listener's origin, never the Host header's. A Unix socket is at localhost."""
     host, port = request.scope.get("server") or ("", None)
     if port is None:
         return "http://localhost"
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-
-
-def client_address(peer: str, forwarded_for: str, proxies: Sequence[Network]) -> str:
-    """Each trusted proxy vouches for the hop before it. Anything further left may be invented."""
-    client = peer
-    for hop in (peer, *reversed(forwarded_for.split(","))):
-        try:
-            address = ip_address(hop.strip())
-        except ValueError:
-            break
-        if isinstance(address, IPv6Address):
-            address = address.ipv4_mapped or address
-        client = str(address)
-        if not any(address in network for network in proxies):
-            break
-    return client

@@ -10,8 +10,10 @@ from gateway.api.bodies import SMALL, Limits, validate
 from gateway.api.call import Call, Caller
 from gateway.api.models import InSite, Reply, RequestModel
 from gateway.concurrency import in_thread
-from gateway.errors import Problem, PublishError
-from gateway.publishing.access.actor import Scope
+from gateway.errors import BackendError, Problem, PublishError
+from gateway.publishing.access.actor import Actor, Scope
+from gateway.publishing.site import Site
+from gateway.versions.site import SiteReader
 
 ROOT = "/api/v1"
 
@@ -25,13 +27,13 @@ Handler = Callable[[Call[Any, Any]], Awaitable[Reply]]
 class Contract:
     """How a route that follows a contract of its own differs from the others."""
 
-    problems: Mapping[Problem, Problem]  # This has the contract's error for each of ours.
-    slug_member: str  # A tool takes this member of the body in place of `slug`.
+    problems: Mapping[Problem, Problem]  # the contract's error for each of ours
+    slug_member: str  # the member of the body that a tool takes in place of `slug`
 
 
 @dataclass
 class Endpoint:
-    """The handler's name is the operation's id, and its docstring the description.
+    """One action. The handler's name is the operation's id, and its docstring the description.
 
     Its annotations give the models, as in `(call: Call[Params, Body]) -> Reply | OtherReply`.
     Parameters that are not in the path or a header are in the query.
@@ -39,9 +41,9 @@ class Endpoint:
 
     handler: Handler
     method: str
-    path: str  # This is below ROOT.
-    scope: Scope | None  # It is None if no token is needed.
-    limits: Limits = SMALL  # These are the body's.
+    path: str  # below ROOT
+    scope: Scope | None  # None if no token is needed
+    limits: Limits = SMALL  # the body's
     trusted_only: bool = False
     owners_only: bool = False
     # A route that has no slug is refused to a token for one site, unless it shows no other site.
@@ -70,6 +72,8 @@ class Endpoint:
             if self.earlier_reply and (reply := await self.earlier_reply(call)):
                 return reply
             raise invalid
+        except BackendError as error:
+            raise PublishError(error.problem, str(error)) from error
         except PublishError as error:
             if self.contract and (problem := self.contract.problems.get(error.problem)):
                 error.problem, error.code = problem, problem.code
@@ -78,18 +82,15 @@ class Endpoint:
     async def _check(
         self, caller: Caller, params: Mapping[str, Any], read_body: Callable[[], Awaitable[Any]]
     ) -> tuple[Call[Any, Any], PublishError | None]:
-        """Also returns the fault in the body, which is read only if the caller may send it."""
-        actor = raw = body = invalid = None
+        """Returns the call, and any fault in its body. Only one who may send a body is read."""
+        actor = seen = site = raw = body = invalid = None
         if self.scope:
-            actor = await caller.authenticate()
-            if self.owners_only:
-                actor.require_ownership()
-            actor.require(self.scope)
-            if self.trusted_only:
-                actor.require_trust()
+            actor, seen = await caller.authenticate(params.get("slug"))
+            self._authorize(actor)
         valid_params = validate(params, self.params, SMALL.shape)
+        slug = valid_params.slug if isinstance(valid_params, InSite) else None
         if actor and not self.is_safe_without_slug:
-            actor.require_site(valid_params.slug if isinstance(valid_params, InSite) else None)
+            actor.require_site(slug)
         if self.body:
             authenticated_at = time.monotonic()
             raw = await read_body()
@@ -100,11 +101,23 @@ class Endpoint:
                     raise
                 invalid = error
             if actor and time.monotonic() - authenticated_at > _PROMPT_SECONDS:
-                await actor.namespace.check_rights()
+                _, seen = await caller.authenticate(slug)
         # The request counts only from here, so that a body that never ends blocks no other.
         if actor:
             await caller.hold(caller.service.requests)
-        return Call(caller, actor, valid_params, body, raw), invalid
+        if actor and slug:
+            reader = SiteReader(actor.namespace.records, actor.namespace.address(slug))
+            seen = seen or await reader.state()
+            site = Site(actor, slug, seen, caller.service.renders, caller.quota())
+        return Call(caller, actor, site, valid_params, body, raw), invalid
+
+    def _authorize(self, actor: Actor) -> None:
+        assert self.scope
+        if self.owners_only:
+            actor.require_ownership()
+        actor.require(self.scope)
+        if self.trusted_only:
+            actor.require_trust()
 
 
 class Routes:
@@ -116,7 +129,7 @@ class Routes:
     def add(
         self, method: str, path: str, *, scope: Scope | None, **options: Any
     ) -> Callable[[Handler], Handler]:
-        """Decorate a handler. `options` are the other fields of `Endpoint`."""
+        """Decorates a handler. `options` are the other fields of `Endpoint`."""
 
         def register(handler: Handler) -> Handler:
             self.endpoints.append(Endpoint(handler, method, path, scope, **options))

@@ -11,12 +11,12 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from gateway.errors import Problem, PublishError
-from gateway.publishing.build.builder import Blocked
-from gateway.publishing.commit.versions import Label
+from gateway.publishing.commit import Blocked
 from gateway.render.content import MAX_SNIPPETS, MAX_STYLE_CLASSES, Snippet, StyleClass
 from gateway.render.quality import QualityReport
 from gateway.site.contract import DETAIL_HEADER
 from gateway.site.records import OMITTABLE, Operation, Record, Slug
+from gateway.site.version import Label
 
 VERSION = version("sitegate")
 

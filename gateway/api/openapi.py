@@ -80,7 +80,7 @@ def _place_of(name: str, endpoint: Endpoint) -> str:
 def _redemption(references: _References) -> _Json:
     return {
         "operationId": "upload_file",
-        "description": "Upload one file of a manifest to the `href` of its grant.",
+        "description": "Upload one pack of a manifest to the `href` of its grant.",
         "security": [],
         "parameters": [
             {"name": "grant", "in": "path", "required": True, "schema": {"type": "string"}}

@@ -19,7 +19,7 @@ from gateway.api.openapi import document
 from gateway.api.routes import ENDPOINTS
 from gateway.api.routes.uploads import GRANT_PATH, Stored
 from gateway.concurrency import for_trusted, in_thread
-from gateway.errors import Problem, PublishError
+from gateway.errors import BackendError, Problem, PublishError
 
 _Handler = Callable[[Request], Awaitable[ASGIApp]]
 
@@ -50,6 +50,8 @@ class Api:
         with suppress(ClientDisconnect), ExitStack() as scope[_UNTIL_ANSWERED]:
             try:
                 response = await self._route(Request(scope, receive))
+            except BackendError as error:
+                response = _failure(PublishError(error.problem, str(error)))
             except PublishError as error:
                 response = _failure(error, *_HINTS.get(error.problem, ()))
             await response(scope, receive, partial(_send_in_pieces, send))

@@ -1,35 +1,111 @@
-"""The body that brings new files, for a publication or a preview."""
+"""The bodies that bring new files: a manifest, and a publication or a preview."""
 
 import base64
+import math
+import unicodedata
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import Discriminator, Field, Tag, field_validator, model_validator
+from pydantic import Discriminator, Field, Tag, ValidateAs, field_validator, model_validator
 from pydantic.alias_generators import to_camel
 
 from gateway.api.call import Call
 from gateway.api.models import Decorations, InSite, RequestModel
 from gateway.concurrency import in_thread
 from gateway.errors import Problem, PublishError
-from gateway.publishing.actions.publish import Prebuilt, Submission, Vault
-from gateway.publishing.build.sources import MAX_GLOB_LENGTH, MAX_GLOBS
-from gateway.publishing.commit.versions import Label
-from gateway.publishing.files.vaults import check_vault_path
+from gateway.publishing.actions.publish import Prebuilt, Submission
+from gateway.publishing.packs import mismatch
+from gateway.publishing.uploads import Manifest
+from gateway.publishing.vaults import Vault, check_vault_path
 from gateway.render.markdown.options import VaultOptions
-from gateway.site.contract import COMMIT, MAX_REQUEST_FILES
-from gateway.site.ledger import Provenance
+from gateway.site.artifact import PACK_BYTES, ArtifactFile, file_of
+from gateway.site.content_types import SNIFF_BYTES, content_type_of, sniffed_type
+from gateway.site.contract import COMMIT, MAX_REQUEST_FILES, MAX_SITE_FILES
 from gateway.site.records import (
     MAX_SAFE_INTEGER,
     MAX_TITLE,
     Digest,
     OperationId,
+    Revision,
     check_units,
 )
+from gateway.site.version import Label, Provenance, decorations_in
+from signer.keys import MAX_KEY_UNITS
 
+MAX_GLOBS = 16
+MAX_GLOB_LENGTH = 200
 MAX_UPLOADS = 32
 MAX_INLINE_BYTES = 4 * 2**20
 
 _VAULT_ONLY = {"files", "vault", *map(to_camel, VaultOptions.model_fields)} - {"title"}
+
+
+class ListedFile(RequestModel):
+    path: str = Field(
+        max_length=MAX_KEY_UNITS, description="In Unicode NFC, with `/` between its parts"
+    )
+    size: int = Field(ge=0)
+    sha256: Digest
+    parts: list[Digest] = Field(
+        default_factory=list,
+        description="For a file over 8 MiB, the SHA-256 of each 8 MiB. Needed over 64 MiB",
+    )
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if not unicodedata.is_normalized("NFC", self.path):
+            raise ValueError(f"{self.path!a} is not in Unicode NFC")
+        if self.parts and len(self.parts) != (count := math.ceil(self.size / PACK_BYTES)):
+            raise ValueError(f"{self.path!r} has {count} parts of 8 MiB")
+        return self
+
+    def file(self) -> ArtifactFile:
+        parts, content_type = (
+            self.parts if self.size > PACK_BYTES else (),
+            content_type_of(self.path),
+        )
+        return ArtifactFile(self.path, self.size, self.sha256, content_type, None, (), (*parts,))
+
+
+class SentFile(ListedFile):
+    base64: str | None = Field(None, description="Its bytes, unless the live version has them")
+
+    def file(self) -> ArtifactFile:
+        if self.base64 is None:
+            return super().file()
+        file = file_of(self.path, body := _decode_base64(self.base64))
+        if (file.size, file.sha256) != (self.size, self.sha256):
+            raise mismatch(self.path)
+        return file._replace(content_type=sniffed_type(self.path, body[:SNIFF_BYTES]))
+
+
+class Changes(RequestModel):
+    """A list of files. With a `base`, the live build's other files are meant too."""
+
+    # Each is converted as soon as it is valid, since a model takes five times a tuple's memory.
+    files: list[Annotated[ArtifactFile, ValidateAs(SentFile, SentFile.file)]] = Field(
+        max_length=MAX_SITE_FILES, fail_fast=True
+    )
+    base: Revision | None = Field(None, description="The live revision, if `files` adds to it")
+    removed: list[Annotated[int, Field(ge=0)]] = Field(
+        [], fail_fast=True, description="The positions of its fingerprints whose files are gone"
+    )
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if not (self.files or self.base):
+            raise PublishError(Problem.BAD_FILES, "files needs at least one file")
+        paths: set[str] = set()
+        for file in self.files:
+            if file.path in paths:
+                raise PublishError(Problem.BAD_FILES, f"{file.path!r} is listed twice")
+            paths.add(file.path)
+        return self
+
+    def manifest(self, call: Call[InSite, object], fresh: bool = False) -> Manifest:
+        if self.base:  # Files that are kept unseen could be shown in a preview.
+            call.actor.require("sites:read")
+        return Manifest(self.files, fresh, self.base, self.removed)
 
 
 class Encoded(RequestModel):
@@ -73,6 +149,7 @@ class NewFiles(Decorations, VaultOptions):
     ) = Field(None, description="Markdown notes and their attachments, by path")
     vault: Digest | None = Field(None, description="The digest of an uploaded vault")
     artifact: Digest | None = Field(None, description="The digest of an uploaded prebuilt site")
+    changes: Changes | None = Field(None, description="The artifact's files, in place of an upload")
     keep_assets: list[Annotated[str, Field(min_length=1, max_length=MAX_GLOB_LENGTH)]] = Field(
         [], max_length=MAX_GLOBS, description="Globs for files of the live build to keep this once"
     )
@@ -93,6 +170,8 @@ class NewFiles(Decorations, VaultOptions):
                 raise ValueError("needs exactly one of files, vault and artifact")
             if body.get("artifact") and (unused := body.keys() & _VAULT_ONLY):
                 raise ValueError(f"cannot have {min(unused)[:80]!r} beside artifact")
+            if body.get("changes") and not body.get("artifact"):
+                raise ValueError("can have changes only beside artifact")
         return body
 
     @field_validator("title")
@@ -139,36 +218,38 @@ class NewFiles(Decorations, VaultOptions):
         return {path: entry.upload for path, entry in entries if isinstance(entry, Uploaded)}
 
 
-async def submission_in(call: Call[InSite, NewFiles]) -> Submission:
+async def submission_in(call: Call[InSite, NewFiles], *, is_preview: bool = False) -> Submission:
     body = call.body
     files: Prebuilt | Vault
     if body.artifact:
         call.actor.require_trust()
-        files = Prebuilt(body.artifact, body.title)
+        manifest = body.changes.manifest(call) if body.changes else None
+        files = Prebuilt(body.artifact, manifest, body.title)
     else:
         inline = await in_thread(body.inline_files)
         files = Vault(body.vault, inline, body.uploads(), body.options(), call.caller.origin)
+    # Kept files may be behind a password or a rule, and a preview or its report would show them.
+    if body.keep_assets and is_preview and "sites:read" not in call.actor.scopes:
+        message = "Keeping the live site's files in a preview needs the scope sites:read too"
+        raise PublishError(Problem.FORBIDDEN, message)
     provenance = Provenance(commit=body.commit, sequence=body.sequence, project=body.project)
-    return Submission(
-        files, body.keep_assets, body.label, provenance, call.actor.may_read_every_site
-    )
+    return Submission(files, decorations_in(call.raw), body.keep_assets, body.label, provenance)
 
 
 def _inline(files: Mapping[str, _File]) -> dict[str, bytes]:
-    bodies = {}
-    for path, entry in files.items():
-        try:
-            if isinstance(entry, str):
-                bodies[path] = entry.encode()
-            elif isinstance(entry, Encoded):
-                bodies[path] = _decode_base64(entry.base64)
-        except ValueError:
-            form = "Unicode" if isinstance(entry, str) else "base64"
-            raise PublishError(Problem.BAD_FILES, f"{path!r} is not valid {form}") from None
-    return bodies
+    inline = ((path, entry) for path, entry in files.items() if not isinstance(entry, Uploaded))
+    return {path: bytes_of(path, entry, Problem.BAD_FILES) for path, entry in inline}
+
+
+def bytes_of(name: str, entry: str | Encoded, problem: Problem = Problem.BAD_REQUEST) -> bytes:
+    try:
+        return entry.encode() if isinstance(entry, str) else _decode_base64(entry.base64)
+    except ValueError:
+        form = "Unicode" if isinstance(entry, str) else "base64"
+        raise PublishError(problem, f"{name!r} is not valid {form}") from None
 
 
 def _decode_base64(text: str) -> bytes:
-    """It may be wrapped, unpadded or URL-safe, as the Worker's API server allows."""
+    """Decodes base64, which may be wrapped, unpadded or URL-safe as for the Worker."""
     digits = text.encode("ascii").translate(None, b" \t\r\n").rstrip(b"=")
     return base64.b64decode(digits + b"=" * (-len(digits) % 4), b"-_", validate=True)

@@ -83,7 +83,7 @@ def _sitegate(
 
 def _explain(error: Exception) -> str | None:
     """The message of an error that the user can put right. Any other keeps its traceback."""
-    from gateway.cli.output import printable_lines
+    from gateway.client.output import printable_lines
     from gateway.errors import SitegateError
     from signer import StorageError
 

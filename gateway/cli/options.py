@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from gateway.cli.client.remote import Client
+from gateway.client.remote import Client
 from gateway.data_folder import DEFAULT_PATH
 
 Command = Callable[..., None]

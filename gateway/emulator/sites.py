@@ -10,8 +10,8 @@ from gateway.site.records import (
     CommittedOperation,
     Head,
     SiteRecord,
+    decode_head,
     new_operation,
-    parse_head,
     timestamp,
 )
 from signer import ABSENT, Condition, StorageClient
@@ -37,7 +37,7 @@ async def publish_flat(
     artifact = Artifact(file_of(path, body) for path, body in bodies.items())
     address = Address(owner[:8], slug)
     stored = await storage.get(address.head_key)
-    old = stored and parse_head(stored.body, address)
+    old = stored and decode_head(stored.body, address)
     revision = old.revision + 1 if old else 1
     head = head_for(owner, slug, artifact.digest, revision, len(bodies), artifact.size, now)
 

@@ -1,96 +1,119 @@
-"""Whether every head parses, and every live version is whole. It writes nothing."""
+"""Whether every record that visitors depend on parses, and every kept version is whole."""
 
+import time
+from enum import Enum
 from typing import NamedTuple
 
 from gateway.concurrency import Progress, silently
 from gateway.errors import BackendError, DamagedObject
-from gateway.maintenance.indexes import read_index
-from gateway.maintenance.inventory import keys_under
-from gateway.maintenance.layout import read_layout
-from gateway.maintenance.site_history import index_id_of, read_ledger
-from gateway.maintenance.verify import Verdict, judge_artifact, verify_packed
-from gateway.site.keys import HEAD, INDEX, PACK, POINTER, Address, site_decided_by
-from gateway.site.records import parse_head, parse_pointer
-from gateway.storage.store import Store
-from signer import Refusal
+from gateway.site.artifact import excess_for_worker
+from gateway.site.domains import DomainTable
+from gateway.site.keys import DOMAINS, HEAD, LEDGER, POINTER, Address, site_decided_by
+from gateway.site.ledger import LayoutName
+from gateway.versions.direct import StoreRecords
+from gateway.versions.flat import FlatVersion
+from gateway.versions.packed import PackedVersion
+from gateway.versions.survey import Survey, survey_site
+from gateway.versions.version import Verified, Version
 from signer.keys import AREAS
 
 _TRIES = 3
+_MAX_REASONS = 10
+
+
+class Verdict(Enum):
+    WHOLE = "whole"
+    DELETED = "deleted"
+    UNCONFIRMED = "unconfirmed"  # nothing is seen to be wrong, but a digest does not match
+    DAMAGED = "damaged"
+    UNREADABLE = "unreadable"
 
 
 class Finding(NamedTuple):
-    key: str  # This is the key of the head or of the legacy pointer.
+    key: str  # of a site's head or legacy pointer, or of the record at fault
     verdict: Verdict
     reason: str = ""
 
 
-async def count_objects(store: Store) -> dict[str, int]:
-    """Areas that have no objects are left out."""
-    counts = {area: len(await keys_under(store, f"{area}/")) for area in AREAS}
+async def count_objects(records: StoreRecords) -> dict[str, int]:
+    """Counts the objects of each area that has any."""
+    counts = {area: len(await records.keys(f"{area}/")) for area in AREAS}
     return {area: count for area, count in counts.items() if count}
 
 
-async def check_sites(store: Store, progress: Progress = silently) -> list[Finding]:
-    heads = await keys_under(store, HEAD.prefix())
-    headed = set(map(site_decided_by, heads)) | {None}
-    pointers = [
-        key
-        for key in await keys_under(store, POINTER.prefix())
-        if site_decided_by(key) not in headed
-    ]
-    advance, findings = progress("Sites", len(heads) + len(pointers)), []
-    for key in heads + pointers:
+async def check_sites(
+    records: StoreRecords, layout: LayoutName, progress: Progress = silently
+) -> list[Finding]:
+    """Returns a finding for each site, and one for each other record that is at fault."""
+    sites: dict[Address, str] = {}
+    findings = []
+    for key in await records.keys(HEAD.prefix()):
+        if address := site_decided_by(key):
+            sites[address] = key
+        else:
+            findings.append(Finding(key, Verdict.DAMAGED, "this key is no site's head"))
+    for template in (POINTER, LEDGER):  # A site with only a ledger may have previews.
+        for fields in filter(None, map(template.parse, await records.keys(template.prefix()))):
+            sites.setdefault(Address(*fields), template(*fields))
+
+    advance = progress("Sites", len(sites))
+    for address, key in [*sites.items(), (None, DOMAINS)]:
         try:
-            findings.append(Finding(key, *await _judge_site(store, key)))
+            if address is None:
+                await records.read(DOMAINS, DomainTable)
+            elif judged := await _judge_site(records, address, layout):
+                findings.append(Finding(key, *judged))
         except DamagedObject as error:
             findings.append(Finding(key, Verdict.DAMAGED, str(error)))
         except BackendError as error:
             findings.append(Finding(key, Verdict.UNREADABLE, str(error)))
-        advance(1)
+        advance(address is not None)
     return findings
 
 
-async def _judge_site(store: Store, key: str) -> tuple[Verdict, str]:
-    """A version that is replaced during the check may be collected too, and that is no damage."""
-    if (address := site_decided_by(key)) is None:
-        return Verdict.DAMAGED, "this key is no site's head"
-    judged, reason = None, ""
+async def _judge_site(
+    records: StoreRecords, address: Address, layout: LayoutName
+) -> tuple[Verdict, str] | None:
+    """Judges a site, if it has anything. A version that is collected meanwhile is no damage."""
+    verified: Verified = set()
     for _ in range(_TRIES):
-        if (stored := await store.read(key)) is None:
+        survey = await survey_site(records, address, time.time())
+        faults, doubts = await _verify(survey, layout, verified)
+        if faults and not await survey.is_current():
+            continue
+        if reasons := faults or doubts:
+            more = [f"and {len(reasons) - _MAX_REASONS:,} more"] * (len(reasons) > _MAX_REASONS)
+            verdict = Verdict.DAMAGED if faults else Verdict.UNCONFIRMED
+            return verdict, "; ".join(reasons[:_MAX_REASONS] + more)
+        if survey.state.head and not survey.state.live:
             return Verdict.DELETED, ""
-        if stored.info.identity == judged:
-            return Verdict.DAMAGED, reason
-        judged = stored.info.identity
-        try:
-            verdict, reason = await _judge_record(store, address, key, await stored.body())
-            if verdict is not Verdict.DAMAGED:
-                return verdict, reason
-        except Refusal as invalid:
-            reason = invalid.code.text
-        except DamagedObject as error:
-            reason = str(error)
+        return (Verdict.WHOLE, "") if any(each.is_promised for each in survey.kept) else None
     return Verdict.UNREADABLE, "it keeps changing"
 
 
-async def _judge_record(
-    store: Store, address: Address, key: str, body: bytes
-) -> tuple[Verdict, str]:
-    if key == address.pointer_key:
-        return await judge_artifact(store, address.key8, parse_pointer(body), None)
-    head = parse_head(body, address)
-    await read_ledger(store, address)  # An invalid ledger stops publications and collections.
-    if head.site is None:
-        return Verdict.DELETED, ""
-    index_id = index_id_of(head)
-    if index := await read_index(store, address, index_id):
-        await verify_packed(store, head.site, index)
-        if await read_layout(store) == "packed":
-            return Verdict.WHOLE, ""
-    verdict, reason = await judge_artifact(store, address.key8, head.site.digest, head)
-    if index and verdict is Verdict.DAMAGED:
-        reason += ". Its packs are whole: `sitegate layout worker` writes missing files again"
-    elif index_id and verdict is Verdict.DAMAGED and await store.keys(PACK.prefix(*address), 1):
-        # Only its index says that a version is packed, so one that has lost it looks flat.
-        key = INDEX(*address, index_id)
-        reason = f"its index {key} is missing, and it is no whole flat version either: {reason}"
-    return verdict, reason
+async def _verify(
+    survey: Survey, layout: LayoutName, verified: Verified
+) -> tuple[list[str], list[str]]:
+    """Returns what is wrong with a site's versions and previews, and what is in doubt."""
+    faults, doubts = [], []
+    for kept in reversed([each for each in survey.kept if each.is_promised or each.damage]):
+        try:
+            version = await survey.open(kept)
+            if doubt := await version.verify(verified):
+                doubts.append(f"{kept.name}: {doubt}")
+            if layout == "worker" and kept.head and kept.is_live:
+                await _verify_for_worker(version, verified)
+        except DamagedObject as error:
+            faults.append(f"{kept.name}: {error}")
+    return faults, doubts
+
+
+async def _verify_for_worker(live: Version, verified: Verified) -> None:
+    if excess := excess_for_worker(await live.files()):
+        raise DamagedObject(f"the store has the worker layout, but {excess}")
+    if isinstance(live, PackedVersion):
+        try:
+            await FlatVersion(live.name, live.digest, live.record, live.head, live.packs).files()
+        except DamagedObject as error:
+            advice = "Its packs are whole: `sitegate layout worker` writes missing files again"
+            raise DamagedObject(f"{error}. {advice}") from None

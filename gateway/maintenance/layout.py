@@ -1,186 +1,128 @@
 """The record that says whether a Worker also serves the store, and switching it."""
 
 from time import time
-from typing import Literal
 
-from gateway.concurrency import Progress, for_each, silently, until_swapped
-from gateway.errors import BackendError, CommandError, DamagedObject
-from gateway.maintenance.gc.deletion_marks import Mark
-from gateway.maintenance.gc.run import Run
-from gateway.maintenance.gc.unused_packs import survey_site
-from gateway.maintenance.indexes import pack_reader, read_index
-from gateway.maintenance.inventory import folders_under, keys_under, read_record, swap
-from gateway.maintenance.site_history import Journals, index_id_of
-from gateway.site.artifact import ArtifactFile
-from gateway.site.index import Index
-from gateway.site.keys import HEAD, INDEX, LAYOUT, LEDGER, POINTER, Address
-from gateway.site.ledger import Layout, Ledger
-from gateway.site.records import SiteRecord
-from gateway.storage.store import Attributes, Store
+from gateway.concurrency import Progress, for_each, silently, swap_attempts
+from gateway.errors import BackendError, CommandError, DamagedObject, PublishError, SitegateError
+from gateway.maintenance.marks import Mark
+from gateway.site.artifact import WORKER_BYTES, WORKER_FILES
+from gateway.site.keys import HEAD, INDEX, LAYOUT, LEDGER, POINTER, Address, site_decided_by
+from gateway.site.ledger import Layout, LayoutName, Ledger
+from gateway.versions.direct import StoreRecords
+from gateway.versions.flat import check_fits_worker, write_flat
+from gateway.versions.packed import PackedVersion
+from gateway.versions.survey import index_ids, survey_site
+from gateway.versions.version import Version
 from signer import ABSENT, Refusal
-from signer.grants import MAX_OBJECT_BYTES
-
-LayoutName = Literal["packed", "worker"]
 
 
-class TooLargeToBeFlat(BackendError):
-    pass
-
-
-async def read_layout(store: Store) -> LayoutName:
-    return ((await read_record(store, LAYOUT, Layout))[0] or Layout()).layout
-
-
-async def layout_of_bucket(store: Store) -> LayoutName:
-    """A bucket with no record may be a Worker's, if it has sites and none of them is packed."""
-    if record := (await read_record(store, LAYOUT, Layout))[0]:
+async def layout_of_bucket(records: StoreRecords) -> LayoutName:
+    """Returns the layout. With no record, a bucket that has only flat sites may be a Worker's."""
+    if record := await records.read(LAYOUT, Layout):
         return record.layout
-    is_all_flat = await _has_sites(store) and not await store.keys(INDEX.prefix(), 1)
+    is_all_flat = await has_sites(records) and not await records.keys(INDEX.prefix(), 1)
     return "worker" if is_all_flat else "packed"
 
 
-async def settle_layout(store: Store) -> LayoutName | None:
-    """Gives a bucket its record. Returns the layout, or None if there already was a record."""
-    if await store.stat(LAYOUT):
+async def has_sites(records: StoreRecords) -> bool:
+    return bool(await records.keys(HEAD.prefix(), 1) or await records.keys(POINTER.prefix(), 1))
+
+
+async def settle_layout(
+    records: StoreRecords, like: StoreRecords | None = None
+) -> LayoutName | None:
+    """Records a store's layout, or that of `like`. Returns None if there already was a record."""
+    if await records.store.stat(LAYOUT):
         return None
-    return await _create_record(store, await layout_of_bucket(store))
-
-
-async def settle_target_layout(
-    source: Store, target: Store, *, from_bucket: bool, to_bucket: bool
-) -> None:
-    """Gives a copy's target its record, before copied sites can change what would be inferred.
-
-    A target with sites keeps the layout that it has. An empty one takes the source's, so that a
-    Worker's bucket is still one after it has been backed up and restored.
-    """
-    if await target.stat(LAYOUT):
-        return
-    if await _has_sites(target):
-        if to_bucket:
-            await settle_layout(target)
-    elif from_bucket or to_bucket or await source.stat(LAYOUT):
-        await _create_record(target, await layout_of_bucket(source))
-
-
-async def _has_sites(store: Store) -> bool:
-    return bool(await store.keys(HEAD.prefix(), 1) or await store.keys(POINTER.prefix(), 1))
-
-
-async def _create_record(store: Store, layout: LayoutName) -> LayoutName | None:
+    layout = await layout_of_bucket(like or records)
     try:
-        return layout if await swap(store, LAYOUT, Layout(layout=layout), ABSENT) else None
+        return layout if await records.swap(LAYOUT, Layout(layout=layout), ABSENT) else None
     except BackendError:
-        if await store.stat(LAYOUT) is None:
+        if await records.store.stat(LAYOUT) is None:
             raise
-    return await read_layout(store)  # The write had applied, although its reply was lost.
+    return await records.layout()  # The write had applied, although its reply was lost.
 
 
-async def set_layout(store: Store, layout: LayoutName, progress: Progress = silently) -> list[str]:
-    """Returns why any site could not be written flat.
+async def set_layout(
+    records: StoreRecords, layout: LayoutName, progress: Progress = silently
+) -> list[str]:
+    """Sets the layout, and returns why a Worker could not serve any site.
 
     A writer stores its index and then reads the layout. The record is changed before the indexes
     are read, so either this sees the writer's version, or the writer writes it flat itself.
     """
+    if layout == "packed":
+        await _write_layout(records, layout)
+        return []
     # A password may be set meanwhile, so the ledgers are read both before and after.
-    if layout == "worker" and (private := await _private_site(store)):
-        raise _cannot_protect(private)
-    await _write_layout(store, layout)
-    if layout == "worker" and (private := await _private_site(store)):
-        await _write_layout(store, "packed")
-        raise _cannot_protect(private)
+    await _refuse_private_sites(records)
+    await _write_layout(records, layout)
+    try:
+        await _refuse_private_sites(records)
+    except CommandError:
+        await _write_layout(records, "packed")
+        raise
+
+    sites = set(filter(None, map(site_decided_by, await records.keys(HEAD.prefix()))))
+    for key8 in await records.folders(INDEX.prefix()):
+        sites.update(Address(key8, slug) for slug in await records.folders(INDEX.prefix(key8)))
     problems = []
-    for key8 in await folders_under(store, INDEX.prefix()) if layout == "worker" else ():
-        for slug in await folders_under(store, INDEX.prefix(key8)):
-            try:
-                await _flatten_site(store, Address(key8, slug), progress)
-            except BackendError as error:
-                problems.append(f"{key8}/{slug}: {error}")
+    for address in sorted(sites):
+        try:
+            await _flatten_site(records, address, progress)
+        except SitegateError as error:
+            problems.append(f"{address}: {error}")
     return problems
 
 
-async def _write_layout(store: Store, layout: LayoutName) -> None:
-    async def attempt() -> bool:
-        _, unchanged = await read_record(store, LAYOUT, Layout)
-        return await swap(store, LAYOUT, Layout(layout=layout), unchanged) is not None
+async def flatten(records: StoreRecords, version: Version, progress: Progress = silently) -> None:
+    """Makes a version one that a Worker can serve, or raises the reason why it cannot be."""
+    if not isinstance(version, PackedVersion):
+        if version.site.files > WORKER_FILES or version.site.bytes > WORKER_BYTES:
+            check_fits_worker(await version.files())
+        return
+    await write_flat(version.packs, version.digest, await version.files(), progress)
+    if version.head:
+        mark = await Mark.read(records, version.site.key8, version.digest, time)
+        try:
+            await mark.clear(version.site)
+        except Refusal:
+            raise CommandError("its flat files are being collected: run this again") from None
 
-    await until_swapped(attempt, BackendError(f"{LAYOUT} keeps changing"))
+
+async def _write_layout(records: StoreRecords, layout: LayoutName) -> None:
+    async for _ in swap_attempts():
+        _, unchanged = await records.read_versioned(LAYOUT, Layout)
+        if await records.swap(LAYOUT, Layout(layout=layout), unchanged):
+            return
+    raise BackendError(f"{LAYOUT} keeps changing")
 
 
-async def _private_site(store: Store) -> str | None:
-    async def if_private(key: str) -> str | None:
+async def _refuse_private_sites(records: StoreRecords) -> None:
+    async def refuse_if_private(key: str) -> None:
         site = LEDGER.parse(key)
-        ledger = (await read_record(store, key, Ledger))[0] if site else None
-        return "/".join(site) if site and ledger and ledger.password else None
+        if site and (ledger := await records.read(key, Ledger)) and ledger.password:
+            raise CommandError(
+                f"{Address(*site)} has a password, which a Worker would not ask for: "
+                "see `sitegate protect --off`"
+            )
 
-    found = await for_each(await keys_under(store, LEDGER.prefix()), if_private)
-    return next(filter(None, found), None)
-
-
-def _cannot_protect(site: str) -> CommandError:
-    return CommandError(
-        f"{site} has a password, which a Worker would not ask for: see `sitegate protect --off`"
-    )
+    await for_each(await records.keys(LEDGER.prefix()), refuse_if_private)
 
 
-async def _flatten_site(store: Store, address: Address, progress: Progress) -> None:
+async def _flatten_site(records: StoreRecords, address: Address, progress: Progress) -> None:
     """Writes the live version flat, and every version that could still commit.
 
     An index that no prepared head names is from a try that is under way, or from one that failed
     and never commits. So it is written if it can be, and is a problem only once a head names it.
     """
-    journals = Journals(store)
-    survey = await survey_site(Run(store), journals, address, time())
-    heads = {index_id_of(head): head for head in survey.history.kept(survey.ledger)}
-    for outline in survey.needed:
-        if outline.revision is None or outline.revision < survey.history.revision:
-            continue
-        head = heads.get(outline.id)
-        try:
-            await flatten(store, address, outline.id, head.site if head else None, progress)
-        except Refusal:
-            raise BackendError("its flat files are being collected: run this again") from None
-        except (DamagedObject, TooLargeToBeFlat):
-            history = await journals.history(address)
-            if outline.id in map(index_id_of, history.kept(survey.ledger)):
-                raise
-
-
-async def flatten(
-    store: Store,
-    address: Address,
-    index_id: str | None,
-    site: SiteRecord | None,
-    progress: Progress = silently,
-) -> None:
-    """Writes a packed version flat. Given its `site`, it refuses if a collector has the files."""
-    if index := await read_index(store, address, index_id):
-        mark = Mark(store, address.key8, index.digest, time)
-        await _write_missing_files(store, address, index, mark.prefix, progress)
-        if site:
-            await (await mark.read()).clear(site)
-
-
-async def _write_missing_files(
-    store: Store, address: Address, index: Index, prefix: str, progress: Progress
-) -> None:
-    reader, present = pack_reader(store, address), set(await keys_under(store, prefix))
-    files = await reader.files(index.tree("served"))
-    files = [file for file in files if prefix + file.path not in present]
-    for file in files:
-        if file.size > MAX_OBJECT_BYTES:
-            limit = MAX_OBJECT_BYTES // 2**20
-            raise TooLargeToBeFlat(
-                f"{file.path!r} is over the {limit} MiB that a flat file may have"
-            )
-    advance = progress("/".join(address), len(files))
-
-    async def write(file: ArtifactFile) -> None:
-        async with store.spool() as body:
-            async for block in reader.stream(file.extents):
-                await body.add(block)
-            await body.finish()
-            await store.write(prefix + file.path, body, Attributes(file.content_type, {}), ABSENT)
-        advance(1)
-
-    await for_each(files, write)
+    survey = await survey_site(records, address, time())
+    for kept in survey.kept:
+        if kept.revision and kept.revision >= survey.state.revision:
+            try:
+                await flatten(records, await survey.open(kept), progress)
+            except (DamagedObject, PublishError):
+                later = await survey_site(records, address, time())
+                named = index_ids(each.head for each in later.kept if each.head)
+                if kept.head or kept.needs.index_id in named:
+                    raise

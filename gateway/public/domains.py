@@ -5,15 +5,14 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
 
-from pydantic import ValidationError
-
-from gateway.errors import BackendError, DamagedObject
+from gateway.errors import BackendError
 from gateway.public.cache import Loaded, NotLoaded, SingleFlight
 from gateway.public.heads import LIFETIME_SECONDS, RECHECK_SECONDS
-from gateway.site.domains import MAX_DOMAINS_BYTES, DomainTable
+from gateway.site.domains import DomainTable
 from gateway.site.keys import DOMAINS, Address
 from gateway.stamps import OF_DOMAINS, Stamps
 from gateway.storage.store import Store
+from gateway.versions.direct import StoreRecords
 
 _READ_SECONDS = 15
 
@@ -71,11 +70,5 @@ class Domains:
         info = await self._store.stat(DOMAINS) if known.identity else None
         if info and info.identity == known.identity:
             return known.sites, known.identity
-        if (stored := await self._store.read(DOMAINS)) is None:
-            return {}, None
-        if stored.info.size > MAX_DOMAINS_BYTES:
-            raise DamagedObject(f"{DOMAINS} is too large")
-        try:
-            return DomainTable.decode(await stored.body()).addresses(), stored.info.identity
-        except ValidationError:
-            raise DamagedObject(f"{DOMAINS} is invalid") from None
+        table, unchanged = await StoreRecords(self._store).read_versioned(DOMAINS, DomainTable)
+        return table.addresses() if table else {}, unchanged.identity

@@ -4,13 +4,14 @@ import asyncio
 import hashlib
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Hashable, Sequence
+from collections.abc import AsyncIterator, Container, Hashable, Sequence
 from typing import Any
 
 from gateway.public.cache import Cache, Loaded, Loads
 from gateway.site.index import Predecessor
 from gateway.site.lookup import candidate_pairs
 from gateway.site.rules import MAX_FILE_BYTES, NO_RULES, RULE_FILES, Rules
+from gateway.site.version import SourceKind
 
 ENTRY_BYTES = 1000  # Python takes about this much for an object here and its place in the cache.
 
@@ -56,13 +57,14 @@ class File(ABC):
 Found = tuple[File, str, bool]
 
 
-class Version(ABC):
+class Files(ABC):
     """Its lookups raise `NotLoaded` for whatever they would have to wait for."""
 
     is_indexed: bool  # Looking for a file that is not there costs no read of the store.
     weight = ENTRY_BYTES
     predecessors: Sequence[Predecessor] = ()
-    kind: str | None = None  # This is from the version record, if Sitegate wrote one.
+    replaced: Container[str] = ()  # the `path_hash` of each asset that it took the place of
+    kind: SourceKind = "foreign"
 
     def __init__(self, name: str, cache: Cache[Any], rules_key: Hashable | None) -> None:
         self._name = name

@@ -9,7 +9,7 @@ from cachetools import LRUCache, TTLCache
 from gateway.errors import BackendError
 from gateway.public.bodies import Bodies
 from gateway.public.cache import Cache, Loaded, Loads
-from gateway.public.files import ENTRY_BYTES, File, Found, Version
+from gateway.public.files import ENTRY_BYTES, File, Files, Found
 from gateway.site.lookup import candidate_pairs
 from gateway.site.rules import RULE_FILES
 from gateway.storage.store import Info, Store
@@ -83,7 +83,7 @@ class FlatFile(File):
         return await stored.body()
 
 
-class FlatVersion(Version):
+class FlatFiles(Files):
     is_indexed = False
 
     def __init__(self, prefix: str, objects: Objects) -> None:

@@ -21,17 +21,16 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from pydantic import ValidationError
-
-from gateway.errors import BackendError
+from gateway.errors import BackendError, InvalidRecord
 from gateway.public.cache import Cache, CacheStats, Loaded, NotLoaded, SingleFlight
 from gateway.public.versions import VersionId, Versions
-from gateway.site.keys import LEDGER, Address
-from gateway.site.ledger import MAX_LEDGER_BYTES, Ledger
-from gateway.site.records import MAX_RECORD_BYTES, Head, SiteRecord, parse_head, parse_pointer
+from gateway.site.keys import Address
+from gateway.site.ledger import Ledger
 from gateway.stamps import Stamps
 from gateway.storage.store import Store
-from signer import Code, Refusal
+from gateway.versions.direct import StoreRecords
+from gateway.versions.site import SiteReader
+from signer import Code
 
 LIFETIME_SECONDS = 60
 RECHECK_SECONDS = 5
@@ -50,7 +49,7 @@ _NO_LEDGER = Ledger()
 log = logging.getLogger(__name__)
 
 
-class SiteState(NamedTuple):
+class Served(NamedTuple):
     version: VersionId | None = None  # It is None if the site is absent or deleted.
     ledger: Ledger = _NO_LEDGER
     fault: Code | None = None  # It is set if a record is invalid, and then nothing is served.
@@ -66,7 +65,7 @@ class CachedHead:
     stamps: memoryview
     slot: int
     stamp: int
-    state: SiteState = SiteState()  # noqa: RUF009
+    state: Served = Served()  # noqa: RUF009
     asked_at: float = 0
     recheck_at: float = 0
     overdue_at: float = 0
@@ -95,7 +94,7 @@ class Heads:
         clock: Callable[[], float],
     ) -> None:
         self.clock = clock
-        self._store = store
+        self._records = StoreRecords(store)
         self._stamps = stamps
         self._versions = versions
         self._flights = SingleFlight[CachedHead](_READ_SECONDS)
@@ -157,21 +156,22 @@ class Heads:
             (self._live if is_live else self._absent).put(head.address, head, head.state.weight)
         return head
 
-    async def _look_up(self, address: Address, *, is_recheck: bool = False) -> SiteState:
+    async def _look_up(self, address: Address, *, is_recheck: bool = False) -> Served:
+        site = SiteReader(self._records, address)
         try:
-            head, version = await self._head(address)
+            head, _ = await site.head()
+            digest = None if head else await site.pointer()
+            version = VersionId.of(head) if head else VersionId(address, digest) if digest else None
             if version and not is_recheck:
                 self._preload(version)
-            body = await self._record(LEDGER(*address), MAX_LEDGER_BYTES)
-            if body is None and (head is None or version):
-                return SiteState(version)
-            ledger = _NO_LEDGER if body is None else Ledger.decode(body)
-            weight = _HEAD_BYTES + _BYTES_PER_LEDGER_BYTE * len(body or b"")
-            return SiteState(version, ledger.current(head, time.time()), weight=weight)
-        except (Refusal, ValidationError) as error:
-            fault = error.code if isinstance(error, Refusal) else Code.INVALID_SITE_METADATA
-            log.error("%s is not served: %s", address.path, fault.text)
-            return SiteState(fault=fault)
+            ledger = await site.ledger()
+        except InvalidRecord as error:
+            log.error("%s is not served: %s", address.path, error)
+            return Served(fault=error.code)
+        if (ledger := ledger.current(head, time.time())) == _NO_LEDGER:
+            return Served(version)
+        weight = _HEAD_BYTES + _BYTES_PER_LEDGER_BYTE * len(ledger.encode())
+        return Served(version, ledger, weight=weight)
 
     def _preload(self, version: VersionId) -> None:
         """The version is opened while the ledger is read, which saves a visitor a round trip."""
@@ -180,18 +180,3 @@ class Heads:
         except NotLoaded as missing:
             for load in missing.loads.values():
                 asyncio.ensure_future(load()).cancel()  # Nobody waits, but the read goes on.
-
-    async def _head(self, address: Address) -> tuple[Head | SiteRecord | None, VersionId | None]:
-        if (body := await self._record(address.head_key)) is not None:
-            return (head := parse_head(body, address)), VersionId.of(head)
-        if (pointer := await self._record(address.pointer_key)) is not None:
-            return None, VersionId(address, parse_pointer(pointer))
-        return None, None
-
-    async def _record(self, key: str, max_bytes: int = MAX_RECORD_BYTES) -> bytes | None:
-        stored = await self._store.read(key)
-        if stored is None:
-            return None
-        if stored.info.size > max_bytes:
-            raise Refusal(Code.INVALID_SITE_METADATA)
-        return await stored.body()

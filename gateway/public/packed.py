@@ -11,19 +11,20 @@ from itertools import accumulate
 from typing import Any
 
 from gateway.errors import DamagedObject
-from gateway.pack_reader import PackReader
 from gateway.public.cache import Cache, Loaded, Loads
-from gateway.public.files import ENTRY_BYTES, File, Version
+from gateway.public.files import ENTRY_BYTES, File, Files
 from gateway.site.artifact import ArtifactFile, Extent
 from gateway.site.index import Index, decode_page
 from gateway.site.lookup import candidate_pairs
 from gateway.site.rules import RULE_FILES
+from gateway.versions.packs import PackReader
 
 _PAGES_AT_ONCE = 32
 
 # These say how much memory Python takes for each thing, as measured.
 _BYTES_PER_PAGE_BYTE = 3.25
 _BYTES_PER_TREE_ROW = 700
+_BYTES_PER_HASH = 130
 
 
 class PackedFile(File):
@@ -54,7 +55,7 @@ class PackedFile(File):
         ends = self._ends or [self.size]
         first, last = bisect_right(ends, span.start), bisect_left(ends, span.stop)
         offset = ends[first - 1] if first else 0
-        body = await self._reader.body(self._extents[first : last + 1])
+        body = await self._reader.join(self._extents[first : last + 1])
         body = body[span.start - offset : span.stop - offset]
         if len(body) != len(span) or (len(span) == self.size and not await self._is_whole(body)):
             raise DamagedObject(f"the index names other bytes for {self.path!r}")
@@ -69,7 +70,7 @@ class PackedFile(File):
 _Page = dict[str, tuple[PackedFile, ...]]  # Its keys are case-folded paths.
 
 
-class PackedVersion(Version):
+class PackedFiles(Files):
     """Pages and rules are cached by their hashes, so the next version finds most of them."""
 
     is_indexed = True
@@ -83,6 +84,8 @@ class PackedVersion(Version):
         tree = index.tree("served")
         self.weight += _BYTES_PER_TREE_ROW * (len(tree) + len(index.predecessors))
         self.predecessors = index.predecessors
+        self.replaced = frozenset(index.replaced)
+        self.weight += _BYTES_PER_HASH * len(self.replaced)
         self._reader = reader
         self._turn = turn
         self._rule_files = index.rule_files
@@ -111,7 +114,7 @@ class PackedVersion(Version):
         return {self._keys[at - 1]: partial(self._load_page, at - 1) for at in places if at}
 
     async def _load_page(self, number: int) -> _Page:
-        return self._keep_page(number, await self._reader.body([self._extents[number]]))
+        return self._keep_page(number, await self._reader.join([self._extents[number]]))
 
     async def _load_other_pages(self) -> None:
         """They take only free room, or sites would read their pages ahead in turn, for ever."""

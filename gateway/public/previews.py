@@ -17,6 +17,8 @@ from gateway.site.preview_links import Link, PreviewId, PreviewLinks
 from gateway.site.records import timestamp
 from gateway.stamps import Stamps
 from gateway.storage.store import Store
+from gateway.versions.direct import StoreRecords
+from gateway.versions.site import SiteReader
 from gateway.web import Response
 
 _COOKIE = b"__Host-sitegate-preview"
@@ -39,6 +41,7 @@ class Previews:
         self._sought = TTLCache[PreviewHost | str, bool](_ENTRIES, _PAUSE_SECONDS, clock)
         self._ledgers_due_at = float("-inf")
         self._artifacts = Cache[str](_ENTRIES)
+        self._deletions = Cache[int](_ENTRIES)
 
     def site_of(self, host: PreviewHost, preview: PreviewId, loaded: Loaded) -> Address | None:
         """Returns the host's site, if there is one. It may raise `NotLoaded`.
@@ -75,12 +78,28 @@ class Previews:
     def _named_artifact(self, label: str, head: CachedHead, loaded: Loaded) -> str | None:
         for preview in head.state.ledger.previews.values():
             if preview.dns_label == label:
-                return preview.index_id if timestamp(time.time()) < preview.expires_at else None
+                has_run_out = timestamp(time.time()) >= preview.expires_at
+                has_ended = has_run_out or self._is_deleted_after(preview.revision, head, loaded)
+                return None if has_ended else preview.index_id
         is_sought = label in loaded or label in self._sought
         if is_sought or not self.links.has_signed_label(PreviewHost.of(head.address, label)):
             return None
         loaded.clear()  # Another gateway may have made the preview since this ledger was read.
         raise NotLoaded({label: partial(self._forget_head, head.address, label)})
+
+    def _is_deleted_after(self, revision: int, head: CachedHead, loaded: Loaded) -> bool:
+        """Whether another API server has since deleted the site, and published it again."""
+        live = head.state.version and head.state.version.publication
+        if not live or live.revision < revision + 2:
+            return False
+        key = head.address, live.revision
+        if (deletion := self._deletions.get(key)) is None:
+            deletion = self._deletions.need(key, loaded, {key: partial(self._find_deletion, key)})
+        return deletion > revision
+
+    async def _find_deletion(self, key: tuple[Address, int]) -> int:
+        site = SiteReader(StoreRecords(self._store), key[0])
+        return self._deletions.put(key, await site.last_deletion((await site.head()).record), 1)
 
     async def _forget_head(self, address: Address, label: str) -> None:
         await self._stamps.renew(address)
@@ -88,6 +107,8 @@ class Previews:
 
     def _linked_artifact(self, link: Link, head: CachedHead, loaded: Loaded) -> str | None:
         if time.time() >= link.expires or link.last_deletion < head.state.ledger.last_deletion:
+            return None
+        if self._is_deleted_after(link.last_deletion, head, loaded):
             return None
         # A purge removes what a link shows, and the caches may still have it. So the store is
         # asked again whenever the head has been.

@@ -34,7 +34,7 @@ from gateway.public.versions import VersionId, Versions
 from gateway.site import content_types
 from gateway.site.content_types import HTML, OCTETS, content_type_of, is_page, precompressed
 from gateway.site.ledger import Ledger
-from gateway.site.lookup import addresses_of, corrected, is_hashed_asset, not_found_pages
+from gateway.site.lookup import addresses_of, corrected, is_code, not_found_pages
 from gateway.site.rules import NO_RULES, Action, Changes
 from gateway.web import NO_STORE, Header, Headers, Response, content_length, refusal, response_with
 from signer import Code
@@ -147,7 +147,7 @@ class Responder:
             # A forced rule for the right path might send the visitor straight back.
             if not self._rules.action(home, file_exists=True, host=visit.headers.get(b"host", b"")):
                 return self._move_to(home)
-        if visit.preview or not (version.predecessors and is_hashed_asset(self._path)):
+        if not (version.predecessors and is_code(self._path)):
             return None
         old = self._versions.replaced_file(version, self._ledger, self._path, visit)
         return self._send(old, own_file=True) if old else None
@@ -244,7 +244,7 @@ class Responder:
             return file
         # A preview's link does not tell its version's kind.
         kind, visit = self._version.kind, self._visit
-        if kind != "rendered" and (kind or not visit.preview):
+        if kind == "prebuilt" or (kind == "foreign" and not visit.preview):
             return file
         stored = self._bodies.plain(file, visit.loaded, may_stream=False)
         return _Readdressed(file, stored.data or b"", visit)

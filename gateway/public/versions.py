@@ -3,29 +3,27 @@
 import asyncio
 import time
 from collections.abc import Callable
-from datetime import datetime
 from email.utils import formatdate
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from itertools import takewhile
+from typing import Any, NamedTuple
 
-from pydantic import ValidationError
-
-from gateway.errors import DamagedObject
-from gateway.pack_reader import PackReader
 from gateway.public.bodies import Bodies
 from gateway.public.cache import Cache, Loaded, NotLoaded
-from gateway.public.files import ENTRY_BYTES, File, Version
-from gateway.public.flat import FlatVersion, Objects
-from gateway.public.packed import PackedVersion
+from gateway.public.files import ENTRY_BYTES, File, Files
+from gateway.public.flat import FlatFiles, Objects
+from gateway.public.packed import PackedFiles
 from gateway.public.request import Visit
-from gateway.site.index import MAX_INDEX_BYTES, OPEN_TAB_SECONDS, Index, index_id
-from gateway.site.keys import HISTORY, INDEX, JOURNAL, VERSION, Address, artifact_prefix
+from gateway.site.index import OPEN_TAB_SECONDS, Predecessor, index_id, path_hash
+from gateway.site.keys import VERSION, Address, artifact_prefix
 from gateway.site.ledger import Ledger
-from gateway.site.records import Head, OperationId, Record, SiteRecord
+from gateway.site.records import Head, SiteRecord, seconds_of
 from gateway.site.rules import Rules
 from gateway.storage.store import Store
-
-R = TypeVar("R", bound=Record)
+from gateway.versions.direct import StoreRecords
+from gateway.versions.packed import PackedVersion
+from gateway.versions.site import SiteReader
+from gateway.versions.version import GoneVersion
 
 
 class Publication(NamedTuple):
@@ -59,7 +57,7 @@ class VersionId(NamedTuple):
 
 
 def _second_of(site: SiteRecord) -> int:
-    return int(datetime.fromisoformat(site.updated_at).timestamp())
+    return int(seconds_of(site.updated_at))
 
 
 def _may_hide(rules: Rules, path: str, visit: Visit) -> bool:
@@ -69,12 +67,15 @@ def _may_hide(rules: Rules, path: str, visit: Visit) -> bool:
     return bool(forced) or reads_query or reads_language
 
 
-class _VersionRecord(Record, extra="ignore"):
-    kind: str | None = None
-
-
-class _HistoryEntry(Record, extra="ignore"):
-    head: OperationId | SiteRecord
+def _has_ended(earlier: Predecessor, ledger: Ledger, is_preview: bool) -> bool:
+    """Whether a tab that still has a replaced version or preview open gets no more of it."""
+    if time.time() - earlier.replaced_at > OPEN_TAB_SECONDS:
+        return True
+    if not is_preview:
+        return ledger.has_expired(earlier.revision) or earlier.revision < ledger.public_since
+    # A purge leaves nothing from before it, though the caches may. Only it has no grace.
+    is_purged = ledger.cutoff == ledger.epoch and earlier.replaced_at < ledger.epoch_started
+    return is_purged or 0 < ledger.public_since >= earlier.revision
 
 
 class Versions:
@@ -83,27 +84,24 @@ class Versions:
     def __init__(
         self, store: Store, bodies: Bodies, budget: int, clock: Callable[[], float]
     ) -> None:
-        self._store = store
+        self._records = StoreRecords(store)
         self._cache = Cache[Any](budget)
         self._objects = Objects(store, self._cache, bodies, clock)
         self._preloading = asyncio.Lock()
 
-    def get(self, name: VersionId, loaded: Loaded) -> Version:
-        version: Version = self._cache.get(name) or self._cache.need(
+    def get(self, name: VersionId, loaded: Loaded) -> Files:
+        version: Files = self._cache.get(name) or self._cache.need(
             name, loaded, {name: partial(self._load, name)}
         )
         return version
 
-    def replaced_file(self, live: Version, ledger: Ledger, path: str, visit: Visit) -> File | None:
-        """The file at `path` in the latest version that a tab may still have open."""
-        since, missing, loaded = time.time() - OPEN_TAB_SECONDS, NotLoaded({}), visit.loaded
-        for revision, digest, its_index, replaced_at in live.predecessors:
-            if (
-                replaced_at < since
-                or ledger.has_expired(revision)
-                or revision < ledger.public_since
-            ):
-                continue
+    def replaced_file(self, live: Files, ledger: Ledger, path: str, visit: Visit) -> File | None:
+        """Returns the file at `path` of an earlier version, if a later one replaced it."""
+        earlier = takewhile(
+            lambda each: not _has_ended(each, ledger, visit.preview is not None), live.predecessors
+        )
+        successor, missing, loaded = live, NotLoaded({}), visit.loaded
+        for _, digest, its_index, _ in earlier:
             try:
                 version = self.get(VersionId(visit.address, digest, its_index), loaded)
                 file = version.file(path, loaded)
@@ -113,7 +111,10 @@ class Versions:
             if file and missing.loads:  # A later version may have the path too.
                 break
             if file:
-                return None if _may_hide(version.rules(path, loaded), path, visit) else file
+                is_replaced = path_hash(path) in successor.replaced
+                is_shown = is_replaced and not _may_hide(version.rules(path, loaded), path, visit)
+                return file if is_shown else None
+            successor = version
         if missing.loads:
             raise missing
         return None
@@ -134,60 +135,30 @@ class Versions:
         return second > previous
 
     async def _load_previous_second(self, name: VersionId, publication: Publication) -> int:
-        """If history does not tell, the revision before may be from the same second."""
-        site, previous = (publication.owner, name.address.slug), None
-        if entry := await self._record(HISTORY(*site, publication.revision - 1), _HistoryEntry):
-            if isinstance(entry.head, SiteRecord):
-                previous = entry.head
-            elif receipt := await self._record(JOURNAL(*site, entry.head, "receipt"), Head):
-                previous = receipt.site
-        is_known = previous and previous.revision == publication.revision - 1
-        second = _second_of(previous) if previous and is_known else publication.second
+        """Reads when the revision before went live. If nothing tells, it may be the same second."""
+        previous = None
+        if publication.owner:
+            site = SiteReader(self._records, name.address)
+            previous = await site.replaced(publication.owner, publication.revision - 1)
+        second = _second_of(previous.site) if previous and previous.site else publication.second
         self._cache.put(("previous", name), second, ENTRY_BYTES)
         return second
 
-    async def _load(self, name: VersionId) -> Version:
-        index, record = await asyncio.gather(self._index(name), self._version_record(name))
-        version: Version
-        if index:
-            reader = PackReader(name.address, self._read_range)
-            version = PackedVersion(name.address.path, index, reader, self._cache, self._preloading)
+    async def _load(self, name: VersionId) -> Files:
+        address, digest, its_index, publication = name
+        site, key = SiteReader(self._records, address), None
+        if publication and publication.owner:
+            key = VERSION(publication.owner, address.slug, publication.operation, digest)
+        found = await site.locate(digest, its_index, key) if its_index else None
+        if isinstance(found, GoneVersion):
+            raise found.error
+        files: Files
+        if isinstance(found, PackedVersion):
+            files = PackedFiles(
+                address.path, found.index, site.packs, self._cache, self._preloading
+            )
         else:
-            prefix = artifact_prefix(name.address.key8, name.digest)
-            if record and not await self._store.keys(prefix, 1):
-                raise DamagedObject(f"{INDEX(*name.address, name.index_id)} is missing")
-            version = FlatVersion(prefix, self._objects)
-        # A named preview has no version record yet, so its index tells what it would be.
-        facts = record or (index.candidate if index else None)
-        version.kind = facts.kind if facts else None
-        self._cache.put(name, version, version.weight)
-        return version
-
-    async def _index(self, name: VersionId) -> Index | None:
-        key = INDEX(*name.address, name.index_id)
-        index = await self._record(key, Index) if name.index_id else None
-        # A preview link has only one name, which stands for the digest too.
-        if index and not ("served" in index.trees and name.digest in (index.digest, name.index_id)):
-            raise DamagedObject(f"{key} is another version's index")
-        return index
-
-    async def _version_record(self, name: VersionId) -> _VersionRecord | None:
-        """Only a version that Sitegate published has one."""
-        if not (name.publication and (owner := name.publication.owner)):
-            return None
-        key = VERSION(owner, name.address.slug, name.publication.operation, name.digest)
-        return await self._record(key, _VersionRecord)
-
-    async def _record(self, key: str, model: type[R]) -> R | None:
-        if (stored := await self._store.read(key)) is None:
-            return None
-        if stored.info.size > MAX_INDEX_BYTES:
-            raise DamagedObject(f"{key} is too large to be a record")
-        try:
-            return model.model_validate_json(await stored.body(), by_name=False)
-        except ValidationError:
-            raise DamagedObject(f"{key} is not the record that was written") from None
-
-    async def _read_range(self, key: str, start: int, stop: int) -> bytes | None:
-        stored = await self._store.read(key, range(start, stop))
-        return await stored.body() if stored else None
+            files = FlatFiles(artifact_prefix(address.key8, digest), self._objects)
+        files.kind = found.record.kind if found else "foreign"
+        self._cache.put(name, files, files.weight)
+        return files

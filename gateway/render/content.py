@@ -22,10 +22,10 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
-from gateway.json_shape import Shape
 from gateway.render import css
 from gateway.render.errors import RenderError, explain
 from gateway.render.markup import Slot
+from gateway.site.json_shape import Shape
 
 _MAX_CSS_TEXT = 200
 _MAX_CSS_NUMBER = 100_000

@@ -1,7 +1,9 @@
 """An artifact: a set of files, named by a digest of all of them."""
 
 import hashlib
+import zlib
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from gateway.errors import Problem, PublishError
@@ -12,11 +14,15 @@ from gateway.site.keys import artifact_prefix
 from gateway.site.lookup import candidates
 from gateway.site.rules import RULE_FILES, Rules
 from gateway.site.rules.syntax import describe_faults
+from signer.grants import MAX_OBJECT_BYTES
 from signer.keys import MAX_KEY_BYTES, MAX_KEY_UNITS, is_key
 
 MAX_FILE_BYTES = 2 * 2**30
 PACK_BYTES = 8 * 2**20
 HOME_PAGE = "index.html"
+# The Worker refuses a head that counts more than these.
+WORKER_FILES = 3500
+WORKER_BYTES = 256 * 2**20
 
 _ANY_PREFIX = artifact_prefix("0" * 8, "0" * 64)
 
@@ -37,16 +43,16 @@ class ArtifactFile(NamedTuple):
     size: int
     sha256: str
     content_type: str
-    source: str | bytes | Fetch | None = None  # A place on disk, the bytes, or how to get them.
-    extents: tuple[Extent, ...] = ()  # Once the file is packed, these hold its bytes in order.
-    parts: tuple[str, ...] = ()  # A file that spans packs has the SHA-256 of each pack's share.
+    source: str | bytes | Fetch | None = None  # a place on disk, the bytes, or how to get them
+    extents: tuple[Extent, ...] = ()  # where its bytes are, in order, once it is packed
+    parts: tuple[str, ...] = ()  # the SHA-256 of each pack's share, if it spans packs
 
 
 class Artifact:
     def __init__(self, files: Iterable[ArtifactFile]) -> None:
-        self.files = sorted(files, key=lambda file: file.path)
-        self.size = sum(file.size for file in self.files)
-        self.digest = artifact_digest({file.path: file.sha256 for file in self.files})
+        self.files = sorted(files, key=attrgetter("path"))
+        self.size = sum(map(attrgetter("size"), self.files))
+        self.digest = digest_of_files(self.files)
 
     def by_path(self) -> dict[str, ArtifactFile]:
         return {file.path: file for file in self.files}
@@ -61,11 +67,18 @@ def file_of(path: str, body: bytes) -> ArtifactFile:
     return ArtifactFile(path, len(body), sha256, content_type_of(path), body)
 
 
-def artifact_digest(sha256_by_path: Mapping[str, str]) -> str:
-    digest = hashlib.sha256()
-    for path in sorted(sha256_by_path):
-        digest.update(f"{path}\0{sha256_by_path[path]}\n".encode())
-    return digest.hexdigest()
+def digest_of_files(files: Iterable[ArtifactFile]) -> str:
+    """Returns the digest of files in the order given. Sitegate's is by code point."""
+    lines = "".join([f"{file.path}\0{file.sha256}\n" for file in files])
+    return hashlib.sha256(lines.encode()).hexdigest()
+
+
+def fingerprint(file: ArtifactFile) -> str:
+    """Returns a short name for a file's content and path, by which a client finds what changed.
+
+    Two files may share one. An artifact's digest then fails, and the client lists every file.
+    """
+    return "%.12s%08x" % (file.sha256, zlib.crc32(file.path.encode()))  # noqa: UP031
 
 
 def check_path(path: str) -> None:
@@ -84,7 +97,7 @@ def check_rules(rule_files: Mapping[str, bytes]) -> None:
 
 
 def home_page_in(rule_files: Mapping[str, bytes]) -> list[str] | None:
-    """The files of which any one gives a site a home page, or None if its root is a redirect."""
+    """Returns the files of which any one is a home page, or None if the root is a redirect."""
     rules = Rules(rule_files)
     action = rules.action("", file_exists=False)
     if rules.dependencies("").language or (action and action.is_redirect):
@@ -93,12 +106,25 @@ def home_page_in(rule_files: Mapping[str, bytes]) -> list[str] | None:
     return [HOME_PAGE, *(target.file for target in targets)]
 
 
-def with_kept_assets(build: Artifact, before: Artifact, globs: Sequence[str]) -> Artifact:
-    """`before` must hold nothing older than the last build, or it would be kept for ever."""
+def with_kept_assets(
+    build: Artifact, before: Iterable[ArtifactFile], globs: Sequence[str]
+) -> Artifact:
+    """Adds the matching files of `before` that the build lacks.
+
+    `before` must hold nothing older than the last build, or that would be kept for ever.
+    """
     matches = tree_matcher(globs)
     taken = {*RULE_FILES, *(file.path for file in build.files)}
-    kept = (file for file in before.files if file.path not in taken and matches(file.path))
-    return checked_artifact([*build.files, *kept])
+    kept = (file for file in before if file.path not in taken and matches(file.path))
+    return checked_artifact([*kept], build.files)
+
+
+def _check_totals(files: int, size: int) -> None:
+    if files > MAX_SITE_FILES:
+        raise PublishError(Problem.SITE_TOO_LARGE, f"The site has over {MAX_SITE_FILES:,} files")
+    if size > MAX_SITE_BYTES:
+        message = f"The site is over {MAX_SITE_BYTES // 2**30} GiB"
+        raise PublishError(Problem.SITE_TOO_LARGE, message)
 
 
 class SiteSize:
@@ -110,21 +136,36 @@ class SiteSize:
 
     def add(self, path: str, size: int) -> None:
         check_path(path)
+        if size > MAX_FILE_BYTES:
+            message = f"{path!r} is over the {MAX_FILE_BYTES // 2**30} GiB that a file may have"
+            raise PublishError(Problem.SITE_TOO_LARGE, message)
         self.files += 1
         self.size += size
-        if size > MAX_FILE_BYTES:
-            reason = f"{path!r} is over the {MAX_FILE_BYTES // 2**30} GiB that a file may have"
-        elif self.files > MAX_SITE_FILES:
-            reason = f"The site has over {MAX_SITE_FILES:,} files"
-        elif self.size > MAX_SITE_BYTES:
-            reason = f"The site is over {MAX_SITE_BYTES // 2**30} GiB"
-        else:
-            return
-        raise PublishError(Problem.SITE_TOO_LARGE, reason)
+        _check_totals(self.files, self.size)
 
 
-def checked_artifact(files: Collection[ArtifactFile]) -> Artifact:
+def checked_artifact(
+    new: Collection[ArtifactFile], stored: Iterable[ArtifactFile] = ()
+) -> Artifact:
+    """Returns the artifact of both lists, if it is within the limits.
+
+    The `stored` files have each been checked before, so only their totals count.
+    """
     tally = SiteSize()
-    for file in files:
+    for file in new:
         tally.add(file.path, file.size)
-    return Artifact(files)
+    artifact = Artifact([*stored, *new])
+    _check_totals(len(artifact.files), artifact.size)
+    return artifact
+
+
+def excess_for_worker(files: Collection[ArtifactFile]) -> str | None:
+    """Says what keeps a Worker from serving these files, if anything does."""
+    if len(files) > WORKER_FILES:
+        return f"it has {len(files):,} files, and a Worker serves up to {WORKER_FILES:,}"
+    if sum(file.size for file in files) > WORKER_BYTES:
+        return f"it is over the {WORKER_BYTES // 2**20} MiB that a Worker serves"
+    for file in files:
+        if file.size > MAX_OBJECT_BYTES:
+            return f"{file.path!r} is over the {MAX_OBJECT_BYTES // 2**20} MiB that a Worker serves"
+    return None

@@ -1,22 +1,28 @@
 """What the API asks of the collector through the proxy, and what the collector reports."""
 
+from collections.abc import Sequence
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
+from gateway.site.events import Author
 from gateway.site.records import Record, Revision, Slug
 
 GRACE_SECONDS = 86_400
 
 
 class Purge(Record):
+    """Names the versions to erase, or the bytes whose every version and preview is to go."""
+
     slug: Slug
-    revisions: Annotated[list[Revision], Field(min_length=1)]
+    revisions: Sequence[Revision] = ()
+    containing: str | None = Field(None, repr=False)  # in base64
+    by: Author | None = None
 
 
 class Order(Record):
-    """It is for one namespace. A purge has no grace, and applies no policy."""
+    """Work for one namespace. A purge has no grace, and applies no policy."""
 
     dry_run: bool = False
     grace: Annotated[int, Field(ge=0)] = GRACE_SECONDS
@@ -33,7 +39,7 @@ class _Tally(BaseModel):
 
 
 class Holder(_Tally):
-    """Something that is kept, and has a file of a purged version that the live build lacks."""
+    """A version, a preview or an upload that has what a purge is after."""
 
     name: str = Field(description="Such as `version 4` or `preview pr-12`.")
     paths: list[str] = Field(
@@ -49,5 +55,9 @@ class Report(_Tally):
     removed_bytes: int = 0
     waiting_bytes: int = Field(0, description="Nothing needs them, but their grace is not over.")
     erased_bytes: int = Field(0, description="A purge zeroed these in packs that are still needed.")
-    holders: list[Holder] = []
+    found: list[Holder] = Field([], description="These have the bytes, and are erased.")
+    holders: list[Holder] = Field([], description="These stay, and still have purged files.")
+    not_compared: list[str] = Field(
+        [], description="The files of these cannot be read, so `holders` may be incomplete."
+    )
     problems: list[str] = Field([], description="Whatever these name was left as it is.")

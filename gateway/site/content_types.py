@@ -167,7 +167,6 @@ _TYPES = {
     for media, extensions in _EXTENSIONS.items()
     for extension in extensions.split()
 }
-_PAGE_PARTS = ("/javascript", "/wasm", "/css", "fontobject")
 _COMPRESSIBLE = (
     *("/json", "+json", "/x-ndjson", "/xml", "+xml", "/yaml", "/sql", "/x-sh", "/javascript"),
     *("/wasm", "/ttf", "/otf", "model/obj"),
@@ -279,9 +278,3 @@ def is_note(path: str) -> bool:
 
 def is_page(content_type: str) -> bool:
     return media_type(content_type) in ("text/html", "application/xhtml+xml")
-
-
-def is_page_part(content_type: str) -> bool:
-    """Whether it is a script, a style, an image or a font."""
-    media = media_type(content_type)
-    return media.startswith(("image/", "font/")) or media.endswith(_PAGE_PARTS)

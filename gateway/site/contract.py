@@ -14,6 +14,7 @@ MAX_SITE_FILES = 100_000
 MAX_SITE_BYTES = 4 * 2**30
 MAX_REQUEST_FILES = 256  # A vault with more files is uploaded ahead of its publication.
 MAX_LISTED = 10_000  # One reply lists no more files than this.
+MIN_NEEDLE_BYTES, MAX_NEEDLE_BYTES = 8, 64 * 1024  # of what a purge searches for
 MAX_READ_PIECES = 500
 MAX_READ_BYTES = 4 * 2**20
 

@@ -4,24 +4,23 @@ One record holds them all, so that a gateway can tell a made-up host without ask
 """
 
 from collections.abc import Mapping
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
+from gateway.site.events import Logged
 from gateway.site.keys import KEY8, SLUG, Address
-from gateway.site.records import V1, Record
+from gateway.site.records import V1
 
 MAX_DOMAINS = 10_000
-MAX_DOMAINS_BYTES = 4 * 2**20
 
 
-class DomainTable(Record):
+class DomainTable(Logged):
+    size_limit: ClassVar = 4 * 2**20
+    settings: ClassVar = {"sites"}
+
     v: V1 = 1
     sites: Mapping[str, Annotated[str, Field(pattern=f"^{KEY8}/{SLUG}$")]] = {}
 
     def addresses(self) -> dict[str, Address]:
         return {host: Address(*site.split("/")) for host, site in self.sites.items()}
-
-    @classmethod
-    def decode(cls, body: bytes) -> "DomainTable":
-        return cls.model_validate_json(body, by_name=False)

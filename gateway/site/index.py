@@ -14,14 +14,23 @@ import zlib
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from gateway.site.artifact import ArtifactFile, Extent
-from gateway.site.records import V1, Digest, Head, Moment, OperationId, Record, Revision
+from gateway.site.records import (
+    V1,
+    Digest,
+    Head,
+    Moment,
+    OperationId,
+    Record,
+    Revision,
+    TupleRecord,
+)
+from gateway.site.version import Base, ContentName, SourceKind
 
 # A file is hashed in blocks, each an extent, so that a range can be checked without the rest.
 BLOCK_BYTES = 256 * 1024
-MAX_INDEX_BYTES = 8 * 2**20
 OPEN_TAB_SECONDS = 86_400  # A replaced version's hashed assets are served for this long.
 
 _MEAN_PAGE_FILES = 128
@@ -32,13 +41,15 @@ _MAX_PAGE_EXTENTS = 512
 # build    the source without the assets that it has kept; left out if it is the same
 # checks   what the quality checks found in each page, so that unchanged pages are not read again
 Role = Literal["served", "source", "build", "checks"]
-ContentName = Literal["snapshot", "report"]
+Stage = Literal["served", "source", "build"]
+PlanKind = Literal["prebuilt", "vault"]
+PageOfFiles = tuple[ArtifactFile, ...]
 
 
 class PackName(NamedTuple):
     """A pack's bodies take `size` bytes. An uploaded pack has a table of contents after them."""
 
-    epoch: int  # This is the ledger's epoch when the pack was asked for.
+    epoch: int  # the ledger's epoch when the pack was asked for
     size: int
     fingerprint: str
 
@@ -52,7 +63,7 @@ class PackName(NamedTuple):
 
 
 class Page(NamedTuple):
-    first: str  # This is the case-folded path of its first file.
+    first: str  # the case-folded path of its first file
     extent: Extent
 
 
@@ -68,14 +79,14 @@ class Predecessor(NamedTuple):
 
     revision: int
     digest: str
-    index_id: str | None  # It is None if the version is flat.
+    index_id: str | None  # None if the version is flat
     replaced_at: float
 
 
-class Candidate(Record):
-    """What a named preview's head and version record will say, should it be promoted."""
+class Origin(Record):
+    """What a preview was made of, which its head and its version record say once it is promoted."""
 
-    kind: Literal["prebuilt", "rendered", "foreign"]
+    kind: SourceKind
     build: Digest
     source: Digest
     source_digest: str
@@ -84,88 +95,112 @@ class Candidate(Record):
     title: str | None
 
 
-class Index(Record):
+class Index(TupleRecord):
     """One is written for each try at a publication, and for each preview."""
 
+    size_limit: ClassVar = 8 * 2**20
+
     v: V1
-    digest: Digest  # This is the digest of the served files.
+    digest: Digest  # of the served files
     epoch: int
-    revision: Revision | None = None  # A preview has neither a revision nor an operation.
+    revision: Revision | None = None  # a preview has neither a revision nor an operation
     operation: OperationId | None = None
-    expires_at: Moment | None = None  # Only a preview that the ledger does not name has this.
+    expires_at: Moment | None = None  # only for a preview that the ledger does not name
     trees: dict[Role, list[Page]]
     rule_files: dict[str, Blob]
     contents: dict[ContentName, Blob]
-    packs: list[str]  # This has every pack that a page, a file or a blob is in.
-    predecessors: Sequence[Predecessor] = ()  # The latest comes first.
-    vault: Digest | None = None  # This names the upload that was rendered, but does not keep it.
-    candidate: Candidate | None = None  # Only a named preview has this.
+    packs: list[str]  # every pack that a page, a file or a blob is in
+    predecessors: Sequence[Predecessor] = ()  # the latest first
+    replaced: Sequence[str] = ()  # the `path_hash` of each asset that it took the place of
+    vault: Digest | None = None  # names the upload that was rendered, but does not keep it
+    candidate: Origin | None = None  # only for a preview
 
     def tree(self, role: Role) -> list[Page]:
         if role in self.trees or role == "checks":
             return self.trees.get(role, [])
         return self.tree("source" if role == "build" else "served")
 
+    def pages(self) -> list[Page]:
+        """Returns the pages of all its trees, each once."""
+        return list(dict.fromkeys(page for tree in self.trees.values() for page in tree))
+
     def records(self) -> Iterator[Extent]:
-        """Where its pages and its contents are."""
-        yield from (page.extent for tree in self.trees.values() for page in tree)
+        """Yields where its pages and its contents are."""
+        yield from (page.extent for page in self.pages())
         yield from (extent for blob in self.contents.values() for extent in blob.extents)
 
-    @classmethod
-    def decode(cls, body: bytes) -> "Index":
-        return cls.model_validate_json(body, by_name=False)
+
+class Plan(TupleRecord, extra="ignore"):
+    """Where a manifest's files will be once the missing packs have been sent.
+
+    It keeps nothing from the collector, which removes it once `epoch` is before the cut-off.
+    """
+
+    size_limit: ClassVar = Index.size_limit
+
+    v: V1
+    epoch: int
+    bases: Sequence[Base]
+    fresh: bool  # the publication is to reuse nothing
+    fingerprint: str  # equal for two plans of one manifest only if they are the same plan
+    tree: list[Page]
+    uploads: list[str]  # the packs that the publisher sends
 
 
 def index_id(head: Head) -> str:
-    """Two tries at one operation may pack its files differently. Their times tell them apart."""
+    """Returns the id of a head's index.
+
+    Two tries at one operation may pack its files differently. Their times tell them apart.
+    """
     assert head.site
     name = f"{head.operation.id} {head.site.updated_at} {head.site.digest}"
     return hashlib.sha256(name.encode()).hexdigest()
 
 
+def path_hash(path: str) -> str:
+    return hashlib.sha256(path.encode(errors="surrogateescape")).hexdigest()[:16]
+
+
+def tree_order(path: str) -> tuple[str, str]:
+    """Returns the key by which a tree sorts a path."""
+    return path.casefold(), path
+
+
 def page_of(tree: Sequence[Page], path: str) -> Page | None:
-    """The only page that can have `path`, in whatever letter case."""
+    """Returns the only page that can have `path`, in whatever letter case."""
     after = bisect_right(tree, path.casefold(), key=attrgetter("first"))
     return tree[after - 1] if after else None
 
 
-def paginate(files: Iterable[ArtifactFile]) -> Iterator[tuple[str, bytes]]:
-    """The first case-folded path and the bytes of each page."""
+def paginate(files: Iterable[ArtifactFile]) -> Iterator[PageOfFiles]:
+    """Cuts files into the pages of a tree."""
     page: list[ArtifactFile] = []
-    first, last, extents = "", "", 0
-    for file in sorted(files, key=lambda file: (file.path.casefold(), file.path)):
-        folded = file.path.casefold()
+    last, extents = "", 0
+    for folded, file in sorted([(file.path.casefold(), file) for file in files]):
         is_due = extents >= _MAX_PAGE_EXTENTS or not zlib.crc32(folded.encode()) % _MEAN_PAGE_FILES
-        if page and is_due and folded != last:
-            yield first, _encode_page(page)
+        if is_due and page and folded != last:
+            yield tuple(page)
             page, extents = [], 0
-        first, last = first if page else folded, folded
         page.append(file)
-        extents += len(file.extents) or 1
+        last, extents = folded, extents + (len(file.extents) or 1)
     if page:
-        yield first, _encode_page(page)
+        yield tuple(page)
 
 
-def decode_page(body: bytes) -> list[ArtifactFile]:
-    """The caller has checked `body` against its extent's hash."""
-    return [
-        ArtifactFile(
-            path,
-            size,
-            sha256,
-            sys.intern(content_type),
-            None,
-            tuple(
-                Extent(sys.intern(pack), offset, length, own_sha256 or sha256)
-                for pack, offset, length, own_sha256 in extents
-            ),
-        )
-        for path, size, sha256, content_type, extents in json.loads(body)
-    ]
+def decode_page(body: bytes) -> PageOfFiles:
+    """Parses a page, which the caller has checked against its extent's hash."""
+    files = []
+    for path, size, sha256, content_type, rows in json.loads(body):
+        extents = [
+            Extent(sys.intern(pack), offset, length, own_sha256 or sha256)
+            for pack, offset, length, own_sha256 in rows
+        ]
+        files.append(ArtifactFile(path, size, sha256, sys.intern(content_type), None, (*extents,)))
+    return tuple(files)
 
 
-def _encode_page(files: Iterable[ArtifactFile]) -> bytes:
-    """Most files are one extent, whose hash is left out because it is the file's."""
+def encode_page(files: PageOfFiles) -> bytes:
+    """Returns a page's bytes. An extent's hash is left out where it is the file's."""
     rows = [
         (
             file.path,
@@ -190,7 +225,7 @@ class Run(NamedTuple):
     extents: list[Extent]
 
     def split(self, body: bytes) -> list[bytes] | None:
-        """The bytes of each extent, or None if any of them fails its hash."""
+        """Returns the bytes of each extent, or None if any of them fails its hash."""
         start = self.span.start
         parts = [body[at - start : at - start + length] for _, at, length, _ in self.extents]
         pairs = zip(parts, self.extents, strict=True)

@@ -33,7 +33,7 @@ class Template:
         return self._format(*values)
 
     def prefix(self, *values: object) -> str:
-        """What all keys start with whose first fields have these values."""
+        """Returns what all keys start with whose first fields have these values."""
         return "{}".join(self._parts[: len(values) + 1]).format(*values)
 
     def parse(self, key: str) -> tuple[str, ...] | None:
@@ -57,9 +57,6 @@ TRUST = Template("trust/{token}")
 REVOKED = Template("revoked/{token}")
 DELEGATE = Template("delegate/{token}")
 MEMBER = Template("members/{owner}/{token}")
-NARROW_DELEGATE = Template("members/narrow/{token}")
-MANIFEST = Template("manifest/{key8}/{kind}/{digest}/{page}.json")
-VAULT_FILE = Template("vault/{key8}/{sha256}-{size}")
 VERSION = Template("version/{owner}/{slug}/{operation}/{name}.json")
 CONTENT = Template("content/{key8}/{digest}")
 PACK = Template("pack/{key8}/{slug}/{name}")
@@ -70,15 +67,23 @@ MARK = Template("mark/{key8}/{digest}.json")
 LAYOUT = "layout/store.json"
 DOMAINS = "domains/table.json"
 HISTORY = Template("history/{owner}/{slug}/{revision}.json")
-PROVENANCE = Template("history/{owner}/{slug}/provenance/{operation}-{digest}.json")
+EVENT = Template("event/{key8}/{slug}/{at}-{before}.json")
 DRAFT = Template("draft/{owner}/{slug}.json")
 PROBE = Template("q/probe-{name}")
-READINESS = "dev/ready"  # It is only ever read, to see whether the store answers.
+READINESS = "dev/ready"  # only ever read, to see whether the store answers
+
+# Nothing writes these any more. Format 2 stored the first two, and they are still read.
+NARROW_DELEGATE = Template("members/narrow/{token}")
+PROVENANCE = Template("history/{owner}/{slug}/provenance/{operation}-{digest}.json")
+FORMAT_1_UPLOADS = (Template("manifest/{key8}/{path}"), Template("vault/{key8}/{path}"))
 
 
 class Address(NamedTuple):
     key8: str
     slug: str
+
+    def __str__(self) -> str:
+        return f"{self.key8}/{self.slug}"
 
     @property
     def path(self) -> str:
@@ -98,7 +103,7 @@ def artifact_prefix(key8: str, digest: str) -> str:
 
 
 def site_decided_by(key: str) -> Address | None:
-    """The site whose head or legacy pointer `key` is."""
+    """Returns the site whose head or legacy pointer `key` is."""
     fields = HEAD.parse(key) or POINTER.parse(key)
     return Address(*fields) if fields else None
 

@@ -11,22 +11,22 @@ So either the collector sees the writer's index, or the writer sees the collecto
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, ClassVar, Literal, NamedTuple
 
 from pydantic import Field
 
-from gateway.errors import Problem, PublishError
+from gateway.site.events import Logged
 from gateway.site.keys import PREVIEW_NAME
 from gateway.site.password import PasswordHash
-from gateway.site.records import V1, Digest, Head, Moment, Record, SiteRecord, timestamp
+from gateway.site.records import V1, AnyHead, Digest, Moment, Record, timestamp
+from gateway.site.version import Base, Provenance
 
-MAX_LEDGER_BYTES = 2**20
 MAX_PREVIEWS = 200
 PREVIEW_SECONDS = 30 * 86_400
 DNS_LABEL = "[0-9a-f]{32}"
 
 PreviewName = Annotated[str, Field(pattern=f"^{PREVIEW_NAME}$")]
-Base = int | str  # A version is named by its revision, and a preview by the id of its index.
+LayoutName = Literal["packed", "worker"]
 
 
 class Revisions(NamedTuple):
@@ -41,31 +41,12 @@ class Retention(Record):
     days: Annotated[int, Field(ge=1)] | None = None
 
 
-class Provenance(Record):
-    """Where a version or a preview came from."""
-
-    v: V1 = 1
-    commit: str | None = None
-    published_by: str | None = None  # This is the label of the token that was used.
-    sequence: int | None = None
-    project: Digest | None = None  # The publisher derives this from its repository or folder.
-
-    def inherited(self) -> "Provenance":
-        """What stays true of a later version that is made of the same files."""
-        return Provenance(commit=self.commit, project=self.project)
-
-    def check_follows(self, earlier: "Provenance") -> None:
-        if self.sequence is not None and self.sequence < (earlier.sequence or 0):
-            message = f"Build {self.sequence} is too late: {earlier.sequence} has been published"
-            raise PublishError(Problem.SUPERSEDED, message)
-
-
 class Preview(Record):
     """A named preview. Only one that `Ledger.current` leaves may be shown."""
 
     index_id: Digest
-    dns_label: Annotated[str, Field(pattern=f"^{DNS_LABEL}$")]  # It is random, and kept by updates.
-    revision: int  # This was the head's revision when the preview was made, or 0.
+    dns_label: Annotated[str, Field(pattern=f"^{DNS_LABEL}$")]  # random, and kept by updates
+    revision: int  # the head's revision when the preview was made, or 0
     updated_at: Moment
     expires_at: Moment
     files: int
@@ -74,27 +55,30 @@ class Preview(Record):
     provenance: Provenance = Provenance()
 
 
-class Ledger(Record):
+class Ledger(Logged):
     """A site that has none stored has this one, with every default."""
+
+    size_limit: ClassVar = 2**20
+    settings: ClassVar = {"retention", "password", "public_since"}
 
     v: V1 = 1
     epoch: int = 0
     epoch_started: float = 0
     cutoff: int = 0
-    retention: Retention | None = None  # Without a policy, every version stays.
+    retention: Retention | None = None  # without a policy, every version stays
     expired: Sequence[Revisions] = ()
-    password: PasswordHash | None = None  # It outlasts a deletion of the site.
-    public_since: int = 0  # This is the revision at which a password was last removed.
+    password: PasswordHash | None = None  # outlasts a deletion of the site
+    public_since: int = 0  # the revision at which a password was last removed
     previews: Mapping[str, Preview] = {}
-    last_deletion: int = 0  # This is the revision of the site's latest tombstone.
+    last_deletion: int = 0  # the revision of the latest tombstone that has been noted
 
-    def current(self, head: Head | SiteRecord | None, now: float) -> "Ledger":
-        """The ledger without the previews that have run out, or that a deletion has ended.
+    def current(self, head: AnyHead | None, now: float, deletion: int = 0) -> "Ledger":
+        """Returns the ledger without the previews that have run out, or that a deletion has ended.
 
-        A deletion is noted here after its commit, and at the latest before its tombstone is
-        replaced. Until then only the head tells of it.
+        A deletion is noted here only after its commit, and another API server's not at all.
+        Until then the head tells of it, or else the caller, as `deletion`.
         """
-        deletion = max(self.last_deletion, head.revision if head and not head.site else 0)
+        deletion = max(deletion, self.last_deletion, head.revision if head and not head.site else 0)
         moment = timestamp(now)
         previews = {
             name: preview
@@ -115,8 +99,8 @@ class Ledger(Record):
         """Whether a writer still has all that it packed since `epoch` and took from `bases`."""
         return epoch >= self.cutoff and all(map(self.keeps, bases))
 
-    def count_expired(self) -> int:
-        return sum(last - first + 1 for first, last in self.expired)
+    def expired_revisions(self) -> set[int]:
+        return {each for first, last in self.expired for each in range(first, last + 1)}
 
     def expiring(self, revisions: Iterable[int]) -> "Ledger":
         merged: list[Revisions] = []
@@ -128,20 +112,19 @@ class Ledger(Record):
         return self if merged == list(self.expired) else self.model_copy(update={"expired": merged})
 
     def advanced(self, now: float, grace: float) -> "Ledger":
-        """Once an epoch is as old as the grace, so is every pack from the epochs before it."""
+        """Starts a new epoch, if the present one is as old as the grace.
+
+        Every pack from the epochs before it is then as old too.
+        """
         if grace and now - self.epoch_started < grace:
             return self
         cutoff = self.epoch if grace else self.epoch + 1
         changes = {"epoch": self.epoch + 1, "epoch_started": now, "cutoff": cutoff}
         return self.model_copy(update=changes)
 
-    @classmethod
-    def decode(cls, body: bytes) -> "Ledger":
-        return cls.model_validate_json(body, by_name=False)
-
 
 class Layout(Record):
     """Who serves the store. With `worker`, each version is also written flat."""
 
     v: V1 = 1
-    layout: Literal["packed", "worker"] = "packed"
+    layout: LayoutName = "packed"

@@ -2,9 +2,9 @@
 
 import re
 import unicodedata
+from collections.abc import Set
 from typing import NamedTuple
 
-from gateway.site.content_types import content_type_of, is_page_part
 from gateway.site.rules import RULE_FILES
 from signer.keys import MAX_KEY_UNITS
 
@@ -84,33 +84,38 @@ def not_found_pages(path: str) -> list[str]:
     return pages[::-1]
 
 
-_CODE = (".js", ".mjs", ".cjs", ".css", ".wasm", ".woff", ".woff2", ".ttf", ".otf", ".eot")
-_QUALIFIERS = re.compile(r"(\.(chunk|bundle|min|module|entry|esm|async|lazy|lean))*\.\w+\Z")
-_HEX_HASH = re.compile(r"(?:\A|[-._~])([0-9a-f]{8,})\Z")
-_SHORT_HASH = re.compile(r"(\A|[-.])([-\w]{8})(?:_\w{4,7})?\Z", re.ASCII)
-_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-_WORDS = re.compile(r"(?:[A-Z]?[a-z]{3,}+|[-_])*+[0-9]*")
-_BUILD_FOLDER = re.compile(r"(?:\A|/)(?:_next/static|_app/immutable)/")
-_ATTACHMENT = re.compile(r"assets/[0-9a-f]{16}\.\w+")
+_CODE = r"(?:[cm]?js|css|wasm|woff2?|[ot]tf|eot)"
+_IN_IMMUTABLE_FOLDER = re.compile(rf"(?:.*/)?(?:_next/static|_app/immutable|_nuxt)/.*\.{_CODE}")
+# Bundlers end a name with eight or more hex digits, or with eight characters of base64. Without a
+# stem before them, eight small letters are a word.
+_HASHED_NAME = re.compile(
+    r"(?P<stem>.*?[-._~]|(?![a-z]{8}\.))(?:[0-9a-f]{8,}|[-\w]{8})"
+    rf"(?P<ending>(?:\.(?:chunk|bundle|min|module|entry|esm|async|lazy|lean))*\.{_CODE})",
+    re.ASCII,
+)
+_IS_CODE = re.compile(rf"\.{_CODE}\Z")
 
 
-def is_hashed_asset(path: str) -> bool:
-    """Whether it is a script, style, font, image or wasm file that a bundler named by a hash.
+def is_code(path: str) -> bool:
+    """Whether it names a script, a style sheet, a font or a wasm file."""
+    return _IS_CODE.search(path) is not None
 
-    Such a file outlives its removal for a day. An image may have been removed because it is
-    private, so a name that a person or a camera could have given it does not count. Neither does
-    the name that a note's attachment gets, since the note may have been made private.
+
+def replaced_assets(old: Set[str], new: Set[str]) -> list[str]:
+    """Returns the files of code that a new build has replaced, which open tabs may still ask for.
+
+    A file is replaced if the build drops it and adds a namesake with another hash, or if it lay in
+    a framework's folder for hashed files. Any other may have been removed because it is private.
     """
-    if len(path) > MAX_KEY_UNITS:  # No file has such a name, and the searches below would be slow.
-        return False
-    if not is_page_part(content_type_of(path)) or _ATTACHMENT.fullmatch(path):
-        return False
-    if _BUILD_FOLDER.search(path):
-        return True
-    stem, is_code = _QUALIFIERS.sub("", path.rpartition("/")[2]), path.endswith(_CODE)
-    if match := _HEX_HASH.search(stem):
-        return is_code or not (match[1].isdigit() or _UUID.search(stem))
-    if not (match := _SHORT_HASH.search(stem)) or _WORDS.fullmatch(match[2]):
-        return False
-    has_both_cases = match[2] not in (match[2].lower(), match[2].upper())
-    return is_code or (has_both_cases and bool(match[1]))
+    added = set(map(_without_hash, filter(is_code, new - old))) - {None}
+    return sorted(
+        path
+        for path in filter(is_code, old - new)
+        if _without_hash(path) in added or _IN_IMMUTABLE_FOLDER.fullmatch(path)
+    )
+
+
+def _without_hash(path: str) -> tuple[str, str, str] | None:
+    folder, _, name = path.rpartition("/")
+    match = _HASHED_NAME.fullmatch(name)
+    return (folder, match["stem"], match["ending"]) if match else None

@@ -3,7 +3,7 @@
 import json
 import uuid
 from datetime import UTC, datetime
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -11,17 +11,13 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
-    ValidationError,
     model_validator,
 )
 from pydantic.alias_generators import to_camel
 
 from gateway.site.contract import CONTRACT, MAX_SITE_BYTES, MAX_SITE_FILES, OPERATION_ID
 from gateway.site.keys import KEY8, SLUG, Address
-from signer import Code, Refusal
 
-MAX_RECORD_BYTES = 16 * 1024
-MAX_POINTER_BYTES = 1024
 MAX_SAFE_INTEGER = 2**53 - 1
 MAX_TITLE = 200
 
@@ -31,13 +27,17 @@ def timestamp(seconds: float) -> str:
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
+def seconds_of(moment: str) -> float:
+    return datetime.fromisoformat(moment).timestamp()
+
+
 def cut_to_units(text: str, units: int) -> str:
-    """The Worker's API server counts UTF-16 units, and cannot read a record with too many."""
+    """Shortens text to so many UTF-16 units, which is how the Worker's API server counts."""
     return text.encode("utf-16-le", "replace")[: 2 * units].decode("utf-16-le", "ignore")
 
 
 def check_units(text: str | None, units: int) -> str | None:
-    """For new text only. Stored records are held to characters, so that older ones still open."""
+    """Refuses new text that is too long. Stored text is held only to characters."""
     if text and cut_to_units(text, units) != text:
         raise ValueError(f"has over {units} UTF-16 units, in which an emoji counts twice")
     return text
@@ -88,14 +88,35 @@ class Record(BaseModel):
         validate_by_name=True,
         serialize_by_alias=True,
     )
+    size_limit: ClassVar[int] = 16 * 1024
 
     @classmethod
     def from_wire(cls, value: object) -> Self:
         """Validate decoded JSON, in which Python's spellings of the members are unknown."""
         return cls.model_validate(value, by_name=False)
 
+    @classmethod
+    def decode(cls, body: bytes) -> Self:
+        """Parses a stored record. Raises `ValueError` if it is invalid."""
+        return cls.from_wire(_load_json(body))
+
     def encode(self) -> bytes:
         return self.model_dump_json().encode()
+
+
+class TupleRecord(Record):
+    """A record with named tuples in it, which pydantic makes of arrays only as it parses JSON."""
+
+    @classmethod
+    def decode(cls, body: bytes) -> Self:
+        return cls.model_validate_json(body, by_name=False)
+
+
+def _load_json(body: bytes) -> object:
+    try:
+        return json.loads(body.decode("utf-8-sig"))
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
 
 
 class SiteRecord(Record):
@@ -164,35 +185,54 @@ class Head(Record):
         return self
 
 
-class _Pointer(Record, extra="ignore"):
-    digest: Digest
+AnyHead = Head | SiteRecord
 
 
-def decode(body: bytes, max_bytes: int = MAX_RECORD_BYTES) -> object:
-    """Bounded UTF-8 JSON."""
-    try:
-        if len(body) <= max_bytes:
-            return json.loads(body.decode("utf-8-sig"))
-    except (ValueError, RecursionError):
-        pass
-    raise Refusal(Code.INVALID_SITE_METADATA)
-
-
-def parse_head(body: bytes, address: Address) -> Head | SiteRecord:
-    value = decode(body)
-    model = SiteRecord if isinstance(value, dict) and value.get("v") == 1 else Head
-    try:
-        head = model.from_wire(value)
-    except ValidationError:
-        raise Refusal(Code.INVALID_SITE_HEAD) from None
+def decode_head(body: bytes, address: Address) -> AnyHead:
+    """Parses the head of the site at `address`. Raises `ValueError` if it is invalid."""
+    value = _load_json(body)
+    head = (SiteRecord if isinstance(value, dict) and value.get("v") == 1 else Head).from_wire(
+        value
+    )
     if (head.key8, head.slug) != address:
-        raise Refusal(Code.INVALID_SITE_HEAD)
+        raise OtherSite(f"key8 and slug are those of {head.key8}/{head.slug}")
     return head
 
 
-def parse_pointer(body: bytes) -> str:
-    """The artifact digest in a legacy slug pointer."""
-    try:
-        return _Pointer.from_wire(decode(body, MAX_POINTER_BYTES)).digest
-    except ValidationError:
-        raise Refusal(Code.INVALID_SITE_METADATA) from None
+class OtherSite(ValueError):
+    """A head lies under the key of another site."""
+
+
+class Pointer(Record, extra="ignore"):
+    """A legacy slug pointer, which says what is live while a site has no head."""
+
+    size_limit: ClassVar = 1024
+
+    digest: Digest
+
+
+class Intent(Record):
+    """Binds an operation's id to one request."""
+
+    v: V1
+    owner_digest: Digest
+    slug: Slug
+    operation: Operation
+    kind: Kind
+    request_digest: Digest
+
+    def as_committed(self) -> CommittedOperation:
+        return CommittedOperation(
+            **dict(self.operation),
+            kind=self.kind,
+            request_digest=self.request_digest,
+            revision=self.operation.expected_revision + 1,
+            status="committed",
+        )
+
+
+class Replaced(Record):
+    """Says which head had a revision, since receipts are filed by operation id."""
+
+    v: V1
+    head: OperationId | SiteRecord  # a v1 head has no receipt, so it is kept whole

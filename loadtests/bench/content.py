@@ -10,9 +10,8 @@ from pathlib import Path
 from gateway.concurrency import for_each
 from gateway.site.keys import Address
 from gateway.storage.embedded.store import EmbeddedStore
-from tests.support.packed import put_version
 from tests.support.processes import ServerProcess
-from tests.support.sites import published, write_folder
+from tests.support.sites import published, put_version, write_folder
 
 PROSE = "".join(pydoc_data.topics.topics.values()).encode()
 FILES = {

@@ -3,8 +3,8 @@
 import asyncio
 import base64
 
-from gateway.publishing.actions.domains import Domains
-from gateway.publishing.actions.protect import protect
+from gateway.publishing.actions.domains import add_domain
+from gateway.publishing.actions.settings import protect
 from gateway.site.keys import Address
 from loadtests.bench.content import FILES
 from loadtests.bench.wrk import Load, Request
@@ -39,9 +39,9 @@ def _new_site(gateway: ServerProcess, password: str = "", domain: str = "") -> A
         async with gateway.storage() as storage:
             await publish(site := new_site(storage), FILES)
             if password:
-                await protect(site, password)
+                await site.do(protect, password)
             if domain:
-                await Domains(storage).add(domain, "/".join(site.address))
+                await add_domain(site.records, domain, "/".join(site.address))
             return site.address
 
     return asyncio.run(run())

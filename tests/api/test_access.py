@@ -15,9 +15,16 @@ from hypothesis import strategies as st
 
 from gateway.api.call import client_address
 from gateway.app import open_gateway
-from gateway.publishing.access.tokens import Tokens
 from signer import ABSENT
-from tests.support.api import Publisher, counter_key, manifest_of, operation, refusal, spend_quota
+from tests.support.api import (
+    Publisher,
+    counter_key,
+    manifest_of,
+    operation,
+    refusal,
+    spend_quota,
+    tokens_of,
+)
 from tests.support.gateways import running_gateway, settings_for
 from tests.support.stores import fail, get
 
@@ -109,7 +116,7 @@ async def test_only_strangers_are_counted(api, stranger, real_store):
 
 @pytest.mark.parametrize(("trusted", "status"), [(True, 200), (False, 403)])
 async def test_a_replacement_takes_over_a_revoked_tokens_sites_and_trust(gateway, trusted, status):
-    tokens, first = Tokens(gateway.storage), await Publisher.new(gateway, trusted)
+    tokens, first = tokens_of(gateway.storage), await Publisher.new(gateway, trusted)
     await first.delete(0)
     await tokens.revoke(first.owner)
     assert refusal(await first.get()) == (401, "UNAUTHORIZED")
@@ -123,7 +130,7 @@ async def test_a_replacement_takes_over_a_revoked_tokens_sites_and_trust(gateway
 
 
 async def test_a_delegate_has_only_its_scopes_and_no_more_than_its_owners_trust(stranger, gateway):
-    token = await Tokens(gateway.storage).replace(stranger.key8)
+    token = await tokens_of(gateway.storage).replace(stranger.key8)
     stored = await gateway.storage.get(f"delegate/{Publisher(None, token).owner}")
     reader = Publisher(gateway.http, "wc_pub_" + "2" * 48)
     record = json.loads(stored.body) | {"scopes": ["sites:read"], "trusted": True}
@@ -132,7 +139,7 @@ async def test_a_delegate_has_only_its_scopes_and_no_more_than_its_owners_trust(
     )
     assert (await reader.call("GET", "/sites")).is_success
     assert refusal(await reader.delete(0)) == (403, "FORBIDDEN")
-    assert not (await Tokens(gateway.storage).authenticate(reader.token)).trusted
+    assert not (await tokens_of(gateway.storage).authenticate(reader.token)).trusted
 
 
 @pytest.mark.parametrize("public_url", [None, "https://sites.example"])

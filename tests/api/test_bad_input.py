@@ -138,6 +138,7 @@ async def test_a_bad_manifest_is_refused_by_name(api, store):
         ("vault", [entry | {"path": ".git/a.md"}], 400, ".git/a.md"),
         ("vault", [entry | {"path": f"{n}.md", "size": 2**20} for n in range(65)], 422, "64 MiB"),
     ]:
-        reply = await api.call("POST", f"/sites/docs/{kind}s", content=json.dumps({"files": files}))
+        body = json.dumps({"files": files, "byPack": True})
+        reply = await api.call("POST", f"/sites/docs/{kind}s", content=body)
         assert (refusal(reply)[0], named in reply.text) == (status, True), reply.text
     assert store.changes() == []

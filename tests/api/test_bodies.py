@@ -9,7 +9,7 @@ import pytest
 
 from gateway.api.routes import ENDPOINTS
 from gateway.errors import Problem, PublishError
-from gateway.publishing.build import render as rendering
+from gateway.publishing import renders as rendering
 from gateway.render.errors import RenderError
 from tests.support.api import MCP_HEADERS, manifest_of, operation, refusal
 from tests.support.content import DECORATIONS, ROUND, document, page, patch_request, replacing
@@ -141,6 +141,8 @@ def valid_body(name, live):
         | {"selection": selection | {"from": {"note": "a"}}, "keepAssets": ["*"]}
         | DECORATIONS,
         "publish_preview": {"files": files, "label": "A", "commit": "abc", "sequence": 1},
+        "rehearse": {"artifact": "0" * 64, "expectedRevision": 1, "preview": "a"}
+        | {"changes": {"files": manifest_of({"a": b""})["files"], "base": 1, "removed": [0]}},
         "promote_preview": release | {"allowNoIndex": True},
         "read_files": {"pieces": [{"path": "index.html", "start": 1, "length": 9}]},
         "protect_site": {"password": "open sesame"},
@@ -158,8 +160,6 @@ def valid_body(name, live):
         "create_upload": {"bytes": 1},
         "declare_artifact": manifest_of({"a": b"", "b": b"b"}),
         "declare_vault": manifest_of({"a.md": b"", "b": b"b"}),
-        "grant_artifact_files": {"page": 0},
-        "grant_vault_files": {"page": 0},
     }[name]
 
 

@@ -2,8 +2,7 @@
 
 import pytest
 
-from gateway.publishing.access.tokens import Tokens
-from tests.support.api import Publisher, refusal, site_of
+from tests.support.api import Publisher, refusal, site_of, tokens_of
 from tests.support.content import DECORATIONS, page
 from tests.support.sites import publish, publish_flat
 
@@ -14,7 +13,7 @@ OURS, THEIRS = "a" * 64, "b" * 64
 
 
 async def test_a_version_records_its_origin_and_hands_on_what_stays_true(gateway):
-    api = Publisher(gateway.http, await Tokens(gateway.storage).mint("CI", trusted=True))
+    api = Publisher(gateway.http, await tokens_of(gateway.storage).mint("CI", trusted=True))
     member = await api.member("publish:write")
     await api.publish(HOME, label="First", commit="abc123", sequence=7, project=OURS)
     await member.set_content(1, **DECORATIONS)

@@ -65,9 +65,8 @@ async def test_replies_that_generated_requests_seldom_reach_match_the_document(a
         return reply.json()
 
     stored = await api.call("POST", "/sites/docs/artifacts", manifest_of({"a": b"a"}))
-    digest = check(stored, "/sites/{slug}/artifacts")["digest"]
-    granted = await api.call("POST", f"/sites/docs/artifacts/{digest}/grants", {"page": 0})
-    (grant,) = check(granted, "/sites/{slug}/artifacts/{digest}/grants")["grants"]
+    plan = check(stored, "/sites/{slug}/artifacts")
+    digest, (grant,) = plan["digest"], plan["packs"]
     check(await api.http.put(grant["href"], content=b"a"), "/grants/{grant}")
     check(await api.put({"operation": operation(), "artifact": digest, "title": "A"}))
     check(await api.get())

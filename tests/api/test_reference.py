@@ -5,13 +5,13 @@ import json
 
 import pytest
 
-from gateway.publishing.access.tokens import Tokens
-from gateway.publishing.commit.operations import StoredArtifact
+from gateway.errors import PublishError
+from gateway.publishing.operations import Request
 from gateway.site.records import Operation, cut_to_units
-from tests.support.api import Publisher, operation, refusal
+from tests.support.api import Publisher, fail_head_writes, operation, refusal, tokens_of
 from tests.support.content import document
 from tests.support.gateways import running_gateway
-from tests.support.sites import new_site
+from tests.support.sites import new_site, publish_flat
 from tests.support.stores import fail, get, nothing, put
 
 pytestmark = pytest.mark.anyio
@@ -31,7 +31,7 @@ async def test_a_label_is_limited_in_utf16_units(tmp_path, store, clock):
 
 
 async def test_records_with_more_units_than_that_still_open(gateway, real_store):
-    api = Publisher(gateway.http, await Tokens(gateway.storage).mint("😀" * 80, trusted=True))
+    api = Publisher(gateway.http, await tokens_of(gateway.storage).mint("😀" * 80, trusted=True))
     assert (await api.publish({"index.html": b"live"}, title="😀" * 100)).is_success
     key = f"sites/{api.key8}/docs.json"
     head = json.loads(await get(real_store, key))
@@ -71,10 +71,14 @@ async def test_a_title_that_no_request_gave_is_cut_to_fit_the_head(api):
 async def test_the_retry_of_a_body_that_only_the_other_server_accepts(gateway, api, store):
     request = NOTE | {"operation": operation(), "selection": {"repositoryScopes": ["a"]}}
     site = new_site(gateway.storage, owner=api.owner)
-    attempt = await site.begin("publish", Operation.from_wire(request["operation"]), request)
+    theirs = Request(Operation.from_wire(request["operation"]), request)
     assert refusal(await api.put(request)) == (400, "BAD_SELECTION")
-    await attempt.prepare(attempt.next_head(StoredArtifact("0" * 64, f"sha256:{'0' * 64}", 1, 1)))
-    await attempt.commit()
+    store.before = fail_head_writes
+    with pytest.raises(PublishError):
+        await publish_flat(site, {"index.html": b"theirs"}, request=theirs)
+    store.before = nothing
+    assert (await api.put(request)).json()["idempotent"] is False
+    assert (await api.visit()).content == b"theirs"
     await api.delete(1)
 
     store.calls.clear()

@@ -5,9 +5,8 @@ import json
 
 import pytest
 
-from gateway.publishing.access.tokens import Tokens
 from gateway.site.keys import PROVENANCE
-from tests.support.api import manifest_of, operation, refusal
+from tests.support.api import manifest_of, operation, refusal, tokens_of
 from tests.support.content import DECORATIONS, document, page, patch_request
 from tests.support.stores import fail, nothing
 
@@ -30,7 +29,7 @@ async def test_revoked_before_the_body_is_sent(gateway, api, store, method, path
     async def chunks():
         yield b" "
         await asyncio.sleep(0.2)
-        await Tokens(gateway.storage).revoke(api.owner)
+        await tokens_of(gateway.storage).revoke(api.owner)
         store.calls.clear()
         yield json.dumps(body).encode()
 
@@ -85,7 +84,7 @@ async def test_revoked_at_the_last_moment(gateway, api, store, change, loss):
             if loss == "deleted":
                 await gateway.storage.delete(f"tok/{api.owner}")
             else:
-                await Tokens(gateway.storage).revoke(api.owner)
+                await tokens_of(gateway.storage).revoke(api.owner)
             store.calls.clear()
 
     store.after = lose_rights
@@ -102,7 +101,7 @@ async def test_revoked_at_the_last_moment(gateway, api, store, change, loss):
 async def test_a_deletion_that_has_committed_is_not_reported_as_refused(gateway, api, store):
     async def revoke(method, key):
         if method == "write" and key.startswith("sites/"):
-            await Tokens(gateway.storage).revoke(api.owner)
+            await tokens_of(gateway.storage).revoke(api.owner)
 
     store.after = revoke
     assert (await api.delete(0)).is_success

@@ -3,7 +3,6 @@
 import pytest
 
 from gateway.api.routes import ENDPOINTS
-from gateway.site.keys import DELEGATE
 from tests.support.api import manifest_of, refusal
 from tests.support.retention import objects_in
 
@@ -14,10 +13,11 @@ ALLOWED = {
     action: scopes.split()
     for scopes, actions in {
         "sites:read": "list_sites get_site get_addresses list_versions get_version get_draft "
-        "get_protection get_retention list_previews list_files diff_files read_files",
+        "get_protection get_retention list_previews list_files diff_files read_files "
+        "get_fingerprints rehearse",
         "draft:write": "save_draft preview_draft",
         "preview:write publish:write": "publish_preview end_preview create_upload "
-        "declare_artifact declare_vault grant_artifact_files grant_vault_files",
+        "declare_artifact declare_vault",
         "publish:write": "publish_site delete_site restore_version set_content publish_draft "
         "preview_baseline_patch patch_baseline promote_preview",
         "": "list_members add_member revoke_member set_retention collect_garbage purge_versions "
@@ -80,11 +80,8 @@ async def test_a_token_for_one_site_lists_no_other(api):
 
 
 @pytest.mark.parametrize(("scope", "site"), [("preview:write", None), ("publish:write", "docs")])
-async def test_a_narrow_member_is_hidden_from_older_releases_and_can_be_revoked(
-    api, real_store, scope, site
-):
+async def test_a_narrow_member_is_listed_and_can_be_revoked(api, scope, site):
     member = await api.member(scope, site=site)
-    assert await real_store.stat(DELEGATE(member.owner)) is None
     [listed] = (await api.call("GET", "/members")).json()["members"]
     assert (listed["scopes"], listed["site"]) == ([scope], site)
     await api.call("DELETE", f"/members/{member.id}")

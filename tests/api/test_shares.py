@@ -9,8 +9,8 @@ import pytest
 
 from gateway.app import open_gateway
 from gateway.errors import Problem, PublishError
-from gateway.publishing.build.render import RenderQueue
-from gateway.publishing.commit import operations
+from gateway.publishing import operations
+from gateway.publishing.renders import RenderQueue
 from tests.support.api import Publisher, operation, refusal
 from tests.support.gateways import eventually, settings_for
 from tests.support.stores import nothing
@@ -150,8 +150,8 @@ async def test_renders_leave_room_for_others_and_take_turns(
 ):
     started, turn = [], RenderQueue.turn
 
-    async def render(_files, _options, base_path, *_):
-        started.append(base_path.split("/")[2])
+    async def render(_function, arguments):
+        started.append(arguments[3].split("/")[2])
         await finish.wait()
         raise PublishError(Problem.RENDER_FAILED, "Stopped")
 
@@ -167,7 +167,7 @@ async def test_renders_leave_room_for_others_and_take_turns(
         return api.key8 in started
 
     finish, other = asyncio.Event(), await Publisher.new(gateway, trusted=False)
-    monkeypatch.setattr("gateway.publishing.actions.publish.render_vault", render)
+    monkeypatch.setattr("gateway.publishing.vaults.in_child", render)
     monkeypatch.setattr(RenderQueue, "turn", counted_turn)
     try:
         await put(stranger, 18)

@@ -8,15 +8,16 @@ import subprocess
 import pytest
 
 from gateway.errors import DamagedObject
-from gateway.maintenance import inventory
-from gateway.maintenance.check import check_sites
-from gateway.maintenance.layout import set_layout
-from gateway.maintenance.verify import Verdict, collation_key, verify_packed
-from gateway.site.artifact import ArtifactFile, Extent, artifact_digest
-from gateway.site.index import BLOCK_BYTES, Index, Page, paginate
-from gateway.site.keys import PACK, Address
+from gateway.maintenance.check import Verdict
+from gateway.site.artifact import ArtifactFile, Extent, digest_of_files
+from gateway.site.index import BLOCK_BYTES, Index, Page, encode_page
+from gateway.site.keys import INDEX, PACK, Address
 from gateway.site.records import SiteRecord, timestamp
+from gateway.versions import direct
+from gateway.versions.flat import collation_key
+from gateway.versions.site import SiteReader
 from tests.support.api import Publisher
+from tests.support.maintenance import check_sites, set_layout, verdicts
 from tests.support.needs import need
 from tests.support.sites import delete, new_site, publish, publish_flat
 from tests.support.stores import damage_bodies, fail, get, nothing, put, query
@@ -30,16 +31,12 @@ def sha256(body):
     return hashlib.sha256(body).hexdigest()
 
 
-async def verdicts(store):
-    return [finding.verdict for finding in await check_sites(store)]
-
-
 async def written_elsewhere(store, paths, key8="abcd1234", slug="a"):
     """A site as the Worker's API server leaves it, with its files digested in the order given."""
     hashes = {path: sha256(path.encode()) for path in paths}
     lines = "".join(f"{path}\0{hashes[path]}\n" for path in paths)
     digest, moment = sha256(lines.encode()), timestamp(0)
-    assert digest != artifact_digest(hashes)
+    assert paths != sorted(paths)
     for path in paths:
         await put(store, f"s/{key8}/{digest}/{path}", path.encode())
     counts = {"notes": 0, "files": len(paths), "bytes": len("".join(paths).encode())}
@@ -50,7 +47,7 @@ async def written_elsewhere(store, paths, key8="abcd1234", slug="a"):
 
 
 async def test_live_and_deleted_sites_pass_and_nothing_is_written(gateway, store, monkeypatch):
-    monkeypatch.setattr(inventory, "_PAGE", 2)
+    monkeypatch.setattr(direct, "_PAGE", 2)
     live, gone = (new_site(gateway.storage, slug, "a" * 64) for slug in "ab")
     await publish_flat(live, FILES)
     await delete(gone)
@@ -118,7 +115,7 @@ async def test_a_lost_index_is_named(gateway, store):
     await store.delete(key)
     (finding,) = await check_sites(store)
     assert finding.verdict is Verdict.DAMAGED
-    assert finding.reason.startswith(f"its index {key} is missing")
+    assert finding.reason.startswith(f"version 1: its index {key} is missing")
 
 
 @pytest.mark.parametrize("size", [10, BLOCK_BYTES + 10])
@@ -129,16 +126,17 @@ async def test_a_file_must_have_the_hash_that_its_index_gives(store, size):
     await put(store, PACK(*address, "0-1-a"), body)
 
     async def verify(claimed):
-        ((first, page),) = paginate([ArtifactFile("a", size, claimed, "", None, extents)])
+        file = ArtifactFile("a", size, claimed, "", None, extents)
+        page = encode_page((file,))
         await put(store, PACK(*address, "0-1-b"), page)
-        digest, tree = (
-            artifact_digest({"a": claimed}),
-            [Page(first, Extent("0-1-b", 0, len(page), sha256(page)))],
-        )
+        tree = [Page("a", Extent("0-1-b", 0, len(page), sha256(page)))]
         parts = {"trees": {"served": tree}, "rule_files": {}, "contents": {}}
-        index = Index(v=1, digest=digest, epoch=0, packs=["0-1-a", "0-1-b"], **parts)
-        site = SiteRecord.model_construct(**address._asdict(), digest=digest, files=1, revision=1)
-        await verify_packed(store, site, index)
+        index = Index(
+            v=1, digest=digest_of_files([file]), epoch=0, packs=["0-1-a", "0-1-b"], **parts
+        )
+        await put(store, INDEX(*address, "id"), index.encode())
+        version = await SiteReader(direct.StoreRecords(store), address).open_index("it", "id")
+        await version.verify(set())
 
     await verify(sha256(body))
     with pytest.raises(DamagedObject, match="'a' does not have the SHA-256"):

@@ -7,21 +7,20 @@ from hypothesis import strategies as st
 
 from gateway.data_folder import DataFolder
 from gateway.errors import PublishError
-from gateway.maintenance import inventory
-from gateway.maintenance.gc import daily
-from gateway.maintenance.gc.deletion_marks import LEASE_SECONDS
-from gateway.maintenance.inventory import folders_under, keys_under, swap
-from gateway.maintenance.site_history import read_ledger
+from gateway.maintenance import daily
+from gateway.maintenance.marks import LEASE_SECONDS
 from gateway.site.index import index_id
-from gateway.site.keys import INDEX, LEDGER, PACK, artifact_prefix
+from gateway.site.keys import INDEX, artifact_prefix
 from gateway.site.ledger import Ledger
 from gateway.site.records import SiteRecord, timestamp
 from gateway.storage.embedded.store import EmbeddedStore
-from signer import ABSENT, Code, Refusal
+from gateway.versions import direct
+from signer import Code, Refusal
 from tests.support.api import Publisher
+from tests.support.content import document
 from tests.support.gateways import Clock, eventually
-from tests.support.packed import packed, preview_of
-from tests.support.retention import files_of, gc, keep, losses, objects_in, roll_back
+from tests.support.maintenance import gc, keys_under
+from tests.support.retention import files_of, keep, losses, noise, objects_in, roll_back
 from tests.support.sites import artifact_of, delete, new_site, publish, publish_flat
 from tests.support.stores import fail, nothing, put
 
@@ -41,8 +40,7 @@ def later():
 
 
 async def expired(store, site):
-    ledger, _ = await read_ledger(store, site.address)
-    return [each for first, last in ledger.expired for each in range(first, last + 1)]
+    return sorted((await site.ledger()).expired_revisions())
 
 
 async def stored_files(store, names):
@@ -159,22 +157,28 @@ async def test_abandoned_uploads_wait_out_the_grace(gateway, store, later):
     assert (await stored_files(store, "abcd"), await keys_under(store, "plan/")) == ("a", [])
 
 
-async def test_previews_stay_until_they_end(site, store, later):
-    await publish(site, files_of("a"))
-    ends = timestamp(later.now + 60)
-    for name, fields in {"b": {"expires_at": ends}, "c": {}, "d": {}}.items():
-        index, packs = packed(files_of(name), **fields)
-        await put(store, INDEX(*site.address, name * 64), index.encode())
-        for pack, body in packs.items():
-            await put(store, PACK(*site.address, pack), body)
-    named = Ledger(previews={"pr": preview_of("c" * 64, ends)})
-    await swap(store, LEDGER(*site.address), named, ABSENT)
-    await gc(store, clock=later)
-    assert await stored_files(store, "abcd") == "abc"
-    later.now += 60
-    await gc(store, clock=later)
-    assert await stored_files(store, "abcd") == "a"
-    assert (await read_ledger(store, site.address))[0].previews == {}
+async def test_previews_stay_until_they_end(api, store, later):
+    await api.publish(files_of("a"))
+    await api.save_draft(document("Linked"))
+    await api.preview_draft()
+    for name in "cd":
+        await api.preview(name, files_of(name))
+    await api.call("DELETE", "/sites/docs/previews/d")
+    for wait, files, indexes in ((0, "ac", 3), (3700, "ac", 2), (30 * DAY, "a", 1)):
+        later.now += wait
+        await gc(store, clock=later)
+        assert await stored_files(store, "acd") == files
+        assert len(await keys_under(store, "index/")) == indexes
+    assert await api.previews() == {}
+
+
+async def test_a_dry_run_tells_all_that_the_policy_will_free(site, store):
+    for name in "abc":
+        await publish(site, {"large": noise(name, 100_000)})
+    await keep(site, last=1)
+    planned = await gc(store, grace=DAY, dry_run=True)
+    assert (planned.expired_versions, planned.removed_bytes) == (0, 0)
+    assert planned.waiting_bytes == (await gc(store)).removed_bytes > 200_000
 
 
 @pytest.mark.parametrize("record", ["sites/", "ledger/", "receipt", "index", "lost index"])
@@ -192,7 +196,7 @@ async def test_what_cannot_be_read_keeps_all_that_it_might_name(gateway, site, s
     report = await gc(store)
     assert report.problems[0].startswith(f"{site.address.key8}/docs: ")
     assert await stored_files(store, "bcy") == "bc"
-    assert "index" in record or await stored_files(store, "ax") == "ax"
+    assert await stored_files(store, "ax") == "ax"
 
 
 async def test_flat_artifacts_stay_for_other_sites_pointers_and_a_worker(gateway, site, store):
@@ -252,7 +256,7 @@ async def test_the_daily_run_collects_and_remembers_when(tmp_path, monkeypatch):
 
 
 async def test_folders_are_found_across_pages(store, monkeypatch):
-    monkeypatch.setattr(inventory, "_PAGE", 2)
+    monkeypatch.setattr(direct, "_PAGE", 2)
     for key in [
         "a-b/1",
         "a/1",
@@ -265,7 +269,7 @@ async def test_folders_are_found_across_pages(store, monkeypatch):
         "z/\U0010ffff1",
     ]:
         await put(store, f"q/{key}", b"")
-    assert await folders_under(store, "q/") == ["a", "a-b", "a0", "z"]
+    assert await direct.StoreRecords(store).folders("q/") == ["a", "a-b", "a0", "z"]
 
 
 @given(st.lists(st.lists(st.integers(1, 30))))

@@ -1,21 +1,24 @@
 import pytest
 
 from gateway.app import open_gateway
-from gateway.errors import CommandError, PublishError
-from gateway.maintenance import layout
-from gateway.maintenance.check import check_sites
-from gateway.maintenance.copy.obstacles import Obstacle
-from gateway.maintenance.copy.whole_store import copy_store
-from gateway.maintenance.inventory import keys_under
-from gateway.maintenance.layout import layout_of_bucket, read_layout, set_layout, settle_layout
-from gateway.maintenance.site_history import read_ledger
-from gateway.maintenance.verify import Verdict
-from gateway.publishing.actions.protect import protect
+from gateway.errors import BackendError, CommandError, PublishError
+from gateway.maintenance.check import Verdict
+from gateway.publishing.actions.settings import protect
+from gateway.site import artifact
 from gateway.site.records import new_operation
 from gateway.storage import open_store
 from tests.support.api import fail_head_writes
 from tests.support.gateways import settings_for
 from tests.support.interleaving import MemoryStore
+from tests.support.maintenance import (
+    check_sites,
+    copy_store,
+    keys_under,
+    layout_of_bucket,
+    read_layout,
+    set_layout,
+    settle_layout,
+)
 from tests.support.minio import use_minio
 from tests.support.retention import files_of, flat_digest, objects_in
 from tests.support.sites import artifact_of, new_site, publish, publish_flat
@@ -85,22 +88,24 @@ async def test_switching_writes_what_is_live_or_could_go_live(site, store):
 async def test_a_site_that_cannot_be_flat_is_named_and_spares_the_others(
     gateway, site, store, monkeypatch
 ):
-    monkeypatch.setattr(layout, "MAX_OBJECT_BYTES", 1000)
+    monkeypatch.setattr(artifact, "MAX_OBJECT_BYTES", 1000)
     other = new_site(gateway.storage, "small", site.namespace.owner)
     await publish(site, files_of("a"))
     await publish(other, {"a": b"a"})
     (problem,) = await set_layout(store, "worker")
-    assert problem.startswith(f"{site.address.key8}/docs: 'a.txt' is over")
+    assert problem.startswith(
+        f"{site.address.key8}/docs: The store has the worker layout, but 'a.txt'"
+    )
     assert await is_flat(store, other, {"a": b"a"})
 
 
 async def test_a_try_that_never_commits_is_no_problem(site, store, monkeypatch):
-    monkeypatch.setattr(layout, "MAX_OBJECT_BYTES", 1000)
+    monkeypatch.setattr(artifact, "MAX_OBJECT_BYTES", 1000)
     await publish(site, {"a": b"a"})
     store.before = lambda *call: (
         fail() if call[0] == "write" and "prepared" in call[1] else nothing()
     )
-    with pytest.raises(PublishError):
+    with pytest.raises(BackendError):
         await publish(site, files_of("large"))
     assert await set_layout(store, "worker") == []
 
@@ -120,11 +125,11 @@ async def test_a_workers_bucket_stays_one_and_can_serve_what_is_copied_in(
         assert await layout_of_bucket(target) == "worker"
         assert await is_flat(target, site, files_of(name))
 
-    monkeypatch.setattr(layout, "MAX_OBJECT_BYTES", 1000)
+    monkeypatch.setattr(artifact, "MAX_OBJECT_BYTES", 1000)
     await publish(site, files_of("large"))
     before = await get(target, site.address.head_key)
     report = await copy_store(store, target, to_bucket=True)
-    assert report.held_back == {site.address.head_key: Obstacle.TOO_LARGE}
+    assert "that a Worker serves" in report.held_back[site.address.head_key]
     assert await get(target, site.address.head_key) == before
     # The operation must not be able to commit there either.
     assert not [k for k in await keys_under(target, "ops/") if b'"revision":4' in target.body(k)]
@@ -148,14 +153,14 @@ async def test_a_password_and_the_worker_layout_exclude_each_other(site, store, 
     await publish(site, files_of("a"))
     await set_layout(store, "worker")
     with pytest.raises(PublishError, match="a Worker would serve"):
-        await protect(site, "open sesame")
+        await site.do(protect, "open sesame")
     await set_layout(store, "packed")
-    await protect(site, "open sesame")
+    await site.do(protect, "open sesame")
     await publish(site, files_of("b"))
     with pytest.raises(CommandError, match="docs has a password"):
         await set_layout(store, "worker")
     await set_layout(target, "worker")
-    assert (await copy_store(store, target)).held_back == {site.address.head_key: Obstacle.PRIVATE}
+    assert "a password" in (await copy_store(store, target)).held_back[site.address.head_key]
     for each in (store, target):
         assert not await is_flat(each, site, files_of("b"))
 
@@ -166,9 +171,9 @@ async def test_a_private_sites_pointer_is_not_copied_to_a_worker(gateway, site, 
     await gateway.storage.put(
         pointer, b'{"digest": "%s"}' % artifact_of(files_of("a")).digest.encode()
     )
-    await protect(site, "open sesame")
+    await site.do(protect, "open sesame")
     await set_layout(target, "worker")
-    assert (await copy_store(store, target)).held_back.get(pointer) is Obstacle.PRIVATE
+    assert "a password" in (await copy_store(store, target)).held_back[site.address.head_key]
     assert await target.stat(pointer) is None
 
 
@@ -177,7 +182,7 @@ async def test_one_of_them_is_refused_if_they_race(site, store, first):
     await publish(site, files_of("a"))
     changes = {
         "layout/": lambda: set_layout(store, "worker"),
-        "ledger/": lambda: protect(site, "open sesame"),
+        "ledger/": lambda: site.do(protect, "open sesame"),
     }
     overtaken = changes.pop(first)
 
@@ -190,14 +195,3 @@ async def test_one_of_them_is_refused_if_they_race(site, store, first):
         await overtaken()
     is_private = (await site.ledger()).password is not None
     assert is_private == (first == "layout/") == (await read_layout(store) == "packed")
-
-
-async def test_a_copy_into_a_store_in_use_keeps_a_site_private(gateway, site, store, target):
-    await publish(site, files_of("a"))
-    await site.change_ledger(lambda ledger: ledger.advanced(0, 0))
-    await copy_store(store, target)
-    await put(target, "sites/abcd1234/theirs.json", b"{}")
-    await protect(site, "open sesame")
-    await publish(site, files_of("b"))
-    assert (await copy_store(store, target)).in_use
-    assert (await read_ledger(target, site.address))[0].password

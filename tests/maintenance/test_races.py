@@ -9,29 +9,24 @@ import pytest
 
 from gateway.app import open_gateway
 from gateway.errors import PublishError
-from gateway.maintenance.copy.whole_store import copy_store
-from gateway.maintenance.gc import deletion_marks as marks
-from gateway.maintenance.gc import purge
-from gateway.maintenance.gc import unused_artifacts as flat
-from gateway.maintenance.gc import unused_packs as packs
-from gateway.maintenance.gc.proxy_hook import Collector
-from gateway.maintenance.site_history import History
-from gateway.publishing.actions.preview import end_preview
-from gateway.publishing.build.builder import Builder
-from gateway.site.keys import INDEX
+from gateway.maintenance import gc as collector
+from gateway.maintenance import purge
+from gateway.maintenance.hooks import Collector
+from gateway.maintenance.marks import Mark
+from gateway.publishing.actions import publish as actions
+from gateway.publishing.actions.publish import end_preview
 from gateway.site.ledger import Ledger
-from gateway.storage.store import Entry
+from gateway.versions.survey import Survey, _Surveyor
 from tests.support.gateways import Clock, settings_for
 from tests.support.interleaving import Actor, MemoryStore, in_turn
+from tests.support.maintenance import copy_store, gc, purge_now
 from tests.support.retention import (
     files_of,
-    gc,
     keep,
     losses,
     preview,
     promote_now,
     publish_as_before_packs,
-    purge_now,
     roll_back,
 )
 from tests.support.sites import artifact_of, new_site, publish, publish_flat
@@ -41,7 +36,14 @@ pytestmark = pytest.mark.anyio
 
 FLAT = files_of("flat", "older")
 FLAT_DIGEST = artifact_of(FLAT).digest
-WRITERS = ["publish", "restore expiring", "restore kept", "restore flat", "outside"]
+WRITERS = [
+    "publish",
+    "publish inline",
+    "restore expiring",
+    "restore kept",
+    "restore flat",
+    "outside",
+]
 WRITERS += ["preview", "promote", "end preview"]
 COLLECTORS = ["gc", "other gc", "gc within an epoch", "purge"]
 LATER = Clock(time.time() + 86_400)
@@ -69,13 +71,14 @@ class World:
         docs, store = self.docs, self._store
         return {
             "publish": partial(publish, docs, files_of(*"efgh")),
+            "publish inline": partial(publish, docs, files_of(*"efgh"), inline=True),
             "restore expiring": partial(roll_back, docs, 2),
             "restore kept": partial(roll_back, docs, 3),
             "restore flat": partial(roll_back, docs, 1),
             "outside": partial(publish_flat, self.blog, FLAT),
             "preview": partial(preview, docs, "pr", files_of("e", "f", "preview")),
             "promote": partial(promote_now, docs, "ready"),
-            "end preview": partial(end_preview, docs, "ready"),
+            "end preview": partial(docs.do, end_preview, "ready"),
             "gc": self._collect,
             "other gc": self._collect,
             "gc within an epoch": partial(gc, store, grace=60, clock=LATER),
@@ -85,10 +88,11 @@ class World:
         }
 
     async def _collect(self):
-        assert (await gc(self._store)).problems == []
+        report = await gc(self._store)
+        self._problems += report.problems
 
     async def play(self, script):
-        """Each step names an actor, and how far it runs. Returns the losses seen after any step."""
+        """Each step names an actor, and how far it runs. Returns every loss and false alarm."""
 
         async def refusable(work):
             with suppress(PublishError):
@@ -96,7 +100,7 @@ class World:
 
         self._memory.objects, self.backup.objects = dict(self._start), {}
         self.actors = {name: Actor(partial(refusable, w)) for name, w in self._work().items()}
-        lost = []
+        lost = self._problems = []
         for name, until in [*script, *((name, None) for name in dict(script))]:
             await self.actors[name].run(until)
             for store in (self._memory, self.backup):
@@ -154,44 +158,30 @@ async def test_a_backup_is_whole_wherever_its_version_is_replaced_and_purged(wor
         assert await world.play(script) == [], calls
 
 
-async def yes(*_):
+async def yes(*_, **__):
     return True
 
 
-def forgets_unfinished_versions(is_needed):
-    return lambda self, ledger, history, now: (
-        (self.revision or 0) <= history.revision and is_needed(self, ledger, history, now)
+async def none(*_):
+    return []
+
+
+def forgets_unfinished_versions(is_in_use):
+    return lambda self, survey, name, index: (
+        index.revision is None and is_in_use(self, survey, name, index)
     )
 
 
-def forgets_prepared_operations(kept):
-    return lambda self, ledger: (each for each in kept(self, ledger) if each not in self.prepared)
+async def skips_the_scan(run, key8, marked):
+    return list(marked)
 
 
-def forgets_recent_indexes(survey_once):
-    async def survey(*arguments):
-        found = await survey_once(*arguments)
-        recent = [INDEX(*found.address, each.id) for each in found.recent]
-        found.dead += [Entry(key, 0, 0) for key in recent]
-        return found
+def swaps_blindly(become):
+    async def become_blindly(self, state):
+        self.unchanged = None
+        return await become(self, state)
 
-    return survey
-
-
-def forgets_unfinished_records(add_records):
-    def add(run, journals, site, history, kept, needs):
-        later = History(history.head.model_copy(update={"revision": 99}), [], history.committed)
-        return add_records(run, journals, site, later, kept, needs)
-
-    return add
-
-
-async def skips_the_scan(run, journals, key8, due):
-    return list(due.values())
-
-
-def swaps_blindly(swap):
-    return lambda store, key, record, _: swap(store, key, record, None)
+    return become_blindly
 
 
 OVERTAKEN_UPLOAD = [("outside", "write .*prepared"), ("gc", None)]
@@ -206,7 +196,7 @@ CHECKS = {
         [("promote", "write index/"), ("end preview", None), ("gc within an epoch", None)],
     ),
     "a preview checks its epoch": (
-        (Builder, "check_admitted", lambda _: lambda *_: None),
+        (actions, "check_admitted", lambda _: lambda *_: None),
         [("preview", "write index/"), ("gc", None)],
     ),
     "a writer checks its epoch": (
@@ -214,11 +204,11 @@ CHECKS = {
         [("publish", "write index/"), ("gc", None)],
     ),
     "what could still commit is kept": (
-        (packs.Outline, "is_needed", forgets_unfinished_versions),
-        [("publish", "write sites/"), ("gc", None)],
+        (_Surveyor, "_is_in_use", forgets_unfinished_versions),
+        [("publish", "write .*prepared"), ("gc", None)],
     ),
     "packs since the cut-off are kept": (
-        (packs, "is_before_cutoff", lambda _: lambda *_: True),
+        (collector, "is_before_cutoff", lambda _: lambda *_: True),
         [("gc", "entries pack/a+/docs/"), ("publish", None)],
     ),
     "packs since the cut-off are not zeroed": (
@@ -226,33 +216,33 @@ CHECKS = {
         [("purge", "entries pack/a+/docs/"), ("publish", None)],
     ),
     "indexes since the cut-off are kept": (
-        (packs, "_survey_once", forgets_recent_indexes),
+        (_Surveyor, "_is_recent", lambda _: lambda *_: False),
         [("gc", "entries index/a+/docs/"), ("preview", "write ledger/"), ("gc", None)],
     ),
     "a collector reads the ledger again": (
-        (packs, "_is_current", lambda _: yes),
+        (Survey, "is_current", lambda _: yes),
         [("gc", "read index/"), ("restore kept", None), ("other gc", None)],
     ),
     "the proxy reads the mark": ((Collector, "admit", lambda _: yes), OVERTAKEN_UPLOAD),
-    "the proxy confirms the artifact": ((marks.Mark, "_is_whole", lambda _: yes), OVERTAKEN_UPLOAD),
+    "the proxy confirms the artifact": ((Mark, "is_whole", lambda _: yes), OVERTAKEN_UPLOAD),
     "the proxy refuses during a deletion": (
-        (marks.Mark, "is_leased", lambda _: False),
+        (Mark, "is_leased", lambda _: False),
         [("gc", f"delete s/a+/{FLAT_DIGEST}"), ("outside", None)],
     ),
     "a scan follows the mark": (
-        (flat, "_still_unneeded", lambda _: skips_the_scan),
+        (collector, "_still_unneeded", lambda _: skips_the_scan),
         [("gc", "write mark/"), ("outside", None)],
     ),
     "the scan sees prepared operations": (
-        (History, "kept", forgets_prepared_operations),
+        (_Surveyor, "_could_commit", lambda _: lambda *_: []),
         [("outside", "write sites/"), ("gc", None)],
     ),
     "the scan sees unfinished restores": (
-        (flat, "_add_records", forgets_unfinished_records),
+        (_Surveyor, "_unfinished", lambda _: none),
         [("restore flat", "write .*prepared"), ("gc", None)],
     ),
     "a mark is swapped": (
-        (marks, "swap", swaps_blindly),
+        (Mark, "become", swaps_blindly),
         [("gc", f"entries s/a+/{FLAT_DIGEST}/"), ("outside", None)],
     ),
 }

@@ -9,8 +9,7 @@ import pytest
 
 from gateway.public.compression import LANES
 from tests.support.gateways import eventually, running_gateway
-from tests.support.packed import ROOT, go_live
-from tests.support.sites import published
+from tests.support.sites import ROOT, go_live, published
 
 pytestmark = pytest.mark.anyio
 
@@ -116,10 +115,10 @@ async def test_a_streamed_sibling_is_read_from_the_live_versions_packs(tmp_path,
     script = random.Random(0).randbytes(200_000).hex().encode()
     files = {"app.js": script, "app.js.gz": gzip.compress(script)}
     async with running_gateway(tmp_path / "data", store, clock, cache_mib=1) as gateway:
-        for revision in (1, 2):
-            for key in await store.keys("pack/", 99):
+        for _ in range(2):
+            for key in [*await store.keys("pack/", 99), *await store.keys("index/", 99)]:
                 await store.delete(key)
-            await go_live(gateway, store, files, revision, epoch=revision)
+            await go_live(gateway, store, files)
             assert (await fetch(gateway, ROOT + "app.js", "gzip"))[1] == files["app.js.gz"]
 
 

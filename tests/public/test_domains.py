@@ -7,13 +7,14 @@ import httpx
 import pytest
 
 from gateway.errors import PublishError
-from gateway.maintenance.copy.whole_store import copy_store
 from gateway.public.heads import LIFETIME_SECONDS, RECHECK_SECONDS
-from gateway.publishing.actions.domains import Domains
+from gateway.publishing.actions.domains import add_domain, read_domains, remove_domain
+from gateway.publishing.signed import SignedRecords
 from gateway.site.keys import DOMAINS
 from tests.support.api import Publisher, site_of
 from tests.support.gateways import eventually, running_gateway
 from tests.support.interleaving import MemoryStore
+from tests.support.maintenance import copy_store
 from tests.support.minio import free_port
 from tests.support.reverse_proxies import CADDIES, caddy, caddy_authority
 from tests.support.sites import delete, new_site, own_host, publish, visit
@@ -34,18 +35,18 @@ async def site(gateway, api):
 
 @pytest.fixture
 def domains(gateway):
-    return Domains(gateway.storage)
+    return SignedRecords(gateway.storage)
 
 
 async def test_a_domain_is_served_at_once_and_every_path_is_the_sites(gateway, api, site, domains):
     assert (await visit(gateway, HOME)).status_code == 404
-    await domains.add(HOST, "/".join(site.address))
+    await add_domain(domains, HOST, "/".join(site.address))
     for path, body in FILES.items():
         assert (await visit(gateway, f"http://{HOST.upper()}.:81/{path}")).content == body
     assert (await visit(gateway, HOME + site.address.path[1:])).status_code == 404
     addresses = (await api.call("GET", "/sites/docs/addresses")).json()
     assert addresses["ownUrl"] == f"http://{HOST}:{gateway.port}/"
-    await domains.remove(HOST)
+    await remove_domain(domains, HOST)
     assert (await visit(gateway, HOME + "api/v1/health")).json()["ok"]
 
 
@@ -61,11 +62,11 @@ async def test_another_gateway_follows_and_made_up_hosts_cost_nothing(
         async def is_served():
             return (await visit(second, HOME)).content == b"home"
 
-        await domains.add(HOST, "/".join(site.address))
+        await add_domain(domains, HOST, "/".join(site.address))
         clock.now += RECHECK_SECONDS
         await eventually(is_served)
         assert [await is_served() for _ in range(3)] == [True] * 3
-        await domains.remove(HOST)
+        await remove_domain(domains, HOST)
         clock.now += LIFETIME_SECONDS
         assert not await is_served()
 
@@ -85,24 +86,24 @@ async def test_an_unreadable_table_is_no_miss_and_spares_the_other_hosts(
 
 async def test_racing_changes_all_apply_and_are_copied(tmp_path, store, site, domains):
     hosts = [f"{number}.example.test" for number in range(6)]
-    await asyncio.gather(*(domains.add(host, "/".join(site.address)) for host in hosts * 2))
-    assert await domains.all() == dict.fromkeys(hosts, site.address)
+    await asyncio.gather(*(add_domain(domains, host, "/".join(site.address)) for host in hosts * 2))
+    assert await read_domains(domains) == dict.fromkeys(hosts, site.address)
     target = MemoryStore(tmp_path)
     for host in hosts[:2]:
-        await domains.remove(host)
+        await remove_domain(domains, host)
         await copy_store(store, target)
         assert await get(target, DOMAINS) == await get(store, DOMAINS)
 
 
 async def test_a_taken_host_and_a_deleted_site_are_refused(gateway, site, domains):
     await publish(other := new_site(gateway.storage), FILES)
-    await domains.add(HOST, "/".join(site.address))
+    await add_domain(domains, HOST, "/".join(site.address))
     with pytest.raises(PublishError, match=f"belongs to {site.address.key8}/docs"):
-        await domains.add(HOST, "/".join(other.address))
+        await add_domain(domains, HOST, "/".join(other.address))
     await delete(other)
     with pytest.raises(PublishError, match="No site is live"):
-        await domains.add("other.example.test", "/".join(other.address))
-    assert await domains.all() == {HOST: site.address}
+        await add_domain(domains, "other.example.test", "/".join(other.address))
+    assert await read_domains(domains) == {HOST: site.address}
 
 
 async def test_ask_approves_only_names_that_serve_something(tmp_path, store, clock, site, domains):
@@ -112,7 +113,7 @@ async def test_ask_approves_only_names_that_serve_something(tmp_path, store, clo
     ) as gateway:
         api = await Publisher.new(gateway)
         await api.publish(FILES)
-        await domains.add(HOST, "/".join(site.address))
+        await add_domain(domains, HOST, "/".join(site.address))
         named = (await api.preview("pr-1", FILES)).json()["preview"]["ownUrl"]
         linked = (await api.version(1))["urls"]["ownPreviewUrl"]
         ending = [httpx.URL(named).host, httpx.URL(linked).host, f"docs--{api.key8}.sites.test"]
@@ -150,7 +151,7 @@ async def test_caddy_gets_certificates_only_for_known_names_that_are_no_secret(
             preview = (await api.preview("pr-1", {"index.html": b"next"})).json()["preview"]
             with pytest.raises(httpx.ConnectError):
                 await fetch(HOST)
-            await Domains(storage).add(HOST, f"{api.key8}/docs")
+            await add_domain(SignedRecords(storage), HOST, f"{api.key8}/docs")
         assert (await fetch(HOST)).content == b"home"
         assert (await fetch(f"docs--{api.key8}.sites.test")).content == b"home"
         assert (await fetch("gateway.test", "/healthz")).json() == {"ok": True}

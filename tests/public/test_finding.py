@@ -2,15 +2,25 @@
 
 import hashlib
 import time
+from unittest import mock
 
 import pytest
 
-from gateway.site.index import Predecessor, index_id
+from gateway.site.index import index_id
 from gateway.site.keys import LEDGER
 from gateway.site.ledger import Ledger, Revisions
-from tests.support.gateways import exchange, running_gateway
-from tests.support.packed import ADDRESS, ROOT, go_live
-from tests.support.sites import delete, link_to, new_site, publish, publish_flat
+from tests.support.gateways import Clock, exchange, running_gateway
+from tests.support.maintenance import gc
+from tests.support.sites import (
+    ADDRESS,
+    ROOT,
+    delete,
+    go_live,
+    link_to,
+    new_site,
+    publish,
+    publish_flat,
+)
 from tests.support.stores import put
 
 pytestmark = pytest.mark.anyio
@@ -22,6 +32,7 @@ NAMES = """
 FILES = {name: name.encode() for name in NAMES.split()}
 HTML = "accept: text/html,*/*"
 ASSET = "assets/app-Bx7f3kQz.js"
+REBUILT = FILES | {"assets/app-CotnTswe.js": b"new"}
 
 
 async def sees(gateway, path, *lines, root=ROOT):
@@ -112,11 +123,10 @@ async def test_redirects_keep_the_path_at_which_the_gateway_is_mounted(tmp_path,
 
 async def replace(gateway, store, old_files, hours_ago):
     """Two versions are replaced, and the first one has `old_files`."""
-    heads = [await go_live(gateway, store, old_files), await go_live(gateway, store, FILES, 2)]
-    at = time.time() - 3600 * hours_ago
-    before = [Predecessor(head.revision, head.site.digest, index_id(head), at) for head in heads]
-    files = FILES | {"_redirects": b"/* /index.html 200"}
-    await go_live(gateway, store, files, 3, predecessors=before[::-1])
+    with mock.patch("gateway.publishing.commit.time", time=lambda: time.time() - 3600 * hours_ago):
+        await go_live(gateway, store, old_files)
+        await go_live(gateway, store, REBUILT)
+        await go_live(gateway, store, REBUILT | {"_redirects": b"/* /index.html 200"})
 
 
 async def test_an_open_tab_gets_its_hashed_assets_and_no_other_old_file(gateway, store):
@@ -143,11 +153,36 @@ async def test_an_old_asset_is_gone_after_a_day(gateway, store):
 async def test_old_assets_outlast_a_publication_and_not_a_deletion(gateway, publish_first):
     site = new_site(gateway.storage)
     await publish_first(site, FILES | {ASSET: b"old"})
-    await publish(site, FILES)
+    await publish(site, REBUILT)
     assert (await gateway.http.get(site.address.path + ASSET)).content == b"old"
     await delete(site)
     await publish(site, FILES)
     assert (await gateway.http.get(site.address.path + ASSET)).status_code == 404
+
+
+async def test_a_removed_file_is_gone_at_once_unless_it_was_replaced(api):
+    shot, chunk = "assets/shot-Bx7f3kQz.png", "assets/admin-Bx7f3kQz.js"
+    await api.publish(FILES | {ASSET: b"old", shot: b"private", chunk: b"private"})
+    await api.publish(REBUILT | {"assets/shot-CotnTswe.png": b"redacted"}, 1)
+    assert [(await api.visit(path)).status_code for path in (ASSET, shot, chunk)] == [200, 404, 404]
+    await api.restore(1, 2)
+    assert (await api.visit("assets/app-CotnTswe.js")).content == b"new"
+    await api.publish(FILES, 3)
+    assert (await api.visit(ASSET)).status_code == 404
+
+
+async def test_an_updated_preview_keeps_its_chunks_until_a_purge(api, store):
+    await api.publish(FILES)
+    await api.publish(FILES, 1)
+    await api.preview("pr", FILES | {ASSET: b"old", "assets/admin-Bx7f3kQz.js": b"private"})
+    await gc(store)
+    url = (await api.preview("pr", REBUILT)).json()["preview"]["url"]
+    await gc(store, grace=60, clock=Clock(time.time() + 100))
+    assert (await api.http.get(url + ASSET)).content == b"old"
+    assert (await api.http.get(url + "assets/admin-Bx7f3kQz.js")).status_code == 404
+    assert (await api.visit(ASSET)).status_code == 404
+    await api.call("POST", "/sites/docs/purge", {"versions": ["1"]})
+    assert (await api.http.get(url + ASSET)).status_code == 404
 
 
 async def test_the_picture_of_a_note_that_turns_private_is_gone_at_once(api):

@@ -6,8 +6,7 @@ import pytest
 
 from gateway.public.headers import SVG_POLICY
 from tests.support.gateways import Clock, exchange
-from tests.support.packed import ADDRESS, ROOT, go_live
-from tests.support.sites import new_site, publish
+from tests.support.sites import ADDRESS, ROOT, go_live, new_site, publish
 
 pytestmark = pytest.mark.anyio
 

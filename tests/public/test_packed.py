@@ -7,14 +7,15 @@ import tracemalloc
 import httpx
 import pytest
 
-from gateway.pack_reader import PackReader
 from gateway.public.cache import Cache
-from gateway.public.packed import PackedVersion
+from gateway.public.packed import PackedFiles
 from gateway.site.index import index_id
 from gateway.site.keys import INDEX, LEDGER
+from gateway.versions.direct import StoreRecords
+from gateway.versions.site import SiteReader
 from tests.support.gateways import eventually, running_gateway
-from tests.support.packed import ADDRESS, ROOT, go_live, packed
-from tests.support.sites import link_to
+from tests.support.interleaving import MemoryStore
+from tests.support.sites import ADDRESS, ROOT, go_live, link_to, put_version
 from tests.support.stores import get, put
 
 pytestmark = pytest.mark.anyio
@@ -22,6 +23,11 @@ pytestmark = pytest.mark.anyio
 LARGE = random.Random(1).randbytes(3_000_000)
 MANY = {f"page/{number}.html": b"page %d" % number for number in range(1000) if number != 404}
 SITE = MANY | {"index.html": b"home" * 99, "empty": b"", "_redirects": b"/old /page/1"}
+
+
+async def opened(folder, files):
+    head = await put_version(store := MemoryStore(folder), ADDRESS, files)
+    return await SiteReader(StoreRecords(store), ADDRESS).open(head)
 
 
 async def damage(store, original):
@@ -85,14 +91,10 @@ async def test_a_warm_site_misses_redirects_and_revalidates_without_the_store(
 @pytest.mark.parametrize(
     "pattern", ["a/%d.js", "Docs/Reference/Class%d/index.html", "文档/%d.html"]
 )
-async def test_pages_take_about_as_much_memory_as_the_cache_counts(pattern):
-    index, packs = packed({pattern % number: b"%d" % number * 99 for number in range(2000)})
-
-    async def read_range(key, start, stop):
-        return packs[key.rpartition("/")[2]][start:stop]
-
+async def test_pages_take_about_as_much_memory_as_the_cache_counts(tmp_path, pattern):
+    stored = await opened(tmp_path, {pattern % each: b"%d" % each * 99 for each in range(2000)})
     cache, turn = Cache(2**30), asyncio.Lock()
-    version = PackedVersion(ROOT, index, PackReader(ADDRESS, read_range), cache, turn)
+    version = PackedFiles(ROOT, stored.index, stored.packs, cache, turn)
     tracemalloc.start()
     version.preload()
     await asyncio.sleep(0)
@@ -103,14 +105,11 @@ async def test_pages_take_about_as_much_memory_as_the_cache_counts(pattern):
     assert cache.size * 0.7 < used < cache.size * 1.1
 
 
-async def test_reading_ahead_for_one_site_displaces_no_others_pages():
-    index, packs = packed(MANY)
-
-    async def read_range(key, start, stop):
-        return packs[key.rpartition("/")[2]][start:stop]
+async def test_reading_ahead_for_one_site_displaces_no_others_pages(tmp_path):
+    stored = await opened(tmp_path, MANY)
 
     async def preloaded(site):
-        version = PackedVersion(site, index, PackReader(ADDRESS, read_range), cache, turn)
+        version = PackedFiles(site, stored.index, stored.packs, cache, turn)
         version.preload()
         await asyncio.sleep(0)
         async with turn:
@@ -126,7 +125,7 @@ async def test_reading_ahead_for_one_site_displaces_no_others_pages():
 async def test_a_deploy_leaves_bodies_cached_and_another_type_has_another_tag(gateway, store):
     await go_live(gateway, store, {"a.txt": b"same"})
     before = await gateway.http.get(ROOT + "a.txt")
-    await go_live(gateway, store, {"a.txt": b"same", "a.css": b"same"}, revision=2)
+    await go_live(gateway, store, {"a.txt": b"same", "a.css": b"same"})
     store.calls.clear()
     text, style = [await gateway.http.get(ROOT + name) for name in ("a.txt", "a.css")]
     assert before.headers["etag"] == text.headers["etag"] != style.headers["etag"]
@@ -169,12 +168,12 @@ async def test_a_stream_that_turns_out_wrong_is_cut(gateway, store):
 
 async def test_a_preview_link_names_an_index(gateway, store):
     head = await go_live(gateway, store, {"index.html": b"old"})
-    await go_live(gateway, store, {"index.html": b"live"}, revision=2)
+    await go_live(gateway, store, {"index.html": b"live"})
     link = link_to(ADDRESS, index_id(head))
     assert (await gateway.http.get(link)).content == b"old"
 
 
 async def test_a_site_whose_ledger_cannot_be_read_is_not_served(gateway, store):
-    await put(store, LEDGER(*ADDRESS), b'{"unknown": 1}')
     await go_live(gateway, store, {"index.html": b"home"})
+    await put(store, LEDGER(*ADDRESS), b'{"unknown": 1}')
     assert (await gateway.http.get(ROOT)).status_code == 502

@@ -10,8 +10,8 @@ import pytest
 
 from gateway.public.heads import LIFETIME_SECONDS
 from gateway.public.passwords import FREE_GUESSES, SECONDS_PER_GUESS
-from gateway.publishing.actions.domains import Domains
-from gateway.publishing.actions.protect import protect, unprotect
+from gateway.publishing.actions.domains import add_domain
+from gateway.publishing.actions.settings import protect, unprotect
 from gateway.site.keys import LEDGER
 from gateway.site.password import PasswordHash
 from tests.support.api import refusal, site_of
@@ -29,6 +29,7 @@ FILES = {
     "guide/index.html": b"secret guide",
     "large.bin": b"secret" * 400_000,
     "404.html": b"secret miss",
+    "assets/app-Ck3mW7pL.js": b"secret script, rebuilt",
     "_redirects": b"/old /secret-target",
     "_headers": b"/*\n  X-Note: secret\n  Access-Control-Allow-Origin: *\n"
     b"/large.bin\n  Cache-Control: public, s-maxage=900, max-age=600\n"
@@ -81,13 +82,13 @@ def shows_nothing(reply):
 
 
 async def test_every_address_asks_for_the_password(gateway, api, site, home):
-    await Domains(gateway.storage).add("www.example.test", "/".join(site.address))
+    await add_domain(site.records, "www.example.test", "/".join(site.address))
     named, version = (await api.preview("pr-1", FILES)).json()["preview"], await api.version(2)
     own = [home, "http://www.example.test/", named["ownUrl"], version["urls"]["ownPreviewUrl"]]
     shared = [gateway.url + site.address.path, named["url"], version["urls"]["previewUrl"]]
     for root in (own + shared) * 3:  # The fast path now has what it may repeat.
         assert (await visit(gateway, root)).content == b"secret home"
-    await protect(site, PASSWORD)
+    await site.do(protect, PASSWORD)
 
     for root, (method, path, headers, status) in itertools.product(own, REQUESTS):
         for _ in range(3):
@@ -113,24 +114,24 @@ async def test_every_address_asks_for_the_password(gateway, api, site, home):
 
 
 async def test_an_open_tabs_files_need_it_too(gateway, site, home):
-    await protect(site, PASSWORD)
+    await site.do(protect, PASSWORD)
     for _ in range(3):
         reply = await visit(gateway, home + OLD_ASSET, auth=RIGHT)
         assert reply.content == b"secret script"
     assert reply.headers["cross-origin-resource-policy"] == "same-origin"
     assert (await visit(gateway, home + OLD_ASSET)).status_code == 401
-    await unprotect(site)
+    await site.do(unprotect)
     assert (await visit(gateway, home + OLD_ASSET)).status_code == 404
 
 
 async def test_a_site_without_an_origin_of_its_own_is_not_served(gateway, site):
-    await protect(site, PASSWORD)
+    await site.do(protect, PASSWORD)
     reply = await visit(gateway, f"http://far.example{site.address.path}", auth=RIGHT)
     assert (reply.status_code, shows_nothing(reply)) == (403, True)
 
 
 async def test_malformed_and_repeated_credentials_are_refused(gateway, site):
-    await protect(site, PASSWORD)
+    await site.do(protect, PASSWORD)
     right = base64.b64encode(":".join(RIGHT).encode())
     start = b"GET / HTTP/1.1\r\nhost: %s\r\n" % own_host(site.address).encode()
 
@@ -168,7 +169,7 @@ async def test_it_is_set_before_a_publication_changed_and_removed(
     await api.delete(1)
     await publish(site, FILES)
     assert [await statuses() for _ in range(3)] == [[401, 200, 401]] * 3
-    await protect(site, WRONG[1])
+    await site.do(protect, WRONG[1])
     assert await statuses() == [401, 401, 200]
     assert not (await api.call("DELETE", "/sites/docs/password")).json()["protected"]
     assert await statuses() == [200, 200, 200]
@@ -182,7 +183,7 @@ async def test_a_second_gateway_follows_and_fails_closed(tmp_path, real_store, c
 
     async with running_gateway(tmp_path / "second", store, clock) as second:
         assert [(await visit(second, home)).status_code for _ in range(3)] == [200] * 3
-        await protect(site, PASSWORD)
+        await site.do(protect, PASSWORD)
         clock.now += LIFETIME_SECONDS
         for store.before, status in ((fail, 502), (fail_ledgers, 502), (nothing, 401)):
             reply = await visit(second, home)
@@ -199,7 +200,7 @@ async def test_a_visit_during_the_first_publication_sees_the_password(
 
     async def protect_and_publish(_, key):
         if key == site.address.head_key:
-            await protect(site, PASSWORD)
+            await site.do(protect, PASSWORD)
             await publish(site, FILES)
 
     store.before = protect_and_publish
@@ -213,7 +214,7 @@ async def test_a_visit_during_the_first_publication_sees_the_password(
 async def test_a_guesser_is_locked_out_even_from_replays_and_nobody_else_is(
     tmp_path, store, clock, site, home, scrypts, guesser, neighbour
 ):
-    await protect(site, PASSWORD)
+    await site.do(protect, PASSWORD)
     async with running_gateway(tmp_path / "b", store, clock, trusted_proxy="127.0.0.1") as proxied:
 
         async def status(client, password, **headers):
@@ -233,9 +234,9 @@ async def test_a_guesser_is_locked_out_even_from_replays_and_nobody_else_is(
 
 
 async def test_the_cookie_admits_only_its_holder_whatever_others_guess(gateway, site, home):
-    await protect(site, PASSWORD)
+    await site.do(protect, PASSWORD)
     await publish(other := new_site(gateway.storage), FILES)
-    await protect(other, PASSWORD)
+    await other.do(protect, PASSWORD)
     cookie = cookie_in(await visit(gateway, home, auth=RIGHT))
     foreign = cookie_in(await visit(gateway, f"http://{own_host(other.address)}/", auth=RIGHT))
     name = cookie.partition("=")[0]
@@ -255,10 +256,10 @@ async def test_the_cookie_admits_only_its_holder_whatever_others_guess(gateway, 
             assert "set-cookie" not in reply.headers
 
 
-async def test_the_cookie_works_on_every_gateway_until_the_password_is_set_again(
+async def test_the_cookie_works_on_every_gateway_until_the_password_changes(
     tmp_path, gateway, real_store, clock, site, home, scrypts
 ):
-    await protect(site, PASSWORD)
+    await site.do(protect, PASSWORD)
     replies = [await visit(gateway, home, auth=RIGHT) for _ in range(4)]
     (cookie,) = {cookie_in(reply) for reply in replies}
 
@@ -268,14 +269,14 @@ async def test_the_cookie_works_on_every_gateway_until_the_password_is_set_again
 
     async with running_gateway(tmp_path / "second", real_store, clock) as second:
         assert (await statuses(gateway), await statuses(second), len(scrypts)) == ({200}, {200}, 2)
-        await protect(site, PASSWORD)
+        await site.do(protect, PASSWORD + " anew")
         assert await statuses(gateway) == {401}
         clock.now += LIFETIME_SECONDS
         assert await statuses(second) == {401}
 
 
 async def test_slow_checks_are_bounded_and_hold_up_no_other_site(gateway, site, home, monkeypatch):
-    await protect(site, PASSWORD)
+    await site.do(protect, PASSWORD)
     await publish(other := new_site(gateway.storage), {"index.html": b"public"})
     may_finish = threading.Event()
     monkeypatch.setattr(PasswordHash, "matches", lambda *_: not may_finish.wait(20))

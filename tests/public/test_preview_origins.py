@@ -9,7 +9,7 @@ import pytest
 
 from gateway.public.headers import SVG_POLICY
 from gateway.public.heads import LIFETIME_SECONDS
-from gateway.publishing.actions.protect import protect
+from gateway.publishing.actions.settings import protect
 from gateway.site.hosts import Hosts
 from gateway.site.keys import Address
 from gateway.site.ledger import PREVIEW_SECONDS
@@ -203,7 +203,7 @@ async def test_no_preview_gets_a_certificate_unless_it_needs_a_key(gateway, api,
         return await statuses(gateway, [f"{gateway.url}/tls/ask?domain={name}" for name in names])
 
     assert await answers() == {404}
-    await protect(site_of(gateway, api), "it can be removed later")
+    await site_of(gateway, api).do(protect, "it can be removed later")
     assert await answers() == {404}
 
 
@@ -252,7 +252,7 @@ class TestWithOnDemandTls:
         assert reply.headers["location"] == "https://far.example/?a=b&c"
 
     async def test_a_private_sites_preview_needs_both(self, gateway, api, links):
-        await protect(site_of(gateway, api), "open sesame")
+        await site_of(gateway, api).do(protect, "open sesame")
         for shared, own in (links["named"], links["packed"]):
             location = (await visit(gateway, shared + "?a=b")).headers["location"]
             assert f"http:{location}" == own.replace("?", "?a=b&")

@@ -3,24 +3,27 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import SimpleNamespace
+from unittest import mock
 
 import httpx
 import pytest
 
-from gateway.errors import PublishError
-from gateway.publishing.actions.content import set_decorations
-from gateway.publishing.actions.patch import Patch, Replacement, RunningPatches, commit_patch
-from gateway.publishing.actions.preview import promote
-from gateway.publishing.actions.restore import restore
-from gateway.publishing.build.builder import Builder
-from gateway.publishing.commit.history import History
-from gateway.publishing.commit.operations import Site, StoredArtifact
-from gateway.publishing.files.flat import store_artifact
+from gateway.errors import BackendError, PublishError
+from gateway.publishing import operations
+from gateway.publishing.actions.content import (
+    Patch,
+    Replacement,
+    RunningPatches,
+    commit_patch,
+    set_decorations,
+)
+from gateway.publishing.operations import Request
 from gateway.site.records import new_operation
 from signer import StorageClient
 from tests.support.content import COUNTER, replacing
-from tests.support.retention import preview
-from tests.support.sites import artifact_of, delete, new_site, publish
+from tests.support.retention import preview, promote_now, roll_back
+from tests.support.sites import delete, new_site, publish, publish_flat, write_flat
+from tests.support.stores import nothing
 
 pytestmark = pytest.mark.anyio
 
@@ -55,31 +58,29 @@ async def publish_new(site, operation):
     return await publish(site, NEW, operation)
 
 
+async def publish_inline(site, operation):
+    return await publish(site, NEW, operation, inline=True)
+
+
 async def set_up_restore(site):
     await publish(site, OLD)
     earlier, operation = await publish(site, NEW), new_operation(2)
-
-    async def change(site):
-        builder = Builder(site)
-        version = await builder.versions.find(await site.state(), "1")
-        return await restore(builder, version, operation, {}, None)
-
-    return earlier, change
+    return earlier, lambda site: roll_back(site, 1, operation)
 
 
 async def set_up_promotion(site):
     earlier, operation = await publish(site, OLD), new_operation(1)
     await preview(site, "next", NEW)
-    return earlier, lambda site: promote(Builder(site), "next", operation, {})
+    return earlier, lambda site: promote_now(site, "next", operation)
 
 
 async def set_up_patch(site):
     await publish(site, PLAIN)
     content = {"codeSnippets": [COUNTER]}
-    earlier = await set_decorations(Builder(site), new_operation(1), {}, content, None)
+    earlier = await site.do(set_decorations, Request(new_operation(1), {}), content, None)
     replacement = Replacement(*replacing(COUNTER, code="fixed()").values())
     patch, running = Patch("2", {"codeSnippets": [replacement]}, None), RunningPatches()
-    return earlier, lambda site: commit_patch(Builder(site), patch, "key", {}, running)
+    return earlier, lambda site: site.do(commit_patch, patch, "key", {}, running)
 
 
 def with_script(code):
@@ -90,6 +91,7 @@ def with_script(code):
 SCENARIOS = {
     "publish": scenario({}, NEW, publish_new),
     "update": scenario(OLD, NEW, publish_new),
+    "small update": scenario(OLD, NEW, publish_inline),
     "delete": scenario(OLD, {}, delete),
     "restore": Scenario(NEW, OLD, set_up_restore),
     "promote": Scenario(OLD, NEW, set_up_promotion),
@@ -113,9 +115,11 @@ async def sweep(sitegate):
             return run.change(new_site(storage, owner=run.site.namespace.owner))
 
         async def check(outcome):
-            if isinstance(outcome, Exception) and not isinstance(outcome, PublishError):
+            if isinstance(outcome, Exception) and not isinstance(
+                outcome, PublishError | BackendError
+            ):
                 raise outcome
-            first = None if isinstance(outcome, PublishError) else outcome
+            first = None if isinstance(outcome, PublishError | BackendError) else outcome
             await check_promises(http, scenario, run, first)
 
         return await sitegate.sweep_async(change, check, set_up=set_up, **FAULTS[fault])
@@ -140,15 +144,15 @@ async def check_promises(http, scenario, run, first):
     assert await visible() == (scenario.after if committed else scenario.before), "half a site"
     assert committed or not first, "acknowledged but not committed"
     if run.earlier:
-        resolution = await site.reconcile(run.earlier.head.operation.id)
-        assert resolution.result == run.earlier.head, "lost receipt"
+        earlier = run.earlier.head
+        assert await site.result_of(earlier.operation.id) == earlier, "lost receipt"
 
     retry, again = await change(site), await change(site)
     assert (retry.idempotent, again.idempotent) == (committed, True)
     assert retry.head == again.head == (first or retry).head == (await site.state()).head
     assert retry.head.revision == revision
     assert await visible() == scenario.after
-    history = site.history.back_from(retry.head, revision, batch=5)
+    history = site.history(retry.head, revision, batch=5)
     assert [head.revision async for head in history] == [*range(revision, 0, -1)]
 
 
@@ -160,17 +164,8 @@ async def test_visitors_see_a_whole_site_and_the_retry_commits_once(sweep, name,
 
 async def test_the_sweep_notices_a_head_written_before_its_artifact(sweep):
     async def head_first(site, operation):
-        artifact = artifact_of(NEW)
-
-        attempt = await site.begin("publish", operation, {})
-        if attempt.needs_build:
-            await attempt.prepare(
-                attempt.next_head(
-                    StoredArtifact(artifact.digest, artifact.source_digest, 3, artifact.size)
-                )
-            )
-        receipt = await attempt.commit()
-        await store_artifact(site.namespace.storage, site.namespace.key8, artifact)
+        receipt = await publish_flat(site, NEW, operation, write=nothing)
+        await write_flat(site, NEW)
         return receipt
 
     with pytest.raises(AssertionError, match="half a site"):
@@ -178,16 +173,11 @@ async def test_the_sweep_notices_a_head_written_before_its_artifact(sweep):
 
 
 async def test_the_sweep_notices_a_head_replaced_before_its_receipt_is_kept(sweep):
-    class Forgetful(History):
-        async def keep(self, head):
-            pass
-
     async def receipt_last(site, operation):
-        state = await site.state()
-        forgetful = Site(site.namespace, "docs")
-        forgetful.history = Forgetful(site.namespace, "docs")
-        receipt = await publish(forgetful, NEW, operation)
-        await site.history.keep(state.head)
+        before = await site.request()
+        with mock.patch.object(operations, "keep_receipt", nothing):
+            receipt = await publish(site, NEW, operation)
+        await operations.keep_receipt(before, before.seen.head)
         return receipt
 
     with pytest.raises(AssertionError, match="lost receipt"):

@@ -4,10 +4,11 @@ import pytest
 
 from gateway.app import open_gateway
 from gateway.errors import Problem, PublishError
-from gateway.publishing.actions.preview import end_preview, list_previews
+from gateway.publishing.actions.publish import end_preview
 from tests.support.gateways import settings_for
 from tests.support.interleaving import MemoryStore
-from tests.support.retention import files_of, gc, losses, preview
+from tests.support.maintenance import gc
+from tests.support.retention import files_of, losses, preview
 from tests.support.sites import new_site, publish
 
 pytestmark = pytest.mark.anyio
@@ -31,12 +32,12 @@ async def test_300_previews_are_made_and_ended_and_gc_returns_their_space(tmp_pa
                 assert refused.value.problem is Problem.PREVIEW_LIMIT
                 await preview(site, "pr-0", files_of("an update"))
             if number >= 200:
-                await end_preview(site, f"pr-{number - 200}")
+                await site.do(end_preview, f"pr-{number - 200}")
             await preview(site, f"pr-{number}", files_of("shared", str(number)))
         await gc(store)
         assert sum(key.startswith("index/") for key in stored()) == 201
         assert losses({key: store.body(key) for key in store.objects}) == []
-        for name in await list_previews(site):
-            await end_preview(site, name)
+        for name in (await site.ledger()).previews:
+            await site.do(end_preview, name)
         await gc(store)
         assert stored() == before

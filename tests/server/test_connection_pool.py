@@ -15,9 +15,8 @@ from gateway.server.limits import Limits, raise_descriptor_limit
 from gateway.web import CHUNK_BYTES
 from tests.support.floods import FLOODS, flood_files, flooding, get
 from tests.support.gateways import running_gateway
-from tests.support.packed import ROOT, go_live
 from tests.support.processes import ServerProcess
-from tests.support.sites import published, write_folder
+from tests.support.sites import ROOT, go_live, published, write_folder
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="memory is read from /proc")
 

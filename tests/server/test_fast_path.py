@@ -14,12 +14,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.app import open_gateway
-from gateway.publishing.actions.protect import protect
+from gateway.publishing.actions.settings import protect
 from gateway.server.worker import accepting
 from signer import Grant, Signer
 from tests.support.gateways import SECRET, exchange, settings_for
 from tests.support.recogniser import RECOGNISER, assert_the_parser_agrees
-from tests.support.sites import delete, new_site, own_host, publish
+from tests.support.sites import OwnedSite, delete, new_site, own_host, publish
 from tests.support.stores import put
 
 pytestmark = pytest.mark.anyio
@@ -219,7 +219,7 @@ async def test_queries_cookies_and_other_sites_writes_cost_no_decision(tmp_path,
         await publish(servers.site, files(1))
         root = servers.site.address.path
         await converse(servers.fast, [[get(f"{root}?v")]] * 3)
-        await publish(new_site(servers.site.namespace.storage), files(2))
+        await publish(OwnedSite(servers.site.records, "e" * 64), files(2))
         servers.decided.clear()
         visits = [[get(f"{root}?v={n}", f"Cookie: id={n}")] for n in range(50)]
         answers, _ = await converse(servers.fast, visits)
@@ -231,7 +231,7 @@ async def test_a_private_sites_replays_ignore_other_cookies_and_reach_whom_the_a
 ):
     async with both_servers(tmp_path, store, clock) as servers:
         await publish(servers.site, files(1))
-        await protect(servers.site, "open sesame")
+        await servers.site.do(protect, "open sesame")
         host, dice = b"Host: " + own_host(servers.site.address).encode(), random.Random(0)
         right, wrong = (
             "Authorization: Basic " + base64.b64encode(each).decode()

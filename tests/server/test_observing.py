@@ -82,16 +82,15 @@ def test_the_access_log_has_every_request_and_no_credential(serve, folder, tmp_p
     bearer = {"authorization": f"Bearer {token}"}
     with httpx.Client(base_url=server.url, headers=bearer) as http:
         files = [{"path": "a", "size": 1, "sha256": "0" * 64}]
-        digest = http.post("/api/v1/sites/a/artifacts", json={"files": files}).json()["digest"]
-        granted = http.post(f"/api/v1/sites/a/artifacts/{digest}/grants", json={"page": 0})
-        link = granted.json()["grants"][0]["href"]
+        plan = http.post("/api/v1/sites/a/artifacts", json={"files": files, "byPack": True})
+        link = plan.json()["packs"][0]["href"]
         for path in (signed, signed.replace("?", "%3F"), link, f'/{token}/"%0a'):
             http.get(path)
         http.get("/", headers={"x": "a" * 40_000})
     assert server.stop() == 0
     text = (tmp_path / "log").read_text()
     lines = [json.loads(line) for line in text.splitlines()]
-    assert sorted(line["status"] for line in lines) == [200] * 10 + [403, 404, 404, 405, 431]
+    assert sorted(line["status"] for line in lines) == [200] * 9 + [403, 404, 404, 405, 431]
     assert [line["bytes"] for line in lines if line["replayed"]] == [4] * 4
     assert {line["host"] for line in lines} == {server.url.removeprefix("http://"), None}
     for secret in (signed[-64:], token, link[-43:], "private"):

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from signer.keys import is_key, is_prefix
+from signer.keys import POLICY, is_key
 
 
 @pytest.mark.parametrize(
@@ -17,11 +17,12 @@ def test_ordinary_keys_are_valid(key):
     ["", "q", "x/a", "/q/a", "q//a", "q/./a", "q/a/..", "q/a\n", "q/\x7f", "q/\x85", "q/\udcff"],
 )
 def test_ambiguous_keys_are_not_even_prefixes(key):
-    assert not is_prefix(key)
+    assert POLICY.prefix_fault(key)
 
 
 def test_a_final_slash_makes_a_prefix_and_not_a_key():
-    assert (is_prefix("q/"), is_prefix("q/a/"), is_key("q/a/")) == (True, True, False)
+    assert (POLICY.prefix_fault("q/"), POLICY.prefix_fault("q/a/")) == (None, None)
+    assert not is_key("q/a/")
 
 
 @pytest.mark.parametrize(("letter", "most"), [("a", 510), ("😀", 255), ("漢", 340)])

@@ -6,10 +6,10 @@ import time
 import pytest
 
 from gateway.errors import BackendError
-from gateway.maintenance.layout import set_layout
 from gateway.storage import open_store
 from gateway.storage.embedded.store import EmbeddedStore
 from tests.support.gateways import Clock
+from tests.support.maintenance import set_layout
 from tests.support.sites import new_site, publish, publish_flat
 from tests.support.stores import damage_bodies, get, put, query, write_old_store
 

@@ -126,7 +126,7 @@ def test_any_attributes_travel_as_ascii_and_come_back(content_type, metadata):
 
 
 def test_obstore_is_loaded_only_for_a_bucket():
-    program = "import sys, gateway.cli.client.serve; print('obstore' in sys.modules)"
+    program = "import sys, gateway.cli.serving; print('obstore' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
 
 

@@ -1,16 +1,14 @@
 """The publication API as an outside client meets it: JSON over a real socket."""
 
-import hashlib
 import json
 import time
 import uuid
+from hashlib import sha256
 
 from gateway.publishing.access.tokens import Tokens, digest_of
-from gateway.publishing.commit.operations import Site
-from gateway.publishing.commit.versions import Versions
-from gateway.publishing.files.packs import Packs
-from gateway.publishing.namespace import Namespace
+from gateway.publishing.signed import SignedRecords
 from gateway.site.artifact import PACK_BYTES
+from tests.support.sites import new_site
 from tests.support.stores import fail, put
 
 CONTRACT = "hraness.wordcell.hosted-operation.v1"
@@ -22,12 +20,13 @@ def operation(expected=0):
 
 
 def manifest_of(files):
-    return {
-        "files": [
-            {"path": path, "size": len(body), "sha256": hashlib.sha256(body).hexdigest()}
-            for path, body in files.items()
-        ]
-    }
+    entries = []
+    for path, body in files.items():
+        entries.append({"path": path, "size": len(body), "sha256": sha256(body).hexdigest()})
+        if len(body) > PACK_BYTES:
+            starts = range(0, len(body), PACK_BYTES)
+            entries[-1]["parts"] = [sha256(body[at : at + PACK_BYTES]).hexdigest() for at in starts]
+    return {"files": entries, "byPack": True}
 
 
 def pack_body(pack, files):
@@ -59,15 +58,17 @@ async def spend_quota(store, scope, name, amount):
 
 
 def site_of(gateway, publisher, slug="docs"):
-    return Site(Namespace(gateway.storage, publisher.owner), slug)
+    return new_site(gateway.storage, slug, publisher.owner)
 
 
 async def served_files(gateway, publisher):
     """The live version's files, by path."""
-    site = site_of(gateway, publisher)
-    live = await Versions(site).of((await site.state()).head)
-    files = await Packs(gateway.storage, site.address).files(live.index.tree("served"))
-    return {file.path: file for file in files}
+    live = await (await site_of(gateway, publisher).request()).live()
+    return {file.path: file for file in await live.files()}
+
+
+def tokens_of(storage):
+    return Tokens(SignedRecords(storage))
 
 
 class Publisher:
@@ -78,7 +79,7 @@ class Publisher:
 
     @classmethod
     async def new(cls, gateway, trusted=True):
-        return cls(gateway.http, await Tokens(gateway.storage).mint(trusted=trusted))
+        return cls(gateway.http, await tokens_of(gateway.storage).mint(trusted=trusted))
 
     async def call(self, method, path, body=None, headers=None, **options):
         headers = {"authorization": f"Bearer {self.token}"} | (headers or {})
@@ -103,41 +104,34 @@ class Publisher:
     async def visit(self, path="", slug="docs"):
         return await self.http.get(f"/p/{self.key8}/{slug}/{path}")
 
-    async def grants(self, files, kind="artifact", slug="docs"):
-        """Send a manifest. Returns its digest, and where to PUT each file that is wanted."""
-        route = f"/sites/{slug}/{kind}s"
-        stored, hrefs = (await self.call("POST", route, manifest_of(files))).json(), {}
-        for page in range(stored["pages"]):
-            reply = await self.call("POST", f"{route}/{stored['digest']}/grants", {"page": page})
-            hrefs |= {grant["path"]: grant["href"] for grant in reply.json()["grants"]}
-        return stored["digest"], hrefs
+    async def plan(self, files, kind="artifact", slug="docs", **options):
+        """Sends a manifest, and returns the reply."""
+        reply = await self.call("POST", f"/sites/{slug}/{kind}s", manifest_of(files) | options)
+        return reply.raise_for_status().json()
 
-    async def staged(self, files, expected=0, kind="artifact", slug="docs"):
-        """Upload a folder. Returns the request that would commit it."""
-        digest, hrefs = await self.grants(files, kind, slug)
-        for path, href in hrefs.items():
-            (await self.http.put(href, content=files[path])).raise_for_status()
+    async def grants(self, files, kind="artifact", slug="docs"):
+        """Sends a manifest. Returns its digest, and where each wanted file's pack is to be PUT."""
+        plan = await self.plan(files, kind, slug)
+        hrefs = {piece[0]: pack["href"] for pack in plan["packs"] for piece in pack["pieces"]}
+        return plan["digest"], hrefs
+
+    async def send_packs(self, files, kind="artifact", slug="docs", **options):
+        """Uploads a folder. Returns the reply to its manifest."""
+        plan = await self.plan(files, kind, slug, **options)
+        for pack in plan["packs"]:
+            (await self.http.put(pack["href"], content=pack_body(pack, files))).raise_for_status()
+        return plan
+
+    async def staged(self, files, expected=0, kind="artifact", slug="docs", **options):
+        """Uploads a folder. Returns the request that would commit it."""
+        digest = (await self.send_packs(files, kind, slug, **options))["digest"]
         return {"operation": operation(expected), kind: digest}
 
-    async def publish(self, files, expected=0, kind="artifact", slug="docs", **members):
-        return await self.put(await self.staged(files, expected, kind, slug) | members, slug)
-
-    async def send_packs(self, files, kind="artifact", **options):
-        """Upload a folder as the command does. Returns the reply to its manifest."""
-        manifest = manifest_of(files) | {"byPack": True} | options
-        for entry in (entry for entry in manifest["files"] if entry["size"] > PACK_BYTES):
-            body, starts = files[entry["path"]], range(0, entry["size"], PACK_BYTES)
-            entry["parts"] = [
-                hashlib.sha256(body[at : at + PACK_BYTES]).hexdigest() for at in starts
-            ]
-        reply = (await self.call("POST", f"/sites/docs/{kind}s", manifest)).raise_for_status()
-        for pack in reply.json()["packs"]:
-            (await self.http.put(pack["href"], content=pack_body(pack, files))).raise_for_status()
-        return reply.json()
-
-    async def publish_by_pack(self, files, expected=0, kind="artifact", fresh=False, **members):
-        digest = (await self.send_packs(files, kind, fresh=fresh))["digest"]
-        return await self.put({"operation": operation(expected), kind: digest} | members)
+    async def publish(
+        self, files, expected=0, kind="artifact", slug="docs", fresh=False, **members
+    ):
+        request = await self.staged(files, expected, kind, slug, fresh=fresh)
+        return await self.put(request | members, slug)
 
     async def preview(self, name, files, kind="artifact", **members):
         request = {kind: (await self.send_packs(files, kind))["digest"]} | members

@@ -5,26 +5,18 @@ import json
 import random
 import secrets
 
-from gateway.concurrency import silently
-from gateway.maintenance.gc.old_versions import collect_store
-from gateway.maintenance.gc.purge import purge
-from gateway.maintenance.gc.run import Run
-from gateway.maintenance.inventory import keys_under
-from gateway.publishing.actions.preview import promote, publish_preview
-from gateway.publishing.actions.publish import Prebuilt, Submission
-from gateway.publishing.actions.restore import restore
-from gateway.publishing.actions.retention import set_policy
-from gateway.publishing.build.builder import Builder
-from gateway.publishing.commit.versions import VersionRecord, Versions
-from gateway.publishing.files.flat import store_artifact
-from gateway.publishing.files.plans import Plans
-from gateway.site.artifact import artifact_digest
+from gateway.publishing.actions import publish as actions
+from gateway.publishing.actions.settings import set_policy
+from gateway.publishing.commit import NO_GUARDS
+from gateway.publishing.operations import Request
 from gateway.site.index import Index, decode_page, index_id
 from gateway.site.keys import INDEX, LEDGER, PACK, VERSION, Address, artifact_prefix
 from gateway.site.ledger import Ledger, Retention
 from gateway.site.records import Head, new_operation
+from gateway.site.version import VersionRecord
 from signer.keys import AREAS
-from tests.support.sites import artifact_of, publish_flat
+from tests.support.maintenance import keys_under
+from tests.support.sites import artifact_of, publish_flat, upload, write_flat
 from tests.support.stores import get
 
 
@@ -39,45 +31,31 @@ def files_of(*names):
 
 
 async def keep(site, **rules):
-    await set_policy(site, Retention(**rules))
+    await site.do(set_policy, Retention(**rules))
 
 
-async def gc(store, layout="packed", grace=0, **options):
-    run = Run(store, grace, **options)
-    await collect_store(run, layout)
-    return run.report
-
-
-async def purge_now(store, site, *revisions, layout="packed", **options):
-    run = Run(store, 0, **options)
-    await purge(run, site.address, revisions, layout)
-    return run.report
-
-
-async def roll_back(site, number):
-    builder, state = Builder(site), await site.state()
-    version = await builder.versions.find(state, str(number))
-    return await restore(builder, version, new_operation(state.revision), {"to": number}, None)
+async def roll_back(site, number, operation=None):
+    opened = await site.request()
+    request = Request(operation or new_operation(opened.seen.revision), {"to": number})
+    return await actions.restore(opened, await opened.find(opened.seen, str(number)), request, None)
 
 
 async def preview(site, name, files):
-    artifact = artifact_of(files)
-    await Plans(site, "prebuilt").upload(artifact, silently)
-    submission = Submission(Prebuilt(artifact.digest))
-    return await publish_preview(Builder(site), name, {}, submission, secrets.token_hex(16))
+    submission = await upload(site, files)
+    return await site.do(actions.publish_preview, name, submission, secrets.token_hex(16))
 
 
-async def promote_now(site, name):
-    return await promote(Builder(site), name, new_operation((await site.state()).revision), {})
+async def promote_now(site, name, operation=None):
+    request = Request(operation or await site.next_operation(), {})
+    return await site.do(actions.promote, name, request, None, None, NO_GUARDS)
 
 
 async def publish_as_before_packs(site, served, source):
     """A flat version of Sitegate's own, whose files without snippets are a second artifact."""
-    source, operation = artifact_of(source), new_operation((await site.state()).revision)
-    await store_artifact(site.namespace.storage, site.namespace.key8, source)
-    digests = {"build": source.digest, "source": source.digest}
-    record = VersionRecord(v=1, action="publish", kind="prebuilt", **digests)
-    await Versions(site).save(operation.id, artifact_of(served).digest, record)
+    source, operation = await write_flat(site, source), await site.next_operation()
+    record = VersionRecord(kind="prebuilt", build=source.digest, source=source.digest)
+    key = VERSION(site.namespace.owner, site.address.slug, operation.id, artifact_of(served).digest)
+    await site.records.create(key, record)
     return await publish_flat(site, served, operation)
 
 
@@ -140,13 +118,13 @@ def _packed_digest(objects, address, name):
         return b"".join(parts)
 
     try:
-        index, hashes = Index.decode(objects[INDEX(*address, name)]), {}
+        index, served = Index.decode(objects[INDEX(*address, name)]), {}
         for blob in index.contents.values():
             read(blob.extents)
         for role, tree in index.trees.items():
             for file in (file for page in tree for file in decode_page(read([page.extent]))):
                 body = read(file.extents)
-                hashes |= {file.path: hashlib.sha256(body).hexdigest()} if role == "served" else {}
+                served |= {file.path: body} if role == "served" else {}
     except KeyError:
         return None
-    return artifact_digest(hashes)
+    return artifact_of(served).digest

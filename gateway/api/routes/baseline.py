@@ -5,28 +5,26 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from gateway.api.bodies import PUBLICATION
-from gateway.api.call import Call, builder_of
+from gateway.api.call import Call
 from gateway.api.endpoint import Contract, Routes
 from gateway.api.models import InSite, Reply, RequestModel
 from gateway.api.routes.versions import (
     Urls,
     WholeVersion,
     action_on,
-    open_version,
     preview_of,
     preview_urls,
+    show_version,
 )
 from gateway.errors import Problem, PublishError
-from gateway.publishing.actions.draft import Drafts
-from gateway.publishing.actions.patch import Patch, Replacement, commit_patch, preview_patch
-from gateway.publishing.actions.restore import expired
-from gateway.publishing.build.builder import Builder
-from gateway.publishing.commit.operations import HeadState
-from gateway.publishing.commit.snapshots import SNIPPETS, STYLE_CLASSES, Json
-from gateway.publishing.commit.versions import Label, Version
+from gateway.publishing.actions.content import Patch, Replacement, build_patch, commit_patch
+from gateway.publishing.actions.drafts import find_draft
 from gateway.render.content import Id, Snippet, StyleClass
 from gateway.render.quality import QualityReport
 from gateway.site.records import Digest, Key8, Record, Slug
+from gateway.site.version import SNIPPETS, STYLE_CLASSES, Json, Label
+from gateway.versions.site import SiteState
+from gateway.versions.version import Version, expired
 
 MAX_PATCHES = 20
 CONTRACT = Contract(
@@ -138,13 +136,13 @@ class Patched(Reply):
 )
 async def preview_baseline_patch(call: Call[InSite, ProposedPatch]) -> PatchPreview:
     """Check a patch, and get a link that shows its result. The live site and the draft stay."""
-    builder = builder_of(call)
-    base, build = await preview_patch(builder, _patch_in(call))
-    assert build.report
-    urls = await preview_urls(call, builder, build)
-    preview = preview_of(build.snapshot.json, urls)
+    candidate, snapshot = await build_patch(call.site, _patch_in(call), "preview")
+    base, urls = await call.site.live(), await preview_urls(call, candidate)
+    assert base
+    assert candidate.report
+    preview = preview_of(snapshot.json, urls)
     return PatchPreview(
-        base_version_id=base.id, quality_report=build.report, preview=preview, urls=urls
+        base_version_id=base.id, quality_report=candidate.report, preview=preview, urls=urls
     )
 
 
@@ -161,17 +159,17 @@ async def patch_baseline(call: Call[InSite, KeyedPatch]) -> Patched:
     This changes the live site: read the version for its preimage hashes, preview the patch, and
     have it confirmed first. If the outcome is unclear, repeat the exact request.
     """
-    builder, patch = builder_of(call), _patch_in(call)
+    site, patch = call.site, _patch_in(call)
     request = action_on("patch", call.raw | {"siteId": call.params.slug}, actor=call.actor.digest)
     key, running = call.body.idempotency_key, call.service.patches
-    receipt = await commit_patch(builder, patch, key, request, running)
-    state, made = await builder.site.state(), await builder.versions.of(receipt.head)
-    assert made
-    version, report, urls = await open_version(call, builder, made, state)
+    receipt = await commit_patch(site, patch, key, request, running)
+    state = await site.state()
+    made = await site.open(receipt.head, state)
+    version, report, urls = await show_version(call, made, state)
     if report is None:
-        raise expired(made)
+        raise expired(made.number)
     return Patched(
-        site=await _site_now(call, builder, state, made),
+        site=await _site_now(call, state, made),
         version=version,
         quality_report=report,
         urls=urls,
@@ -198,11 +196,9 @@ def _patch_in(call: Call[InSite, ProposedPatch]) -> Patch:
     return Patch(body.expected_version_id, replacements, body.label)
 
 
-async def _site_now(
-    call: Call[InSite, object], builder: Builder, state: HeadState, made: Version
-) -> PatchedSite:
-    live = await builder.versions.of(state.head)
-    draft = await Drafts(builder).find() if "sites:read" in call.actor.scopes else None
+async def _site_now(call: Call[InSite, object], state: SiteState, made: Version) -> PatchedSite:
+    live = await call.site.open(state.head) if state.head and state.live else None
+    draft = await find_draft(call.site) if "sites:read" in call.actor.scopes else None
     site = (live or made).site
     return PatchedSite(
         id=site.slug,

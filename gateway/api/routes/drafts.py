@@ -5,22 +5,23 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import Field
 
 from gateway.api.bodies import DRAFT
-from gateway.api.call import Call, builder_of
+from gateway.api.call import Call
 from gateway.api.endpoint import Routes
 from gateway.api.models import InSite, Release, RequestModel, Success
 from gateway.api.routes.versions import (
     Released,
     Urls,
-    action_on,
     preview_of,
     preview_urls,
     released,
+    request_for,
 )
 from gateway.errors import Problem, PublishError
-from gateway.publishing.actions.draft import Draft, Drafts
-from gateway.publishing.commit.snapshots import Json
+from gateway.publishing.actions import drafts
+from gateway.publishing.actions.drafts import Draft
 from gateway.render.content import Content
 from gateway.render.quality import QualityReport
+from gateway.site.version import Json
 from signer import Condition
 from signer.grants import IDENTITY
 
@@ -78,25 +79,25 @@ class DraftPreview(Success):
 @routes.add("GET", "/sites/{slug}/draft", scope="sites:read")
 async def get_draft(call: Call[InSite, None]) -> DraftFound:
     """Read a site's draft, and the `etag` that saving another must name."""
-    return DraftFound.of(await Drafts(builder_of(call)).read())
+    return DraftFound.of(await drafts.read_draft(call.site))
 
 
 @routes.add("PUT", "/sites/{slug}/draft", scope="draft:write", limits=DRAFT)
 async def save_draft(call: Call[OverDraft, NewDraft]) -> DraftFound:
     """Replace a site's draft, if it is still the one that was read. Visitors see no change."""
-    drafts = Drafts(builder_of(call))
-    return DraftFound.of(await drafts.replace(call.raw["draftContent"], call.params.condition()))
+    content, condition = call.raw["draftContent"], call.params.condition()
+    return DraftFound.of(await drafts.replace_draft(call.site, content, condition))
 
 
 @routes.add("POST", "/sites/{slug}/draft/preview", scope="draft:write")
 async def preview_draft(call: Call[InSite, None]) -> DraftPreview:
     """Check the draft's quality, and get a link that shows it. Nothing goes live."""
-    builder = builder_of(call)
-    build = await Drafts(builder).preview()
-    assert build.report
-    urls = await preview_urls(call, builder, build)
-    preview = preview_of(build.snapshot.json, urls)
-    return DraftPreview(quality_report=build.report, preview=preview, urls=urls)
+    draft = await drafts.read_draft(call.site)
+    candidate, snapshot = await drafts.build_draft(call.site, draft.record.content, "preview")
+    assert candidate.report
+    urls = await preview_urls(call, candidate)
+    preview = preview_of(snapshot.json, urls)
+    return DraftPreview(quality_report=candidate.report, preview=preview, urls=urls)
 
 
 @routes.add("POST", "/sites/{slug}/draft/publish", scope="publish:write")
@@ -105,7 +106,6 @@ async def publish_draft(call: Call[OfDraft, Release]) -> Released:
 
     A repeat of the request publishes the draft as the first try found it.
     """
-    builder, request = builder_of(call), action_on("draft", call.raw)
-    operation, label = call.body.operation, call.body.label
-    receipt = await Drafts(builder).publish(operation, request, label, call.params.if_match)
-    return await released(call, builder, receipt)
+    request, label = request_for(call, "draft"), call.body.label
+    receipt = await drafts.publish_draft(call.site, request, label, call.params.if_match)
+    return await released(call, receipt)

@@ -2,25 +2,22 @@
 
 import base64
 import re
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from gateway.api.bodies import PUBLICATION
-from gateway.api.call import Call, site_of
+from gateway.api.call import Call
 from gateway.api.endpoint import Routes
 from gateway.api.models import InSite, RequestModel, Success
 from gateway.concurrency import in_thread, together
 from gateway.errors import Problem, PublishError
-from gateway.publishing.actions.preview import find_preview, index_of
-from gateway.publishing.actions.restore import expired
-from gateway.publishing.build import listing
-from gateway.publishing.build.listing import Difference, Listing, PackedListing, Span, Stage
-from gateway.publishing.commit.versions import Versions
 from gateway.site.artifact import MAX_FILE_BYTES, ArtifactFile
-from gateway.site.contract import MAX_LISTED, MAX_READ_BYTES, MAX_READ_PIECES
+from gateway.site.contract import MAX_LISTED, MAX_READ_BYTES, MAX_READ_PIECES, OPERATION_ID
+from gateway.site.index import Stage
 from gateway.site.records import OMITTABLE, Digest, Record
+from gateway.versions.version import Difference, Span, Version, differences
 from signer.keys import MAX_KEY_UNITS
 
 _NAMES = "A version's number or id, or a preview's name"
@@ -132,8 +129,11 @@ class PiecesRead(Success):
 async def list_files(call: Call[PageOfFiles, None]) -> FileList:
     """List the files of a version or a preview, with their sizes and hashes."""
     await call.caller.hold(call.service.downloads)
-    params = call.params
-    found = await (await _open(call, params.version)).first(params.limit + 1, params.after)
+    params, found = call.params, list[ArtifactFile]()
+    version = await _open(call, params.version)
+    async with aclosing(version.walk(params.stage, params.after)) as following:
+        while len(found) <= params.limit and (file := await anext(following, None)):
+            found.append(file)
     files = await in_thread(lambda: list(map(StoredFile.of, found[: params.limit])))
     return FileList(files=files, next_after=files[-1].path if found[params.limit :] else None)
 
@@ -144,7 +144,7 @@ async def diff_files(call: Call[PageOfChanges, None]) -> ChangeList:
     await call.caller.hold(call.service.downloads)
     params = call.params
     old, new = await together(_open(call, params.old), _open(call, params.new))
-    found = await listing.differences(old, new, params.limit + 1, params.after)
+    found = await differences(old, new, params.stage, params.limit + 1, params.after)
     changes = await in_thread(lambda: list(map(FileChange.of, found[: params.limit])))
     last = changes[-1].path if found[params.limit :] else None
     return ChangeList(changes=changes, next_after=last)
@@ -155,22 +155,19 @@ async def read_files(call: Call[OfVersion, WantedPieces]) -> PiecesRead:
     """Read pieces of the files of a version or a preview, up to 4 MiB in all. Nothing changes."""
     await call.caller.hold(call.service.downloads)
     spans = [Span(piece.path, piece.start, piece.length) for piece in call.body.pieces]
-    bodies = await (await _open(call, call.params.version)).read(spans)
+    bodies = await (await _open(call, call.params.version)).read(spans, call.params.stage)
     return PiecesRead(pieces=await in_thread(lambda: list(map(_piece, spans, bodies))))
 
 
-async def _open(call: Call[AtStage, object], name: str | None) -> Listing:
-    site, stage = site_of(call), call.params.stage
-    versions, (state, ledger) = Versions(site), await together(site.state(), site.ledger())
-    if version := await (versions.find(state, name) if name else versions.of(state.head)):
-        if ledger.has_expired(version.number):
-            raise expired(version)
-        return listing.listing_of(site, version, stage)
+async def _open(call: Call[InSite, object], name: str | None) -> Version:
+    site = call.site
     if name is None:
+        if live := await site.live():
+            return live
         raise PublishError(Problem.NOT_FOUND, "No site is live at this slug")
-    if name[0].isdigit():
-        raise PublishError(Problem.NOT_FOUND, f"The site has no version {name!r}")
-    return PackedListing(site, (await index_of(site, await find_preview(site, name))).tree(stage))
+    if name[0].isdigit() or re.fullmatch(OPERATION_ID, name):
+        return await site.find(site.seen, name)
+    return await site.open_preview(name, await site.preview(name))
 
 
 def _piece(span: Span, body: bytes | None) -> ReadPiece:

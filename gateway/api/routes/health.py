@@ -6,8 +6,8 @@ from typing import Literal
 from gateway.api.call import Call
 from gateway.api.endpoint import Routes
 from gateway.api.models import VERSION, RequestModel, Success
+from gateway.errors import BackendError
 from gateway.site.keys import READINESS
-from signer import StorageError
 
 _PROBE_SECONDS = 5
 
@@ -27,7 +27,7 @@ class Health(Success):
 async def health(call: Call[RequestModel, None]) -> Health:
     """Say whether the API is up, and whether its storage answers."""
     try:
-        await asyncio.wait_for(call.service.records.storage.get(READINESS), _PROBE_SECONDS)
-    except (StorageError, TimeoutError):
+        await asyncio.wait_for(call.service.records.get(READINESS, 2**20), _PROBE_SECONDS)
+    except (BackendError, TimeoutError):
         return Health(version=VERSION, storage=False)
     return Health(version=VERSION, storage=True)

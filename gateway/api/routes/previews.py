@@ -3,13 +3,14 @@
 from pydantic import Field
 
 from gateway.api.bodies import PUBLICATION
-from gateway.api.call import Call, builder_of, site_of
+from gateway.api.call import Call
 from gateway.api.endpoint import Routes
 from gateway.api.models import AllowNoIndex, InSite, Release, Success
-from gateway.api.routes.versions import Released, action_on, released
+from gateway.api.routes.versions import Released, released, request_for
 from gateway.api.submissions import NewFiles, submission_in
 from gateway.errors import Problem, PublishError
-from gateway.publishing.actions import preview as previews
+from gateway.publishing.actions import publish
+from gateway.publishing.commit import Guards
 from gateway.render.quality import QualityReport
 from gateway.site.ledger import Preview, PreviewName
 from gateway.site.records import Digest, Record
@@ -65,7 +66,7 @@ class PreviewEnded(Success):
 @routes.add("GET", "/sites/{slug}/previews", scope="sites:read")
 async def list_previews(call: Call[InSite, None]) -> PreviewList:
     """List a site's previews, with their addresses."""
-    found = await previews.list_previews(site_of(call))
+    found = (await call.site.current_ledger()).previews
     summaries = (_summary(call, name, preview) for name, preview in found.items())
     return PreviewList(previews=sorted(summaries, key=lambda each: each.updated_at, reverse=True))
 
@@ -75,49 +76,38 @@ async def publish_preview(call: Call[InPreview, NewFiles]) -> PreviewPublished:
     """Show Markdown `files`, or an uploaded `vault` or `artifact`, at an address that cannot be
     guessed, for 30 days. The live site is left alone. The same name again keeps its address.
     """
-    actor, name, submission = call.actor, call.params.name, await submission_in(call)
+    actor, name = call.actor, call.params.name
+    submission = await submission_in(call, is_preview=True)
     # A token that cannot publish must not be able to use up the slugs of those that can.
     if not (
         actor.may_publish or actor.site or await actor.namespace.has_reserved(call.params.slug)
     ):
         message = "The site does not exist: publish it first, or use a token for just that site"
         raise PublishError(Problem.NOT_FOUND, message)
-    # Kept files may be behind a password or a rule, and a preview or its report would show them.
-    if submission.keep_assets and "sites:read" not in actor.scopes:
-        message = "Keeping the live site's files in a preview needs the scope sites:read too"
-        raise PublishError(Problem.FORBIDDEN, message)
-    builder = builder_of(call)
-    dns_label = call.service.previews.new_label(builder.site.address)
-    preview, report = await previews.publish_preview(builder, name, call.raw, submission, dns_label)
+    dns_label = call.service.previews.new_label(call.site.address)
+    preview, report = await publish.publish_preview(call.site, name, submission, dns_label)
     return PreviewPublished(preview=_summary(call, name, preview), quality_report=report)
 
 
 @routes.add("POST", "/sites/{slug}/previews/{name}/promote", scope="publish:write")
 async def promote_preview(call: Call[InPreview, Promotion]) -> Released:
     """Make exactly a preview's bytes live, as a new revision. Nothing is uploaded."""
-    builder, name, body = builder_of(call), call.params.name, call.body
-    receipt = await previews.promote(
-        builder,
-        name,
-        body.operation,
-        action_on("promote", call.raw, preview=name),
-        body.label,
-        reviewed=body.preview_id,
-        allow_no_index=body.allow_no_index,
-    )
-    return await released(call, builder, receipt)
+    name, body = call.params.name, call.body
+    request = request_for(call, "promote", preview=name)
+    guards = Guards(keep_home_page=not body.allow_no_index)
+    receipt = await publish.promote(call.site, name, request, body.label, body.preview_id, guards)
+    return await released(call, receipt)
 
 
 @routes.add("DELETE", "/sites/{slug}/previews/{name}", scope="preview:write")
 async def end_preview(call: Call[InPreview, None]) -> PreviewEnded:
     """End a preview before its time."""
-    await previews.end_preview(site_of(call), call.params.name)
+    await publish.end_preview(call.site, call.params.name)
     return PreviewEnded(ended=call.params.name)
 
 
 def _summary(call: Call[InSite, object], name: str, preview: Preview) -> PreviewSummary:
-    address, origin = call.actor.namespace.address(call.params.slug), call.caller.origin
-    urls = call.service.previews.urls(address, preview.dns_label, origin)
+    urls = call.service.previews.urls(call.site.address, preview.dns_label, call.caller.origin)
     return PreviewSummary(
         name=name,
         id=preview.index_id,

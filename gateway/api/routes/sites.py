@@ -1,23 +1,37 @@
 """Reading, publishing and deleting sites."""
 
-from typing import ClassVar, Literal, Self
+from contextlib import suppress
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, ValidationError
 
-from gateway.api.bodies import PUBLICATION
-from gateway.api.call import Call, builder_of, site_of
+from gateway.api.bodies import ARTIFACT, PUBLICATION
+from gateway.api.call import Call
 from gateway.api.endpoint import Routes
-from gateway.api.models import AllowNoIndex, Error, Failure, InSite, RequestModel, Success
+from gateway.api.models import (
+    AllowNoIndex,
+    Error,
+    Failure,
+    InSite,
+    RequestModel,
+    Success,
+)
 from gateway.api.submissions import NewFiles, submission_in
-from gateway.concurrency import for_each, in_thread
+from gateway.concurrency import for_each, together
 from gateway.errors import Problem, PublishError
-from gateway.publishing.actions.domains import Domains
-from gateway.publishing.actions.publish import publish
-from gateway.publishing.commit.operations import Site, request_digest
+from gateway.publishing import operations
+from gateway.publishing.actions.domains import read_domains
+from gateway.publishing.actions.publish import dry_run, publish
+from gateway.publishing.commit import Guards
 from gateway.publishing.namespace import MAX_SLUGS
+from gateway.publishing.operations import Receipt, Request
+from gateway.render.quality import QualityReport
 from gateway.site.contract import CONTRACT
 from gateway.site.keys import Address
+from gateway.site.ledger import PreviewName
 from gateway.site.records import (
+    MAX_SAFE_INTEGER,
+    OMITTABLE,
     CommittedOperation,
     Digest,
     Head,
@@ -28,6 +42,9 @@ from gateway.site.records import (
     SiteRecord,
     Slug,
 )
+from gateway.site.version import Json, Provenance
+from gateway.versions.site import SiteReader
+from gateway.versions.version import GoneVersion, Version
 
 _Contract = Literal["hraness.wordcell.hosted-operation.v1"]
 
@@ -38,7 +55,22 @@ class Lookup(InSite):
     operation: OperationId | None = Field(None, description="An operation's id, to learn its fate")
 
 
-class Publish(NewFiles):
+class WithDetails(InSite):
+    details: bool = Field(False, strict=False, description="Add `details` to the receipt")
+
+
+class Guarded(NewFiles):
+    same_project: bool = Field(
+        False, description="Refuse to replace a live site that came from another `project`"
+    )
+    allow_no_index: AllowNoIndex = False
+
+    def guards(self) -> Guards:
+        provenance = Provenance(sequence=self.sequence, project=self.project)
+        return Guards(provenance, self.same_project, keep_home_page=not self.allow_no_index)
+
+
+class Publish(Guarded):
     """Has exactly one of `files`, `vault` and `artifact`. Of a vault's options, the last takes
     only `title`.
     """
@@ -46,10 +78,15 @@ class Publish(NewFiles):
     problems: ClassVar = {**NewFiles.problems, "operation": Problem.OPERATION_REQUIRED}
 
     operation: Operation = Field(description="A new id, and the site's present revision or 0")
-    same_project: bool = Field(
-        False, description="Refuse to replace a live site that came from another `project`"
-    )
-    allow_no_index: AllowNoIndex = False
+
+
+class Rehearse(Guarded):
+    """A publication or a preview. Of an `artifact`, `changes` must have the bytes of any changed
+    rule file. A `vault` is not read, so it need not have been uploaded.
+    """
+
+    expected_revision: Annotated[int, Field(ge=0, le=MAX_SAFE_INTEGER)] | None = None
+    preview: PreviewName | None = Field(None, description="Its name, if it would be a preview")
 
 
 class Delete(RequestModel):
@@ -92,10 +129,18 @@ class Committed(UnderContract):
     idempotent: bool = Field(description="The commit was an earlier request's")
 
 
+class Details(Record):
+    """What a publisher would otherwise have to ask for next."""
+
+    own_url: str | None
+    quality_report: QualityReport | None
+
+
 class Published(Committed):
     """The receipt of a publication."""
 
     site: LiveSite
+    details: Annotated[Details | None, *OMITTABLE] = None
 
 
 class Created(Published):
@@ -162,16 +207,25 @@ class Addresses(Success):
     own_url: str | None = Field(description="At the root of an origin of its own, if it has one")
 
 
+class Rehearsed(Addresses):
+    """What would change. The lists compare the files without their snippets and styles."""
+
+    refusal: Error | None = Field(description="Why the request would be refused, if it would")
+    added: list[str]
+    changed: list[str]
+    removed: list[str]
+
+
 @routes.add("GET", "/sites", scope="sites:read", is_safe_without_slug=True)
 async def list_sites(call: Call[RequestModel, None]) -> Sites:
     """List the token's live sites."""
     namespace, found = call.actor.namespace, []
 
     async def look(slug: str) -> None:
-        if live := (await Site(namespace, slug).state()).live:
-            site = LiveSite.of(live, call.caller.origin)
-            summary = site.model_dump(include=set(SiteSummary.model_fields))
-            found.append(SiteSummary(**summary))
+        head, _ = await SiteReader(namespace.records, namespace.address(slug)).head()
+        if head and head.site:
+            site = LiveSite.of(head.site, call.caller.origin)
+            found.append(SiteSummary(**site.model_dump(include=set(SiteSummary.model_fields))))
 
     await for_each([call.actor.site] if call.actor.site else await namespace.slugs(), look)
     found.sort(key=lambda site: site.slug)
@@ -184,27 +238,33 @@ async def get_site(call: Call[Lookup, None]) -> Live | Absent | _Fate:
 
     With `operation`, learn whether that operation committed. Nothing is changed.
     """
-    site = site_of(call)
     if call.params.operation:
-        return await _reconcile(site, call.params.operation, call.caller.origin)
-    state = await site.state()
-    if state.live:
+        return await _fate_of(call, call.params.operation)
+    if (state := call.site.seen).live:
         return Live(site=LiveSite.of(state.live, call.caller.origin))
     error = Error(code="NOT_FOUND", message="No site is live at this slug", retryable=False)
     return Absent(error=error, revision=state.revision, deleted=state.head is not None)
 
 
-async def _earlier_receipt(call: Call[InSite, None]) -> Published | None:
-    """Another API server may have committed a request that this one would refuse."""
+async def _finish_earlier(call: Call[InSite, None]) -> Published | None:
+    """Finishes a request that another release or server took, and that this one would refuse."""
     try:
-        operation = Operation.from_wire(call.raw["operation"])
-        digest = await in_thread(request_digest, "publish", call.raw)
+        request = _request(Operation.from_wire(call.raw["operation"]), call.raw)
+        intent = await operations.intent_of(call.site, request)
     except (KeyError, TypeError, ValidationError, PublishError):
         return None
-    resolution = await site_of(call).reconcile(operation.id)
-    if resolution and resolution.result and resolution.intent.request_digest == digest:
-        return _published(resolution.result, call.caller.origin, idempotent=True)
+    if await operations.find_intent(call.site, intent.operation.id) == intent:
+        with suppress(_NotPrepared):
+            return published(call, await operations.run_operation(call.site, request, _refuse))
     return None
+
+
+class _NotPrepared(Exception):
+    pass
+
+
+async def _refuse(_: object) -> Head:
+    raise _NotPrepared
 
 
 @routes.add(
@@ -212,69 +272,96 @@ async def _earlier_receipt(call: Call[InSite, None]) -> Published | None:
     "/sites/{slug}",
     scope="publish:write",
     limits=PUBLICATION,
-    earlier_reply=_earlier_receipt,
+    earlier_reply=_finish_earlier,
 )
-async def publish_site(call: Call[InSite, Publish]) -> Published | Created:
+async def publish_site(call: Call[WithDetails, Publish]) -> Published | Created:
     """Publish Markdown `files`, or an uploaded `vault` or `artifact`, in place of the whole site.
 
     `operation` has a new lowercase UUID, and the revision that was read first. If the outcome is
     unclear, repeat the exact request: it commits at most once.
     """
-    receipt = await publish(
-        builder_of(call),
-        call.body.operation,
-        call.raw,
-        await submission_in(call),
-        same_project=call.body.same_project,
-        allow_no_index=call.body.allow_no_index,
+    request, guards = _request(call.body.operation, call.raw), call.body.guards()
+    publishing = publish(call.site, request, await submission_in(call), guards)
+    if not call.params.details:
+        return published(call, await publishing)
+    receipt, own_url = await together(publishing, own_url_of(call))
+    version = await call.site.open(receipt.head, call.site.seen)
+    details = Details(own_url=own_url, quality_report=await report_of(version))
+    return published(call, receipt).model_copy(update={"details": details})
+
+
+@routes.add("POST", "/sites/{slug}/dry-run", scope="sites:read", limits=ARTIFACT, is_tool=False)
+async def rehearse(call: Call[InSite, Rehearse]) -> Rehearsed:
+    """Learn what a publication or a preview would change, and whether it would be refused."""
+    body, site = call.body, call.site
+    call.actor.require("preview:write" if body.preview else "publish:write")
+    await call.caller.hold(call.service.downloads)
+    submission = await submission_in(call) if body.artifact else None
+    changes, refusal = await dry_run(
+        site, submission, body.guards(), body.expected_revision, body.preview
     )
-    return _published(receipt.head, call.caller.origin, receipt.idempotent, receipt.created)
+    error = Error(code=refusal.code, message=str(refusal), retryable=False) if refusal else None
+    return Rehearsed(**dict(await _addresses(call)), **changes._asdict(), refusal=error)
 
 
 @routes.add("DELETE", "/sites/{slug}", scope="publish:write")
 async def delete_site(call: Call[InSite, Delete]) -> Deleted:
     """Take a site down. Its slug stays reserved, and its revision goes on counting."""
-    receipt = await site_of(call).delete(call.body.operation, call.raw)
-    return _deleted(receipt.head, receipt.idempotent)
+    return _deleted(await operations.delete(call.site, call.body.operation, call.raw))
 
 
 @routes.add("GET", "/sites/{slug}/addresses", scope="sites:read")
 async def get_addresses(call: Call[InSite, None]) -> Addresses:
     """Learn a site's addresses. A build whose links start with / works only at `ownUrl`."""
-    address = call.actor.namespace.address(call.params.slug)
-    return Addresses(url=call.caller.origin + address.path, own_url=await own_url_of(call))
+    return await _addresses(call)
+
+
+async def _addresses(call: Call[InSite, object]) -> Addresses:
+    return Addresses(
+        url=call.caller.origin + call.site.address.path, own_url=await own_url_of(call)
+    )
 
 
 async def own_url_of(call: Call[InSite, object]) -> str | None:
-    namespace, hosts = call.actor.namespace, call.service.options.hosts
-    domains = await Domains(namespace.storage).all()
-    return hosts.url_of(namespace.address(call.params.slug), call.caller.origin, domains)
+    domains = await read_domains(call.site.records)
+    return call.service.options.hosts.url_of(call.site.address, call.caller.origin, domains)
 
 
-async def _reconcile(site: Site, operation_id: str, origin: str) -> _Fate:
-    resolution = await site.reconcile(operation_id)
-    if resolution is None:
+def published(call: Call[InSite, object], receipt: Receipt) -> Published:
+    assert receipt.head.site
+    model, site = Created if receipt.created else Published, receipt.head.site
+    live = LiveSite.of(site, call.caller.origin)
+    return model(operation=receipt.head.operation, idempotent=receipt.idempotent, site=live)
+
+
+async def report_of(version: Version) -> QualityReport | None:
+    report = {} if isinstance(version, GoneVersion) else await version.content("report")
+    return QualityReport.model_validate(report) if report else None
+
+
+def _deleted(receipt: Receipt) -> Deleted:
+    head, idempotent, _ = receipt
+    return Deleted(
+        operation=head.operation, idempotent=idempotent, deleted=head.slug, revision=head.revision
+    )
+
+
+def _request(operation: Operation, body: Json) -> Request:
+    """Leaves out `changes`, which only carries the files that `artifact` names."""
+    return Request(operation, {name: value for name, value in body.items() if name != "changes"})
+
+
+async def _fate_of(call: Call[InSite, object], operation_id: str) -> _Fate:
+    seen = call.site.seen
+    if (intent := await operations.find_intent(call.site, operation_id)) is None:
         return Unknown(operation=UnknownOperation(id=operation_id, status="unknown"))
-    if head := resolution.result:
-        return _published(head, origin, True) if head.site else _deleted(head, True)
-    assert resolution.status != "committed"
-    intent = resolution.intent
+    if head := await operations.result_of(call.site, intent, seen.head):
+        receipt = Receipt(head, idempotent=True)
+        return published(call, receipt) if head.site else _deleted(receipt)
     operation = UncommittedOperation(
         **dict(intent.operation),
         kind=intent.kind,
         request_digest=intent.request_digest,
-        status=resolution.status,
+        status="pending" if intent.operation.expected_revision == seen.revision else "conflict",
     )
-    return Uncommitted(operation=operation, current_revision=resolution.state.revision)
-
-
-def _published(head: Head, origin: str, idempotent: bool, created: bool = False) -> Published:
-    assert head.site
-    model, site = Created if created else Published, LiveSite.of(head.site, origin)
-    return model(operation=head.operation, idempotent=idempotent, site=site)
-
-
-def _deleted(head: Head, idempotent: bool) -> Deleted:
-    return Deleted(
-        operation=head.operation, idempotent=idempotent, deleted=head.slug, revision=head.revision
-    )
+    return Uncommitted(operation=operation, current_revision=seen.revision)

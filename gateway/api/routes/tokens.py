@@ -7,9 +7,9 @@ from pydantic import Field, field_validator
 from gateway.api.call import Call
 from gateway.api.endpoint import Routes
 from gateway.api.models import RequestModel, Success
-from gateway.errors import Problem, PublishError
-from gateway.publishing.access.actor import Scope
-from gateway.publishing.access.tokens import ID_DIGITS, MAX_LABEL, Members, TokenInfo, digest_of
+from gateway.errors import BackendError, DamagedObject, Problem, PublishError
+from gateway.publishing.access.actor import ID_DIGITS, Scope
+from gateway.publishing.access.tokens import MAX_LABEL, Members, TokenInfo, digest_of
 from gateway.site.records import Key8, Record, Slug, check_units
 
 routes = Routes()
@@ -99,9 +99,9 @@ async def create_token(call: Call[RequestModel, NewToken]) -> Minted:
     try:
         await call.quota.spend("token_mints")
         token = await call.service.tokens.mint(call.body.label)
-    except PublishError as error:
-        if error.problem is not Problem.STORAGE_UNAVAILABLE:
-            raise
+    except DamagedObject:
+        raise
+    except BackendError as error:
         raise PublishError(Problem.TOKEN_STORE_FAILED, str(error)) from error
     return Minted.of(token, digest_of(token)[:8], call.caller.origin)
 

@@ -1,29 +1,25 @@
 """Getting bytes to the server ahead of a publication."""
 
-import math
-import unicodedata
 import uuid
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field, ValidateAs, model_validator
+from pydantic import Field, ValidateAs
 
 from gateway.api.bodies import ARTIFACT, VAULT
-from gateway.api.call import Call, site_of
+from gateway.api.call import Call
 from gateway.api.endpoint import ROOT, Routes
 from gateway.api.models import InSite, RequestModel, Success
+from gateway.api.submissions import Changes, ListedFile
 from gateway.concurrency import in_thread
 from gateway.errors import Problem, PublishError
-from gateway.publishing.files.packs import Pack
-from gateway.publishing.files.plans import Plans, Wanted
-from gateway.publishing.files.vaults import MAX_UPLOAD_BYTES, check_vault, upload_key
-from gateway.site.artifact import PACK_BYTES, Artifact, ArtifactFile, Extent, SiteSize
-from gateway.site.content_types import content_type_of
+from gateway.publishing.uploads import Wanted, live_fingerprints, make_plan
+from gateway.publishing.vaults import MAX_UPLOAD_BYTES, check_vault
+from gateway.site.artifact import ArtifactFile
 from gateway.site.contract import MAX_SITE_FILES
-from gateway.site.plan import PlanKind
+from gateway.site.index import PlanKind
+from gateway.site.keys import UPLOAD
 from gateway.site.records import Digest, OperationId, Record
 from signer import ABSENT, Grant
-from signer.keys import MAX_KEY_UNITS
-from signer.signing import MAX_LIFETIME
 
 GRANT_PATH = "/grants/{grant}"
 
@@ -32,64 +28,30 @@ _UPLOAD_SECONDS = 900
 routes = Routes()
 
 
-class InManifest(InSite):
-    digest: Digest = Field(description="From the reply to the manifest")
-
-
 class NewUpload(RequestModel):
     bytes: int = Field(ge=1, le=MAX_UPLOAD_BYTES, description="The file's size")
 
 
-class ListedFile(RequestModel):
-    path: str = Field(
-        max_length=MAX_KEY_UNITS, description="In Unicode NFC, with `/` between its parts"
-    )
-    size: int = Field(ge=0)
-    sha256: Digest
-    parts: list[Digest] = Field(
-        default_factory=list,
-        description="For a file over 8 MiB, the SHA-256 of each 8 MiB. Needed over 64 MiB",
-    )
+class NewManifest(Changes):
+    """A list of files. With a `base`, the live build's other files are meant too."""
 
-    @model_validator(mode="after")
-    def _is_consistent(self) -> Self:
-        if not unicodedata.is_normalized("NFC", self.path):
-            raise ValueError(f"{self.path!a} is not in Unicode NFC")
-        if self.parts and len(self.parts) != (count := math.ceil(self.size / PACK_BYTES)):
-            raise ValueError(f"{self.path!r} has {count} parts of 8 MiB")
-        return self
-
-    def file(self) -> ArtifactFile:
-        parts, content_type = (
-            (*self.parts,) if self.size > PACK_BYTES else (),
-            content_type_of(self.path),
-        )
-        return ArtifactFile(self.path, self.size, self.sha256, content_type, None, (), parts)
-
-
-class Manifest(RequestModel):
     problems: ClassVar = {"files": Problem.BAD_FILES}
 
-    # Each is converted as soon as it is valid, since a model takes five times a tuple's memory.
     files: list[Annotated[ArtifactFile, ValidateAs(ListedFile, ListedFile.file)]] = Field(
-        min_length=1, max_length=MAX_SITE_FILES, fail_fast=True
+        max_length=MAX_SITE_FILES, fail_fast=True
     )
-
-    by_pack: bool = Field(False, description="Send many files in each request, as `packs` lists")
+    by_pack: bool = Field(False, description="Must be true")
     fresh: bool = Field(False, description="Reuse nothing that is stored, which repairs a site")
 
-    def artifact(self) -> Artifact:
-        tally, paths = SiteSize(), set[str]()
-        for file in self.files:
-            tally.add(file.path, file.size)
-            if file.path in paths:
-                raise PublishError(Problem.BAD_FILES, f"{file.path!r} is listed twice")
-            paths.add(file.path)
-        return Artifact(self.files)
 
+class Fingerprints(Success):
+    """What a publisher needs in order to send only what has changed."""
 
-class PageWanted(RequestModel):
-    page: int = Field(ge=0, description="From 0, below the manifest's `pages`")
+    revision: int = Field(description="The one that a publication must expect")
+    fingerprints: str | None = Field(
+        description="20 hex digits for each file of the live build, end to end: the first 12 of "
+        "its SHA-256, and its path's CRC-32. Null unless a prebuilt site is live"
+    )
 
 
 class UploadGranted(Success):
@@ -111,27 +73,15 @@ class PackGrant(Record):
 
 
 class ManifestStored(Success):
-    """With `byPack`, send the packs next. Otherwise, ask for the grants of each page."""
+    """The packs that are to be sent next."""
 
     digest: Digest
-    pages: int
+    pages: Literal[0] = 0
     packs: list[PackGrant]
 
 
-class FileGrant(Record):
-    path: str
-    href: str = Field(description="Where to PUT the file, relative to this API's origin")
-
-
-class Granted(Success):
-    """The files of one page that the server lacks."""
-
-    grants: list[FileGrant]
-    expires_in_seconds: int
-
-
 class Stored(Success):
-    """The file or the pack is durable."""
+    """The pack is durable."""
 
 
 @routes.add("POST", "/uploads", scope="preview:write", is_safe_without_slug=True, is_tool=False)
@@ -139,7 +89,7 @@ async def create_upload(call: Call[RequestModel, NewUpload]) -> UploadGranted:
     """Get a presigned URL for one file that is too large to go inline in `files`."""
     await call.quota.spend("uploads")
     signer, upload_id, size = call.service.signer, str(uuid.uuid4()), call.body.bytes
-    key = upload_key(call.actor.namespace, upload_id)
+    key = UPLOAD(call.actor.namespace.key8, upload_id)
     path = signer.sign(Grant("PUT", key, signer.expiry(_UPLOAD_SECONDS), size, ABSENT))
     return UploadGranted(
         id=upload_id,
@@ -157,59 +107,41 @@ async def create_upload(call: Call[RequestModel, NewUpload]) -> UploadGranted:
     trusted_only=True,
     is_tool=False,
 )
-async def declare_artifact(call: Call[InSite, Manifest]) -> ManifestStored:
+async def declare_artifact(call: Call[InSite, NewManifest]) -> ManifestStored:
     """List the files of a prebuilt site. Needs a token that the operator made."""
-    return await _planned(call, "prebuilt", await in_thread(call.body.artifact))
+    return await _planned(call, "prebuilt")
 
 
 @routes.add("POST", "/sites/{slug}/vaults", scope="preview:write", limits=VAULT, is_tool=False)
-async def declare_vault(call: Call[InSite, Manifest]) -> ManifestStored:
+async def declare_vault(call: Call[InSite, NewManifest]) -> ManifestStored:
     """List the notes and attachments of a vault that is too large for `files`."""
-    vault = await in_thread(call.body.artifact)
-    await in_thread(check_vault, vault.files)
-    return await _planned(call, "vault", vault)
+    if call.body.base:
+        raise PublishError(Problem.BAD_REQUEST, "A vault's manifest has no base: list every file")
+    await in_thread(check_vault, call.body.files)
+    return await _planned(call, "vault")
 
 
-@routes.add(
-    "POST",
-    "/sites/{slug}/artifacts/{digest}/grants",
-    scope="preview:write",
-    trusted_only=True,
-    is_tool=False,
-)
-async def grant_artifact_files(call: Call[InManifest, PageWanted]) -> Granted:
-    """Get a grant for each file of a page that is neither uploaded nor in the live revision."""
-    return await _granted(call, "prebuilt")
+@routes.add("GET", "/sites/{slug}/fingerprints", scope="sites:read", is_tool=False)
+async def get_fingerprints(call: Call[InSite, None]) -> Fingerprints:
+    """Read the site's revision, and a short fingerprint of each file of its live build."""
+    await call.caller.hold(call.service.downloads)
+    found = await live_fingerprints(call.site)
+    return Fingerprints(revision=call.site.seen.revision, fingerprints=found)
 
 
-@routes.add("POST", "/sites/{slug}/vaults/{digest}/grants", scope="preview:write", is_tool=False)
-async def grant_vault_files(call: Call[InManifest, PageWanted]) -> Granted:
-    """Get a grant for each file of a page whose content the server lacks."""
-    return await _granted(call, "vault")
-
-
-async def _planned(call: Call[InSite, Manifest], kind: PlanKind, files: Artifact) -> ManifestStored:
-    call.raw.clear()  # The decoded request is larger than the list that was made of it.
-    plans, fresh = Plans(site_of(call), kind), call.body.fresh
+async def _planned(call: Call[InSite, NewManifest], kind: PlanKind) -> ManifestStored:
     if not call.body.by_pack:
-        pages = await plans.by_file(files, fresh=fresh)
-        return ManifestStored(digest=files.digest, pages=pages, packs=[])
+        raise PublishError(
+            Problem.BAD_REQUEST,
+            'Files are no longer uploaded one by one. Upgrade the client, or send "byPack": true '
+            "and PUT each of the reply's `packs`",
+        )
+    call.raw.clear()  # The decoded request is larger than the list that was made of it.
+    digest, wanted = await make_plan(call.site, kind, call.body.manifest(call, call.body.fresh))
 
-    def grant(wanted: Wanted) -> PackGrant:
-        pieces = [(piece.path, piece.start, piece.length) for piece in wanted.pack.pieces]
-        return PackGrant(href=_href(call, *wanted), pieces=pieces)
+    def grant(each: Wanted) -> PackGrant:
+        ticket = call.service.grants.issue(call.site.address, *each, call.actor.holder)
+        pieces = [(piece.path, piece.start, piece.length) for piece in each.pack.pieces]
+        return PackGrant(href=ROOT + GRANT_PATH.format(grant=ticket), pieces=pieces)
 
-    grants = map(grant, await plans.by_pack(files, fresh=fresh))
-    return ManifestStored(digest=files.digest, pages=0, packs=await in_thread(lambda: [*grants]))
-
-
-async def _granted(call: Call[InManifest, PageWanted], kind: PlanKind) -> Granted:
-    wanted = await Plans(site_of(call), kind).page(call.params.digest, call.body.page)
-    grants = (FileGrant(path=pack.pieces[0].path, href=_href(call, pack)) for pack in wanted)
-    return Granted(grants=await in_thread(lambda: [*grants]), expires_in_seconds=MAX_LIFETIME)
-
-
-def _href(call: Call[InSite, object], pack: Pack, listing: Extent | None = None) -> str:
-    address = call.actor.namespace.address(call.params.slug)
-    ticket = call.service.grants.issue(address, pack, listing, call.actor.holder)
-    return ROOT + GRANT_PATH.format(grant=ticket)
+    return ManifestStored(digest=digest, packs=await in_thread(lambda: [*map(grant, wanted)]))

@@ -1,27 +1,29 @@
 """Listing, reading and restoring versions, and making one with other snippets or styles."""
 
+from contextlib import aclosing
 from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
 from gateway.api.bodies import PUBLICATION
-from gateway.api.call import Call, builder_of
+from gateway.api.call import Call
 from gateway.api.endpoint import Routes
 from gateway.api.models import Decorations, InSite, Release, Success
-from gateway.api.routes.sites import LiveSite, Published
-from gateway.concurrency import in_thread, together
+from gateway.api.routes.sites import Published, published, report_of
+from gateway.concurrency import for_each, in_thread, together
 from gateway.errors import Problem, PublishError
 from gateway.publishing.actions.content import set_decorations
-from gateway.publishing.actions.restore import restore
-from gateway.publishing.build.builder import Build, Builder
-from gateway.publishing.commit.operations import HeadState, Receipt
-from gateway.publishing.commit.snapshots import DECORATIONS, Json, decorations_in
-from gateway.publishing.commit.versions import Action, Version
+from gateway.publishing.actions.publish import restore
+from gateway.publishing.commit import Candidate, check_admitted, save_preview
+from gateway.publishing.operations import Receipt, Request
 from gateway.render.content import preimage
 from gateway.render.quality import QualityReport
-from gateway.site.ledger import Ledger
 from gateway.site.records import MAX_SAFE_INTEGER, Digest, Key8, Record, Slug, timestamp
+from gateway.site.version import DECORATIONS, Action, Json, decorations_in
+from gateway.versions.site import SiteState
+from gateway.versions.version import GoneVersion, Version
 
+_LINK_MARGIN_SECONDS = 60  # A preview is kept this much longer than its link works.
 _SHOWN_IN_PREVIEW = ("theme", "navigation", "footerNavigation", "menus", "collections", "seo")
 
 routes = Routes()
@@ -57,6 +59,9 @@ class VersionSummary(Record):
     published_at: str
     active: bool
     expired: bool = Field(description="If true, it can be neither restored nor previewed")
+    damaged: bool = Field(description="Its index is lost, so it cannot be restored either")
+    restores: int | None = Field(description="The version that this rollback brought back")
+    source_digest: str = Field(description="Of the build or the notes that it was made from")
     source_artifact: Digest = Field(description="Its files without snippets or styles")
     served_artifact: Digest
     files: int
@@ -106,23 +111,21 @@ class VersionFound(Success):
 @routes.add("GET", "/sites/{slug}/versions", scope="sites:read")
 async def list_versions(call: Call[PageOfVersions, None]) -> VersionList:
     """List a site's versions, also after it has been deleted."""
-    builder, before = builder_of(call), call.params.before
-    state, ledger = await together(builder.site.state(), builder.site.ledger())
-    start = before - 1 if before else state.revision
-    versions, more = await builder.versions.page(state, start, call.params.limit)
+    seen, limit, before = call.site.seen, call.params.limit, call.params.before
+    start = before - 1 if before else seen.revision
+    async with aclosing(call.site.versions(seen, start, limit + 1)) as batches:
+        versions = await anext(batches)
     return VersionList(
-        versions=[summary_of(call, version, state, ledger) for version in versions],
-        next_before=versions[-1].number if more else None,
+        versions=await for_each(versions[:limit], lambda each: summary_of(call, each, seen)),
+        next_before=versions[limit - 1].number if versions[limit:] else None,
     )
 
 
 @routes.add("GET", "/sites/{slug}/versions/{versionId}", scope="sites:read")
 async def get_version(call: Call[InVersion, None]) -> VersionFound:
     """Read a version: its snapshot, the hashes that a patch must name, and a preview link."""
-    builder = builder_of(call)
-    state = await builder.site.state()
-    named = await _named(call, builder, state)
-    version, report, urls = await open_version(call, builder, named, state)
+    named = await call.site.find(call.site.seen, call.params.version_id)
+    version, report, urls = await show_version(call, named, call.site.seen)
     preimages = await in_thread(_preimages, version.snapshot)
     return VersionFound(version=version, preimages=preimages, quality_report=report, urls=urls)
 
@@ -130,11 +133,9 @@ async def get_version(call: Call[InVersion, None]) -> VersionFound:
 @routes.add("POST", "/sites/{slug}/versions/{versionId}/restore", scope="publish:write")
 async def restore_version(call: Call[InVersion, Release]) -> Released:
     """Make a version live again, as a new revision. Nothing is uploaded, and the draft stays."""
-    builder = builder_of(call)
-    version = await _named(call, builder, await builder.site.state())
-    request = action_on("restore", call.raw, version=version.id)
-    receipt = await restore(builder, version, call.body.operation, request, call.body.label)
-    return await released(call, builder, receipt)
+    version = await call.site.find(call.site.seen, call.params.version_id)
+    request = request_for(call, "restore", version=version.id)
+    return await released(call, await restore(call.site, version, request, call.body.label))
 
 
 @routes.add("PUT", "/sites/{slug}/content", scope="publish:write", limits=PUBLICATION)
@@ -145,17 +146,9 @@ async def set_content(call: Call[InSite, NewContent]) -> Released:
     """
     if not (decorations := decorations_in(call.raw)):
         raise PublishError(Problem.BAD_REQUEST, "The request needs codeSnippets or styleClasses")
-    builder, request = builder_of(call), action_on("content", call.raw)
-    receipt = await set_decorations(
-        builder, call.body.operation, request, decorations, call.body.label
-    )
-    return await released(call, builder, receipt)
-
-
-async def _named(call: Call[InVersion, object], builder: Builder, state: HeadState) -> Version:
-    if version := await builder.versions.find(state, call.params.version_id):
-        return version
-    raise PublishError(Problem.NOT_FOUND, f"The site has no version {call.params.version_id!r}")
+    request = request_for(call, "content")
+    receipt = await set_decorations(call.site, request, decorations, call.body.label)
+    return await released(call, receipt)
 
 
 def _preimages(snapshot: Json) -> dict[str, dict[str, str]]:
@@ -165,10 +158,11 @@ def _preimages(snapshot: Json) -> dict[str, dict[str, str]]:
     }
 
 
-def summary_of(
-    call: Call[InSite, object], version: Version, state: HeadState, ledger: Ledger
+async def summary_of(
+    call: Call[InSite, object], version: Version, state: SiteState
 ) -> VersionSummary:
-    site, record = version.site, version.record
+    site, record, provenance = version.site, version.record, await version.provenance()
+    has_expired = state.has_expired(version.number)
     return VersionSummary(
         id=version.id,
         organization_id=call.service.options.organization_id,
@@ -176,11 +170,14 @@ def summary_of(
         site_id=site.slug,
         version_number=version.number,
         label=record.label,
-        **version.provenance.model_dump(by_alias=False, exclude={"v"}),
+        **provenance.model_dump(by_alias=False, exclude={"v", "token_id"}),
         action=record.action,
         published_at=site.updated_at,
         active=version.number == state.revision,
-        expired=ledger.has_expired(version.number),
+        expired=has_expired,
+        damaged=isinstance(version, GoneVersion) and not has_expired,
+        restores=record.restores,
+        source_digest=site.source_digest,
         source_artifact=record.source,
         served_artifact=site.digest,
         files=site.files,
@@ -188,61 +185,60 @@ def summary_of(
     )
 
 
-async def open_version(
-    call: Call[InSite, object], builder: Builder, version: Version, state: HeadState
+async def show_version(
+    call: Call[InSite, object], version: Version, state: SiteState
 ) -> tuple[WholeVersion, QualityReport | None, Urls]:
-    ledger = (await builder.site.ledger()).current(state.head, builder.site.clock())
-    summary = summary_of(call, version, state, ledger)
-    if summary.expired:
-        return WholeVersion(**dict(summary), snapshot={}), None, urls_of(call, None)
-    snapshot, report = await together(builder.snapshot_of(version), builder.report_of(version))
-    shown = builder.may_show(version.record.kind, snapshot)
-    artifact = version.index_id or version.site.digest if shown else None
-    urls = urls_of(call, artifact, ledger.last_deletion)
-    return WholeVersion(**dict(summary), snapshot=snapshot), report, urls
-
-
-async def released(call: Call[InSite, object], builder: Builder, receipt: Receipt) -> Released:
-    site = builder.site
-    version, state, ledger = await together(
-        builder.versions.of(receipt.head), site.state(), site.ledger()
-    )
-    assert version
-    summary = summary_of(call, version, state, ledger)
-    return Released(
-        operation=receipt.head.operation,
-        idempotent=receipt.idempotent,
-        site=LiveSite.of(version.site, call.caller.origin),
-        version=summary,
-        quality_report=None if summary.expired else await builder.report_of(version),
+    summary = await summary_of(call, version, state)
+    if isinstance(version, GoneVersion):
+        return WholeVersion(**dict(summary), snapshot={}), None, await _urls(call, None)
+    snapshot, report = await together(version.content("snapshot"), report_of(version))
+    is_shown = call.actor.may_show(version.record.kind, snapshot)
+    artifact = version.needs().index_id or version.digest if is_shown else None
+    return (
+        WholeVersion(**dict(summary), snapshot=snapshot),
+        report,
+        await _urls(call, artifact, state),
     )
 
 
-async def preview_urls(call: Call[InSite, object], builder: Builder, build: Build) -> Urls:
-    site = builder.site
-    # These are read first, so that a deletion from now on ends the link.
-    state, ledger = await together(site.state(), site.ledger())
-    artifact = await builder.keep_for_preview(build, call.service.options.preview_seconds)
-    return urls_of(call, artifact, ledger.current(state.head, site.clock()).last_deletion)
+async def released(call: Call[InSite, object], receipt: Receipt) -> Released:
+    state = await call.site.state()
+    version = await call.site.open(receipt.head, state)
+    summary, report = await together(summary_of(call, version, state), report_of(version))
+    receipted = {name: value for name, value in published(call, receipt) if name != "details"}
+    return Released(**receipted, version=summary, quality_report=report)
 
 
-def urls_of(call: Call[InSite, object], artifact: str | None, last_deletion: int = 0) -> Urls:
-    """`artifact` is the id of an index, or the digest of a flat artifact."""
-    links, options, origin = call.service.previews, call.service.options, call.caller.origin
-    address, url, own_url, expiry = call.actor.namespace.address(call.params.slug), None, None, None
-    if artifact:
-        link = links.issue(artifact, options.preview_seconds, last_deletion)
-        (url, own_url), expiry = links.urls(address, link, origin), timestamp(link.expires)
+async def preview_urls(call: Call[InSite, object], candidate: Candidate) -> Urls:
+    """Keeps a candidate for as long as a link to it works, and returns that link."""
+    site, seconds = call.site, call.service.options.preview_seconds + _LINK_MARGIN_SECONDS
+    index_id = await save_preview(site, candidate, seconds=seconds)
+    # A preview has no commit at which to check the token again, yet its link will outlast it.
+    ledger, _ = await together(site.ledger(), site.namespace.check_rights())
+    check_admitted(ledger, candidate.epoch, candidate.bases)
+    return await _urls(call, index_id, site.seen)
+
+
+async def _urls(
+    call: Call[InSite, object], artifact: str | None, state: SiteState | None = None
+) -> Urls:
+    """Returns a link to an index or a flat artifact, which any deletion after `state` ends."""
+    links, origin, site = call.service.previews, call.caller.origin, call.site
+    url = own_url = expiry = None
+    if artifact and state:
+        deletion = max(state.ledger.last_deletion, await site.last_deletion(state.head))
+        link = links.issue(artifact, call.service.options.preview_seconds, deletion)
+        (url, own_url), expiry = links.urls(site.address, link, origin), timestamp(link.expires)
     return Urls(
         preview_url=url,
         own_preview_url=own_url,
         preview_expires_at=expiry,
-        public_url=origin + address.path,
+        public_url=origin + site.address.path,
     )
 
 
 def preview_of(snapshot: Json, urls: Urls) -> Json:
-    """What an editor needs to draw the home page itself."""
+    """Returns what an editor needs to draw the home page itself."""
     pages: list[Any] = (snapshot.get("document") or {}).get("pages", [])
     return {
         "preview": True,
@@ -254,5 +250,9 @@ def preview_of(snapshot: Json, urls: Urls) -> Json:
 
 
 def action_on(route: str, body: object, **subjects: str) -> Json:
-    """A request to be digested. It names its route, so that no id can stand for two actions."""
+    """Returns a request to be digested. It names its route, so no id can stand for two actions."""
     return {"route": route, **subjects, "body": body}
+
+
+def request_for(call: Call[InSite, Release], route: str, **subjects: str) -> Request:
+    return Request(call.body.operation, action_on(route, call.raw, **subjects))

@@ -6,11 +6,11 @@ from typing import Annotated, Any
 
 import typer
 
-from gateway.cli.client.patch import NOUNS, object_in, parse_edits, patch_site, read_code, restyled
-from gateway.cli.client.pending import Change
-from gateway.cli.client.remote import Client, Json, Remote
 from gateway.cli.options import AsJson, Label, Slug, repeated, with_client
-from gateway.cli.output import note, note_issues, printable, report
+from gateway.cli.patching import NOUNS, object_in, parse_edits, patch_site, read_code, restyled
+from gateway.client.output import note, note_issues, printable, report
+from gateway.client.pending import Change
+from gateway.client.remote import Client, Json, Remote
 from gateway.errors import CommandError
 
 snippet = typer.Typer(help="Add code to every page of a live site.")
@@ -101,7 +101,7 @@ def _publish(
     async def replace_list(remote: Remote) -> Json:
         live = (await remote.live_version(slug))["version"]
         objects, number = live["snapshot"].get(member, []), live["versionNumber"]
-        change = Change(client, remote, slug)
+        change = Change(remote, slug)
         label = f"{'Add' if new else 'Remove'} {noun} {name[:100]}"
         earlier = change.earlier.body if change.earlier else {}
         if earlier.get("label") == label and (new is None or new in earlier[member]):

@@ -6,11 +6,12 @@ from urllib.parse import urlsplit
 
 import typer
 
-from gateway.cli.client.remote import Client
 from gateway.cli.options import AsJson, with_client
-from gateway.cli.output import report, table
+from gateway.client.output import report, table
+from gateway.client.remote import Client
 from gateway.errors import CommandError
-from gateway.publishing.actions.domains import Domains, domain_name
+from gateway.publishing.actions.domains import add_domain, domain_name, read_domains, remove_domain
+from gateway.publishing.signed import SignedRecords
 
 domain = typer.Typer(help="Serve sites at domains of their own.")
 
@@ -30,7 +31,7 @@ def add(
     urls = (client.url, os.environ.get("SITEGATE_PUBLIC_URL", ""))
     if any(urlsplit(url).hostname == host for url in urls):
         raise CommandError(f"{host} is the gateway's own name, and cannot be a site's")
-    client.run_signed(lambda storage: Domains(storage).add(host, site))
+    client.run_signed(lambda storage: add_domain(SignedRecords(storage), host, site))
     report({"host": host, "site": site}, as_json, f"{host} serves {site}")
 
 
@@ -38,7 +39,7 @@ def add(
 @with_client
 def list_domains(client: Client, as_json: AsJson = False) -> None:
     """List the stored domains. Those of --custom-host are not among them."""
-    found = client.run_signed(lambda storage: Domains(storage).all())
+    found = client.run_signed(lambda storage: read_domains(SignedRecords(storage)))
     rows = [[host, "/".join(address)] for host, address in sorted(found.items())]
     domains = [{"host": host, "site": site} for host, site in rows]
     report({"domains": domains}, as_json, table([["HOST", "SITE"], *rows]))
@@ -49,5 +50,5 @@ def list_domains(client: Client, as_json: AsJson = False) -> None:
 def remove(client: Client, host: _Host, as_json: AsJson = False) -> None:
     """Stop serving a site at a domain."""
     host = domain_name(host)
-    client.run_signed(lambda storage: Domains(storage).remove(host))
+    client.run_signed(lambda storage: remove_domain(SignedRecords(storage), host))
     report({"removed": host}, as_json, f"Removed {host}")

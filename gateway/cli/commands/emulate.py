@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.output import note, result
+from gateway.client.output import note, result
 from gateway.errors import CommandError
 from signer.signing import MIN_SECRET_LENGTH
 

@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.client.download import Stored, patches, pull_into
-from gateway.cli.client.remote import Client, Json, Remote, preview_name
 from gateway.cli.options import AsJson, Slug, with_client
-from gateway.cli.output import note, progress_bars, report, result, table
+from gateway.client.download import Stored, patches, pull_into
+from gateway.client.output import note, progress_bars, report, result, table
+from gateway.client.remote import Client, Json, Remote, preview_name
 from gateway.errors import CommandError
 from gateway.site.contract import OPERATION_ID
 

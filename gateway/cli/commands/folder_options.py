@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
-from gateway.cli.client.folder import FolderOptions
-from gateway.cli.client.walk import FolderRules
 from gateway.cli.options import Command, option_group, setting
+from gateway.client.folder import FolderOptions
+from gateway.client.walk import FolderRules
 
 
 def with_folder_options(*, from_variables: bool) -> Callable[[Command], Command]:

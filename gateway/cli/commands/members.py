@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.client.remote import Client, given
 from gateway.cli.options import AsJson, repeated, with_client
-from gateway.cli.output import note, printable, report, table
+from gateway.client.output import note, printable, report, table
+from gateway.client.remote import Client, given
 from gateway.errors import CommandError
 
 member = typer.Typer(help="Share a namespace, with fewer rights.")

@@ -4,9 +4,11 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.client.pending import Change
-from gateway.cli.client.publish import explained
-from gateway.cli.client.remote import (
+from gateway.cli.options import AllowNoIndex, AsJson, Expect, Label, Slug, with_client
+from gateway.client.output import SHORT_DIGITS, note, printable, report, table
+from gateway.client.pending import Change
+from gateway.client.publish import explained
+from gateway.client.remote import (
     Client,
     Json,
     Refused,
@@ -15,8 +17,6 @@ from gateway.cli.client.remote import (
     preview_name,
     preview_route,
 )
-from gateway.cli.options import AllowNoIndex, AsJson, Expect, Label, Slug, with_client
-from gateway.cli.output import SHORT_DIGITS, note, printable, report, table
 from gateway.errors import CommandError
 from gateway.site.keys import check_slug
 
@@ -65,7 +65,7 @@ def promote(
     name = preview_name(name)
 
     async def make_live(remote: Remote) -> Json:
-        change, present = Change(client, remote, slug), await remote.revision(slug)
+        change, present = Change(remote, slug), await remote.revision(slug)
         body = given(label=label or None, allowNoIndex=allow_no_index or None)
         if reviewed is not None:
             body["previewId"] = await _whole_id(remote, slug, name, reviewed)

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.client.remote import Client, settled_by_rerun
 from gateway.cli.options import AsJson, Slug, with_client
-from gateway.cli.output import note, printable, report
+from gateway.client.output import note, printable, report
+from gateway.client.remote import Client, settled_by_rerun
 from gateway.errors import CommandError
 from gateway.site.keys import check_slug
 

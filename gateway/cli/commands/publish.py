@@ -1,20 +1,25 @@
 """`sitegate publish`."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from gateway.cli.client.addresses import working_address
-from gateway.cli.client.dry_run import show_changes
-from gateway.cli.client.folder import FolderOptions, open_folder, slug_for
-from gateway.cli.client.project import commit_of, project_of, refuse_project_root
-from gateway.cli.client.publish import Publication, preview_folder, publish_folder
-from gateway.cli.client.remote import Client, given, preview_name
 from gateway.cli.commands.folder_options import with_folder_options
 from gateway.cli.options import AsJson, Expect, Label, with_client
-from gateway.cli.output import printable, report
+from gateway.client import publish as publisher
+from gateway.client.addresses import working_address
+from gateway.client.folder import FolderOptions, open_folder
+from gateway.client.output import note, note_issues, printable, progress_bars, report, table
+from gateway.client.project import commit_of, refuse_project_root
+from gateway.client.publish import Publication
+from gateway.client.remote import Client, Json, Refused, Remote, preview_name
+from gateway.client.upload import Baseline
+from gateway.client.walk import Folder
+from gateway.concurrency import Advance, Progress
 from gateway.errors import CommandError
+from gateway.site.artifact import Artifact
 
 
 @with_client
@@ -66,38 +71,113 @@ def publish(
     if preview is not None and expect is not None:
         raise CommandError("--expect does not go with --preview, which leaves the revision alone")
     preview = None if preview is None else preview_name(preview)
-    slug, rules, keep_assets, skip_rules, allow_no_index = folder_options
-    if not (markdown or allow_no_index):
+    if not (markdown or folder_options.allow_no_index):
         refuse_project_root(folder)
-    members = given(
-        title=title, keepAssets=keep_assets or None, label=label or None, sequence=sequence
-    )
-    members |= given(commit=commit_of(folder, commit), project=project_of(folder))
-    if preview is None:
-        members |= given(sameProject=slug is None or None, allowNoIndex=allow_no_index or None)
-    rules = rules._replace(data_folder=client.data.path, is_vault=bool(markdown))
-    slug = slug_for(folder, slug)
+    told = {"title": title, "label": label or None, "sequence": sequence}
+    publication = Publication.of(folder, folder_options, **told, commit=commit_of(folder, commit))
+    publication = publication._replace(fresh=fresh)
+    rules = folder_options.rules._replace(data_folder=client.data.path, is_vault=bool(markdown))
     files = open_folder(
-        folder, rules, allow_notes=markdown is False, skip_unsupported_rules=skip_rules
+        folder,
+        rules,
+        allow_notes=markdown is False,
+        skip_unsupported_rules=folder_options.skip_unsupported_rules,
     )
     if markdown:
-        from gateway.cli.client.vault import Vault, read_options
+        from gateway.client.vault import Vault, read_options
 
-        vault = Vault(
-            folder, files, read_options(options, onlyMarked=only_marked, allNotes=all_notes)
+        marks = {"onlyMarked": only_marked, "allNotes": all_notes}
+        vault = Vault(folder, files, read_options(options, **marks))
+        publication = publication._replace(
+            kind="vault", members=vault.options | publication.members
         )
         if dry_run:
             vault.dry_run(as_json)
-            return
-        members = vault.options | members
-    publication = Publication(files, slug, "vault" if markdown else "artifact", members, fresh)
+            # Notes can be tried out with no server, unless an option asks about one.
+            if not (client.has_token() or expect is not None or sequence is not None):
+                return
+
+    with progress_bars() as progress:
+        build, live = _hash_and_look(client, publication.slug, files, progress, preview is not None)
+        if dry_run:
+            reply = client.run(
+                lambda api: publisher.rehearse(api, publication, build, live, expect, preview)
+            )
+        elif preview is not None:
+            reply, sent = client.run(
+                lambda api: publisher.publish_preview(
+                    api, publication, build, live, preview, progress
+                )
+            )
+        else:
+            assert live
+            reply, sent = client.run(
+                lambda api: publisher.publish(api, publication, build, live, expect, progress)
+            )
+
     if dry_run:
-        show_changes(client, publication, as_json, preview)
-    elif preview is not None:
-        reply = preview_folder(client, publication, preview)
+        _show_rehearsal(reply, publication, files, as_json)
+        return
+    uploaded = f"(uploaded: {sent:,} of {len(build.files):,})"
+    if preview is not None:
+        until = printable(reply["preview"]["expiresAt"][:10])
+        note(f"Preview {preview} lasts until {until} {uploaded}")
+        note_issues(reply["qualityReport"])
         report(reply, as_json, printable(reply["preview"]["ownUrl"] or reply["preview"]["url"]))
-    else:
-        receipt = publish_folder(client, publication, expect)
-        prebuilt = None if markdown else files
-        address = working_address(prebuilt, receipt["site"]["url"], receipt["ownUrl"])
-        report(receipt, as_json, printable(address))
+        return
+    site, details = reply["site"], reply.pop("details")
+    outcome = "Already published as" if reply["idempotent"] else "Published"
+    note(f"{outcome} revision {site['revision']:d} {uploaded}")
+    if live and live.revision > site["revision"]:
+        note(f"Revision {live.revision} has replaced it since.")
+    if skipped := site.get("skippedAssets"):
+        note(f"Attachments that are missing or too large: {skipped:,}")
+    if folder_options.keep_assets and not markdown:
+        note(f"Files kept from the build before: {site['files'] - len(build.files):,d}")
+    note_issues(details["qualityReport"])
+    address = working_address(None if markdown else files, site["url"], details["ownUrl"])
+    report(reply | {"ownUrl": details["ownUrl"]}, as_json, printable(address))
+
+
+def _hash_and_look(
+    client: Client, slug: str, files: Folder, progress: Progress, is_preview: bool
+) -> tuple[Artifact, Baseline | None]:
+    """Hashes the files while the site is read, so that a later publication is a conflict."""
+
+    async def look(remote: Remote) -> Baseline | None:
+        try:
+            return await publisher.read_baseline(remote, slug)
+        except Refused as refusal:
+            if is_preview and refusal.status == 403:
+                return None  # A token for previews may not read the site, and need not.
+            raise
+
+    def start(stage: str, total: int) -> Advance:
+        def advance(done: int) -> None:
+            if failed:  # A bad token shows at once, and not when a large folder has been read.
+                looking.result()
+            shown(done)
+
+        shown = progress(stage, total)
+        return advance
+
+    client.token()  # A missing token is reported before the folder is read.
+    looking, failed = ThreadPoolExecutor(1).submit(client.run, look), list[BaseException]()
+    looking.add_done_callback(lambda done: failed.extend(filter(None, [done.exception()])))
+    return files.hash(start), looking.result()
+
+
+def _show_rehearsal(reply: Json, publication: Publication, files: Folder, as_json: bool) -> None:
+    """Lists what would change, and then fails if the publication would be refused."""
+    if publication.kind == "artifact":
+        lists = {change: reply[change] for change in ("added", "changed", "removed")}
+        rows = [(change, path) for change, paths in lists.items() for path in paths]
+        rows += [("left out", path) for path in files.left_out]
+        if rows or as_json:
+            report(lists | {"leftOut": [*files.left_out]}, as_json, table(rows))
+        counts = ", ".join(f"{len(paths):,} {change}" for change, paths in lists.items())
+        note(f"Files: {counts}. Nothing was stored.")
+        working_address(files, reply["url"], reply["ownUrl"])  # It gives its warnings.
+    if error := reply["refusal"]:
+        refusal = Refused(0, error["code"], error["message"], reply)
+        raise CommandError(f"it would be refused: {publisher.explained(refusal, publication.slug)}")

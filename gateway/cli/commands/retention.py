@@ -1,14 +1,17 @@
 """`sitegate retention` and `purge`."""
 
+import base64
+import codecs
 import sys
-from typing import Annotated
+from typing import Annotated, BinaryIO
 
 import typer
 
-from gateway.cli.client.remote import Client, Json, given, settled_by_rerun
 from gateway.cli.options import AsJson, Slug, with_client
-from gateway.cli.output import note, printable, report
+from gateway.client.output import note, printable, report
+from gateway.client.remote import Client, Json, given, settled_by_rerun
 from gateway.errors import CommandError
+from gateway.site.contract import MAX_NEEDLE_BYTES, MIN_NEEDLE_BYTES
 from gateway.site.keys import check_slug
 
 
@@ -33,6 +36,8 @@ def retention(
     policy = client.call("PUT", path, json=rules) if keep_all or rules else client.call("GET", path)
     kept = [f"the last {policy['last']:,d}"] if policy["last"] else []
     kept += [f"those that were live in the last {policy['days']:,d} days"] if policy["days"] else []
+    if not policy["live"]:
+        note(f"Nothing is live at {slug!r}. The policy holds for whatever is published there.")
     report(policy, as_json, f"Versions kept: {', and '.join(kept) or 'all'}")
 
 
@@ -40,46 +45,77 @@ def retention(
 def purge(
     client: Client,
     slug: Slug,
-    versions: Annotated[list[str], typer.Argument(metavar="VERSION...", help="Numbers or ids.")],
+    versions: Annotated[
+        list[str] | None, typer.Argument(metavar="[VERSION]...", help="Numbers or ids.")
+    ] = None,
+    containing: Annotated[
+        typer.FileBinaryRead | None,
+        typer.Option(metavar="FILE", help="Erase all that has this file's bytes; - is stdin."),
+    ] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Erase versions for good, as when a secret was published by mistake."""
     check_slug(slug)
+    if bool(versions) == bool(containing):
+        raise CommandError("give either the versions to erase, or --containing FILE")
+    wanted = {"containing": _needle_in(containing)} if containing else {"versions": versions}
 
     def ask(*, dry_run: bool) -> Json:
-        request = {"versions": versions, "dryRun": dry_run}
-        return client.call("POST", f"/sites/{slug}/purge", json=request)
+        return client.call("POST", f"/sites/{slug}/purge", json=wanted | {"dryRun": dry_run})
 
-    # Once the files are erased they cannot be compared, so the holders are named beforehand.
-    named = _note_holders(ask(dry_run=True)["report"], [])
+    told: list[str] = []
     if not yes:
+        rehearsed = ask(dry_run=True)["report"]
+        _tell(rehearsed, told)
         if not sys.stdin.isatty():
             raise CommandError("a purge cannot be undone: add --yes")
-        typer.confirm(f"Erase {', '.join(versions)} of {slug} for good?", abort=True, err=True)
+        names = ", ".join(versions or [each["name"] for each in rehearsed["found"]])
+        question = f"Erase {printable(names) or 'what is left over'} of {slug} for good?"
+        typer.confirm(question, abort=True, err=True)
     with settled_by_rerun("the purge"):
         reply = ask(dry_run=False)
     outcome = reply["report"]
-    _note_holders(outcome, named)
+    _tell(outcome, told)
+    if containing and not outcome["found"]:
+        note("No kept version or preview has those bytes.")
     removed, erased = outcome["removedBytes"], outcome["erasedBytes"]
     report(reply, as_json, f"Removed {removed:,d} bytes, and zeroed {erased:,d} in shared packs")
-    for problem in outcome["problems"]:
-        note(printable(problem))
     if outcome["problems"]:
-        raise CommandError("the purge is unfinished: run it again")
+        raise CommandError("the purge is unfinished: deal with what is named, and run it again")
 
 
-def _note_holders(outcome: Json, named: list[Json]) -> list[Json]:
-    holders = [holder for holder in outcome["holders"] if holder not in named]
-    for holder in holders:
-        note(printable(f"warning: {_warning(holder)}"))
-    return holders
+def _needle_in(file: BinaryIO) -> Json:
+    """Reads the bytes to search for, without an editor's byte order mark and final line break."""
+    needle = file.read(2 * MAX_NEEDLE_BYTES).removeprefix(codecs.BOM_UTF8)
+    needle = needle.removesuffix(b"\n").removesuffix(b"\r")
+    if not MIN_NEEDLE_BYTES <= len(needle) <= MAX_NEEDLE_BYTES:
+        raise CommandError(f"--containing takes {MIN_NEEDLE_BYTES} to {MAX_NEEDLE_BYTES:,} bytes")
+    return {"base64": base64.b64encode(needle).decode()}
+
+
+def _tell(outcome: Json, told: list[str]) -> None:
+    """Prints what a report says, apart from what has been `told` already."""
+    lines = [f"{each['name']} has them, in {_paths_of(each)}" for each in outcome["found"]]
+    lines += [f"warning: {_warning(each)}" for each in outcome["holders"]]
+    lines += [
+        f"warning: the files of {name} cannot be read, so they were not compared with the other "
+        "versions. --containing searches for the secret itself"
+        for name in outcome["notCompared"]
+        if not any(problem.startswith(f"{name} ") for problem in outcome["problems"])
+    ]
+    for line in (each for each in (*lines, *outcome["problems"]) if each not in told):
+        note(printable(line))
+        told.append(line)
+
+
+def _paths_of(holder: Json) -> str:
+    more = holder["morePaths"]
+    return ", ".join(holder["paths"]) + (f" and {more:,d} more" if more else "")
 
 
 def _warning(holder: Json) -> str:
-    name, files = holder["name"], ", ".join(holder["paths"])
-    if holder["morePaths"]:
-        files += f" and {holder['morePaths']:,d} more"
+    name, files = holder["name"], _paths_of(holder)
     if holder["isLive"]:
         return (
             f"the live {name} still serves {files}: "

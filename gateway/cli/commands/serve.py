@@ -8,11 +8,11 @@ from typing import Annotated, Any, get_origin
 import typer
 from pydantic import ValidationError
 
-from gateway.cli.client.folder import FolderOptions
-from gateway.cli.client.remote import Client, given
 from gateway.cli.commands.folder_options import with_folder_options
 from gateway.cli.options import option_group, setting, with_client
-from gateway.cli.output import note
+from gateway.client.folder import FolderOptions
+from gateway.client.output import note
+from gateway.client.remote import Client, given
 from gateway.errors import CommandError
 from gateway.settings import Settings
 
@@ -61,7 +61,7 @@ def serve(
     ] = False,
 ) -> None:
     """Run the gateway. With a folder, publish it too, and print its address once it is live."""
-    from gateway.cli.client.serve import serve_folder, serve_only  # `--help` needs no server.
+    from gateway.cli.serving import serve_folder, serve_only  # `--help` needs no server.
 
     settings = _settings(**options)
     if folder is None:
@@ -80,7 +80,7 @@ def api(
     port: Annotated[int, setting("--port", "0 picks a free one.", 8788)] = 8788,
 ) -> None:
     """Run the publication API alone, against a gateway."""
-    from gateway.server.supervisor import run_api
+    from gateway.supervisor import run_api
 
     settings = _settings(OBJECT_PROXY_SECRET=client.secret(), port=port, **options)
     run_api(settings, client.url, lambda own: note(f"Listening on {own}"))

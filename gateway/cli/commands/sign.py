@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.client.remote import Client
 from gateway.cli.options import with_client
+from gateway.client.remote import Client
 from gateway.errors import CommandError
 from signer import Condition, Grant, Refusal, Signer
 

@@ -4,10 +4,10 @@ from typing import Annotated, Any
 
 import typer
 
-from gateway.cli.client.pending import Change
-from gateway.cli.client.remote import Client, Json, Remote, given
 from gateway.cli.options import AsJson, Expect, Slug, with_client
-from gateway.cli.output import report, table
+from gateway.client.output import report, table
+from gateway.client.pending import Change
+from gateway.client.remote import Client, Json, Remote, given
 from gateway.errors import CommandError
 from gateway.site.keys import check_slug
 
@@ -41,7 +41,7 @@ def delete(client: Client, slug: Slug, expect: Expect = None, as_json: AsJson = 
     check_slug(slug)
 
     async def take_down(remote: Remote) -> Json:
-        change, found = Change(client, remote, slug), await remote.site(slug)
+        change, found = Change(remote, slug), await remote.site(slug)
         if "site" not in found and not change.earlier:  # a mistyped slug would use up a slot
             raise CommandError(f"no site is live at {slug!r}")
         present = found.get("site", found)["revision"]

@@ -12,21 +12,19 @@ from typing import Annotated
 import typer
 
 from gateway.cli.options import AsJson, Data, setting
-from gateway.cli.output import note, printable, progress_bars, report, result
+from gateway.client.output import note, printable, progress_bars, report, result
 from gateway.data_folder import DEFAULT_PATH, DataFolder
 from gateway.errors import CommandError
-from gateway.maintenance.check import Finding, check_sites, count_objects
-from gateway.maintenance.copy.obstacles import Obstacle
-from gateway.maintenance.copy.whole_store import Report, copy_store
-from gateway.maintenance.gc.old_versions import collect_store
-from gateway.maintenance.gc.run import Run
-from gateway.maintenance.layout import LayoutName, layout_of_bucket, read_layout, set_layout
-from gateway.maintenance.verify import Verdict
+from gateway.maintenance.check import Finding, Verdict, check_sites, count_objects
+from gateway.maintenance.copy import Copied, copy_store
+from gateway.maintenance.gc import Rehearsal, Run, collect_store
+from gateway.maintenance.layout import layout_of_bucket, set_layout
 from gateway.server.limits import raise_descriptor_limit
 from gateway.site.collection import GRACE_SECONDS
+from gateway.site.ledger import LayoutName
 from gateway.stamps import Stamps
 from gateway.storage import open_store
-from gateway.storage.store import Store
+from gateway.versions.direct import StoreRecords
 from signer.keys import AREAS
 
 _PLACE = "s3://bucket/prefix, or a data folder."
@@ -43,13 +41,14 @@ class _Layout(StrEnum):
 
 
 def check(store: _Place = None, data: Data = DEFAULT_PATH) -> None:
-    """Verify that every head parses and every live version is whole."""
+    """Verify that every kept version and preview is whole."""
     place = store or str(data)
 
     async def work() -> tuple[dict[str, int], list[Finding]]:
-        async with _open_source(place) as store:
+        async with _open_source(place) as records:
+            layout = await _layout_of(records, place)
             with progress_bars(of_bytes=False) as progress:
-                return await count_objects(store), await check_sites(store, progress)
+                return await count_objects(records), await check_sites(records, layout, progress)
 
     objects, findings = asyncio.run(work())
     for key, verdict, reason in findings:
@@ -77,7 +76,7 @@ def copy(
 ) -> None:
     """Back up or move a store, even one in use. Run it again to resume, or to catch up."""
 
-    async def work() -> Report:
+    async def work() -> Copied:
         async with _open_source(source) as origin, _open(target, writing=True) as destination:
             with progress_bars(of_bytes=False) as progress:
                 return await copy_store(
@@ -89,16 +88,15 @@ def copy(
                     progress=progress,
                 )
 
-    raise_descriptor_limit()  # Each large record that has changed waits in an open file.
+    raise_descriptor_limit()  # Each large object waits in an open file.
     done = asyncio.run(work())
-    for key, obstacle in sorted(done.held_back.items()):
-        result(f"{key}: not copied: {obstacle.value}")
+    for name, reason in sorted(done.held_back.items()):
+        result(f"{name}: not copied: {reason}")
     result(f"Copied {done.copied:,}, already there {done.present:,}, removed {done.removed:,}")
     if done.surplus:
-        advice = "it is in use, so deleted tokens stay too" if done.in_use else "see --prune"
-        note(f"Only in the target: {done.surplus:,} ({advice})")
-    if set(done.held_back.values()) - {Obstacle.NEWER, Obstacle.IN_USE}:
-        raise CommandError("some sites or objects could not be copied")
+        note(f"Only in the target: {done.surplus:,} (see --prune)")
+    if done.held_back:
+        raise CommandError("the copy is incomplete: deal with what is named, and run it again")
 
 
 def gc(
@@ -114,14 +112,15 @@ def gc(
     place = store or str(data)
 
     async def work() -> Run:
-        async with _open_source(place, writing=not dry_run) as store:
+        async with _open_source(place, writing=not dry_run) as records:
             with ExitStack() as resources:
-                run = Run(store, grace, dry_run)
+                layout = await _layout_of(records, place)
+                run = Run(Rehearsal(records) if dry_run else records, layout, grace)
                 stamps = DataFolder(data if "://" in place else Path(place)).stamps
                 if stamps.exists() and not dry_run:
                     run.stamps = resources.enter_context(Stamps.open(stamps))
                 progress = resources.enter_context(progress_bars(of_bytes=False))
-                await collect_store(run, await _layout_of(store, place), progress)
+                await collect_store(run, progress)
         return run
 
     done = asyncio.run(work()).report
@@ -148,12 +147,14 @@ def layout(
     place = store or str(data)
 
     async def work() -> tuple[LayoutName, list[str]]:
-        async with _open_source(place, writing=name is not None) as store:
+        # An empty bucket can be given a layout, for a copy that is to follow.
+        opener = _open if name and "://" in place else _open_source
+        async with opener(place, writing=name is not None) as records:
             problems = []
             if name:
                 with progress_bars(of_bytes=False) as progress:
-                    problems = await set_layout(store, name.value, progress)
-            return await _layout_of(store, place), problems
+                    problems = await set_layout(records, name.value, progress)
+            return await _layout_of(records, place), problems
 
     raise_descriptor_limit()
     present, problems = asyncio.run(work())
@@ -161,8 +162,8 @@ def layout(
     _fail_on(problems, "a Worker cannot serve these sites yet")
 
 
-async def _layout_of(store: Store, place: str) -> LayoutName:
-    return await (layout_of_bucket(store) if "://" in place else read_layout(store))
+async def _layout_of(records: StoreRecords, place: str) -> LayoutName:
+    return await (layout_of_bucket(records) if "://" in place else records.layout())
 
 
 def _fail_on(problems: list[str], consequence: str) -> None:
@@ -173,24 +174,24 @@ def _fail_on(problems: list[str], consequence: str) -> None:
 
 
 @asynccontextmanager
-async def _open_source(place: str, *, writing: bool = False) -> AsyncIterator[Store]:
-    """A mistyped place must not pass for a store with nothing wrong and nothing to copy."""
+async def _open_source(place: str, *, writing: bool = False) -> AsyncIterator[StoreRecords]:
+    """Opens a store that has something in it, so that a mistyped place does not pass as sound."""
     if "://" not in place and not (DataFolder(Path(place)).store / "store.db").is_file():
         raise CommandError(f"{place} is not a data folder with a store in it")
-    async with _open(place, writing=writing) as store:
-        if not any([await store.keys(f"{area}/", 1) for area in AREAS]):
+    async with _open(place, writing=writing) as records:
+        if not any([await records.keys(f"{area}/", 1) for area in AREAS]):
             raise CommandError(f"{place} holds nothing")
-        yield store
+        yield records
 
 
 @asynccontextmanager
-async def _open(place: str, *, writing: bool) -> AsyncIterator[Store]:
+async def _open(place: str, *, writing: bool) -> AsyncIterator[StoreRecords]:
     if "://" in place:
         with tempfile.TemporaryDirectory() as scratch:
             async with open_store(place, Path(scratch), probe=writing) as store:
-                yield store
+                yield StoreRecords(store)
     else:
         data = DataFolder(Path(place))
         data.create()
         async with open_store(None, data.store, probe=writing) as store:
-            yield store
+            yield StoreRecords(store)

@@ -7,11 +7,13 @@ from typing import Annotated, TypeVar
 
 import typer
 
-from gateway.cli.client.remote import Client, checked_url
 from gateway.cli.options import AsJson, with_client
-from gateway.cli.output import note, report, table
+from gateway.client.output import note, report, table
+from gateway.client.remote import Client, checked_url
 from gateway.errors import CommandError
-from gateway.publishing.access.tokens import ID_DIGITS, MAX_LABEL, TokenInfo, Tokens, digest_of
+from gateway.publishing.access.actor import ID_DIGITS
+from gateway.publishing.access.tokens import MAX_LABEL, TokenInfo, Tokens, digest_of
+from gateway.publishing.signed import SignedRecords
 from gateway.site.contract import TOKEN_FORMAT
 from gateway.site.records import cut_to_units
 
@@ -101,4 +103,4 @@ def _publishes(info: TokenInfo) -> str:
 
 
 def _run(client: Client, work: Callable[[Tokens], Awaitable[T]]) -> T:
-    return client.run_signed(lambda storage: work(Tokens(storage)))
+    return client.run_signed(lambda storage: work(Tokens(SignedRecords(storage))))

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.client.pending import Change
-from gateway.cli.client.remote import Client, Json, Remote, given
 from gateway.cli.options import AsJson, Expect, Slug, with_client
-from gateway.cli.output import SHORT_DIGITS, note, note_issues, printable, report, table
+from gateway.client.output import SHORT_DIGITS, note, note_issues, printable, report, table
+from gateway.client.pending import Change
+from gateway.client.remote import Client, Json, Remote, given
 from gateway.errors import CommandError
 
 _VERSION = "A version's number or id."
@@ -47,7 +47,7 @@ def rollback(
     """Make an earlier version live again, also after a delete. Nothing is uploaded."""
 
     async def restore(remote: Remote) -> tuple[Json, Json]:
-        change, present = Change(client, remote, slug), await remote.revision(slug)
+        change, present = Change(remote, slug), await remote.revision(slug)
         # If an interrupted rollback committed, the version before the live one is what it undid.
         resumed = change.earlier and re.fullmatch("/versions/(.+)/restore", change.earlier.route)
         wanted = version or (resumed[1] if resumed else await remote.version_before(slug, present))

@@ -11,6 +11,8 @@ from typing import Literal, NamedTuple
 from gateway.concurrency import FairShare
 from gateway.errors import Problem, PublishError
 from gateway.publishing.namespace import Namespace
+from gateway.site.events import Author
+from gateway.site.version import SNIPPETS, Json, SourceKind
 
 
 class Holder(NamedTuple):
@@ -18,7 +20,8 @@ class Holder(NamedTuple):
     trusted: bool = False
 
 
-OPERATOR = Holder(trusted=True)
+ID_DIGITS = 16  # A token's id is this many digits of its digest.
+OPERATOR = Author(id=None, label="operator")
 
 
 class Shares:
@@ -34,23 +37,23 @@ class Shares:
 Role = Literal["owner", "member"]
 Scope = Literal["sites:read", "draft:write", "preview:write", "publish:write"]
 
-# `publish:write` includes `preview:write`, which older releases could not read in a record.
+# `publish:write` includes `preview:write`.
 OWNER_SCOPES: frozenset[Scope] = frozenset({"sites:read", "draft:write", "publish:write"})
 
 
 @dataclass(frozen=True)
 class Actor:
     namespace: Namespace
-    digest: str  # This is the token in use, which need not be the namespace's first.
-    trusted: bool  # A trusted token may publish HTML and scripts, and has no quota.
+    digest: str  # of the token in use, which need not be the namespace's first
+    trusted: bool  # may publish HTML and scripts, and has no quota
     role: Role = "owner"
     scopes: frozenset[Scope] = OWNER_SCOPES
     label: str | None = None
-    site: str | None = None  # If this is a slug, the token has no rights to any other.
+    site: str | None = None  # the only slug that the token has rights to, if any
 
     @property
     def holder(self) -> Holder:
-        """A stranger's members count as the stranger, who could otherwise multiply its share."""
+        """Returns whose share it uses. A stranger's members would otherwise multiply its own."""
         return Holder(self.digest[:16] if self.trusted else self.namespace.key8, self.trusted)
 
     @property
@@ -58,8 +61,12 @@ class Actor:
         return "publish:write" in self.scopes
 
     @property
-    def may_read_every_site(self) -> bool:
-        return "sites:read" in self.scopes and self.site is None
+    def author(self) -> Author:
+        return Author(id=self.digest[:ID_DIGITS], label=self.label)
+
+    def may_show(self, kind: SourceKind, snapshot: Json) -> bool:
+        """Whether it may publish such a version. Another API server has made its own checks."""
+        return self.trusted or not (kind == "prebuilt" or snapshot.get(SNIPPETS))
 
     def require(self, scope: Scope) -> None:
         if not (scope in self.scopes or (scope == "preview:write" and self.may_publish)):
@@ -67,7 +74,7 @@ class Actor:
             raise PublishError(Problem.FORBIDDEN, f"The token lacks the scope {scope}{wider}")
 
     def require_site(self, slug: str | None) -> None:
-        """None stands for the namespace as a whole."""
+        """Refuses a token that is only for another site. None stands for the whole namespace."""
         if self.site not in (None, slug):
             raise PublishError(Problem.FORBIDDEN, f"The token is only for the site {self.site!r}")
 
@@ -77,12 +84,12 @@ class Actor:
 
     def require_trust(self) -> None:
         if not self.trusted:
-            raise markdown_only()
+            raise PublishError(
+                Problem.MARKDOWN_ONLY,
+                "This token publishes Markdown only, without HTML or snippets. The operator makes "
+                "one that publishes anything, with `sitegate token create`",
+            )
 
-
-def markdown_only() -> PublishError:
-    return PublishError(
-        Problem.MARKDOWN_ONLY,
-        "This token publishes Markdown only, without HTML or snippets. The operator makes one "
-        "that publishes anything, with `sitegate token create`",
-    )
+    def require_trust_for(self, kind: SourceKind, snapshot: Json) -> None:
+        if not self.may_show(kind, snapshot):
+            self.require_trust()

@@ -17,12 +17,12 @@ from typing import Annotated
 from cachetools import LRUCache
 from pydantic import Field
 
-from gateway.concurrency import Semaphores, until_swapped
-from gateway.errors import Problem, PublishError
+from gateway.concurrency import Semaphores, swap_attempts
+from gateway.errors import BackendError, DamagedObject, Problem, PublishError
 from gateway.publishing.access.actor import Actor
-from gateway.publishing.records import Records, invalid
 from gateway.site.keys import COUNTER
 from gateway.site.records import V1, Record
+from gateway.versions.records import Records
 from signer import ABSENT
 
 PER_NAMESPACE = {
@@ -87,23 +87,25 @@ class Counters:
                 self._unbanked[key] = units
             return banked
 
-        failure = PublishError(Problem.STORAGE_UNAVAILABLE, "The quota could not be counted")
         # Requests take turns, so that only whole workers race for a counter.
         async with self._turns.of(key):
-            await until_swapped(attempt, failure)
+            async for _ in swap_attempts():
+                if await attempt():
+                    return
+        raise BackendError("The quota could not be counted")
 
     async def _last_balance(self, counter_key: str) -> Balance:
         if not (keys := await self._records.keys(f"{counter_key}.")):
             return Balance(v=1, number=0, left=0, nonce="")
         if balance := await self._records.read(keys[-1], Balance):
             return balance
-        raise invalid(keys[-1])
+        raise DamagedObject(f"{keys[-1]} is listed, but is not there")
 
     async def _append_balance(self, counter_key: str, last: Balance, left: int) -> bool:
         balance = Balance(v=1, number=last.number + 1, left=left, nonce=secrets.token_hex(8))
         key = f"{counter_key}.{balance.number:06}"
         acknowledged = await self._records.swap(key, balance, ABSENT)
-        return acknowledged or await self._records.read(key, Balance) == balance
+        return bool(acknowledged) or await self._records.read(key, Balance) == balance
 
 
 class Quota:

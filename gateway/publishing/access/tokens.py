@@ -4,9 +4,6 @@ tok/        the token owns a namespace, whose `owner` is that digest
 trust/      the operator made that namespace
 delegate/   the token acts in another token's namespace, with at most its trust
 revoked/    the token is refused, and so are the members that it issued
-
-A delegate that is held to one site, or has `preview:write`, is under `members/narrow/` instead.
-Older releases do not look there, so they refuse its token, and cannot take it for a wider one.
 """
 
 import hashlib
@@ -17,13 +14,14 @@ from collections.abc import Collection
 from functools import partial
 from typing import Annotated, NamedTuple
 
+from cachetools import LRUCache
 from pydantic import Field
 
 from gateway.concurrency import for_each, together
-from gateway.errors import Problem, PublishError
+from gateway.errors import InvalidRecord, Problem, PublishError
 from gateway.publishing.access.actor import OWNER_SCOPES, Actor, Role, Scope
 from gateway.publishing.namespace import Namespace
-from gateway.publishing.records import Records, invalid
+from gateway.publishing.signed import SignedRecords
 from gateway.site.contract import TOKEN_FORMAT
 from gateway.site.keys import (
     DELEGATE,
@@ -37,12 +35,11 @@ from gateway.site.keys import (
     Template,
 )
 from gateway.site.records import OMITTABLE, V1, Digest, Key8, Moment, Record, Slug, timestamp
-from signer import StorageClient
 
 MAX_LABEL = 80
-ID_DIGITS = 16  # A token's id is this many digits of its digest.
 
 _DRAWS = 5
+_MAX_REMEMBERED = 1000
 _UNKNOWN = "The token is not known here"
 
 _Label = Annotated[str, Field(max_length=MAX_LABEL)] | None
@@ -100,9 +97,10 @@ def digest_of(token: str) -> str:
 
 
 class Tokens:
-    def __init__(self, storage: StorageClient) -> None:
-        self._storage = storage
-        self._records = Records(storage)
+    def __init__(self, records: SignedRecords) -> None:
+        self._records = records
+        # What a trusted token may do never changes. Only whether it is still valid does.
+        self._trusted = LRUCache[str, Actor](_MAX_REMEMBERED)
 
     async def mint(self, label: str | None = None, *, trusted: bool = False) -> str:
         for _ in range(_DRAWS):
@@ -113,7 +111,7 @@ class Tokens:
     async def register(
         self, token: str, label: str | None = None, *, trusted: bool = False
     ) -> bool:
-        """Returns False if the token is a delegate or its `key8` is taken. It is idempotent."""
+        """Gives a token its namespace, once. Returns False if it cannot have one."""
         owner = digest_of(token)
         key8 = owner[:8]
         if trusted and await self._is(TRUST, owner):
@@ -131,7 +129,7 @@ class Tokens:
         return True
 
     async def replace(self, key8: str, label: str | None = None) -> str:
-        """Another token for a namespace, with all of its rights. The others stay valid."""
+        """Makes another token for a namespace, with all of its rights. The others stay valid."""
         for digest in await self._digests(TOKEN, key8) if re.fullmatch(KEY8, key8) else ():
             if await self._owns_namespace(digest):
                 delegate = Delegate(
@@ -150,10 +148,21 @@ class Tokens:
     async def revoke(self, digest: str) -> None:
         await self._records.ensure(REVOKED(digest), Marker(v=1, created_at=now()))
 
+    def last_seen_as(self, token: str) -> Actor | None:
+        """Returns whose a token was when it was last used. It may have been revoked since."""
+        return self._trusted.get(digest_of(token))
+
     async def authenticate(self, token: str) -> Actor:
         if not TOKEN_FORMAT.fullmatch(token):
             raise _unauthorized("A Bearer token is needed: wc_pub_ and 48 hex digits")
-        digest = digest_of(token)
+        if known := self.last_seen_as(token):
+            await known.namespace.check_rights()
+            return known
+        if (actor := await self._look_up(digest_of(token))).trusted:
+            self._trusted[actor.digest] = actor
+        return actor
+
+    async def _look_up(self, digest: str) -> Actor:
         if (record := await self._owner_record(digest) or await self._delegate(digest)) is None:
             raise _unauthorized(_UNKNOWN)
         delegate = record if isinstance(record, Delegate) else None
@@ -165,14 +174,14 @@ class Tokens:
         )
         if not owns:
             raise _unauthorized("The token does not own its namespace")
-        namespace = Namespace(self._storage, owner, partial(self._check_again, digest, delegate))
+        namespace = Namespace(self._records, owner, partial(self._check_again, digest, delegate))
         if delegate is None:
             return Actor(namespace, digest, trusted, label=record.label)
         trusted, scopes = trusted and delegate.trusted, frozenset(delegate.scopes)
         return Actor(namespace, digest, trusted, delegate.role, scopes, record.label, delegate.site)
 
     async def listing(self, prefix: str = "") -> list[TokenInfo]:
-        """The tokens whose digests start with `prefix`, by namespace and age."""
+        """Lists the tokens whose digests start with `prefix`, by namespace and age."""
         trusted, revoked = set(await self._digests(TRUST)), set(await self._digests(REVOKED))
         found = []
         for digest in await self._digests(TOKEN, prefix):
@@ -192,7 +201,7 @@ class Tokens:
         return delegate.listed(digest, owner_trusted=trusted, revoked=revoked)
 
     async def _check_again(self, digest: str, delegate: Delegate | None) -> None:
-        """Repeat only the checks whose answer can change after `authenticate`, side by side."""
+        """Repeats only the checks whose answer can change after `authenticate`, side by side."""
         known, _ = await together(
             self._delegate(digest) if delegate else self._owner_record(digest),
             self._check_not_revoked(digest, delegate),
@@ -205,7 +214,7 @@ class Tokens:
             raise _unauthorized("The token has been revoked")
 
     async def _is_revoked(self, digest: str, delegate: Delegate | None) -> bool:
-        """Revoking a token revokes its members too, or a thief could keep access through one."""
+        """Whether it or its issuer is revoked, since a thief could keep access through a member."""
         issuer = delegate and delegate.issuer_digest
         marks = (self._is(REVOKED, each) for each in (digest, issuer) if each)
         return any(await together(*marks))
@@ -213,18 +222,18 @@ class Tokens:
     async def _owner_record(self, digest: str) -> TokenRecord | None:
         record = await self._records.read(TOKEN(digest), TokenRecord)
         if record and record.key8 != digest[:8]:
-            raise invalid(TOKEN(digest))
+            raise InvalidRecord(TOKEN(digest), "its key8 is another token's")
         return record
 
     async def _delegate(self, digest: str) -> Delegate | None:
-        wide = await self._records.read(DELEGATE(digest), Delegate)
-        return wide or await self._records.read(NARROW_DELEGATE(digest), Delegate)
+        delegate = await self._records.read(DELEGATE(digest), Delegate)
+        return delegate or await self._records.read(NARROW_DELEGATE(digest), Delegate)
 
     async def _is(self, mark: Template, digest: str) -> bool:
         return await self._records.read(mark(digest), Marker) is not None
 
     async def _owns_namespace(self, owner: str) -> bool:
-        """A token without an `ns/` record owns its namespace if no other has the same `key8`."""
+        """Whether `ns/` names the token, or without that record no other has the same `key8`."""
         ownership = await self._records.read(NAMESPACE(owner[:8]), Ownership)
         return ownership.digest == owner if ownership else not await self._others_share(owner)
 
@@ -272,12 +281,11 @@ class Members:
             label=label,
             created_at=now(),
         ).model_copy(update={"site": site})
-        key = DELEGATE if site is None and OWNER_SCOPES.issuperset(scopes) else NARROW_DELEGATE
         digest = digest_of(token := draw())
         # The member is listed first, so that no token works which its owner cannot find.
         await self._records.create(self._prefix + digest, Marker(v=1, created_at=now()))
         await self._actor.namespace.check_rights()
-        await self._records.create(key(digest), delegate)
+        await self._records.create(DELEGATE(digest), delegate)
         return token, delegate.listed(digest, owner_trusted=self._actor.trusted, revoked=False)
 
     async def listing(self, id_prefix: str = "") -> list[TokenInfo]:

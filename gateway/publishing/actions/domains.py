@@ -1,69 +1,54 @@
 """The operator's changes to the table of domains, each of which is one compare-and-swap."""
 
 import re
-from collections.abc import Callable
+import time
 
-from gateway.concurrency import until_swapped
 from gateway.errors import Problem, PublishError
-from gateway.publishing.records import Records, Versioned
-from gateway.site.domains import MAX_DOMAINS, MAX_DOMAINS_BYTES, DomainTable
+from gateway.publishing.access.actor import OPERATOR
+from gateway.site.domains import MAX_DOMAINS, DomainTable
+from gateway.site.events import Event
 from gateway.site.hosts import is_domain
 from gateway.site.keys import DOMAINS, KEY8, SLUG, Address
-from gateway.site.records import parse_head
-from signer import StorageClient
+from gateway.site.records import timestamp
+from gateway.versions.records import Records
+from gateway.versions.site import SiteReader
 
 
-class Domains:
-    def __init__(self, storage: StorageClient) -> None:
-        self._storage = storage
+async def read_domains(records: Records) -> dict[str, Address]:
+    return (await records.read(DOMAINS, DomainTable) or DomainTable()).addresses()
 
-    async def all(self) -> dict[str, Address]:
-        return ((await self._read()).record or DomainTable()).addresses()
 
-    async def add(self, host: str, site: str) -> None:
-        """`site` is `<key8>/<slug>`. Repeating this does no harm."""
-        if not re.fullmatch(f"{KEY8}/{SLUG}", site):
-            raise PublishError(Problem.BAD_REQUEST, f"{site!r} is not KEY8/SLUG")
-        if not await self._is_live(Address(*site.split("/"))):
-            raise PublishError(Problem.NOT_FOUND, f"No site is live at {site}")
+async def add_domain(records: Records, host: str, site: str) -> None:
+    """Serves the site `<key8>/<slug>` at a host. Repeating this does no harm."""
+    if not re.fullmatch(f"{KEY8}/{SLUG}", site):
+        raise PublishError(Problem.BAD_REQUEST, f"{site!r} is not KEY8/SLUG")
+    reader = SiteReader(records, Address(*site.split("/")))
+    head, _ = await reader.head()
+    if not (head.site if head else await reader.pointer()):
+        raise PublishError(Problem.NOT_FOUND, f"No site is live at {site}")
 
-        def with_host(sites: dict[str, str]) -> None:
-            if (other := sites.setdefault(host, site)) != site:
-                message = f"{host} belongs to {other}: remove it first"
-                raise PublishError(Problem.BAD_REQUEST, message)
-            if len(sites) > MAX_DOMAINS:
-                raise PublishError(
-                    Problem.BAD_REQUEST, f"A store has up to {MAX_DOMAINS:,} domains"
-                )
+    async def with_host(table: DomainTable) -> DomainTable:
+        sites = {host: site, **table.sites}
+        if sites[host] != site:
+            message = f"{host} belongs to {sites[host]}: remove it first"
+            raise PublishError(Problem.BAD_REQUEST, message)
+        if len(sites) > MAX_DOMAINS:
+            raise PublishError(Problem.BAD_REQUEST, f"A store has up to {MAX_DOMAINS:,} domains")
+        event = _event(reader.address, added=host)
+        return table.changed(DOMAINS, event, sites={**table.sites, host: site})
 
-        await self._change(with_host)
+    await records.change(DOMAINS, DomainTable, with_host)
 
-    async def remove(self, host: str) -> None:
-        if host not in await self.all():
-            raise PublishError(Problem.NOT_FOUND, f"{host} is not a stored domain")
-        await self._change(lambda sites: sites.pop(host, None))
 
-    async def _is_live(self, address: Address) -> bool:
-        head, _ = await Records(self._storage).read_with(
-            address.head_key, lambda body: parse_head(body, address)
-        )
-        return bool(head.site if head else await self._storage.get(address.pointer_key))
+async def remove_domain(records: Records, host: str) -> None:
+    if (address := (await read_domains(records)).get(host)) is None:
+        raise PublishError(Problem.NOT_FOUND, f"{host} is not a stored domain")
 
-    async def _read(self) -> Versioned[DomainTable]:
-        records = Records(self._storage, MAX_DOMAINS_BYTES)
-        return await records.read_with(DOMAINS, DomainTable.decode)
+    async def without_host(table: DomainTable) -> DomainTable:
+        sites = {name: site for name, site in table.sites.items() if name != host}
+        return table.changed(DOMAINS, _event(address, removed=host), sites=sites)
 
-    async def _change(self, change: Callable[[dict[str, str]], object]) -> None:
-        async def attempt() -> bool:
-            table, unchanged = await self._read()
-            change(sites := dict(table.sites) if table else {})
-            changed = DomainTable(sites=sites)
-            return changed == table or await Records(self._storage).swap(
-                DOMAINS, changed, unchanged
-            )
-
-        message = "The domains could not be changed: try again"
-        await until_swapped(attempt, PublishError(Problem.STORAGE_UNAVAILABLE, message))
+    await records.change(DOMAINS, DomainTable, without_host)
 
 
 def domain_name(text: str) -> str:
@@ -74,3 +59,8 @@ def domain_name(text: str) -> str:
             "it takes no scheme, port or wildcard",
         )
     return name
+
+
+def _event(address: Address, **details: str) -> Event:
+    at = timestamp(time.time())
+    return Event(**address._asdict(), at=at, action="domain", by=OPERATOR, details={**details})

@@ -1,144 +1,243 @@
-"""Publishing new files in place of a whole site."""
+"""Putting other files in place of a whole site: publishing, previewing, promoting and restoring.
 
-import asyncio
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+A named preview is an index that the site's ledger names. The index is stored first, and the
+compare-and-swap of the ledger that names it also checks that the collector has left its files.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import NamedTuple
 
-from gateway.concurrency import Progress, in_thread, silently, together
-from gateway.errors import Problem, PublishError
-from gateway.publishing.actions.guards import check_home_page, check_project, check_sequence
-from gateway.publishing.build.builder import Build, Builder
-from gateway.publishing.build.render import RenderQueue, render_vault
-from gateway.publishing.build.sources import Source, served_file
-from gateway.publishing.commit.operations import HeadState, Receipt, Site
-from gateway.publishing.commit.snapshots import DECORATIONS, Json, Snapshot, decorations_in
-from gateway.publishing.commit.versions import Version
-from gateway.publishing.files.plans import Plans, no_manifest
-from gateway.publishing.files.vaults import readable, uploaded_file
-from gateway.render.markdown.options import SEARCH_DOCS, VaultOptions
-from gateway.site.artifact import Artifact, file_of
-from gateway.site.ledger import Provenance
-from gateway.site.plan import Plan, PlanKind
-from gateway.site.records import Operation
-
-# What a vault within one request may grow into, which is also the most that the Worker serves.
-MAX_EMITTED_FILES = 3500
-MAX_EMITTED_BYTES = 256 * 2**20
+from gateway.concurrency import in_thread
+from gateway.errors import DamagedObject, Problem, PublishError
+from gateway.publishing.builder import Purpose, Source, build, check_content
+from gateway.publishing.commit import (
+    About,
+    Candidate,
+    Guards,
+    check_admitted,
+    check_sequence,
+    commit,
+    load,
+    save_preview,
+    unless_overtaken,
+)
+from gateway.publishing.operations import Receipt, Request, check_revision, find_intent
+from gateway.publishing.site import Site
+from gateway.publishing.uploads import Manifest, collect, find_plan, not_uploaded, place
+from gateway.publishing.vaults import Vault, render_vault
+from gateway.render.quality import QualityReport
+from gateway.site.artifact import Artifact, ArtifactFile
+from gateway.site.ledger import MAX_PREVIEWS, PREVIEW_SECONDS, Ledger, Preview
+from gateway.site.records import timestamp
+from gateway.site.version import DECORATIONS, Json, Provenance, decorations_in
+from gateway.versions.packed import PackedVersion
+from gateway.versions.version import Version
 
 
 class Prebuilt(NamedTuple):
-    """Uploaded files that are served as they are."""
+    """Files that are served as they are."""
 
     digest: str
+    manifest: Manifest | None = None  # if it came with the request, and was not uploaded before
     title: str | None = None
-
-
-class Vault(NamedTuple):
-    """Notes and attachments that the server renders."""
-
-    digest: str | None  # This names an uploaded manifest. Without one, the next two have files.
-    inline: Mapping[str, bytes]
-    uploads: Mapping[str, str]  # This has the id of each path's presigned upload.
-    options: VaultOptions
-    origin: str
 
 
 class Submission(NamedTuple):
     """The files of a publication or a preview, and what is to be recorded of them."""
 
     files: Prebuilt | Vault
+    decorations: Json  # the lists that take the place of the live ones
     keep_assets: Sequence[str] = ()
     label: str | None = None
     provenance: Provenance = Provenance()
-    # Format 1 kept its manifests by namespace, so the files of one may be any site's.
-    may_use_old_manifests: bool = False
 
 
-async def publish(
-    builder: Builder,
-    operation: Operation,
-    request: Json,
-    submission: Submission,
-    *,
-    same_project: bool,
-    allow_no_index: bool,
-) -> Receipt:
-    """The site gets the request's snippets and style classes, or else keeps its live ones."""
-    site, decorations = builder.site, await builder.check_content(decorations_in(request))
-    attempt = await site.begin("publish", operation, request)
-    if attempt.needs_build:
-        await check_sequence(site, attempt.state, submission.provenance)
-        if same_project:
-            await check_project(site, attempt.state, submission.provenance)
-        build = await build_site(builder, attempt.state, decorations, submission)
-        if not allow_no_index:
-            await check_home_page(site, attempt.state, build.served.files)
-        await builder.prepare(attempt, build, "publish", submission.label)
-    return await attempt.commit()
+class ChangedPaths(NamedTuple):
+    added: list[str]
+    changed: list[str]
+    removed: list[str]
 
 
-async def build_site(
-    builder: Builder,
-    state: HeadState,
-    decorations: Snapshot,
-    submission: Submission,
-    *,
-    preview: bool = False,
-) -> Build:
-    files = submission.files
-    kind: PlanKind = "vault" if isinstance(files, Vault) else "prebuilt"
-    plans = Plans(builder.site, kind)
-    live, plan = await together(
-        builder.start(state), plans.find(files.digest) if files.digest else asyncio.sleep(0)
+async def publish(site: Site, request: Request, submission: Submission, guards: Guards) -> Receipt:
+    await check_content(site, submission.decorations)
+    return await commit(site, request, partial(_build, site, submission, "publication"), guards)
+
+
+async def publish_preview(
+    site: Site, name: str, submission: Submission, dns_label: str
+) -> tuple[Preview, QualityReport | None]:
+    """Shows files under a name, which keeps its address. Repeating the request does no harm."""
+    provenance = submission.provenance.signed(site.actor.author)
+    await check_content(site, submission.decorations)
+    seen = await site.current_ledger()
+    _check_room(seen, name, provenance)
+    await site.spend("previews")
+    await site.namespace.reserve(site.address.slug)
+    old = seen.previews.get(name)
+    replaces = await site.open_preview(name, old) if old else None
+    async with unless_overtaken(site):
+        candidate = await _build(site, submission, "preview")
+
+    new = Preview(
+        index_id=await save_preview(site, candidate, replaces),
+        dns_label=dns_label,
+        revision=site.seen.revision,
+        updated_at=timestamp(now := site.clock()),
+        expires_at=timestamp(now + PREVIEW_SECONDS),
+        files=len(candidate.files),
+        bytes=sum(file.size for file in candidate.files),
+        label=submission.label,
+        provenance=provenance,
     )
-    if files.digest and not (plan or submission.may_use_old_manifests):
-        raise no_manifest(kind, files.digest)
-    kept = {} if decorations.json.keys() >= {*DECORATIONS} else await _live_content(builder, live)
-    snapshot = await builder.check_content(decorations_in(kept) | decorations.json)
+    event = site.event("preview", name=name, commit=provenance.commit)
+    told = (candidate.digest, new.label, provenance)
+    is_repeat = old and replaces and (replaces.digest, old.label, old.provenance) == told
+
+    def with_preview(ledger: Ledger) -> Ledger:
+        ledger = ledger.current(None, now, seen.last_deletion)
+        if ledger.keeps(new.index_id):
+            return ledger  # The reply to the last write was lost.
+        if new.revision < ledger.last_deletion:
+            raise PublishError(Problem.REVISION_CONFLICT, "The site has been deleted meanwhile")
+        check_admitted(ledger, candidate.epoch, candidate.bases)
+        _check_room(ledger, name, provenance)
+        own = new.model_copy(update={"dns_label": ledger.previews.get(name, new).dns_label})
+        previews = {**ledger.previews, name: own}
+        if is_repeat and ledger.previews.get(name) == old:
+            return ledger.model_copy(update={"previews": previews})
+        return site.logged(ledger, event, previews=previews)
+
+    return (await site.change_ledger(with_preview)).previews[name], candidate.report
+
+
+async def end_preview(site: Site, name: str) -> None:
+    """Ends a preview. The next collection returns its space."""
+    await site.preview(name)
+    event = site.event("preview", name=name, ended=True)
+
+    def without_preview(ledger: Ledger) -> Ledger:
+        others = {each: preview for each, preview in ledger.previews.items() if each != name}
+        return site.logged(ledger, event, previews=others)
+
+    await site.change_ledger(without_preview)
+
+
+async def dry_run(
+    site: Site, submission: Submission | None, guards: Guards, expect: int | None, name: str | None
+) -> tuple[ChangedPaths, PublishError | None]:
+    """Makes the checks of a publication, or of the preview `name`, and stores nothing.
+
+    Returns the paths that would be added, changed and removed, and the first refusal. Without a
+    submission, it makes only the checks that need no files.
+    """
+    changes = ChangedPaths([], [], [])
+    refusals: list[PublishError] = []
+
+    @contextmanager
+    def noting_refusal() -> Iterator[None]:
+        try:
+            yield
+        except PublishError as refusal:
+            if refusal.problem is Problem.UPLOAD_MISSING:
+                raise  # This is no verdict: the manifest has to be sent again, whole.
+            refusals.append(refusal)
+
+    with noting_refusal():
+        check_revision(site.seen.revision if expect is None else expect, site.seen.head)
+        await site.namespace.check_room(site.address.slug)
+        if name is None:
+            await guards.check_origin(site)
+        else:
+            _check_room(await site.current_ledger(), name, guards.provenance)
+    if submission:
+        with noting_refusal():
+            async with unless_overtaken(site):
+                candidate = await _build(site, submission, "dry run")
+                changes = await _changes(site, candidate.files)
+                if name is None:
+                    await guards.check_files(site, candidate)
+    return changes, next(iter(refusals), None)
+
+
+async def promote(
+    site: Site, name: str, request: Request, label: str | None, reviewed: str | None, guards: Guards
+) -> Receipt:
+    """Makes a preview's bytes live. `reviewed` is the id that the preview must have, if any."""
+
+    async def make() -> Candidate:
+        preview = await site.preview(name)
+        if reviewed not in (None, preview.index_id):
+            message = f"The preview {name!r} has been published again: look at it once more"
+            raise PublishError(Problem.PREVIEW_CHANGED, message)
+        version = await site.open_preview(name, preview)
+        if not (isinstance(version, PackedVersion) and version.index.candidate):
+            raise DamagedObject(f"The preview {name!r} has lost its index: publish it again")
+        candidate = await load(site, version, About.of(version.index.candidate), preview.index_id)
+        text = label or preview.label or f"Promotion of {name}"
+        return candidate.recorded(label=text, promotes=name)
+
+    if await find_intent(site, request.operation.id) is None:
+        await site.preview(name)  # An operation would use up a slot for a mistyped slug.
+    return await commit(site, request, make, guards)
+
+
+async def restore(site: Site, version: Version, request: Request, label: str | None) -> Receipt:
+    """Makes an old version live again. Its files are still stored, so only records are written."""
+
+    async def make() -> Candidate:
+        candidate = await load(site, version, About.of(version.site), version.number)
+        text = label or f"Restore of version {version.number}"
+        return candidate.recorded(action="restore", label=text, restores=version.number)
+
+    return await commit(site, request, make)
+
+
+async def _build(site: Site, submission: Submission, purpose: Purpose) -> Candidate:
+    files, given = submission.files, submission.decorations
+    kept = {} if given.keys() >= {*DECORATIONS} else await _live_content(site)
+    snapshot = await check_content(site, decorations_in(kept) | given)
     if isinstance(files, Vault):
-        source = await _rendered(builder, files, plan, live, preview)
+        source = await render_vault(site, files, is_preview=purpose == "preview")
     else:
-        artifact = await builder.uploaded("prebuilt", files.digest, plan)
-        source = Source("prebuilt", artifact, artifact.source_digest, files.title)
-    stored = await builder.store(
-        source._replace(provenance=submission.provenance), submission.keep_assets
-    )
-    return await builder.decorate(stored, snapshot, preview=preview, skip_if_plain=True)
+        source = await _prebuilt(site, files, purpose)
+    source = source._replace(provenance=submission.provenance, keep_assets=submission.keep_assets)
+    candidate = await build(site, source, snapshot, purpose, always_check=False)
+    return candidate.recorded(label=submission.label)
 
 
-async def publish_artifact(
-    site: Site,
-    operation: Operation,
-    artifact: Artifact,
-    progress: Progress = silently,
-    *,
-    keep_assets: Sequence[str] = (),
-    scratch: Path | None = None,
-    label: str | None = None,
-) -> Receipt:
-    """Publishes files that are at hand, with the operator's rights."""
-    request: Json = {"operation": operation.model_dump(), "artifact": artifact.digest}
-    if keep_assets:
-        request["keepAssets"] = list(keep_assets)
-    builder = Builder(site, renders=RenderQueue(scratch))
-    attempt = await site.begin("publish", operation, request)
-    if attempt.needs_build:
-        await Plans(site, "prebuilt").upload(artifact, progress)
-        submission = Submission(Prebuilt(artifact.digest), keep_assets)
-        build = await build_site(
-            builder, attempt.state, await builder.check_content({}), submission
-        )
-        await builder.prepare(attempt, build, "publish", label)
-    return await attempt.commit()
+async def _prebuilt(site: Site, files: Prebuilt, purpose: Purpose) -> Source:
+    plan = None
+    if files.manifest:
+        artifact = await place(site, files.manifest)
+        if artifact.digest != files.digest:
+            message = "The manifest does not give the artifact's digest: list every file"
+            raise PublishError(Problem.UPLOAD_MISSING, message)
+        for file in artifact.files if purpose != "dry run" else ():
+            if file.size and not file.extents and file.source is None:
+                raise not_uploaded(file.path)
+    else:
+        plan = await find_plan(site, "prebuilt", files.digest)
+        artifact = await in_thread(Artifact, await collect(site.packs, "prebuilt", plan))
+    return Source("prebuilt", artifact, About(artifact.source_digest, files.title), plan=plan)
 
 
-async def _live_content(builder: Builder, live: Version | None) -> Json:
+async def _changes(site: Site, files: Sequence[ArtifactFile]) -> ChangedPaths:
+    old: dict[str, str] = {}
+    with suppress(DamagedObject):  # A publication would replace it whole.
+        if live := await site.live():
+            old = {file.path: file.sha256 for file in await live.files("source")}
+    new = {file.path: file.sha256 for file in files}
+    changed = (path for path in new if old.get(path, new[path]) != new[path])
+    return ChangedPaths(sorted(new.keys() - old), sorted(changed), sorted(old.keys() - new))
+
+
+async def _live_content(site: Site) -> Json:
+    live = await site.live()
     try:
-        return await builder.snapshot_of(live)
-    except PublishError as error:
-        if error.problem is not Problem.STORAGE_INVALID:
-            raise
+        return await live.content("snapshot") if live else {}
+    except DamagedObject as error:
         message = (
             "The live version's snippets and styles are lost, and would be dropped. Send both "
             "lists with the request, or delete the site, publish it and add them again"
@@ -146,44 +245,9 @@ async def _live_content(builder: Builder, live: Version | None) -> Json:
         raise PublishError(error.problem, message) from error
 
 
-async def _rendered(
-    builder: Builder, vault: Vault, plan: Plan | None, live: Version | None, preview: bool
-) -> Source:
-    namespace = builder.site.namespace
-    async with builder.render_turn():
-        if not preview:
-            await builder.site.spend("publishes")
-        if vault.digest:
-            files = await readable(
-                builder.packs, await builder.uploaded("vault", vault.digest, plan)
-            )
-        else:
-            files = await in_thread(lambda: [file_of(*each) for each in vault.inline.items()])
-            files += [await uploaded_file(namespace, *each) for each in vault.uploads.items()]
-        docs = await _live_docs(builder.site, live, is_fresh=bool(plan and plan.fresh))
-        root = builder.site.address.path
-        source = await render_vault(files, vault.options, root, vault.origin, docs)
-    artifact = source.artifact
-    if not vault.digest and (
-        len(artifact.files) > MAX_EMITTED_FILES or artifact.size > MAX_EMITTED_BYTES
-    ):
-        largest = max(artifact.files, key=lambda file: file.size).path
-        raise PublishError(
-            Problem.SITE_TOO_LARGE,
-            f"`files` may render to {MAX_EMITTED_FILES:,} files and {MAX_EMITTED_BYTES // 2**20} "
-            f"MiB, and the largest here is {largest!r}: send a vault's manifest instead",
-        )
-    await builder.site.spend("emitted_bytes", artifact.size)
-    return source._replace(vault=vault.digest)
-
-
-async def _live_docs(site: Site, live: Version | None, *, is_fresh: bool) -> bytes | None:
-    """The file from which notes keep their addresses."""
-    if live is None or live.record.kind == "prebuilt":
-        return None
-    try:
-        return await served_file(site, live, SEARCH_DOCS)
-    except PublishError as error:
-        if is_fresh and error.problem is Problem.STORAGE_INVALID:
-            return None  # `--fresh` must be able to replace a damaged version.
-        raise
+def _check_room(ledger: Ledger, name: str, provenance: Provenance) -> None:
+    if earlier := ledger.previews.get(name):
+        check_sequence(provenance, earlier.provenance.sequence)
+    elif len(ledger.previews) >= MAX_PREVIEWS:
+        message = f"A site has up to {MAX_PREVIEWS} previews: end one, or reuse its name"
+        raise PublishError(Problem.PREVIEW_LIMIT, message)

@@ -12,8 +12,8 @@ from typing import Any
 
 import yaml
 
-from gateway.json_shape import unique_members
 from gateway.render.markdown.text import BadNote, fold, nfc
+from gateway.site.json_shape import unique_members
 from gateway.site.records import MAX_SAFE_INTEGER
 
 Value = str | bool | int | float | list["Value"] | dict[str, "Value"] | None

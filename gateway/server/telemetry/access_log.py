@@ -9,11 +9,10 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from io import FileIO
 
-from gateway.api.call import Network, client_address
 from gateway.server.tasks import on_daemon_thread, repeating
 from gateway.server.telemetry.events import Observer, RequestEvent
 from gateway.site.records import timestamp
-from gateway.web import HEALTH_CHECKS, Sender, forwarded_for
+from gateway.web import HEALTH_CHECKS, Network, Sender, client_address, forwarded_for
 
 _FLUSH_SECONDS = 0.2
 _MAX_WAITING_BYTES = 16 * 2**20

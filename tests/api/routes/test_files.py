@@ -60,7 +60,7 @@ async def test_a_comparison_reads_only_the_pages_that_differ(gateway, api, monke
     await publish(site_of(gateway, api), files | {"7.txt": b"other"})
     decoded = []
     monkeypatch.setattr(
-        "gateway.pack_reader.decode_page", lambda body: decoded.append(body) or decode_page(body)
+        "gateway.versions.packs.decode_page", lambda body: decoded.append(body) or decode_page(body)
     )
     assert [each["path"] for each in await listed(api, "diff", "changes", old=1)] == ["7.txt"]
     assert len(decoded) == 2

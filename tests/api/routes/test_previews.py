@@ -6,11 +6,11 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from gateway.publishing.actions import preview as previews
 from gateway.site.ledger import PREVIEW_SECONDS
 from tests.support.api import operation, refusal, site_of
 from tests.support.content import COUNTER, DECORATIONS, page
-from tests.support.retention import gc, losses, objects_in
+from tests.support.maintenance import gc
+from tests.support.retention import losses, objects_in
 from tests.support.stores import fail, nothing, packed_bytes
 
 pytestmark = pytest.mark.anyio
@@ -82,7 +82,7 @@ async def test_a_preview_ends_30_days_after_its_last_update(gateway, api):
     site = site_of(gateway, api)
     for seconds, names in ((PREVIEW_SECONDS - 60, ["pr-1"]), (PREVIEW_SECONDS + 1, [])):
         site.clock = lambda seconds=seconds: time.time() + seconds
-        assert list(await previews.list_previews(site)) == names
+        assert list((await (await site.request()).current_ledger()).previews) == names
 
 
 async def test_previews_that_are_published_together_are_all_kept(api):

@@ -16,10 +16,12 @@ async def three_versions(api):
 
 
 async def test_a_policy_is_replaced_whole(api):
-    assert refusal(await api.call("PUT", POLICY, {"last": 1})) == (404, "NOT_FOUND")
+    assert refusal(await api.call("GET", POLICY)) == (404, "NOT_FOUND")
+    assert (await api.call("PUT", POLICY, {"last": 1})).json()["live"] is False
     await api.publish(files_of("a"))
+    assert (await api.call("GET", POLICY)).json()["last"] == 1
     for rules in ({"last": 2, "days": 7}, {"days": 1}, {}):
-        wanted = {"ok": True, "last": None, "days": None} | rules
+        wanted = {"ok": True, "last": None, "days": None, "live": True} | rules
         assert (await api.call("PUT", POLICY, rules)).json() == wanted
         assert (await api.call("GET", POLICY)).json() == wanted
     for rules in ({"last": 0}, {"days": "7"}, {"weeks": 1}):

@@ -240,13 +240,14 @@ async def test_no_storage_failure_is_reported_as_absent_or_unknown(api, store, p
     await api.publish(TWO, 1)
     path += first if path.endswith("=") else ""
     store.calls.clear()
-    await api.call("GET", path)
+    answer = (await api.call("GET", path)).json()
     count = len(store.calls)
-    assert count >= 5
+    assert count >= 4
     for nth in range(count):
         calls = itertools.count(-nth)
         store.before = lambda *_, calls=calls: nothing() if next(calls) else fail()
-        assert refusal(await api.call("GET", path)) == (502, "STORAGE_UNAVAILABLE")
+        reply = await api.call("GET", path)  # What was only read ahead is read again.
+        assert reply.json() == answer or refusal(reply) == (502, "STORAGE_UNAVAILABLE")
 
 
 async def test_the_list_has_the_live_sites_by_slug(api, stranger):

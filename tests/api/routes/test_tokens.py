@@ -2,12 +2,10 @@
 
 import pytest
 
-from gateway.publishing.access.tokens import Tokens
 from gateway.publishing.actions.content import set_decorations
-from gateway.publishing.build.builder import Builder
-from gateway.publishing.commit.operations import Site
+from gateway.publishing.operations import Request
 from gateway.site.records import new_operation
-from tests.support.api import Publisher, operation, refusal, spend_quota
+from tests.support.api import Publisher, operation, refusal, site_of, spend_quota, tokens_of
 from tests.support.content import COUNTER, ROUND, document, page, patch_request, replacing
 from tests.support.sites import publish
 
@@ -34,7 +32,7 @@ async def test_a_member_acts_in_the_namespace_until_it_is_revoked(gateway, api):
 
 
 async def test_a_member_falls_with_the_token_that_issued_it(gateway, api):
-    tokens, member = Tokens(gateway.storage), await api.member("sites:read")
+    tokens, member = tokens_of(gateway.storage), await api.member("sites:read")
     successor = Publisher(gateway.http, await tokens.replace(api.key8))
     later = await successor.member("sites:read")
     await tokens.revoke(api.owner)
@@ -84,13 +82,13 @@ async def test_a_strangers_document_and_styles_are_published_as_text(untrusted):
 async def test_a_stranger_cannot_reuse_code_that_the_operator_put_there(
     gateway, stranger, untrusted, with_snippet
 ):
-    site = Site((await Tokens(gateway.storage).authenticate(stranger.token)).namespace, "docs")
+    site = site_of(gateway, stranger)
     if with_snippet:
         await untrusted.put(NOTE | {"operation": operation()})
     else:
         await publish(site, {"index.html": page("Raw")})
     content = {"styleClasses": [ROUND], "codeSnippets": [COUNTER] if with_snippet else []}
-    await set_decorations(Builder(site), new_operation(1), {}, content, None)
+    await site.do(set_decorations, Request(new_operation(1), {}), content, None)
 
     found = await untrusted.version(2)
     assert found["urls"]["previewUrl"] is None

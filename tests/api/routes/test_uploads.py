@@ -6,8 +6,8 @@ import time
 import pytest
 
 from gateway.publishing.access.actor import Holder
-from gateway.publishing.files.packs import Pack, Piece
-from gateway.publishing.files.tickets import UploadTickets
+from gateway.publishing.packs import Pack, Piece
+from gateway.publishing.tickets import UploadTickets
 from gateway.site.keys import Address
 from tests.support.api import manifest_of, operation, refusal, served_files
 from tests.support.gateways import SECRET
@@ -36,7 +36,8 @@ async def test_only_what_the_live_revision_lacks_is_granted(api):
         assert (await api.visit(path.replace("?", "%3F"))).content == body
 
 
-async def test_a_commit_waits_for_every_file_and_then_resumes(api):
+async def test_a_commit_waits_for_every_pack_and_then_resumes(api, monkeypatch):
+    monkeypatch.setattr("gateway.publishing.packs.MAX_PACK_FILES", 1)
     digest, hrefs = await api.grants(SITE)
     for path in hrefs.keys() - {"app.js"}:
         await api.http.put(hrefs[path], content=SITE[path])
@@ -70,21 +71,22 @@ async def test_a_grant_lasts_an_hour(gateway, age, status):
     assert (await gateway.http.put(f"/api/v1/grants/{grant}", content=b"a")).status_code == status
 
 
-async def test_grants_come_in_pages(api):
-    files = {f"{number}.txt": b"%d" % number for number in range(501)}
-    stored = (await api.call("POST", "/sites/docs/artifacts", manifest_of(files))).json()
-    route = f"/sites/docs/artifacts/{stored['digest']}/grants"
-    *pages, past = [await api.call("POST", route, {"page": page}) for page in range(3)]
-    assert (stored["pages"], [len(page.json()["grants"]) for page in pages]) == (2, [500, 1])
-    assert refusal(past) == (400, "BAD_REQUEST")
+async def test_a_client_that_sends_files_one_by_one_is_told_how_to_upgrade(api):
+    reply = await api.call("POST", "/sites/docs/artifacts", {"files": manifest_of(SITE)["files"]})
+    assert refusal(reply) == (400, "BAD_REQUEST")
+    assert 'send "byPack": true' in reply.json()["error"]["message"]
 
 
 async def test_a_manifest_cannot_be_restated_with_other_sizes(api):
     await api.publish({"a": b"12"})
     (entry,) = manifest_of({"a": b"12"})["files"]
-    reply = await api.call("POST", "/sites/docs/artifacts", {"files": [entry | {"size": 0}]})
+    reply = await api.call(
+        "POST", "/sites/docs/artifacts", {"files": [entry | {"size": 0}], "byPack": True}
+    )
     assert refusal(reply) == (400, "UPLOAD_MISMATCH")
-    reply = await api.call("POST", "/sites/docs/artifacts", {"files": [entry | {"size": 1}]})
+    reply = await api.call(
+        "POST", "/sites/docs/artifacts", {"files": [entry | {"size": 1}], "byPack": True}
+    )
     reply = await api.put({"operation": operation(1), "artifact": reply.json()["digest"]})
     assert refusal(reply) == (400, "UPLOAD_MISSING")
 
@@ -113,8 +115,6 @@ async def test_a_vault_cannot_be_committed_as_a_site(api, stranger):
         assert (
             refusal(await publisher.put({"operation": operation(), "artifact": digest})) == expected
         )
-        route = f"/sites/docs/artifacts/{digest}/grants"
-        assert refusal(await publisher.call("POST", route, {"page": 0})) == expected
 
 
 async def test_an_attachment_does_not_inherit_the_type_of_an_earlier_page(api):

@@ -5,9 +5,7 @@ import json
 
 import pytest
 
-from gateway.maintenance.inventory import keys_under
-from gateway.publishing.access.tokens import Tokens
-from gateway.publishing.commit.operations import Site
+from gateway.site.keys import LAYOUT
 from tests.support.api import (
     Publisher,
     counter_key,
@@ -18,6 +16,7 @@ from tests.support.api import (
     site_of,
 )
 from tests.support.content import COUNTER, DECORATIONS, ROUND, page
+from tests.support.maintenance import keys_under
 from tests.support.sites import publish_flat
 from tests.support.stores import fail, get, nothing, put
 
@@ -32,7 +31,7 @@ def numbers(versions):
 
 async def publish_as_another_server(gateway, api, real_store, text):
     """The shared protocol and nothing else: no manifest, version record or note of history."""
-    site = Site((await Tokens(gateway.storage).authenticate(api.token)).namespace, "docs")
+    site = site_of(gateway, api)
     state = await site.state()
     await publish_flat(site, {"index.html": page(text)})
     await real_store.delete(f"history/{api.owner}/docs/{state.revision}.json")
@@ -66,7 +65,8 @@ async def test_a_page_costs_the_same_however_long_the_history(api, store):
             await api.restore(1, revision)
         store.calls.clear()
         assert len(await api.versions(limit=3)) == 3
-        return len(store.calls)
+        # Past the Worker's limits, the layout is asked for once more.
+        return sum(key != LAYOUT for _, key in store.calls)
 
     await api.publish({"a": b""})
     assert await calls_after(range(1, 6)) == await calls_after(range(6, 40))

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from gateway.cli.client.download import pull_into
+from gateway.client.download import pull_into
 from gateway.concurrency import silently
 from gateway.errors import SitegateError
 from gateway.site.artifact import Artifact, file_of
@@ -24,7 +24,7 @@ def terminal(tmp_path, gateway, api):
 async def test_pull_gives_back_exactly_what_was_published(terminal, api, tmp_path):
     files = {"index.html": page("Home"), "big": random.Random(0).randbytes(9 * 2**20), "nil": b""}
     files |= {f"é/{number} #?%.txt": b"%d\r\n" % number for number in range(600)}
-    await api.publish_by_pack(files, **DECORATIONS)
+    await api.publish(files, **DECORATIONS)
     await api.publish({"index.html": page("Later")}, 1)
     done = await terminal.run("pull", "docs", "copy", "--version", "1")
     assert done.returncode == 0, done.stderr

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from gateway.cli.client.remote import preview_name
+from gateway.client.remote import preview_name
 from gateway.errors import CommandError
 from gateway.site.keys import PREVIEW_NAME
 from tests.support.processes import Terminal
@@ -63,7 +63,7 @@ async def test_every_command_takes_a_branchs_name(terminal, api):
     branch = "12-fix/été #1"
     assert (await terminal.publish("--preview", branch, "--sequence", "2")).returncode == 0
     late = await terminal.publish("--preview", branch, "--sequence", "1", "--dry-run")
-    assert (late.returncode, "build 2 has been published" in late.stderr) == (1, True)
+    assert (late.returncode, "too late: 2 has been published" in late.stderr) == (1, True)
     assert (await terminal.run("diff", "docs", branch)).stdout == "changed  index.html\n"
     assert (await terminal.run("pull", "docs", "copy", "--version", branch)).returncode == 0
     await terminal.run("promote", "docs", branch)

@@ -7,7 +7,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from gateway.cli.client.folder import slug_for
+from gateway.client.folder import slug_for
 from gateway.publishing.access.tokens import digest_of
 from signer import Grant, Signer
 from tests.support.processes import sitegate, wait_for

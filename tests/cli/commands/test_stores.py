@@ -10,6 +10,7 @@ import pytest
 from gateway.maintenance.check import count_objects
 from gateway.storage import open_store
 from gateway.storage.embedded.store import EmbeddedStore
+from gateway.versions.direct import StoreRecords
 from tests.support.gateways import running_gateway
 from tests.support.minio import use_minio
 from tests.support.processes import sitegate
@@ -37,8 +38,8 @@ async def test_a_store_copied_to_minio_and_back_serves_the_same(
         replies = [await by.http.get(site.address.path + p.replace("%", "%25")) for p in FILES]
         return [(reply.content, reply.headers["content-type"]) for reply in replies]
 
-    wanted, counts = await served(gateway), await count_objects(real_store)
-    objects = sum(counts.values()) - counts["plan"]  # Plans are not copied.
+    wanted, counts = await served(gateway), await count_objects(StoreRecords(real_store))
+    objects = sum(counts.values()) - 2 * counts["plan"]  # A plan and its tree are not copied.
     assert [body for body, _ in wanted] == list(FILES.values())
     for source, target in ((tmp_path / "first", url), (url, tmp_path / "second")):
         copied, checked = sitegate("copy", source, target), sitegate("check", target)
@@ -61,7 +62,7 @@ async def test_damage_is_named_and_fails_the_check(real_store, tmp_path):
     await put(real_store, "sites/abcd1234/a.json", b"{}")
     run = sitegate("check", env={"SITEGATE_DATA": str(tmp_path / "first")})
     assert run.returncode == 1
-    assert run.stdout.startswith("sites/abcd1234/a.json: damaged: invalid_site_head\n")
+    assert run.stdout.startswith("sites/abcd1234/a.json: damaged: sites/abcd1234/a.json is invalid")
 
 
 async def test_a_backup_of_damaged_bytes_fails(gateway, tmp_path):
@@ -70,7 +71,7 @@ async def test_a_backup_of_damaged_bytes_fails(gateway, tmp_path):
     damage_bodies(tmp_path / "first/store", FILES["a.bin"], FILES["a.bin"][::-1])
     run = sitegate("copy", tmp_path / "first", tmp_path / "backup")
     assert run.returncode == 1
-    assert f"{site.address.head_key}: not copied: it is damaged" in run.stdout
+    assert f"{site.address.head_key}: not copied: version 1: s/" in run.stdout
 
 
 @pytest.mark.parametrize("options", [[], ["--prune"]])

@@ -1,7 +1,8 @@
 import pytest
 
-from gateway.errors import Problem, PublishError
-from gateway.publishing.access.tokens import TokenRecord, Tokens, digest_of
+from gateway.errors import Problem, SitegateError
+from gateway.publishing.access.tokens import TokenRecord, digest_of
+from tests.support.api import tokens_of
 from tests.support.stores import fail, put
 
 pytestmark = pytest.mark.anyio
@@ -14,11 +15,11 @@ LEGACY = TokenRecord(v=1, key8=OWNER[:8], label=None, created_at="2026-01-01T00:
 
 @pytest.fixture
 def tokens(gateway):
-    return Tokens(gateway.storage)
+    return tokens_of(gateway.storage)
 
 
 async def problem_of(tokens, token=TOKEN):
-    with pytest.raises(PublishError) as failure:
+    with pytest.raises(SitegateError) as failure:
         await tokens.authenticate(token)
     return failure.value.problem
 

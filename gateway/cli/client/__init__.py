@@ -1,1 +1,0 @@
-"""The work behind the commands that take more than a request or two."""

@@ -1,0 +1,253 @@
+"""The publication API, as the commands use it."""
+
+import asyncio
+import hashlib
+import os
+import re
+import ssl
+import unicodedata
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import httpx
+
+from gateway.client.output import printable
+from gateway.concurrency import with_retries
+from gateway.data_folder import DataFolder
+from gateway.errors import CommandError
+from gateway.site.contract import DETAIL_HEADER, TOKEN_FORMAT, parse_base_url
+from gateway.site.keys import PREVIEW_NAME, check_slug
+from signer import Signer, StorageClient
+from signer.signing import MIN_SECRET_LENGTH
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+_DEFAULT_URL = "http://127.0.0.1:8787"
+_TIMEOUT = httpx.Timeout(60, connect=10, read=900)  # a large vault renders within one request
+
+
+class Unanswered(CommandError):
+    """No reply of the API's own came, so the request may or may not have applied."""
+
+
+class Refused(CommandError):
+    def __init__(self, status: int, code: str, message: str, body: Json) -> None:
+        super().__init__(printable(f"{message} [{code}]"))
+        self.status = status
+        self.code = code
+        self.body = body
+
+
+def is_uncertain(error: Exception) -> bool:
+    """Whether a failed request may have applied. Only repeating it exactly will tell."""
+    return isinstance(error, Unanswered) or (
+        isinstance(error, Refused) and error.status >= 500 and error.code != "DISK_FULL"
+    )
+
+
+@contextmanager
+def settled_by_rerun(
+    what: str, unsettled: Callable[[Exception], bool] = is_uncertain
+) -> Iterator[None]:
+    """Around a change whose request is the same when its command is run again."""
+    try:
+        yield
+    except (Refused, Unanswered) as error:
+        if not unsettled(error):
+            raise
+        raise Unanswered(f"{error}; run this again to settle {what}") from None
+
+
+class Remote:
+    """One token's connection to the API. Unfinished changes are noted in the data folder."""
+
+    def __init__(self, url: str, token: str, data: DataFolder, **connection: Any) -> None:
+        self.data = data
+        self.identity = hashlib.sha256(f"{url} {token}".encode()).hexdigest()[:16]
+        headers = {"authorization": f"Bearer {token}"}
+        self._http = httpx.AsyncClient(
+            base_url=url, headers=headers, timeout=_TIMEOUT, **connection
+        )
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._http.aclose()
+
+    async def site(self, slug: str, **query: str) -> Json:
+        """The reply to a GET, also for a site that is not live."""
+        check_slug(slug)
+        try:
+            return await self.call("GET", f"/sites/{slug}", params=query)
+        except Refused as refusal:
+            if refusal.status == 404 and "revision" in refusal.body:
+                return refusal.body
+            raise
+
+    async def revision(self, slug: str) -> int:
+        reply = await self.site(slug)
+        return int(reply.get("site", reply)["revision"])
+
+    async def versions(self, slug: str, **query: int) -> Json:
+        check_slug(slug)
+        return await self.call("GET", f"/sites/{slug}/versions", params=query)
+
+    async def history(self, slug: str) -> AsyncIterator[Json]:
+        """Yields a site's versions, the newest first."""
+        reply = await self.versions(slug)
+        while True:
+            for version in reply["versions"]:
+                yield version
+            if reply["nextBefore"] is None:
+                return
+            reply = await self.versions(slug, limit=100, before=reply["nextBefore"])
+
+    async def version(self, slug: str, name: str) -> Json:
+        check_slug(slug)
+        if not re.fullmatch("[0-9a-f-]+", name):
+            raise CommandError(f"{name!r} is not a version's number or id: see `sitegate versions`")
+        return await self.call("GET", f"/sites/{slug}/versions/{name}")
+
+    async def version_before(self, slug: str, number: int) -> str:
+        """The id of the latest version that has a lower number."""
+        for version in (await self.versions(slug, limit=1, before=max(number, 1)))["versions"]:
+            return str(version["id"])
+        raise CommandError(f"{slug!r} has no earlier version")
+
+    async def live_revision(self, slug: str) -> int:
+        if "site" not in (found := await self.site(slug)):
+            raise CommandError(f"no site is live at {slug!r}")
+        return int(found["site"]["revision"])
+
+    async def live_version(self, slug: str) -> Json:
+        return await self.version(slug, str(await self.live_revision(slug)))
+
+    async def call(self, method: str, path: str, **options: Any) -> Json:
+        """A busy server has done nothing yet, so any request may be sent to it again."""
+        return await with_retries(
+            lambda: self.send(method, f"/api/v1{path}", **options),
+            lambda error: isinstance(error, Refused) and error.code == "BUSY",
+        )
+
+    async def send(self, method: str, path: str, **options: Any) -> Json:
+        origin = self._http.base_url
+        try:  # a path from the server cannot lead the token elsewhere
+            url = origin.copy_with(raw_path=origin.raw_path.rstrip(b"/") + path.encode())
+            reply = await self._http.request(method, url, **options)
+        except httpx.HTTPError as error:
+            reason = printable(str(error) or type(error).__name__)
+            raise Unanswered(f"no answer from {origin}: {reason}") from None
+        try:
+            body = reply.json()
+        except ValueError:
+            body = None
+        match body:
+            case {"ok": True} | {"urls": _, "preview": _}:  # a baseline patch has no `ok`
+                return dict(body)
+            case {"error": {"code": str(code), "message": str(message)}}:
+                raise Refused(reply.status_code, code, message, body)
+            case {"error": str(code)} if detail := reply.headers.get(DETAIL_HEADER):
+                raise Refused(reply.status_code, code, detail, body)
+        hint = ": is SITEGATE_URL a gateway with --no-api?" if reply.status_code == 404 else ""
+        raise Unanswered(f"{origin} answered {reply.status_code}, but not as the API does{hint}")
+
+
+class Client:
+    """Which gateway a command talks to, and with which credentials."""
+
+    def __init__(self, url: str | None, data: Path) -> None:
+        self.data = DataFolder(data)
+        url = url and checked_url(url, "--url (SITEGATE_URL)")
+        self.url = url or self.data.read("url") or _DEFAULT_URL
+
+    def run(self, work: Callable[[Remote], Awaitable[T]]) -> T:
+        token = self.token()
+
+        async def run() -> T:
+            async with Remote(self.url, token, self.data, verify=self._tls) as remote:
+                return await work(remote)
+
+        return asyncio.run(run())
+
+    def run_signed(self, work: Callable[[StorageClient], Awaitable[T]]) -> T:
+        """Reaches storage with the signing secret, as only the operator can."""
+
+        async def run() -> T:
+            async with StorageClient(self.url, Signer(self.secret())) as storage:
+                return await work(storage)
+
+        return asyncio.run(run())
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        """Loading the authorities is slow, so a plain URL gets a context that trusts none."""
+        is_secure = self.url.startswith("https:")
+        return httpx.create_ssl_context() if is_secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+    def call(self, method: str, path: str, **options: Any) -> Json:
+        return self.run(lambda remote: remote.call(method, path, **options))
+
+    def has_token(self) -> bool:
+        return bool(os.environ.get("SITEGATE_TOKEN") or self.data.read("token"))
+
+    def token(self) -> str:
+        token = self._credential("SITEGATE_TOKEN", "token").strip()
+        if not TOKEN_FORMAT.fullmatch(token):
+            raise CommandError("the token is malformed: one is wc_pub_ and 48 hex digits")
+        return token
+
+    def secret(self) -> str:
+        secret = self._credential("OBJECT_PROXY_SECRET", "secret")
+        if len(secret) < MIN_SECRET_LENGTH:
+            where = "OBJECT_PROXY_SECRET"
+            where = where if os.environ.get(where) else str(self.data.path / "secret")
+            raise CommandError(f"{where} holds fewer than {MIN_SECRET_LENGTH} characters")
+        return secret
+
+    def _credential(self, variable: str, file: str) -> str:
+        if value := os.environ.get(variable):
+            return value
+        # A folder's credentials go only to the URL that its server recorded there.
+        folder = self.data.path
+        if self.data.read("url") != self.url:
+            raise CommandError(f"set {variable}: {folder} is not the data folder of {self.url}")
+        if (value := self.data.read(file)) is None:
+            raise CommandError(f"set {variable}: {folder} holds no {file}")
+        return value
+
+
+def preview_name(text: str) -> str:
+    """What the API calls the preview of a branch, which may have any name.
+
+    The digest keeps `fix/a` apart from `fix-a`. A name that the API takes stays as it is.
+    """
+    if re.fullmatch(PREVIEW_NAME, text):
+        return text
+    if not text.strip():
+        raise CommandError("the preview's name is empty")
+    text = unicodedata.normalize("NFC", text)
+    words = "-".join(re.findall("[A-Za-z0-9._]+", text))[:80]
+    start = words if words[:1].isalpha() else f"branch-{words}".rstrip("-")
+    return f"{start}-{hashlib.sha256(os.fsencode(text)).hexdigest()[:8]}"
+
+
+def preview_route(slug: str, name: str) -> str:
+    check_slug(slug)
+    return f"/sites/{slug}/previews/{preview_name(name)}"
+
+
+def checked_url(url: str, name: str) -> str:
+    try:
+        return parse_base_url(url)
+    except ValueError as error:
+        raise CommandError(f"{name}: {error}") from None
+
+
+def given(**members: object) -> Json:
+    """Leave out what the user has not said, so that the other side's defaults apply."""
+    return {name: value for name, value in members.items() if value is not None}

@@ -1,0 +1,184 @@
+"""A folder on disk as an artifact: which files belong, and under which paths."""
+
+# Making a `Path` for a small file takes longer than hashing it.
+# ruff: noqa: PTH112, PTH113, PTH120
+
+import os
+from collections.abc import Sequence
+from hashlib import sha256
+from pathlib import Path
+from typing import NamedTuple
+from unicodedata import normalize
+
+from gateway.client.hazards import hazard_in, refuse_hazards
+from gateway.client.ignore import Exclusions
+from gateway.client.reading import bad_file, read_part, unreadable
+from gateway.concurrency import Progress, silently
+from gateway.errors import Problem, PublishError
+from gateway.site.artifact import PACK_BYTES, Artifact, ArtifactFile, SiteSize, check_path
+from gateway.site.content_types import content_type_of
+from gateway.site.contract import MAX_SITE_FILES
+from gateway.site.globs import name_matcher
+
+# Links can multiply folders without adding a single file.
+MAX_FOLDERS = 2 * MAX_SITE_FILES
+
+_BACKUP_ENDINGS = (
+    *("~", ".bak", ".old", ".orig", ".rej", ".save", ".swp", ".swo", ".crswap"),
+    *("___jb_old___", "___jb_tmp___"),
+)
+
+
+class FolderRules(NamedTuple):
+    exclude: Sequence[str] = ()  # Globs of files and folders to leave out.
+    include_hidden: Sequence[str] = ()  # Globs of dot files, backups and hazards to publish.
+    follow_outside_links: bool = False
+    data_folder: Path | None = None  # Never published, by whatever name it is reached.
+    is_vault: bool = False
+
+
+class Found(NamedTuple):
+    source: str | bytes  # The file's place on disk, or the body that stands in for it.
+    size: int
+
+
+class Folder:
+    """The files that a folder publishes. Making one walks it, and `hash` reads the files."""
+
+    def __init__(self, root: Path, rules: FolderRules) -> None:
+        self.files: dict[str, Found] = {}
+        self.left_out: dict[str, str] = {}  # Each path, with the option or the list behind it.
+        self._rules = rules
+        self._is_included = name_matcher(rules.include_hidden)
+        self._root = os.path.realpath(root)
+        self._data = rules.data_folder and os.path.realpath(rules.data_folder)
+        self._tally = SiteSize()
+        self._folders = 0
+        if not root.is_dir():
+            raise bad_file(str(root), "is not a folder" if root.exists() else "does not exist")
+        if self._is_in_data(self._root):
+            raise bad_file(str(root), "is in a gateway's data folder, which is never published")
+        self._walk((self._root,), "", Exclusions.around(root, rules.exclude, rules.is_vault))
+        if not self.files:
+            causes = ", ".join(dict.fromkeys(self.left_out.values()))
+            raise bad_file(str(root), f"has no files to publish{causes and f' (see {causes})'}")
+
+    def hash(self, progress: Progress = silently) -> Artifact:
+        """Reads every file once. It fails if any is a hazard, such as a private key."""
+        advance = progress("Hashing", sum(found.size for found in self.files.values()))
+        files, hazards = [], {}
+        for path, (source, size) in self.files.items():
+            if isinstance(source, bytes):
+                start = source
+            else:
+                start = read_part(path, source, size, 0, min(size, PACK_BYTES))
+            if hazard := hazard_in(path, start):
+                hazards[path] = hazard
+            whole = sha256(start)
+            parts: tuple[str, ...] = ()
+            if size > PACK_BYTES and isinstance(source, str):
+                parts = (whole.hexdigest(),)
+                for offset in range(PACK_BYTES, size, PACK_BYTES):
+                    part = read_part(path, source, size, offset, min(size - offset, PACK_BYTES))
+                    whole.update(part)
+                    parts += (sha256(part).hexdigest(),)
+            content_type = content_type_of(path)
+            files.append(
+                ArtifactFile(path, size, whole.hexdigest(), content_type, source, (), parts)
+            )
+            advance(size)
+        refuse_hazards(hazards, self._rules.include_hidden)
+        return Artifact(files)
+
+    def start_of(self, path: str, limit: int) -> bytes:
+        """Returns the first bytes of a file, or none if it is absent."""
+        source, size = self.files.get(path, (b"", 0))
+        if isinstance(source, bytes):
+            return source[:limit]
+        return read_part(path, source, size, 0, min(size, limit))
+
+    def substitute(self, path: str, body: bytes) -> None:
+        """Publishes `body` at `path`, and leaves the user's folder as it is."""
+        self.files[path] = Found(body, len(body))
+
+    def _walk(self, trail: tuple[str, ...], prefix: str, exclusions: Exclusions) -> None:
+        """Adds the files of the last folder in `trail`, which has the real path of each level."""
+        self._folders += 1
+        if self._folders > MAX_FOLDERS:
+            raise PublishError(Problem.SITE_TOO_LARGE, f"The site has over {MAX_FOLDERS:,} folders")
+        path = prefix or trail[-1]
+        try:
+            entries = {entry.name: entry for entry in os.scandir(trail[-1])}
+            if "stamps" in entries and _looks_like_data(trail[-1]):
+                return
+            exclusions = exclusions.inside(trail[-1], prefix, entries)
+            has_exclusions = bool(exclusions.globs or exclusions.lists)
+            for name in sorted(entries):
+                entry, path = entries[name], prefix + name
+                is_plain = entry.is_file(follow_symlinks=False)
+                is_folder = not is_plain and os.path.isdir(entry)
+                if is_folder and entry.path == self._data:
+                    continue
+                if has_exclusions and (cause := exclusions.cause(path, is_folder)):
+                    self.left_out[path] = cause
+                elif self._is_hidden(name, path, is_folder):
+                    self.left_out[path] = "--include-hidden"
+                elif is_plain:
+                    self._add(path, entry.path, entry.stat().st_size)
+                else:
+                    self._visit(entry, path, trail, exclusions)
+        except OSError as error:
+            raise unreadable(path, error) from error
+
+    def _visit(
+        self, entry: os.DirEntry[str], path: str, trail: tuple[str, ...], exclusions: Exclusions
+    ) -> None:
+        """Adds a folder, or what a link leads to."""
+        real = entry.path
+        if entry.is_symlink() and self._is_in_data(real := self._target_of(real, path)):
+            return
+        if entry.is_dir():
+            if real in trail:
+                raise bad_file(path, "is a link that loops")
+            check_path(normalize("NFC", path))  # It also bounds the depth.
+            self._walk((*trail, real), f"{path}/", exclusions)
+        elif entry.is_file():
+            self._add(path, real, entry.stat().st_size)
+        else:
+            raise bad_file(path, "is not a regular file")
+
+    def _add(self, path: str, source: str, size: int) -> None:
+        stored_as = normalize("NFC", path)
+        if stored_as in self.files:
+            raise bad_file(path, "and another file have one name in Unicode NFC: rename one")
+        self._tally.add(stored_as, size)
+        self.files[stored_as] = Found(source, size)
+
+    def _target_of(self, link: str, path: str) -> str:
+        try:
+            real = os.path.realpath(link, strict=True)
+        except FileNotFoundError:
+            raise bad_file(path, "is a link to something that does not exist") from None
+        if not (self._rules.follow_outside_links or Path(real).is_relative_to(self._root)):
+            raise bad_file(
+                path, "is a link that leaves the folder: --follow-links publishes its target"
+            )
+        return real
+
+    def _is_hidden(self, name: str, path: str, is_folder: bool) -> bool:
+        """Returns whether it is a dot file or an editor's backup that the user has not named."""
+        if name[0] == ".":
+            # A command that was run from inside the folder keeps its data in `.sitegate`.
+            return name == ".sitegate" or not (name == ".well-known" or self._is_included(path))
+        is_backup = name.lower().endswith(_BACKUP_ENDINGS) or name[0] == "#" == name[-1]
+        return is_backup and not is_folder and not self._is_included(path)
+
+    def _is_in_data(self, real: str) -> bool:
+        """Returns whether it is in a data folder. Another server's holds secrets too."""
+        if self._data and Path(real).is_relative_to(self._data):
+            return True
+        return _looks_like_data(real) or _looks_like_data(os.path.dirname(real))
+
+
+def _looks_like_data(folder: str) -> bool:
+    return os.path.isfile(f"{folder}/stamps") and os.path.isdir(f"{folder}/store/spool")

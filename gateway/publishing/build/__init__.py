@@ -1,1 +1,0 @@
-"""From a source to the files that visitors get."""

@@ -1,1 +1,0 @@
-"""How a site's files get from a folder into storage."""

@@ -1,0 +1,152 @@
+"""Rendering notes or a document into a source. Notes may be private, so none is stored as sent."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from gateway.concurrency import for_each, in_thread
+from gateway.errors import DamagedObject, Problem, PublishError
+from gateway.publishing.builder import Source
+from gateway.publishing.commit import About
+from gateway.publishing.renders import in_child
+from gateway.publishing.site import Site
+from gateway.publishing.uploads import collect, find_plan, not_uploaded
+from gateway.render.content import Content
+from gateway.render.markdown.options import SEARCH_DOCS, Attachment, RenderedVault, VaultOptions
+from gateway.site.artifact import (
+    MAX_FILE_BYTES,
+    WORKER_BYTES,
+    WORKER_FILES,
+    Artifact,
+    ArtifactFile,
+    checked_artifact,
+    file_of,
+)
+from gateway.site.content_types import OCTETS, is_note
+from gateway.site.keys import UPLOAD
+from gateway.versions.version import Span
+
+MAX_PATH = 512
+MAX_UPLOAD_BYTES = 32 * 2**20
+MAX_TEXT_BYTES = 64 * 2**20  # of all the notes, which the renderer holds together
+
+_BAD_PATH = re.compile(r"[\\\x00-\x1f\x7f-\x9f\ud800-\udfff]|(\A|/)(\.|/|\Z)")
+
+
+class Vault(NamedTuple):
+    """Notes and attachments that the server renders."""
+
+    digest: str | None  # names an uploaded manifest; without one, the next two have the files
+    inline: Mapping[str, bytes]
+    uploads: Mapping[str, str]  # the id of each path's presigned upload
+    options: VaultOptions
+    origin: str
+
+
+def check_vault_path(path: str) -> None:
+    if len(path) > MAX_PATH or _BAD_PATH.search(path):
+        raise PublishError(
+            Problem.BAD_FILES,
+            f"{path[:MAX_PATH]!r} cannot be in a vault: a path has up to {MAX_PATH} characters, no "
+            "backslash or control character, and no part that is empty or starts with a dot",
+        )
+
+
+def check_vault(files: Sequence[ArtifactFile]) -> None:
+    for file in files:
+        check_vault_path(file.path)
+    # The number of notes is limited later, by the renderer, once they have been selected.
+    if sum(file.size for file in files if is_note(file.path)) > MAX_TEXT_BYTES:
+        reason = f"The vault's notes are over {MAX_TEXT_BYTES // 2**20} MiB together"
+        raise PublishError(Problem.SITE_TOO_LARGE, reason)
+
+
+async def render_vault(site: Site, vault: Vault, *, is_preview: bool) -> Source:
+    plan = await find_plan(site, "vault", vault.digest) if vault.digest else None
+    async with site.renders.turn(site.actor.holder):
+        if not is_preview:
+            await site.spend("publishes")
+        if plan:
+            files = await collect(site.packs, "vault", plan)
+        else:
+            files = await in_thread(lambda: [file_of(*each) for each in vault.inline.items()])
+            files += [await _presigned(site, *each) for each in vault.uploads.items()]
+        await in_thread(check_vault, files)
+        notes = await _read_notes(site, [file for file in files if is_note(file.path)])
+        others = {file.path: file for file in files if file.path not in notes}
+        attachments = {path: Attachment(file.size, file.sha256) for path, file in others.items()}
+        docs = await _live_docs(site, is_fresh=bool(plan and plan.fresh))
+        rendered: RenderedVault = await in_child(
+            "gateway.render.markdown.vault:render_vault",
+            [notes, attachments, vault.options, site.address.path, vault.origin, docs],
+        )
+        artifact = await in_thread(_artifact_of, rendered, others)
+    # A vault within one request may grow only into what the Worker would serve.
+    if not plan and (len(artifact.files) > WORKER_FILES or artifact.size > WORKER_BYTES):
+        largest = max(artifact.files, key=lambda file: file.size).path
+        raise PublishError(
+            Problem.SITE_TOO_LARGE,
+            f"`files` may render to {WORKER_FILES:,} files and {WORKER_BYTES // 2**20} MiB, "
+            f"and the largest here is {largest!r}: send a vault's manifest instead",
+        )
+    await site.spend("emitted_bytes", artifact.size)
+    title, issues = vault.options.title, rendered.issues
+    about = About(rendered.source_digest, title, rendered.notes, rendered.skipped_assets)
+    return Source("rendered", artifact, about, issues=issues, vault=vault.digest, plan=plan)
+
+
+async def render_document(site: Site, content: Content) -> Source:
+    files, issues = {}, []
+    if content.document:
+        async with site.renders.turn(site.actor.holder):
+            function = "gateway.render.document.site:render_document"
+            files, issues = await in_child(function, [content])
+    artifact = await in_thread(lambda: checked_artifact([file_of(*each) for each in files.items()]))
+    await site.spend("emitted_bytes", artifact.size)
+    about = About(artifact.source_digest, content.site_title or None)
+    return Source("rendered", artifact, about, issues=issues)
+
+
+async def _presigned(site: Site, path: str, upload_id: str) -> ArtifactFile:
+    """Describes a file that came by presigned URL. Its bytes are read again if they are needed."""
+    key = UPLOAD(site.address.key8, upload_id)
+
+    async def fetch() -> bytes:
+        if stored := await site.records.get(key, MAX_UPLOAD_BYTES):
+            return stored.body
+        raise not_uploaded(path)
+
+    if file := await site.records.measure(key):
+        return file._replace(path=path, content_type=OCTETS, source=fetch)
+    raise not_uploaded(path)
+
+
+async def _read_notes(site: Site, notes: Sequence[ArtifactFile]) -> dict[str, bytes]:
+    parts = await site.packs.gather(extent for note in notes for extent in note.extents)
+
+    async def read(note: ArtifactFile) -> tuple[str, bytes]:
+        packed = b"".join(parts[extent] for extent in note.extents)
+        return note.path, packed or await site.packs.body(note)
+
+    return dict(await for_each(notes, read))
+
+
+async def _live_docs(site: Site, *, is_fresh: bool) -> bytes | None:
+    """Reads the file from which notes keep their addresses."""
+    if (live := await site.live()) is None or live.record.kind == "prebuilt":
+        return None
+    try:
+        [docs] = await live.read([Span(SEARCH_DOCS, 0, MAX_FILE_BYTES)])
+    except DamagedObject:
+        if is_fresh:
+            return None  # `--fresh` must be able to replace a damaged version.
+        raise
+    return docs
+
+
+def _artifact_of(site: RenderedVault, attachments: Mapping[str, ArtifactFile]) -> Artifact:
+    files = [file_of(path, body) for path, body in site.files.items()]
+    for path, asset in site.assets.items():
+        attachment = attachments[asset.source_path]
+        files.append(attachment._replace(path=path, content_type=asset.content_type))
+    return checked_artifact(files)

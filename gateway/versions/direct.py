@@ -1,0 +1,118 @@
+"""Records read and written in a store itself, with no proxy in between."""
+
+from collections.abc import AsyncIterable
+
+from gateway.concurrency import in_chunks
+from gateway.errors import BackendError, InvalidRecord
+from gateway.site.artifact import ArtifactFile
+from gateway.site.keys import HEAD, INDEX, JOURNAL, LEDGER, PACK, PLAN, POINTER, Address
+from gateway.site.records import Record
+from gateway.storage.store import Attributes, Entry, Store, sha256_of
+from gateway.versions.records import Check, Records, no_check
+from signer import ABSENT, Condition, StoredObject
+
+_PAGE = 1000
+JSON = Attributes("application/json", {})
+
+
+class StoreRecords(Records):
+    """Also does what no signature may: it lists sizes and times, replaces and deletes."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+
+    async def get(self, key: str, max_bytes: int) -> StoredObject | None:
+        if (stored := await self.store.read(key)) is None:
+            return None
+        identity, size, attributes = stored.info
+        if size > max_bytes:
+            raise InvalidRecord(key, f"it has over {max_bytes:,} bytes")
+        return StoredObject(await stored.body(), identity, *attributes)
+
+    async def get_range(self, key: str, start: int, stop: int) -> bytes | None:
+        try:
+            stored = await self.store.read(key, range(start, stop))
+        except BackendError:
+            # A store also fails a read that starts past the end.
+            if (info := await self.store.stat(key)) and info.size <= start:
+                return b""
+            raise
+        return await stored.body() if stored else None
+
+    async def measure(self, key: str) -> ArtifactFile | None:
+        if (stored := await self.store.read(key)) is None:
+            return None
+        stored.verify(key, sha256 := await sha256_of(stored))
+        return ArtifactFile(key, stored.info.size, sha256, stored.info.attributes.content_type)
+
+    async def keys(self, prefix: str, limit: int | None = None) -> list[str]:
+        if limit:
+            return list(await self.store.keys(prefix, limit))
+        return [entry.key for entry in await self.entries(prefix)]
+
+    async def entries(self, prefix: str) -> list[Entry]:
+        entries: list[Entry] = []
+        while True:
+            page = await self.store.entries(prefix, _PAGE, entries[-1].key if entries else "")
+            entries += page
+            if len(page) < _PAGE:
+                return entries
+
+    async def folders(self, prefix: str) -> list[str]:
+        """Lists the names of the folders that start with `prefix`, skipping over large ones."""
+        start, after, names = prefix.rfind("/") + 1, "", set()
+        while True:
+            page = await self.store.entries(prefix, _PAGE, after)
+            for entry in page:
+                name, slash, _ = entry.key[start:].partition("/")
+                after = entry.key
+                if slash:
+                    names.add(name)
+                    after = f"{prefix[:start]}{name}/\U0010fffd"  # sorts after any real file
+            if len(page) < _PAGE:
+                return sorted(names)
+            after = max(after, page[-1].key)
+
+    async def sites(self, key8: str) -> list[Address]:
+        """Lists every site of a namespace that has any record or upload."""
+        slugs: set[str] = set()
+        for template in (HEAD, POINTER, LEDGER):
+            found = map(template.parse, await self.keys(template.prefix(key8)))
+            slugs.update(fields[1] for fields in found if fields)
+        owners = await self.folders(JOURNAL.prefix() + key8)
+        uploads = (template.prefix(key8) for template in (PACK, INDEX, PLAN))
+        for prefix in (*uploads, *map(JOURNAL.prefix, owners)):
+            slugs.update(await self.folders(prefix))
+        return [Address(key8, slug) for slug in sorted(slugs)]
+
+    async def swap(
+        self, key: str, record: Record, condition: Condition | None, check: Check = no_check
+    ) -> Condition | None:
+        await check()
+        return await self.write(key, in_chunks(record.encode()), JSON, condition)
+
+    async def upload(
+        self, key: str, body: AsyncIterable[bytes], size: int, content_type: str, sha256: str = ""
+    ) -> bool:
+        return await self.write(key, body, Attributes(content_type, {}), ABSENT) is not None
+
+    async def write(
+        self,
+        key: str,
+        body: AsyncIterable[bytes],
+        attributes: Attributes,
+        condition: Condition | None,
+    ) -> Condition | None:
+        """Stores any bytes, with the result of `swap`."""
+        async with self.store.spool() as spool:
+            async for chunk in body:
+                await spool.add(chunk)
+            await spool.finish()
+            identity = await self.store.write(key, spool, attributes, condition)
+        return Condition(identity) if identity else None
+
+    async def delete(self, key: str) -> None:
+        await self.store.delete(key)
+
+    async def compact(self, erase: bool) -> None:
+        await self.store.compact(erase)

@@ -1,0 +1,285 @@
+"""Reading one site: its head, its ledger, the heads before, and the versions that they name.
+
+Only the present head and the receipts say what was committed. Receipts are filed by operation id.
+So that a page of history costs the same however long the history is, whoever replaces a head also
+notes its id under its revision, in `history/`. That note is a hint. Where it is absent or wrong, as
+after another API server's write, all receipts are read.
+"""
+
+import asyncio
+import re
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from functools import partial
+from operator import attrgetter
+from typing import NamedTuple
+
+from pydantic import ValidationError
+
+from gateway.concurrency import for_each, together
+from gateway.errors import DamagedObject, InvalidRecord, Problem, PublishError
+from gateway.site.contract import OPERATION_ID
+from gateway.site.index import Index, index_id
+from gateway.site.keys import HISTORY, INDEX, JOURNAL, LEDGER, VERSION, Address
+from gateway.site.ledger import Ledger, Preview
+from gateway.site.records import (
+    AnyHead,
+    Head,
+    OtherSite,
+    Pointer,
+    Replaced,
+    SiteRecord,
+    decode_head,
+)
+from gateway.site.version import VersionRecord
+from gateway.versions.flat import FlatVersion
+from gateway.versions.packed import PackedVersion
+from gateway.versions.packs import PackReader
+from gateway.versions.records import Records, Versioned, fault_in
+from gateway.versions.version import GoneVersion, Version, expired
+from signer import ABSENT, Code, Condition
+
+_NUMBER = re.compile("[1-9][0-9]{0,15}")
+_HEADS_IN_JOURNAL = ("prepared", "receipt")
+
+
+class SiteState(NamedTuple):
+    """A site's head and ledger, read at about the same time."""
+
+    head: AnyHead | None
+    unchanged: Condition  # holds for as long as the head stays
+    ledger: Ledger
+
+    @property
+    def revision(self) -> int:
+        return self.head.revision if self.head else 0
+
+    @property
+    def live(self) -> SiteRecord | None:
+        return self.head.site if self.head else None
+
+    def has_expired(self, revision: int) -> bool:
+        """Whether a version has expired. The live one stays, whatever a ledger says."""
+        return revision < self.revision and self.ledger.has_expired(revision)
+
+
+class SiteReader:
+    """Every method reads the store anew."""
+
+    def __init__(self, records: Records, address: Address) -> None:
+        self.records = records
+        self.address = address
+        self.packs = PackReader(records, address)
+
+    async def head(self) -> Versioned[AnyHead]:
+        key = self.address.head_key
+        if (stored := await self.records.get(key, Head.size_limit)) is None:
+            return Versioned(None, ABSENT)
+        try:
+            return Versioned(decode_head(stored.body, self.address), Condition(stored.identity))
+        except ValueError as error:
+            is_json = isinstance(error, ValidationError | OtherSite)
+            code = Code.INVALID_SITE_HEAD if is_json else Code.INVALID_SITE_METADATA
+            raise InvalidRecord(key, fault_in(error), code) from None
+
+    async def pointer(self) -> str | None:
+        """Returns the artifact that the legacy pointer names. A head hides a pointer for good."""
+        pointer = await self.records.read(self.address.pointer_key, Pointer)
+        return pointer.digest if pointer else None
+
+    async def ledger(self) -> Ledger:
+        return await self.records.read(LEDGER(*self.address), Ledger) or Ledger()
+
+    async def state(self) -> SiteState:
+        (head, unchanged), ledger = await together(self.head(), self.ledger())
+        return SiteState(head, unchanged, ledger)
+
+    # History
+
+    async def journaled(self, owner: str, operation: str, name: str = "receipt") -> Head | None:
+        """Returns an operation's receipt, or with the name `prepared` the head that it prepared."""
+        key = JOURNAL(owner, self.address.slug, operation, name)
+        head, place = await self.records.read(key, Head), (owner, self.address.slug, operation)
+        if head and (head.owner_digest, head.slug, head.operation.id) != place:
+            raise InvalidRecord(key, "it belongs to another operation")
+        return head
+
+    async def journal(self, owner: str) -> tuple[list[AnyHead], list[Head]]:
+        """Reads all the heads that were replaced, the newest first, and all only prepared."""
+        keys = await self.records.keys(JOURNAL.prefix(owner, self.address.slug))
+        # A listing gives `prepared` before `receipt`, so each operation keeps its furthest record.
+        records = (fields[2:] for fields in map(JOURNAL.parse, keys) if fields)
+        furthest = {operation: name for operation, name in records if name in _HEADS_IN_JOURNAL}
+        heads = await for_each(furthest.items(), lambda each: self.journaled(owner, *each))
+        replaced: list[AnyHead] = []
+        prepared: list[Head] = []
+        for head, name in zip(heads, furthest.values(), strict=True):
+            if head:
+                (replaced if name == "receipt" else prepared).append(head)
+        replaced.sort(key=attrgetter("revision"), reverse=True)
+        return replaced, prepared
+
+    async def replaced(self, owner: str, revision: int) -> AnyHead | None:
+        """Returns the head that had a revision, if the note under `history/` leads to it."""
+        note = await self.records.read(HISTORY(owner, self.address.slug, revision), Replaced)
+        if note is None:
+            return None
+        head = await self.journaled(owner, note.head) if isinstance(note.head, str) else note.head
+        return head if head and head.revision == revision else None
+
+    async def with_v1_head(self, present: Head, replaced: list[AnyHead]) -> list[AnyHead]:
+        """Adds the v1 head from before the oldest of these, which has a note and no receipt."""
+        revision = min(head.revision for head in (present, *replaced)) - 1
+        first = await self.replaced(present.owner_digest, revision) if revision else None
+        return [*replaced, first] if first else replaced
+
+    async def history(self, present: AnyHead, start: int, batch: int) -> AsyncGenerator[AnyHead]:
+        """Yields revision `start` and those before it. Nothing is known before a v1 head."""
+        if start >= present.revision:
+            yield present
+        if not isinstance(present, Head):
+            return
+        for top in range(min(start, present.revision - 1), 0, -batch):
+            revisions = range(top, max(top - batch, 0), -1)
+            heads = await for_each(revisions, partial(self.replaced, present.owner_digest))
+            for revision, head in zip(revisions, heads, strict=True):
+                if head is None:
+                    replaced, _ = await self.journal(present.owner_digest)
+                    for each in await self.with_v1_head(present, replaced):
+                        if each.revision <= revision:
+                            yield each
+                    return
+                yield head
+                if isinstance(head, SiteRecord):
+                    return
+
+    async def last_deletion(self, head: AnyHead | None) -> int:
+        """Returns the revision of the latest tombstone that a ledger may not know of, or 0.
+
+        Each of Sitegate's commits notes those before it. Another API server notes none.
+        """
+        if head:
+            async with aclosing(self.history(head, head.revision, 1)) as heads:
+                async for each in heads:
+                    if each.site is None:
+                        return each.revision
+                    if await self._record_of(each):
+                        break
+        return 0
+
+    # Versions
+
+    async def open(self, head: AnyHead, state: SiteState | None = None) -> Version:
+        """Opens the version that a head names. Only with a `state` can it be found expired."""
+        assert head.site
+        name, digest = f"version {head.revision}", head.site.digest
+        if state and state.has_expired(head.revision):
+            record = await self._record_of(head) or _foreign(digest)
+            return GoneVersion(name, digest, record, head, self.packs, expired(head.revision))
+        if isinstance(head, SiteRecord):
+            return FlatVersion(name, digest, _foreign(digest), head, self.packs)
+        version = await self.locate(digest, index_id(head), _record_key(head))
+        version.name, version.head = name, head
+        return version
+
+    async def locate(self, digest: str, index_id: str, record_key: str | None = None) -> Version:
+        """Finds whether files are packed, flat or lost. A link names digest and index alike."""
+        reading = self.records.read(record_key, VersionRecord) if record_key else asyncio.sleep(0)
+        own, index = await together(reading, self._index(index_id))
+        if isinstance(index, Index) and digest in (index.digest, index_id):
+            record = own or _record_in(index)
+            return PackedVersion(digest, index.digest, record, None, self.packs, index_id, index)
+        known = (digest, digest, own or _foreign(digest), None, self.packs)
+        flat, key = FlatVersion(*known), INDEX(*self.address, index_id)
+        if index:
+            other = DamagedObject(f"{key} is another version's index")
+            return GoneVersion(*known, other if isinstance(index, Index) else index)
+        # Only its index says that a version is packed, so one that has lost it has no flat files.
+        if own and not await self.records.keys(flat.prefix(), 1):
+            return GoneVersion(*known, DamagedObject(f"its index {key} is missing"))
+        return flat
+
+    async def open_index(self, name: str, index_id: str) -> Version:
+        """Opens a preview, or any other index that no head leads to."""
+        version = await self.locate(index_id, index_id)
+        if isinstance(version, FlatVersion):
+            lost = DamagedObject(f"its index {INDEX(*self.address, index_id)} is missing")
+            version = GoneVersion(name, index_id, version.record, None, self.packs, lost)
+        version.name = name
+        return version
+
+    async def open_preview(self, name: str, preview: Preview) -> Version:
+        version = await self.open_index(f"preview {name}", preview.index_id)
+        own = {"label": preview.label, "provenance": preview.provenance}
+        version.record = version.record.model_copy(update=own)
+        return version
+
+    def open_artifact(self, digest: str) -> FlatVersion:
+        """Opens a flat artifact that no head describes, such as a legacy pointer's."""
+        return FlatVersion("the pointer's artifact", digest, _foreign(digest), None, self.packs)
+
+    async def find(self, state: SiteState, name: str) -> Version:
+        """Opens the version with this id or number."""
+        head, found = state.head, None
+        if head and _NUMBER.fullmatch(name) and int(name) <= head.revision:
+            async with aclosing(self.history(head, int(name), 1)) as heads:
+                found = await anext(heads, None)
+            if found is None or found.revision != int(name):
+                raise PublishError(
+                    Problem.NOT_FOUND,
+                    f"No record of version {name} survives: a v1 head leaves no receipt, and "
+                    "another API server replaced it without keeping one",
+                )
+        elif isinstance(head, Head) and re.fullmatch(OPERATION_ID, name):
+            is_live = head.operation.id == name
+            found = head if is_live else await self.journaled(head.owner_digest, name)
+        if found is None or found.site is None:
+            raise PublishError(Problem.NOT_FOUND, f"The site has no version {name!r}")
+        return await self.open(found, state)
+
+    async def versions(
+        self, state: SiteState, start: int, batch: int
+    ) -> AsyncGenerator[list[Version]]:
+        """Yields version `start` and those before it, `batch` at a time."""
+        heads: list[AnyHead] = []
+        if state.head:
+            async with aclosing(self.history(state.head, start, batch)) as history:
+                async for head in history:
+                    heads += [head] if head.site else []
+                    if len(heads) == batch:
+                        yield await for_each(heads, partial(self.open, state=state))
+                        heads = []
+        yield await for_each(heads, partial(self.open, state=state))
+
+    async def _record_of(self, head: AnyHead) -> VersionRecord | None:
+        """Returns None for a version that another API server published."""
+        if isinstance(head, Head) and head.site:
+            return await self.records.read(_record_key(head), VersionRecord)
+        return None
+
+    async def _index(self, index_id: str) -> Index | DamagedObject | None:
+        key = INDEX(*self.address, index_id)
+        try:
+            index = await self.records.read(key, Index)
+        except DamagedObject as error:
+            return error
+        if index and "served" not in index.trees:
+            return InvalidRecord(key, "it lists no files")
+        return index
+
+
+def _record_key(head: Head) -> str:
+    assert head.site
+    return VERSION(head.owner_digest, head.slug, head.operation.id, head.site.digest)
+
+
+def _foreign(digest: str) -> VersionRecord:
+    return VersionRecord(kind="foreign", build=digest, source=digest)
+
+
+def _record_in(index: Index) -> VersionRecord:
+    """Returns as much of a version record as an index tells."""
+    members: dict[str, str] = {name: blob.sha256 for name, blob in index.contents.items()}
+    if index.candidate:
+        members |= index.candidate.model_dump(include={"kind", "build", "source"})
+    return _foreign(index.digest).model_copy(update=members)
