@@ -1,3 +1,4 @@
+import hashlib
 import os
 
 import pytest
@@ -79,3 +80,16 @@ async def api(gateway):
 async def stranger(gateway):
     """Holds a self-registered token."""
     return await Publisher.new(gateway, trusted=False)
+
+
+@pytest.fixture
+def scrypts(monkeypatch):
+    """Lowers scrypt's cost, and lists the passwords that it is given."""
+    scrypt, calls = hashlib.scrypt, []
+
+    def cheap(password, salt, **_):
+        calls.append(password)
+        return scrypt(password, salt=salt, n=16, r=1, p=1)
+
+    monkeypatch.setattr(hashlib, "scrypt", cheap)
+    return calls

@@ -13,7 +13,7 @@ from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
 
-from gateway.concurrency import for_each, in_thread, together
+from gateway.concurrency import for_each, in_thread, swap_attempts, together
 from gateway.errors import BackendError, DamagedObject, Problem, PublishError
 from gateway.publishing.commit import check_admitted, check_layout, unless_overtaken
 from gateway.publishing.packs import Findings, Pack, Piece, mismatch, pieces_of, read_findings
@@ -162,10 +162,14 @@ def _plan_key(site: Site, kind: PlanKind, digest: str) -> str:
 
 async def _save(site: Site, key: str, plan: Plan) -> None:
     """Stores a plan. R2 takes one write a second to a key, so a twin's write has to do as well."""
-    if not await site.records.swap(key, plan, None):
-        stored = await site.records.read(key, Plan)
-        if not (stored and stored.fingerprint == plan.fingerprint):
-            raise BackendError(f"Storage failed to write {key}")
+    async for _ in swap_attempts():
+        if await site.records.swap(key, plan, None):
+            return
+        if (
+            stored := await site.records.read(key, Plan)
+        ) and stored.fingerprint == plan.fingerprint:
+            return
+    raise BackendError(f"Storage failed to write {key}")
 
 
 async def _place_vault(site: Site, manifest: Manifest) -> tuple[Artifact, list[list[ArtifactFile]]]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import hashlib
 import itertools
 import threading
 
@@ -49,19 +48,6 @@ REQUESTS = [
     ("GET", "large.bin", {}, 200),
     ("OPTIONS", "", {"origin": "http://a.example", "access-control-request-method": "GET"}, 204),
 ]
-
-
-@pytest.fixture
-def scrypts(monkeypatch):
-    """These tests guess often, so they lower scrypt's cost. Those of the command do not."""
-    scrypt, calls = hashlib.scrypt, []
-
-    def cheap(password, salt, **_):
-        calls.append(password)
-        return scrypt(password, salt=salt, n=16, r=1, p=1)
-
-    monkeypatch.setattr(hashlib, "scrypt", cheap)
-    return calls
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """A busy repository's previews: their limit, and the return of their space."""
 
+import asyncio
+
 import pytest
 
 from gateway.app import open_gateway
@@ -10,6 +12,7 @@ from tests.support.interleaving import MemoryStore
 from tests.support.maintenance import gc
 from tests.support.retention import files_of, losses, preview
 from tests.support.sites import new_site, publish
+from tests.support.stores import fail
 
 pytestmark = pytest.mark.anyio
 
@@ -41,3 +44,17 @@ async def test_300_previews_are_made_and_ended_and_gc_returns_their_space(tmp_pa
             await site.do(end_preview, name)
         await gc(store)
         assert stored() == before
+
+
+async def test_twin_previews_pass_a_store_that_takes_one_write_a_second_to_a_key(api, store):
+    written = set()
+
+    async def as_r2(method, key):
+        if method == "write" and key.startswith("plan/"):
+            if key in written:
+                await fail()
+            written.add(key)
+
+    store.before = as_r2
+    replies = await asyncio.gather(*(api.preview(f"pr-{n}", {"a": b"same"}) for n in range(10)))
+    assert [reply.status_code for reply in replies] == [200] * 10

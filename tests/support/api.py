@@ -119,7 +119,8 @@ class Publisher:
         """Uploads a folder. Returns the reply to its manifest."""
         plan = await self.plan(files, kind, slug, **options)
         for pack in plan["packs"]:
-            (await self.http.put(pack["href"], content=pack_body(pack, files))).raise_for_status()
+            reply = await self.http.put(pack["href"], content=pack_body(pack, files))
+            assert reply.is_success or refusal(reply)[1] == "ALREADY_UPLOADED", reply.text
         return plan
 
     async def staged(self, files, expected=0, kind="artifact", slug="docs", **options):

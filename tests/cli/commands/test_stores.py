@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from gateway.maintenance.check import count_objects
+from gateway.publishing.actions.settings import protect
 from gateway.storage import open_store
 from gateway.storage.embedded.store import EmbeddedStore
 from gateway.versions.direct import StoreRecords
@@ -106,3 +107,16 @@ def test_a_mistyped_prefix_is_an_error(tmp_path, monkeypatch):
     run = sitegate("copy", url := use_minio(monkeypatch), "backup", cwd=tmp_path)
     assert (run.returncode, run.stderr) == (1, f"sitegate: {url} holds nothing\n")
     assert list(tmp_path.iterdir()) == []
+
+
+async def test_a_private_site_is_not_copied_into_an_empty_bucket_of_a_workers(
+    gateway, tmp_path, monkeypatch, scrypts
+):
+    site, url = new_site(gateway.storage), use_minio(monkeypatch)
+    await site.do(protect, "open sesame")
+    await publish_flat(site, FILES)
+    assert sitegate("layout", "worker", "--store", url).stdout == "worker\n"
+    copied = sitegate("copy", tmp_path / "first", url)
+    assert (copied.returncode, "it has a password" in copied.stdout) == (1, True)
+    async with open_store(url, tmp_path) as target:
+        assert await target.keys("sites/", 1) == []
