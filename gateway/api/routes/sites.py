@@ -18,7 +18,7 @@ from gateway.api.models import (
 )
 from gateway.api.submissions import NewFiles, submission_in
 from gateway.concurrency import for_each, together
-from gateway.errors import Problem, PublishError
+from gateway.errors import DamagedObject, Problem, PublishError
 from gateway.publishing import operations
 from gateway.publishing.actions.domains import read_domains
 from gateway.publishing.actions.publish import dry_run, publish
@@ -193,10 +193,16 @@ class SiteSummary(Record):
     updated_at: str
 
 
-class Sites(UnderContract):
-    """The live sites, by slug."""
+class DamagedSite(Record):
+    slug: Slug
+    url: str
+    damaged: str = Field(description="Why its head is invalid")
 
-    sites: list[SiteSummary]
+
+class Sites(UnderContract):
+    """The live sites and the damaged ones, by slug."""
+
+    sites: list[SiteSummary | DamagedSite]
     truncated: bool
 
 
@@ -219,16 +225,21 @@ class Rehearsed(Addresses):
 @routes.add("GET", "/sites", scope="sites:read", is_safe_without_slug=True)
 async def list_sites(call: Call[RequestModel, None]) -> Sites:
     """List the token's live sites."""
-    namespace, found = call.actor.namespace, []
+    namespace, origin = call.actor.namespace, call.caller.origin
 
-    async def look(slug: str) -> None:
-        head, _ = await SiteReader(namespace.records, namespace.address(slug)).head()
-        if head and head.site:
-            site = LiveSite.of(head.site, call.caller.origin)
-            found.append(SiteSummary(**site.model_dump(include=set(SiteSummary.model_fields))))
+    async def row_of(slug: str) -> SiteSummary | DamagedSite | None:
+        address = namespace.address(slug)
+        try:
+            head, _ = await SiteReader(namespace.records, address).head()
+        except DamagedObject as error:
+            return DamagedSite(slug=slug, url=origin + address.path, damaged=str(error))
+        if not (head and head.site):
+            return None
+        facts = head.site.model_dump(by_alias=False, include={*SiteSummary.model_fields})
+        return SiteSummary(**facts, url=origin + address.path)
 
-    await for_each([call.actor.site] if call.actor.site else await namespace.slugs(), look)
-    found.sort(key=lambda site: site.slug)
+    rows = await for_each([call.actor.site] if call.actor.site else await namespace.slugs(), row_of)
+    found = [row for row in rows if row]
     return Sites(sites=found[:MAX_SLUGS], truncated=len(found) > MAX_SLUGS)
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from gateway.cli.options import AsJson, Expect, Slug, with_client
-from gateway.client.output import report, table
+from gateway.client.output import note, report, table
 from gateway.client.pending import Change
 from gateway.client.remote import Client, Json, Remote, given
 from gateway.errors import CommandError
@@ -17,8 +17,11 @@ def sites(client: Client, as_json: AsJson = False) -> None:
     """List the token's live sites."""
     reply = client.call("GET", "/sites")
     members = ("slug", "revision", "bytes", "updatedAt", "url")
-    rows = [[site[name] for name in members] for site in reply["sites"]]
+    rows = [[site.get(name, "-") for name in members] for site in reply["sites"]]
     report(reply, as_json, table([["SLUG", "REVISION", "BYTES", "UPDATED", "URL"], *rows]))
+    for site in reply["sites"]:
+        if "damaged" in site:
+            note(f"{site['slug']} is damaged: {site['damaged']}")
 
 
 @with_client

@@ -13,6 +13,7 @@ from gateway.app import open_api, open_gateway
 from tests.support.api import CONTRACT, Publisher, fail_head_writes, operation, refusal, site_of
 from tests.support.gateways import settings_for
 from tests.support.listening import listening
+from tests.support.processes import sitegate
 from tests.support.sites import publish_flat
 from tests.support.stores import fail, get, nothing, put
 
@@ -261,3 +262,34 @@ async def test_the_list_has_the_live_sites_by_slug(api, stranger):
         "truncated": False,
     }
     assert (await stranger.call("GET", "/sites")).json()["sites"] == []
+
+
+@pytest.mark.parametrize(
+    ("head", "reason"),
+    [(b"{", "Expecting"), (b'{"v": 2}', "slug: Field"), (bytes(20_000), "over")],
+    ids=["json", "schema", "size"],
+)
+async def test_a_damaged_site_is_marked_and_spares_the_others(api, real_store, head, reason):
+    for slug in "abc":
+        await api.publish(ONE, slug=slug)
+    a, b, c = (await api.call("GET", "/sites")).json()["sites"]
+    await put(real_store, f"sites/{api.key8}/b.json", head)
+    rows = (await api.call("GET", "/sites")).json()["sites"]
+    assert reason in rows[1].pop("damaged")
+    assert rows == [a, {"slug": "b", "url": b["url"]}, c]
+
+
+async def test_the_command_lists_a_damaged_site_and_says_why(gateway, api, real_store):
+    await api.publish(ONE)
+    await put(real_store, f"sites/{api.key8}/bad.json", b"{}")
+    env = {"SITEGATE_URL": gateway.url, "SITEGATE_TOKEN": api.token}
+    listed = await asyncio.to_thread(sitegate, "sites", env=env)
+    rows = [line.split()[:2] for line in listed.stdout.splitlines()[1:]]
+    assert (listed.returncode, rows) == (0, [["bad", "-"], ["docs", "1"]])
+    assert "bad is damaged" in listed.stderr
+
+
+async def test_a_failing_store_is_not_taken_for_a_damaged_site(api, store):
+    await api.publish(ONE)
+    store.before = lambda _, key: fail() if key.endswith("/docs.json") else nothing()
+    assert refusal(await api.call("GET", "/sites")) == (502, "STORAGE_UNAVAILABLE")
