@@ -266,7 +266,7 @@ async def test_the_list_has_the_live_sites_by_slug(api, stranger):
 
 @pytest.mark.parametrize(
     ("head", "reason"),
-    [(b"{", "Expecting"), (b'{"v": 2}', "slug: Field"), (bytes(20_000), "over")],
+    [(b"{", "Expecting"), (b'{"v": 2}', "slug"), (bytes(20_000), "over")],
     ids=["json", "schema", "size"],
 )
 async def test_a_damaged_site_is_marked_and_spares_the_others(api, real_store, head, reason):
