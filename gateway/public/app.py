@@ -14,7 +14,7 @@ from functools import lru_cache, partial
 from starlette.routing import BaseRoute, Match
 from starlette.types import Receive, Scope, Send
 
-from gateway.errors import BackendError
+from gateway.errors import BackendError, DamagedObject
 from gateway.public.bodies import Bodies
 from gateway.public.cache import Loaded, NotLoaded
 from gateway.public.headers import never_stored, notice, private, sandboxed, unlisted
@@ -192,21 +192,41 @@ class Public(BaseRoute):
             return self._previews.version(origin.preview, head, loaded) is not None
         return head.state.version is not None
 
-    async def answer(self, visit: Visit, missing: NotLoaded | None = None) -> Response:
-        """Loads whatever `decide` lacks, starting with `missing`, until it has an answer."""
+    async def answer(
+        self, visit: Visit, missing: NotLoaded | None = None, *, starts_stream: bool = False
+    ) -> Response:
+        """Loads whatever `decide` lacks, starting with `missing`, until it has an answer.
+
+        With `starts_stream` it reads a stream's first chunk, whose failure can still get a 502.
+        """
         try:
-            for _ in range(_MAX_LOADS):
-                if missing:
-                    await missing.load_into(visit.loaded)
-                try:
-                    return self.decide(visit)
-                except NotLoaded as error:
-                    missing = error.with_traceback(None)
-            raise BackendError(_TOO_SLOW)
+            try:
+                return await self._loaded_answer(visit, missing, starts_stream)
+            except DamagedObject:  # Another gateway may have replaced the version, and purged it.
+                await self._heads.notice_change(visit.address)
+                visit.loaded.clear()
+                return await self._loaded_answer(visit, None, starts_stream)
         except BackendError as error:
             return _failure(visit, error)
         finally:
             visit.loaded.clear()
+
+    async def _loaded_answer(
+        self, visit: Visit, missing: NotLoaded | None, starts_stream: bool
+    ) -> Response:
+        for _ in range(_MAX_LOADS):
+            if missing:
+                await missing.load_into(visit.loaded)
+            try:
+                reply = self.decide(visit)
+            except NotLoaded as error:
+                missing = error.with_traceback(None)
+                continue
+            if starts_stream and isinstance(reply.content, AsyncIterator):
+                visit.loaded.clear()  # The stream may have to wait for room.
+                reply.content = _resumed([await anext(reply.content, b"")], reply.content)
+            return reply
+        raise BackendError(_TOO_SLOW)
 
     def matches(self, scope: Scope) -> tuple[Match, Scope]:
         if scope["type"] != "http":
@@ -231,12 +251,7 @@ class Public(BaseRoute):
                 reply = refusal(Code.STORE_FAILED)
         elif isinstance(visit, Visit):
             visit.room, visit.sender = room_of(scope), sender_of(scope)
-            reply = await self.answer(visit)
-            if isinstance(reply.content, AsyncIterator) and visit.method == "GET":
-                try:  # Until the response has begun, a failure can still be answered with a 502.
-                    reply.content = _resumed([await anext(reply.content, b"")], reply.content)
-                except BackendError as error:
-                    reply = _failure(visit, error)
+            reply = await self.answer(visit, starts_stream=visit.method == "GET")
         await reply(scope, receive, send)
 
 

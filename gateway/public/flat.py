@@ -6,7 +6,7 @@ from typing import Any
 
 from cachetools import LRUCache, TTLCache
 
-from gateway.errors import BackendError
+from gateway.errors import DamagedObject
 from gateway.public.bodies import Bodies
 from gateway.public.cache import Cache, Loaded, Loads
 from gateway.public.files import ENTRY_BYTES, File, Files, Found
@@ -79,7 +79,7 @@ class FlatFile(File):
         stored = await self._objects.store.read(key, span if len(span) < self.size else None)
         if stored is None or stored.info.identity != self._identity:
             self._objects.cache.drop(key)
-            raise BackendError(f"{key} was changed behind the gateway")
+            raise DamagedObject(f"{key} was changed behind the gateway")
         return await stored.body()
 
 

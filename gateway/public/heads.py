@@ -123,6 +123,12 @@ class Heads:
         head.recheck_at = now + RECHECK_SECONDS  # A failing store is not asked on every request.
         self._flights.start((head.address, head.stamp), lambda: self._confirm(head))
 
+    async def notice_change(self, address: Address) -> None:
+        """Asks the store now, and ends the cached head in every worker if it is out of date."""
+        head = self._live.get(address) or self._absent.get(address)
+        if head and await self._look_up(address, is_recheck=True) != head.state:
+            await self._stamps.renew(address)
+
     async def _read(self, address: Address) -> CachedHead:
         self.stats.misses += 1
         slots, slot = self._stamps.slots, self._stamps.slot(address)

@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from gateway.publishing.actions.settings import purge
 from gateway.site.records import new_operation
 from gateway.stamps import Stamps
 from tests.support.gateways import Clock, eventually, running_gateway
@@ -87,6 +88,30 @@ async def test_a_busy_site_is_confirmed_without_making_visitors_wait(
 
     await eventually(renewed)
     assert len(store.reads("sites/")) == 3  # at first, to confirm, and after the change
+
+
+@pytest.mark.parametrize("size", [9, 3_000_000], ids=["cached", "streamed"])
+@pytest.mark.parametrize(
+    "shared", [{}, {"index.html": b"home"}], ids=["pack removed", "pack zeroed"]
+)
+async def test_a_version_that_another_gateway_purged_gives_way_to_the_live_one(
+    gateway, remote_site, size, shared
+):
+    await publish(remote_site, {"file": b"1" * size, **shared})
+    assert await visit(gateway, remote_site, "absent") == 404
+    await publish(remote_site, {"file": b"2" * size, **shared})
+    await remote_site.do(purge, ["1"], None, False)
+    assert await visit(gateway, remote_site, "file") == b"2" * size
+
+
+async def test_a_damaged_file_leaves_the_rest_of_its_site_cached(gateway, store):
+    await publish(site := new_site(gateway.storage), {"a": b"cached", "b": b"lost"})
+    await visit(gateway, site, "a")
+    for key in await store.keys("pack/", 9):
+        await store.delete(key)
+    assert await visit(gateway, site, "b") == 502
+    store.calls.clear()
+    assert (await visit(gateway, site, "a"), store.calls) == (b"cached", [])
 
 
 async def test_a_slow_read_never_puts_an_older_head_back(gateway, store):

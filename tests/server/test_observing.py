@@ -71,7 +71,8 @@ def test_store_errors_are_counted(serve, tmp_path, free_port):
     url = server.site_url()
     next((server.data / "store/files").iterdir()).unlink()
     assert httpx.get(url).status_code == 502
-    assert wait_for(lambda: scrape(free_port).get(("store_errors_total", "read"))) == 1
+    # The read is tried again once the head has been confirmed.
+    wait_for(lambda: scrape(free_port).get(("store_errors_total", "read")) == 2)
 
 
 def test_the_access_log_has_every_request_and_no_credential(serve, folder, tmp_path):
