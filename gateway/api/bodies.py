@@ -21,7 +21,7 @@ from gateway.render.errors import explain
 from gateway.site.artifact import PACK_BYTES
 from gateway.site.contract import MAX_SITE_BYTES, MAX_SITE_FILES
 from gateway.site.json_shape import Shape, count_values, unique_members
-from gateway.site.records import MAX_SAFE_INTEGER
+from gateway.site.records import parse_number
 from gateway.web import SMALL_BODY_BYTES, declared_length
 
 M = TypeVar("M", bound=RequestModel)
@@ -98,17 +98,11 @@ def _parse(body: bytearray, model: type[RequestModel]) -> Any:
             text,
             object_pairs_hook=unique_members,
             parse_int=lambda digits: int(digits),
-            parse_float=_number,
+            parse_float=parse_number,
         )
     except (ValueError, RecursionError) as error:
         reason = "is nested too deeply" if isinstance(error, RecursionError) else str(error)
     raise NotJson(_problem(model, ""), f"The body is not usable JSON: {reason}")
-
-
-def _number(text: str) -> int | float:
-    """JSON has one kind of number, so `1.0` is the integer 1."""
-    number = float(text)
-    return int(number) if number.is_integer() and abs(number) <= MAX_SAFE_INTEGER else number
 
 
 def validate(value: object, model: type[M], shape: Shape) -> M:

@@ -109,7 +109,7 @@ async def _verify(
 
 
 async def _verify_for_worker(live: Version, verified: Verified) -> None:
-    if excess := excess_for_worker(await live.files()):
+    if excess := live.site.excess_for_worker() or excess_for_worker(await live.files()):
         raise DamagedObject(f"the store has the worker layout, but {excess}")
     if isinstance(live, PackedVersion):
         try:

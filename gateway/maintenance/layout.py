@@ -5,7 +5,6 @@ from time import time
 from gateway.concurrency import Progress, for_each, silently, swap_attempts
 from gateway.errors import BackendError, CommandError, DamagedObject, PublishError, SitegateError
 from gateway.maintenance.marks import Mark
-from gateway.site.artifact import WORKER_BYTES, WORKER_FILES
 from gateway.site.keys import HEAD, INDEX, LAYOUT, LEDGER, POINTER, Address, site_decided_by
 from gateway.site.ledger import Layout, LayoutName, Ledger
 from gateway.versions.direct import StoreRecords
@@ -77,9 +76,9 @@ async def set_layout(
 
 async def flatten(records: StoreRecords, version: Version, progress: Progress = silently) -> None:
     """Makes a version one that a Worker can serve, or raises the reason why it cannot be."""
+    if version.head:
+        check_fits_worker(version.site)
     if not isinstance(version, PackedVersion):
-        if version.site.files > WORKER_FILES or version.site.bytes > WORKER_BYTES:
-            check_fits_worker(await version.files())
         return
     await write_flat(version.packs, version.digest, await version.files(), progress)
     if version.head:

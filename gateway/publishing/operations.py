@@ -15,8 +15,6 @@ import hashlib
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
-import rfc8785
-
 from gateway.concurrency import in_thread, together
 from gateway.errors import BackendError, InvalidRecord, Problem, PublishError
 from gateway.publishing.site import Site
@@ -30,9 +28,11 @@ from gateway.site.records import (
     Operation,
     Replaced,
     SiteRecord,
+    canonical_json,
     timestamp,
 )
 from gateway.site.version import Deletion
+from gateway.versions.flat import check_fits_worker
 from gateway.versions.records import no_check
 from signer import ABSENT
 
@@ -79,7 +79,10 @@ async def run_operation(
 
     key = _journal_key(site, intent.operation.id, "prepared")
     earlier = None if is_first else await records.read(key, Head)
-    head = _checked(key, earlier or await records.create(key, await prepare(intent)), intent)
+    head = earlier or await prepare(intent)
+    if head.site and head.site.excess_for_worker() and await records.layout() == "worker":
+        check_fits_worker(head.site)
+    head = _checked(key, earlier or await records.create(key, head), intent)
     if seen.head:
         await together(keep_receipt(site, seen.head), _note_deletions(site))
     if await records.swap(site.address.head_key, head, seen.unchanged, namespace.check_rights):
@@ -165,10 +168,9 @@ def request_digest(kind: Kind, body: Any) -> str:
     if excess := REQUEST_SHAPE._replace(values=REQUEST_SHAPE.values - 1).excess(request):
         raise PublishError(Problem.BAD_REQUEST, f"The request {excess}")
     try:
-        return hashlib.sha256(rfc8785.dumps(request)).hexdigest()
-    except (rfc8785.CanonicalizationError, UnicodeError) as error:
-        message = "The request holds an unsafe number or broken Unicode"
-        raise PublishError(Problem.BAD_REQUEST, message) from error
+        return hashlib.sha256(canonical_json(request)).hexdigest()
+    except ValueError as error:
+        raise PublishError(Problem.BAD_REQUEST, "The request holds an unsafe number") from error
 
 
 async def _bind(site: Site, intent: Intent, is_due: bool) -> bool:

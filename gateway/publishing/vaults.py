@@ -15,14 +15,13 @@ from gateway.render.content import Content
 from gateway.render.markdown.options import SEARCH_DOCS, Attachment, RenderedVault, VaultOptions
 from gateway.site.artifact import (
     MAX_FILE_BYTES,
-    WORKER_BYTES,
-    WORKER_FILES,
     Artifact,
     ArtifactFile,
     checked_artifact,
     file_of,
 )
 from gateway.site.content_types import OCTETS, is_note
+from gateway.site.contract import WORKER_BYTES, WORKER_FILES
 from gateway.site.keys import UPLOAD
 from gateway.versions.version import Span
 

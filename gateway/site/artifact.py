@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gateway.errors import Problem, PublishError
 from gateway.site.content_types import content_type_of
-from gateway.site.contract import MAX_SITE_BYTES, MAX_SITE_FILES
+from gateway.site.contract import MAX_SITE_BYTES, MAX_SITE_FILES, WORKER_BYTES, WORKER_FILES
 from gateway.site.globs import tree_matcher
 from gateway.site.keys import artifact_prefix
 from gateway.site.lookup import candidates
@@ -20,9 +20,6 @@ from signer.keys import MAX_KEY_BYTES, MAX_KEY_UNITS, is_key
 MAX_FILE_BYTES = 2 * 2**30
 PACK_BYTES = 8 * 2**20
 HOME_PAGE = "index.html"
-# The Worker refuses a head that counts more than these.
-WORKER_FILES = 3500
-WORKER_BYTES = 256 * 2**20
 
 _ANY_PREFIX = artifact_prefix("0" * 8, "0" * 64)
 

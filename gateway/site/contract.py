@@ -12,6 +12,7 @@ DETAIL_HEADER = "x-error-detail"
 
 MAX_SITE_FILES = 100_000
 MAX_SITE_BYTES = 4 * 2**30
+WORKER_FILES, WORKER_BYTES = 3500, 256 * 2**20  # The Worker refuses a head that counts more.
 MAX_REQUEST_FILES = 256  # A vault with more files is uploaded ahead of its publication.
 MAX_LISTED = 10_000  # One reply lists no more files than this.
 MIN_NEEDLE_BYTES, MAX_NEEDLE_BYTES = 8, 64 * 1024  # of what a purge searches for
@@ -22,7 +23,7 @@ _MOUNT = re.compile(r"(?:/(?!\.\.?(?:/|$))[-.~\w]+)*/*", re.ASCII)
 
 
 def parse_base_url(url: str) -> str:
-    """An origin, and perhaps the path at which a reverse proxy mounts the gateway."""
+    """Returns an origin, with any path at which a reverse proxy mounts the gateway."""
     parts = urlsplit(url)
     bare = f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/')}"
     well_formed = parts.hostname and parts.port != 0 and url.rstrip("/") == bare

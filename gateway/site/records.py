@@ -1,25 +1,30 @@
 """The records that say which artifact is live. Other API servers read and write them too."""
 
 import json
+import re
 import uuid
 from datetime import UTC, datetime
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    model_validator,
-)
+import rfc8785
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
+from pydantic.json_schema import SkipJsonSchema
 
-from gateway.site.contract import CONTRACT, MAX_SITE_BYTES, MAX_SITE_FILES, OPERATION_ID
+from gateway.site.contract import (
+    CONTRACT,
+    MAX_SITE_BYTES,
+    MAX_SITE_FILES,
+    OPERATION_ID,
+    WORKER_BYTES,
+    WORKER_FILES,
+)
 from gateway.site.keys import KEY8, SLUG, Address
 
 MAX_SAFE_INTEGER = 2**53 - 1
 MAX_TITLE = 200
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def timestamp(seconds: float) -> str:
@@ -43,6 +48,35 @@ def check_units(text: str | None, units: int) -> str | None:
     return text
 
 
+def parse_number(text: str) -> int | float:
+    """Parses a JSON number. JSON has one kind of number, so `1.0` is the integer 1."""
+    number = float(text)
+    return int(number) if number.is_integer() and abs(number) <= MAX_SAFE_INTEGER else number
+
+
+def canonical_json(value: Any) -> bytes:
+    """Returns the RFC 8785 form, with half an emoji escaped as JavaScript does and not refused."""
+    if isinstance(value, dict):
+        names = sorted(value, key=lambda name: name.encode("utf-16-be", "surrogatepass"))
+        members = (_dump_json(name) + b":" + canonical_json(value[name]) for name in names)
+        return b"{%s}" % b",".join(members)
+    if isinstance(value, list):
+        return b"[%s]" % b",".join(map(canonical_json, value))
+    return _dump_json(value) if isinstance(value, str) else rfc8785.dumps(value)
+
+
+def _dump_json(value: object) -> bytes:
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return text.encode(errors="backslashreplace")
+
+
+def _load_json(body: bytes) -> object:
+    try:
+        return json.loads(body.decode("utf-8-sig"), parse_float=parse_number)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
 def _real_moment(text: str) -> str:
     datetime.fromisoformat(text)
     return text
@@ -52,10 +86,6 @@ def _not_null(value: object) -> object:
     if value is None:
         raise ValueError("leave the member out instead of making it null")
     return value
-
-
-def _is_none(value: object) -> bool:
-    return value is None
 
 
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
@@ -74,7 +104,9 @@ Kind = Literal["publish", "delete"]
 V1 = Annotated[int, Field(ge=1, le=1)]
 V2 = Annotated[int, Field(ge=2, le=2)]
 # A member that may be absent, but not null.
-OMITTABLE = (BeforeValidator(_not_null), Field(exclude_if=_is_none))
+OMITTABLE = (BeforeValidator(_not_null), Field(exclude_if=lambda value: value is None))
+# JavaScript may cut a text inside an emoji. UTF-8 cannot hold the half, so it is read as U+FFFD.
+MENDED = BeforeValidator(lambda it: _SURROGATE.sub("\ufffd", it) if isinstance(it, str) else it)
 
 
 class Record(BaseModel):
@@ -92,7 +124,7 @@ class Record(BaseModel):
 
     @classmethod
     def from_wire(cls, value: object) -> Self:
-        """Validate decoded JSON, in which Python's spellings of the members are unknown."""
+        """Validates decoded JSON, in which Python's spellings of the members are unknown."""
         return cls.model_validate(value, by_name=False)
 
     @classmethod
@@ -112,41 +144,51 @@ class TupleRecord(Record):
         return cls.model_validate_json(body, by_name=False)
 
 
-def _load_json(body: bytes) -> object:
-    try:
-        return json.loads(body.decode("utf-8-sig"))
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
-
-
 class SiteRecord(Record):
     """One publication. Stored alone, it is a v1 head."""
 
     v: V1
     slug: Slug
     key8: Key8
-    digest: Digest
-    source_digest: Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
+    digest: Digest = Field(description="Names the artifact")
+    source_digest: str = Field(
+        pattern=r"^sha256:[0-9a-f]{64}$", description="Of whatever the files were made from"
+    )
     revision: Revision
-    notes: Count
-    files: Count
-    bytes: Annotated[int, Field(ge=0, le=MAX_SITE_BYTES)]
-    skipped_assets: Annotated[Count | None, *OMITTABLE] = None
-    title: Annotated[Annotated[str, Field(max_length=MAX_TITLE)] | None, *OMITTABLE] = None
-    created_at: Moment
+    notes: Count = Field(description="How many Markdown notes were rendered")
+    files: Count = Field(description="How many files the artifact has")
+    bytes: int = Field(ge=0, le=MAX_SITE_BYTES, description="Their total size")
+    skipped_assets: Annotated[Count | None, *OMITTABLE] = Field(
+        None, description="How many files the notes refer to and lack"
+    )
+    title: Annotated[Annotated[str, Field(max_length=MAX_TITLE)] | None, MENDED, *OMITTABLE] = None
+    unmended_title: SkipJsonSchema[str | None] = Field(None, validation_alias="title", exclude=True)
+    created_at: Moment = Field(description="Carried over from the live site, if there is one")
     updated_at: Moment
 
     @property
     def site(self) -> Self:
         return self
 
+    def excess_for_worker(self) -> str | None:
+        """Says which member makes a Worker refuse the head, if any does."""
+        members, counts = self.model_dump(), ("files", "notes", "skippedAssets")
+        for name, most in {**dict.fromkeys(counts, WORKER_FILES), "bytes": WORKER_BYTES}.items():
+            if members.get(name, 0) > most:
+                return f"site.{name} is {members[name]:,}, and a Worker serves up to {most:,}"
+        if self.title and cut_to_units(self.title, MAX_TITLE) != self.title:
+            return f"site.title is over the {MAX_TITLE} UTF-16 units that a Worker serves"
+        return None
+
 
 class Operation(Record):
     """A client's name for one change, and the revision that the change expects to replace."""
 
     contract: Literal["hraness.wordcell.hosted-operation.v1"]
-    id: OperationId
-    expected_revision: Annotated[int, Field(ge=0, lt=MAX_SAFE_INTEGER)]
+    id: OperationId = Field(description="A new lowercase UUID")
+    expected_revision: int = Field(
+        ge=0, lt=MAX_SAFE_INTEGER, description="The revision that it replaces, or 0"
+    )
 
 
 def new_operation(expected_revision: int) -> Operation:
@@ -155,7 +197,7 @@ def new_operation(expected_revision: int) -> Operation:
 
 class CommittedOperation(Operation):
     kind: Kind
-    request_digest: Digest
+    request_digest: Digest = Field(description="Identifies the client's request")
     revision: Revision
     status: Literal["committed"]
 
@@ -166,23 +208,33 @@ class Head(Record):
     v: V2
     slug: Slug
     key8: Key8
-    owner_digest: Digest
+    owner_digest: Digest = Field(description="The SHA-256 of the namespace's token")
     revision: Revision
     site: SiteRecord | None
     operation: CommittedOperation
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
-        site, operation = self.site, self.operation
-        mine = (self.key8, self.slug, self.revision)
-        if not (
-            self.owner_digest.startswith(self.key8)
-            and self.revision == operation.revision == operation.expected_revision + 1
-            and operation.kind == ("publish" if site else "delete")
-            and (site is None or (site.key8, site.slug, site.revision) == mine)
+        site, operation = self.site or self, self.operation
+        for member, found, wanted in (
+            ("the start of ownerDigest", self.owner_digest[:8], self.key8),
+            ("operation.revision", operation.revision, self.revision),
+            ("operation.expectedRevision", operation.expected_revision, self.revision - 1),
+            ("operation.kind", operation.kind, "publish" if self.site else "delete"),
+            ("site.key8", site.key8, self.key8),
+            ("site.slug", site.slug, self.slug),
+            ("site.revision", site.revision, self.revision),
         ):
-            raise ValueError("the head disagrees with its site or its operation")
+            if found != wanted:
+                raise ValueError(f"{member} must be {wanted}, to agree with the rest")
         return self
+
+    def encode(self) -> bytes:
+        """Writes the title as it was read: the Worker's API server compares receipt and head."""
+        head = self.model_dump()
+        if self.site and self.site.title:
+            head["site"]["title"] = self.site.unmended_title
+        return _dump_json(head)
 
 
 AnyHead = Head | SiteRecord
@@ -191,9 +243,8 @@ AnyHead = Head | SiteRecord
 def decode_head(body: bytes, address: Address) -> AnyHead:
     """Parses the head of the site at `address`. Raises `ValueError` if it is invalid."""
     value = _load_json(body)
-    head = (SiteRecord if isinstance(value, dict) and value.get("v") == 1 else Head).from_wire(
-        value
-    )
+    is_v1 = isinstance(value, dict) and value.get("v") == 1
+    head = (SiteRecord if is_v1 else Head).from_wire(value)
     if (head.key8, head.slug) != address:
         raise OtherSite(f"key8 and slug are those of {head.key8}/{head.slug}")
     return head

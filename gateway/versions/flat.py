@@ -14,6 +14,7 @@ from gateway.errors import DamagedObject, Problem, PublishError
 from gateway.site.artifact import ArtifactFile, check_path, digest_of_files, excess_for_worker
 from gateway.site.index import Stage, tree_order
 from gateway.site.keys import CONTENT, artifact_prefix
+from gateway.site.records import SiteRecord
 from gateway.site.version import ContentName, Json, StoredContent
 from gateway.versions.packs import PackReader
 from gateway.versions.version import Span, Verified, Version
@@ -128,8 +129,8 @@ def collation_key(path: str) -> tuple[list[int], str, list[bool]]:
     return letters, decomposed.casefold(), [char.isupper() for char in bare]
 
 
-def check_fits_worker(files: Collection[ArtifactFile]) -> None:
-    if excess := excess_for_worker(files):
+def check_fits_worker(it: SiteRecord | Collection[ArtifactFile]) -> None:
+    if excess := it.excess_for_worker() if isinstance(it, SiteRecord) else excess_for_worker(it):
         raise PublishError(Problem.SITE_TOO_LARGE, f"The store has the worker layout, but {excess}")
 
 

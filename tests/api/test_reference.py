@@ -2,21 +2,27 @@
 
 import base64
 import json
+from hashlib import sha256
 
 import pytest
 
+from gateway.emulator.sites import head_for
 from gateway.errors import PublishError
+from gateway.maintenance.check import Verdict
 from gateway.publishing.operations import Request
 from gateway.site.records import Operation, cut_to_units
+from signer import ABSENT
 from tests.support.api import Publisher, fail_head_writes, operation, refusal, tokens_of
-from tests.support.content import document
+from tests.support.content import DECORATIONS, document, patch_request
 from tests.support.gateways import running_gateway
-from tests.support.sites import new_site, publish_flat
+from tests.support.maintenance import gc, set_layout, verdicts
+from tests.support.sites import new_site, publish_flat, write_flat
 from tests.support.stores import fail, get, nothing, put
 
 pytestmark = pytest.mark.anyio
 
 NOTE = {"files": {"index.md": "# Hello"}}
+HALF = "Cut \ud83d"  # what JavaScript leaves when it cuts a text inside an emoji
 
 
 def test_text_is_cut_between_characters():
@@ -92,3 +98,86 @@ async def test_the_retry_of_a_body_that_only_the_other_server_accepts(gateway, a
 
     store.before = lambda _, key: fail() if key.startswith("ops/") else nothing()
     assert refusal(await api.put(request)) == (502, "STORAGE_UNAVAILABLE")
+
+
+async def prepared_elsewhere(gateway, api, title):
+    """Stores what another server leaves when it stops before its commit. Returns the request."""
+    request = NOTE | {"operation": operation(), "title": title}
+    # This is how JavaScript spells it: half an emoji is escaped, and a whole one is not.
+    canonical = json.dumps({"body": request, "kind": "publish"}, sort_keys=True, separators=",:")
+    digest = sha256(canonical.replace("\\ud83d\\ude00", "😀").encode()).hexdigest()
+    terms = {"kind": "publish", "requestDigest": digest}
+    intent = {"v": 1, "ownerDigest": api.owner, "slug": "docs", "operation": request["operation"]}
+    artifact = await write_flat(new_site(gateway.storage, owner=api.owner), {"index.html": b"x"})
+    head = head_for(api.owner, "docs", artifact.digest, 1).model_dump()
+    head["site"]["title"] = title
+    head["operation"] |= request["operation"] | terms
+    for name, record in (("intent", intent | terms), ("prepared", head)):
+        key = f"ops/{api.owner}/docs/{request['operation']['id']}/{name}.json"
+        await gateway.storage.put(key, json.dumps(record).encode(), condition=ABSENT)
+    return request, head
+
+
+async def send(api, request):
+    return await api.call("PUT", "/sites/docs", content=json.dumps(request))
+
+
+@pytest.mark.parametrize(
+    ("title", "shown"), [(HALF, "Cut \ufffd"), ("😀" * 150, "😀" * 150)], ids=["half", "long"]
+)
+async def test_an_operation_with_a_title_that_we_refuse_is_finished_and_has_its_receipt(
+    gateway, api, real_store, title, shown
+):
+    request, head = await prepared_elsewhere(gateway, api, title)
+    assert refusal(await send(api, request | {"operation": operation()})) == (400, "BAD_REQUEST")
+    receipt = (await send(api, request)).json()
+    assert (receipt["idempotent"], receipt["site"]["title"]) == (False, shown)
+    assert (await api.visit()).content == b"x"
+    assert json.loads(await get(real_store, f"sites/{api.key8}/docs.json")) == head
+
+    assert (await api.delete(1)).is_success
+    assert (await send(api, request)).json() == receipt | {"idempotent": True}
+    call = {"name": "publish_site", "arguments": request | {"slug": "docs"}}
+    over_mcp = (await api.mcp({"method": "tools/call", "params": call})).json()["result"]
+    assert over_mcp["structuredContent"] == receipt | {"idempotent": True}
+    # The Worker's API server replaces a head only if its receipt is exactly that head.
+    key = f"ops/{api.owner}/docs/{request['operation']['id']}/receipt.json"
+    assert json.loads(await get(real_store, key)) == head
+
+
+async def test_a_prepared_head_that_a_worker_would_refuse_is_not_finished_for_one(
+    gateway, api, real_store
+):
+    request, _ = await prepared_elsewhere(gateway, api, "😀" * 150)
+    await set_layout(real_store, "worker")
+    reply = await send(api, request)
+    assert (refusal(reply), (await api.visit()).status_code) == ((422, "SITE_TOO_LARGE"), 404)
+    assert "site.title" in reply.text
+
+
+@pytest.mark.parametrize("change", [{"title": HALF}, {"revision": 1.0}], ids=["half", "1.0"])
+@pytest.mark.parametrize("version", [1, 2])
+async def test_a_head_that_the_worker_serves_works_everywhere(
+    gateway, api, real_store, change, version
+):
+    _, head = await prepared_elsewhere(gateway, api, "")
+    head["site"] |= change
+    body = json.dumps(head if version == 2 else head["site"]).encode()
+    await gateway.storage.put(f"sites/{api.key8}/docs.json", body, condition=ABSENT)
+    assert (await api.visit()).content == b"x"
+    assert (await api.call("GET", "/sites")).json()["sites"][0]["revision"] == 1
+    assert (await api.get()).json()["site"]["revision"] == 1
+    assert ((await gc(real_store)).problems, await verdicts(real_store)) == ([], [Verdict.WHOLE])
+
+    decorated = (await api.set_content(1, **DECORATIONS)).json()["version"]
+    for action in ("preview", "patch"):
+        assert (await api.patch(patch_request(decorated), action)).is_success
+    assert (await api.restore(1, 3)).is_success
+    assert len(await api.versions()) == 4
+
+
+async def test_a_token_whose_label_has_half_an_emoji_works(api, real_store):
+    record = json.loads(await get(real_store, key := f"tok/{api.owner}"))
+    await put(real_store, key, json.dumps(record | {"label": HALF}).encode())
+    assert (await api.publish({"index.html": b"x"})).is_success
+    assert (await api.versions())[0]["publishedBy"] == "Cut \ufffd"

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from gateway.app import open_gateway
@@ -7,7 +9,7 @@ from gateway.publishing.actions.settings import protect
 from gateway.site import artifact
 from gateway.site.records import new_operation
 from gateway.storage import open_store
-from tests.support.api import fail_head_writes
+from tests.support.api import fail_head_writes, manifest_of, operation, refusal
 from tests.support.gateways import settings_for
 from tests.support.interleaving import MemoryStore
 from tests.support.maintenance import (
@@ -97,6 +99,53 @@ async def test_a_site_that_cannot_be_flat_is_named_and_spares_the_others(
         f"{site.address.key8}/docs: The store has the worker layout, but 'a.txt'"
     )
     assert await is_flat(store, other, {"a": b"a"})
+
+
+async def test_the_worker_layout_takes_3500_files_and_no_more(api, store):
+    files = {f"{number}.html": b"" for number in range(3501)}
+    assert (await api.publish(files)).is_success
+    (problem,) = await set_layout(store, "worker")
+    (finding,) = await check_sites(store)
+    assert ("3,501" in problem, "3,501" in finding.reason) == (True, True)
+
+    assert (await api.publish({"a.html": b""}, 1)).is_success
+    upload = await api.call("POST", "/sites/docs/artifacts", manifest_of(files))
+    for reply in (upload, await api.restore(1, 2)):
+        assert (refusal(reply), "3,501" in reply.text) == ((422, "SITE_TOO_LARGE"), True)
+    assert [finding.verdict for finding in await check_sites(store)] == [Verdict.WHOLE]
+    assert len(await keys_under(store, "s/")) == 1
+    del files["0.html"]
+    assert artifact.excess_for_worker(artifact_of(files).files) is None
+
+
+async def test_the_worker_layout_refuses_a_vault_whose_head_would_count_too_much(api, store):
+    await set_layout(store, "worker")
+    note = "\n\n".join(f"![]({number}.png)" for number in range(3501))
+    reply = await api.put({"operation": operation(), "files": {"index.md": note}})
+    assert (refusal(reply), "skippedAssets" in reply.text) == ((422, "SITE_TOO_LARGE"), True)
+    assert (await keys_under(store, "sites/"), await set_layout(store, "worker")) == ([], [])
+
+
+@pytest.mark.parametrize("write", [publish, publish_flat])
+@pytest.mark.parametrize(
+    "change",
+    [{"title": "😀" * 101}, {"notes": 3501}, {"skippedAssets": 3501}],
+    ids=lambda change: next(iter(change)),
+)
+async def test_a_head_that_a_worker_refuses_is_reported(site, store, target, write, change):
+    await write(site, files_of("a"))
+    head = json.loads(await get(store, site.address.head_key))
+    head["site"] |= change
+    for key in (site.address.head_key, *await keys_under(store, "ops/")):
+        if not key.endswith("intent.json"):
+            await put(store, key, json.dumps(head).encode())
+    assert [finding.verdict for finding in await check_sites(store)] == [Verdict.WHOLE]
+
+    (member,), _ = change, await set_layout(target, "worker")
+    assert member in (await copy_store(store, target)).held_back[site.address.head_key]
+    (problem,) = await set_layout(store, "worker")
+    (finding,) = await check_sites(store)
+    assert (member in problem, member in finding.reason) == (True, True)
 
 
 async def test_a_try_that_never_commits_is_no_problem(site, store, monkeypatch):

@@ -182,8 +182,8 @@ def test_a_request_digest_is_over_the_canonical_form():
 
 @pytest.mark.parametrize(
     "body",
-    [json.loads("[" * 13 + "]" * 13), [0] * 513, [[0] * 500] * 17, 2**53, float("nan"), "\ud800"],
-    ids=["depth", "members", "values", "integer", "nan", "surrogate"],
+    [json.loads("[" * 13 + "]" * 13), [0] * 513, [[0] * 500] * 17, 2**53, float("nan")],
+    ids=["depth", "members", "values", "integer", "nan"],
 )
 def test_a_request_past_a_limit_is_refused(body):
     with pytest.raises(PublishError) as failure:

@@ -34,7 +34,17 @@ from gateway.site.keys import (
     TRUST,
     Template,
 )
-from gateway.site.records import OMITTABLE, V1, Digest, Key8, Moment, Record, Slug, timestamp
+from gateway.site.records import (
+    MENDED,
+    OMITTABLE,
+    V1,
+    Digest,
+    Key8,
+    Moment,
+    Record,
+    Slug,
+    timestamp,
+)
 
 MAX_LABEL = 80
 
@@ -42,7 +52,7 @@ _DRAWS = 5
 _MAX_REMEMBERED = 1000
 _UNKNOWN = "The token is not known here"
 
-_Label = Annotated[str, Field(max_length=MAX_LABEL)] | None
+_Label = Annotated[str, Field(max_length=MAX_LABEL), MENDED] | None
 
 
 class Ownership(Record):
