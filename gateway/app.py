@@ -57,6 +57,7 @@ class Gateway:
     # A server can ask these two directly, without going through `app`.
     public: Public | None = None
     proxy: Proxy | None = None
+    store: Store | None = None
 
 
 @asynccontextmanager
@@ -179,7 +180,7 @@ def _wire(
         app.routes.append(RawRoute(rb"/api/", api))
     app.routes.append(RawRoute(b"", no_such_route))
     caches = {"heads": heads.stats, "files": bodies.stats}
-    return Gateway(app, api, storage, 4 * share, caches, public, proxy)
+    return Gateway(app, api, storage, 4 * share, caches, public, proxy, store)
 
 
 def _api(

@@ -88,6 +88,7 @@ class Settings(BaseSettings):
     )
     metrics_host: str = Field("127.0.0.1", description="Where metrics are served.")
     access_log: str | None = Field(None, title="FILE", description="Log requests; - is stderr.")
+    no_traffic: bool = Field(False, description="Do not count each site's visits.")
     # The site whose pages reload under `serve --watch`. It is no option.
     watched_slug: str | None = Field(None, repr=False)
     secret: Secret | None = Field(None, validation_alias="OBJECT_PROXY_SECRET", repr=False)

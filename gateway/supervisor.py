@@ -24,6 +24,7 @@ from gateway.server.tasks import until_first
 from gateway.server.telemetry.access_log import access_log
 from gateway.server.telemetry.events import Observer, RequestEvent
 from gateway.server.telemetry.metrics import WorkerMetrics
+from gateway.server.telemetry.traffic import TrafficRecorder
 from gateway.server.worker import accepting, configure_logging, stop_signal
 from gateway.settings import Settings
 from gateway.web import Sender
@@ -211,11 +212,15 @@ async def exporting_metrics(settings: Settings) -> AsyncIterator[None]:
         yield
 
 
+def _recorder(settings: Settings, gateway: Gateway) -> TrafficRecorder | None:
+    return TrafficRecorder(gateway.store) if gateway.store and not settings.no_traffic else None
+
+
 async def _serve(settings: Settings, listener: socket.socket, readiness: socket.socket) -> None:
     stop, tallies, loop = stop_signal(), WorkerMetrics(), asyncio.get_running_loop()
     async with (
         observed_gateway(settings, tallies) as (gateway, watch),
-        accepting(gateway, listener, watch=watch) as replays,
+        accepting(gateway, listener, watch=watch, traffic=_recorder(settings, gateway)) as replays,
     ):
         tallies.caches = {**gateway.caches, "replays": replays}
         loop.add_reader(sys.stdin, stop.set)

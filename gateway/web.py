@@ -11,6 +11,7 @@ from urllib.parse import unquote_to_bytes
 from starlette.routing import BaseRoute, Match
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from gateway.site.traffic import Hit
 from signer import Code
 
 Network = IPv4Network | IPv6Network
@@ -33,6 +34,7 @@ ROOM_EXTENSION = "sitegate.room"
 
 CACHE_ENTRY = "sitegate.cache_entry"  # Here a body's message holds the entry that it came from.
 REFUSAL = "sitegate.refusal"  # Here a request's scope holds the error code that it was given.
+HIT = "sitegate.hit"  # Here it holds what its answer counts as in a site's traffic.
 
 # A request's peer, and header lines that include any `X-Forwarded-For` and `Cookie`. The lines are
 # left unparsed because few answers need them.
@@ -64,9 +66,10 @@ class Response:
     lease: Lease | None = None
     refusal: str | None = None
     may_replay_to: Callable[[Sender], bool] | None = None  # None if anyone may have a replay.
+    hit: Hit | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        scope[REFUSAL] = self.refusal
+        scope[REFUSAL], scope[HIT] = self.refusal, self.hit
         content = b"" if scope["method"] == "HEAD" else self.content
         await send({"type": "http.response.start", "status": self.status, "headers": self.headers})
         if not isinstance(content, bytes | memoryview):

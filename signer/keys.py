@@ -59,6 +59,7 @@ AREAS = {
     "layout": Area(Writes.CONDITIONAL),
     "domains": Area(Writes.CONDITIONAL),
     "mark": Area(Writes.CONDITIONAL, essential=True),
+    "traffic": Area(Writes.ANY, deletable=True),
 }
 
 

@@ -18,6 +18,7 @@ COMMANDS = {
     "sites": "sites",
     "status": "sites",
     "delete": "sites",
+    "traffic": "traffic",
     "versions": "versions",
     "rollback": "versions",
     "previews": "previews",

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gateway.concurrency import Progress, silently
 from gateway.errors import BackendError, DamagedObject
+from gateway.maintenance.traffic import unreadable_traffic
 from gateway.site.artifact import excess_for_worker
 from gateway.site.domains import DomainTable
 from gateway.site.keys import DOMAINS, HEAD, LEDGER, POINTER, Address, site_decided_by
@@ -68,6 +69,9 @@ async def check_sites(
         except BackendError as error:
             findings.append(Finding(key, Verdict.UNREADABLE, str(error)))
         advance(address is not None)
+    for key, failure in (await unreadable_traffic(records)).items():
+        verdict = Verdict.DAMAGED if isinstance(failure, DamagedObject) else Verdict.UNREADABLE
+        findings.append(Finding(key, verdict, str(failure)))
     return findings
 
 

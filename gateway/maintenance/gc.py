@@ -15,6 +15,7 @@ from itertools import compress
 from gateway.concurrency import Progress, for_each, silently
 from gateway.errors import BackendError, DamagedObject
 from gateway.maintenance.marks import Mark
+from gateway.maintenance.traffic import condense_traffic
 from gateway.site.collection import GRACE_SECONDS, Report
 from gateway.site.index import Plan
 from gateway.site.keys import (
@@ -139,6 +140,8 @@ async def collect_store(run: Run, progress: Progress = silently, *, forecast: bo
     for key8 in namespaces:
         await collect_namespace(run, key8, forecast=forecast)
         advance(1)
+    with run.noting_failure("traffic"):
+        await run.remove(await condense_traffic(run.records, run.clock()))
     with run.noting_failure("the store"):
         await run.records.compact(False)
 

@@ -107,6 +107,7 @@ class Public(BaseRoute):
             reply = admitted
         elif visit.path is None:
             reply = redirect(308, location_of(visit, ""))
+            reply.hit = visit.hit(reply.status)
         elif visit.address.slug == self._watched_slug:
             respond = partial(Responder, self._versions, self._bodies, admitted, ledger)
             reply = with_reloading(visit, admitted, lambda plain: respond(plain).reply())
@@ -134,7 +135,7 @@ class Public(BaseRoute):
         """
         site = head.state
         if site.fault:
-            return refusal(site.fault)
+            return _failure(visit, site.fault, is_counted=True)
         if self._needs_key(visit) and (refused := self._previews.refusal(visit)):
             return refused
         if password := site.ledger.password:
@@ -207,7 +208,10 @@ class Public(BaseRoute):
                 visit.loaded.clear()
                 return await self._loaded_answer(visit, None, starts_stream)
         except BackendError as error:
-            return _failure(visit, error)
+            log.error("%s is not served: %s", visit.address.path, error)
+            # Made-up addresses must not fill the tally while the store is down.
+            is_known = self._heads.was_live(visit.address)
+            return _failure(visit, Code.STORE_FAILED, is_counted=is_known)
         finally:
             visit.loaded.clear()
 
@@ -277,9 +281,9 @@ def _ended(asked: dict[bytes, bytes]) -> Response:
     return reply
 
 
-def _failure(visit: Visit, error: BackendError) -> Response:
-    log.error("%s is not served: %s", visit.address.path, error)
-    reply = refusal(Code.STORE_FAILED)
+def _failure(visit: Visit, code: Code, *, is_counted: bool) -> Response:
+    reply = refusal(code)
+    reply.hit = visit.hit(reply.status) if is_counted else None
     if visit.preview:
         reply.headers = unlisted(reply.headers)
     return reply

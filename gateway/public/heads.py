@@ -116,6 +116,10 @@ class Heads:
         loaded[address] = head
         return head, term[0]
 
+    def was_live(self, address: Address) -> bool:
+        """Returns whether the site had a version when its head was last read, however long ago."""
+        return address in self._live
+
     def recheck(self, head: CachedHead, now: float) -> None:
         if now < self._next_recheck_at and now < head.overdue_at:
             return

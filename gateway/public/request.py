@@ -7,6 +7,7 @@ from email.utils import mktime_tz, parsedate_tz
 from gateway.public.cache import Loaded
 from gateway.site.keys import Address
 from gateway.site.preview_links import KEY_PARAMETER, PreviewId
+from gateway.site.traffic import Hit
 from gateway.web import Header, Headers, Room, Sender
 
 # No other header is looked at, except those of a `Sender`, which only decide who is admitted.
@@ -42,6 +43,11 @@ class Visit:
     sender: Sender = (None, b"")
     room: Room | None = None
     set_cookies: frozenset[Header] = frozenset()  # Added as the visit is admitted.
+
+    def hit(self, status: int, *, is_page: bool = False) -> Hit | None:
+        """Returns what an answer counts as in the site's traffic. A preview's does not count."""
+        is_page_view = is_page and status in (200, 304) and self.method == "GET"
+        return None if self.preview else Hit(self.address, self.path, status, is_page_view)
 
 
 def essence(name: bytes, value: bytes) -> bytes:

@@ -69,7 +69,7 @@ class Responder:
 
     __slots__ = (
         *("_bodies", "_changes", "_ledger", "_name", "_path", "_rules", "_vary", "_version"),
-        *("_versions", "_visit", "is_repeatable"),
+        *("_is_page", "_versions", "_visit", "is_repeatable"),
     )
 
     def __init__(
@@ -86,9 +86,15 @@ class Responder:
         self._rules = self._version.rules(visit.path, visit.loaded)
         self._changes: Changes = {}
         self._vary = b""
+        self._is_page = False
         self.is_repeatable = True
 
     def reply(self) -> Response:
+        reply = self._reply()
+        reply.hit = self._visit.hit(reply.status, is_page=self._is_page)
+        return reply
+
+    def _reply(self) -> Response:
         visit, path, rules = self._visit, self._path, self._rules
         if rules is not NO_RULES:
             self._changes = rules.header_changes(path, visit.headers.get(b"host", b""))
@@ -314,7 +320,9 @@ class Responder:
         # A prebuilt site's pages can run any script, so its pictures gain nothing by a ban.
         may_run_scripts = self._visit.root == "/" and self._version.kind == "prebuilt"
         headers = [*describe(content_type, encoding, vary, may_run_scripts)]
-        return self._changed(headers, own_file=own_file) if self._changes else headers
+        headers = self._changed(headers, own_file=own_file) if self._changes else headers
+        self._is_page = _is_page_type(headers[0][1])  # A 304 goes on to drop the type.
+        return headers
 
     def _refused(self, reply: Response, content_type: str, *, own_file: bool) -> Response:
         described = self._describe(content_type, None, False, own_file=own_file)
@@ -376,6 +384,11 @@ def span_headers(span: range, size: int) -> Headers:
 
 def _object_etag(tag: bytes) -> Header:
     return b"x-object-etag", b'"%s"' % tag
+
+
+@lru_cache(maxsize=256)
+def _is_page_type(content_type: bytes) -> bool:
+    return is_page(content_type.decode())
 
 
 def _may_encode(file: File) -> bool:

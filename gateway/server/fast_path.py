@@ -185,6 +185,7 @@ class FastConnection(Connection):
             event = replace(event, size=len(part[1])) if self.watch else event
         else:
             return False
+        replay.uses += 1
         if self.watch:
             self.replays.stats.hits += 1
             self.watch(event, (self.client, data))
@@ -270,6 +271,8 @@ class FastConnection(Connection):
             self._write(head, body, reply.cache_entry)
         else:
             self.transport.write(head + body)
+        if reply.hit and self.replays.tally is not None:
+            self.replays.tally.count(reply.hit, 1, len(body))
         # A key does not tell one range from another, and only a 206 can be cut to fit any.
         fits_key = b"range" not in visit.headers or reply.status == 206
         if reply.lease and fits_key and self.replays.admits(key):

@@ -9,6 +9,7 @@ from gateway.public.cache import CacheStats
 from gateway.public.response import span_headers
 from gateway.server.connection import lines_of
 from gateway.server.telemetry.events import RequestEvent
+from gateway.site.traffic import Tally
 from gateway.web import Headers, Lease, Response
 
 # The method and the path, with a `?` if there is a query, and the essence of the headers.
@@ -32,7 +33,7 @@ class Replay:
 
     __slots__ = (
         *("body", "cache_entry", "ends_at", "event", "is_partial", "lease", "until", "weight"),
-        *("may_replay_to", "wire"),
+        *("hit", "may_replay_to", "part_bytes", "size", "uses", "wire"),
     )
 
     def __init__(
@@ -48,6 +49,8 @@ class Replay:
         self.lease = lease
         self.may_replay_to = reply.may_replay_to
         self.event = event
+        self.hit, self.size = reply.hit, 0 if self.is_partial else len(body)
+        self.uses = self.part_bytes = 0  # since it was last counted
         self.weight = _REPLAY_BYTES + len(head) + len(body)
         self.until = self.ends_at = float("-inf")
 
@@ -55,6 +58,7 @@ class Replay:
         """Returns the head and body of a 206, unless the range needs another status."""
         if not (span := wanted_span(range_header, len(self.body))):
             return None
+        self.part_bytes += len(span)
         head = self.wire + lines_of(span_headers(span, len(self.body)))
         return head, memoryview(self.body)[span.start : span.stop]
 
@@ -72,7 +76,8 @@ class Replays:
     A key is admitted only the second time that it is seen, so made-up paths displace nothing.
     """
 
-    def __init__(self, budget: int, clock: Callable[[], float]) -> None:
+    def __init__(self, budget: int, clock: Callable[[], float], tally: Tally | None) -> None:
+        self.tally = tally
         self._clock = clock
         self._free = self._budget = budget
         self._replays = OrderedDict[Key, Replay]()
@@ -111,5 +116,16 @@ class Replays:
             while self._free < 0:
                 self._drop(next(iter(self._replays)))
 
+    def count_all(self) -> None:
+        """Brings the tally up to date. Counting each use as it happens would slow a replay."""
+        for replay in self._replays.values():
+            self._count(replay)
+
+    def _count(self, replay: Replay) -> None:
+        if replay.uses and replay.hit and self.tally is not None:
+            self.tally.count(replay.hit, replay.uses, replay.uses * replay.size + replay.part_bytes)
+        replay.uses = replay.part_bytes = 0
+
     def _drop(self, key: Key) -> None:
-        self._free += self._replays.pop(key).weight
+        self._count(replay := self._replays.pop(key))
+        self._free += replay.weight

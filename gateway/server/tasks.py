@@ -7,13 +7,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 
-_LAST_WRITE_SECONDS = 3
+from gateway.errors import BackendError
 
 log = logging.getLogger(__name__)
 
 
 async def until_first(*work: Coroutine[object, object, object]) -> None:
-    """Return, or raise, as the first of them does. The others are cancelled."""
+    """Returns, or raises, as the first of them does. The others are cancelled."""
     tasks = [asyncio.create_task(each) for each in work]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -26,7 +26,7 @@ async def until_first(*work: Coroutine[object, object, object]) -> None:
 
 
 async def on_daemon_thread(work: Callable[[], None]) -> None:
-    """Unlike `asyncio.to_thread`, it lets the process end while `work` is blocked."""
+    """Runs `work` in a thread that, unlike `asyncio.to_thread`'s, does not hold up an exit."""
     outcome = Future[None]()
     outcome.set_running_or_notify_cancel()
 
@@ -42,8 +42,10 @@ async def on_daemon_thread(work: Callable[[], None]) -> None:
 
 
 @asynccontextmanager
-async def repeating(write: Callable[[], Awaitable[None]], seconds: float) -> AsyncIterator[None]:
-    """Write every so often, and once more at the end. A full disk does not stop the server."""
+async def repeating(
+    write: Callable[[], Awaitable[None]], seconds: float, last_seconds: float = 3
+) -> AsyncIterator[None]:
+    """Writes every so often, and within `last_seconds` at the end. A failure is only logged."""
     ended = asyncio.Event()
 
     async def repeat() -> None:
@@ -54,7 +56,7 @@ async def repeating(write: Callable[[], Awaitable[None]], seconds: float) -> Asy
             try:
                 await write()
                 failing = False
-            except OSError as error:
+            except (OSError, BackendError) as error:
                 if not failing:
                     log.error("cannot write: %s", error)
                 failing = True
@@ -65,4 +67,4 @@ async def repeating(write: Callable[[], Awaitable[None]], seconds: float) -> Asy
     finally:
         ended.set()
         with suppress(TimeoutError):
-            await asyncio.wait_for(task, _LAST_WRITE_SECONDS)
+            await asyncio.wait_for(task, last_seconds)

@@ -9,7 +9,7 @@ import signal
 import socket
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from functools import partial
 from typing import Protocol, cast
 
@@ -25,6 +25,7 @@ from gateway.server.fast_path import FastConnection, Recogniser
 from gateway.server.limits import Limits, raise_descriptor_limit
 from gateway.server.replays import Replays
 from gateway.server.telemetry.events import Observer, watched
+from gateway.server.telemetry.traffic import TrafficRecorder
 
 log = logging.getLogger(__name__)
 
@@ -88,13 +89,15 @@ async def accepting(
     limits: Limits | None = None,
     clock: Callable[[], float] = time.monotonic,
     watch: Observer | None = None,
+    traffic: TrafficRecorder | None = None,
 ) -> AsyncIterator[CacheStats]:
     """Serve for the length of the block, then let the requests under way finish."""
     limits = limits or Limits(connections=raise_descriptor_limit())
-    replays, pool = Replays(gateway.replay_budget, clock), ConnectionPool(limits)
+    tally = traffic.recent if traffic else None
+    replays, pool = Replays(gateway.replay_budget, clock, tally), ConnectionPool(limits)
     parts = gateway.public, gateway.proxy, Recogniser(), replays, pool, watch
     config = uvicorn.Config(
-        watched(gateway.app, watch) if watch else gateway.app,
+        watched(gateway.app, watch, tally) if watch or traffic else gateway.app,
         http=cast(type[FastConnection], partial(FastConnection, *parts)),
         ws="none",
         lifespan="off",
@@ -110,14 +113,15 @@ async def accepting(
     server = _Server(config)
     serving = asyncio.create_task(server.serve([listener]))
     checking = asyncio.create_task(pool.keep_checking())
-    try:
-        yield replays.stats
-    finally:
-        server.should_exit = True
-        if not (await asyncio.wait([serving], timeout=1))[0]:
-            log.warning("waiting up to %d s for the requests under way", limits.drain)
-        await serving
-        checking.cancel()
+    async with traffic.recording(replays.count_all) if traffic else nullcontext():
+        try:
+            yield replays.stats
+        finally:
+            server.should_exit = True
+            if not (await asyncio.wait([serving], timeout=1))[0]:
+                log.warning("waiting up to %d s for the requests under way", limits.drain)
+            await serving
+            checking.cancel()
 
 
 class _Server(uvicorn.Server):

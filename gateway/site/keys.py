@@ -69,6 +69,9 @@ DOMAINS = "domains/table.json"
 HISTORY = Template("history/{owner}/{slug}/{revision}.json")
 EVENT = Template("event/{key8}/{slug}/{at}-{before}.json")
 DRAFT = Template("draft/{owner}/{slug}.json")
+TRAFFIC = Template("traffic/{date}/{name}")
+# A worker's record has a name in hex, so a listing that misses it once it is condensed has this.
+CONDENSED_TRAFFIC = Template("traffic/{date}/total")
 PROBE = Template("q/probe-{name}")
 READINESS = "dev/ready"  # only ever read, to see whether the store answers
 

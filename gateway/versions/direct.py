@@ -13,6 +13,7 @@ from signer import ABSENT, Condition, StoredObject
 
 _PAGE = 1000
 JSON = Attributes("application/json", {})
+BINARY = Attributes("application/octet-stream", {})
 
 
 class StoreRecords(Records):

@@ -43,7 +43,8 @@ async def test_only_uploads_and_counters_expire_and_a_shared_file_outlives_its_u
     async with EmbeddedStore.open(tmp_path, clock) as store:
         for key in ("up/shared", "s/asset", "q/a", "tok/a"):
             await put(store, key, LARGE)
-        await put(store, "up/alone", LARGE + b"!")
+        for body in (LARGE + b"replaced", LARGE + b"!"):
+            await put(store, "up/alone", body)
         (tmp_path / "spool/abandoned").touch()
 
         async def left_after(seconds):

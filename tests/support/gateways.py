@@ -38,14 +38,14 @@ def settings_for(data, **options):
 
 
 @asynccontextmanager
-async def running_gateway(data, store, clock, limits=None, **options):
+async def running_gateway(data, store, clock, limits=None, traffic=None, **options):
     with socket.create_server(("127.0.0.1", 0), backlog=1024) as listener:
         port = listener.getsockname()[1]
         url, signer = f"http://127.0.0.1:{port}", Signer(SECRET)
         plain = httpx.AsyncHTTPTransport(verify=False)  # loading certificates is slow
         async with (
             open_gateway(settings_for(data, **options), store, clock) as gateway,
-            accepting(gateway, listener, limits or Limits(), clock),
+            accepting(gateway, listener, limits or Limits(), clock, traffic=traffic),
             httpx.AsyncClient(
                 base_url=url, headers={"accept-encoding": "identity"}, transport=plain
             ) as http,

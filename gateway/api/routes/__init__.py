@@ -9,6 +9,7 @@ from gateway.api.routes import (
     settings,
     sites,
     tokens,
+    traffic,
     uploads,
     versions,
 )
@@ -23,6 +24,7 @@ ENDPOINTS = [
         versions,
         files,
         settings,
+        traffic,
         drafts,
         baseline,
         uploads,

@@ -1,1 +1,1 @@
-"""What an operator can have watching a gateway: metrics and an access log."""
+"""What an operator can have watching a gateway: metrics, an access log and sites' traffic."""

@@ -8,7 +8,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gateway.errors import BackendError
 from gateway.public.app import Public
-from gateway.web import REFUSAL, Sender, sender_of
+from gateway.site.traffic import Tally
+from gateway.web import HIT, REFUSAL, Sender, sender_of
 from signer import Code
 
 _CLIENT_LEFT = 499  # nginx logs this status too.
@@ -31,7 +32,7 @@ class RequestEvent:
 Observer = Callable[[RequestEvent, Sender], None]
 
 
-def watched(app: ASGIApp, watch: Observer) -> ASGIApp:
+def watched(app: ASGIApp, watch: Observer | None, tally: Tally | None) -> ASGIApp:
     async def watching(scope: Scope, receive: Receive, send: Send) -> None:
         started, headers = time.monotonic(), scope["headers"]
         request = b"%s %s" % (scope["method"].encode(), scope["raw_path"])
@@ -51,9 +52,12 @@ def watched(app: ASGIApp, watch: Observer) -> ASGIApp:
             scope[REFUSAL] = Code.STORE_FAILED.text
             raise
         finally:
-            served.face, served.refusal = _face(scope), scope.get(REFUSAL)
-            served.seconds = time.monotonic() - started
-            watch(served, sender_of(scope))
+            if tally is not None and (hit := scope.get(HIT)):
+                tally.count(hit, 1, served.size)
+            if watch:
+                served.face, served.refusal = _face(scope), scope.get(REFUSAL)
+                served.seconds = time.monotonic() - started
+                watch(served, sender_of(scope))
 
     return watching
 

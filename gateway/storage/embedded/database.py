@@ -27,7 +27,7 @@ from gateway.errors import BackendError, DamagedObject, DiskFull
 from gateway.site.keys import PACK
 from gateway.storage.disk import HEADROOM, MIB, Reserve, room_on
 from gateway.storage.embedded import schema
-from gateway.storage.spool import Spool, files_from_before, sha256_of_file, sweep_spool
+from gateway.storage.spool import Spool, sha256_of_file, sweep_spool
 from gateway.storage.store import Attributes, Copied, Entry, Info
 from signer import Condition, Copy
 from signer.grants import MAX_OBJECT_BYTES
@@ -252,10 +252,10 @@ def whole_files_among(folder: Path, names: Iterable[str]) -> set[str]:
 
 
 def remove_orphans(folder: Path, before: float) -> None:
-    """Removes the files from before that time that no row names."""
+    """Removes the files that no row names, and what was spooled before that time."""
     sweep_spool(folder / "spool", before)
     with (folder / "lock").open("ab") as lock, closing(schema.connect(folder)) as database:
-        for path in files_from_before(folder / "files", before):
+        for path in (folder / "files").iterdir():
             with _locked(lock):
                 _remove_if_orphan(database, path)
 
