@@ -93,7 +93,7 @@ class Vault:
                 attachments[file.path] = Attachment(file.size, file.sha256)
         options = VaultOptions.model_validate(self.options)
         with _render_errors():
-            site = render_vault(notes, attachments, options, base_path="/", origin=None)
+            site = render_vault(notes, attachments, options, base_path="/", origin="", live={})
         for issue in site.issues:
             note(printable(f"{issue.severity}: {issue.title}. {issue.detail}"))
         rows = [("publish", path) for path in self.published + self.attachments]

@@ -365,7 +365,7 @@ class _Readdressed(File):
 
     def _bytes(self) -> bytes:
         """Returns the whole file. It is not kept, so a slow visitor holds no copy of their own."""
-        links = rb'(<a href="|<loc>|Sitemap: )[^\s"<]*?' + self._old
+        links = rb'(href="|src="|<loc>|Sitemap: )[^\s"<]*?' + self._old
         return re.sub(links, lambda link: link[1] + self._new, self._stored)
 
 

@@ -3,6 +3,7 @@
 It ends when its input closes, and so with its parent, even one that was killed outright.
 """
 
+import gc
 import os
 import pickle
 import pkgutil
@@ -21,6 +22,7 @@ def _end_with_input() -> None:
 def main(max_seconds: int) -> None:
     signal.alarm(max_seconds)  # unhandled, so it kills even code that never releases the GIL
     os.nice(10)  # visitors come first
+    gc.set_threshold(100_000)  # most of what a render makes lives until its end
     function, arguments = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_end_with_input, daemon=True).start()
     outcome: object

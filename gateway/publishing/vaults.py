@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
-from gateway.concurrency import for_each, in_thread
+from gateway.concurrency import for_each, in_thread, together
 from gateway.errors import DamagedObject, Problem, PublishError
 from gateway.publishing.builder import Source
 from gateway.publishing.commit import About
@@ -12,7 +13,7 @@ from gateway.publishing.renders import in_child
 from gateway.publishing.site import Site
 from gateway.publishing.uploads import collect, find_plan, not_uploaded
 from gateway.render.content import Content
-from gateway.render.markdown.options import SEARCH_DOCS, Attachment, RenderedVault, VaultOptions
+from gateway.render.markdown.options import MEMO, RECORD, Attachment, RenderedVault, VaultOptions
 from gateway.site.artifact import (
     MAX_FILE_BYTES,
     Artifact,
@@ -23,6 +24,7 @@ from gateway.site.artifact import (
 from gateway.site.content_types import OCTETS, is_note
 from gateway.site.contract import WORKER_BYTES, WORKER_FILES
 from gateway.site.keys import UPLOAD
+from gateway.versions.packed import PackedVersion
 from gateway.versions.version import Span
 
 MAX_PATH = 512
@@ -71,15 +73,16 @@ async def render_vault(site: Site, vault: Vault, *, is_preview: bool) -> Source:
             files = await in_thread(lambda: [file_of(*each) for each in vault.inline.items()])
             files += [await _presigned(site, *each) for each in vault.uploads.items()]
         await in_thread(check_vault, files)
-        notes = await _read_notes(site, [file for file in files if is_note(file.path)])
+        is_fresh = bool(plan and plan.fresh)
+        notes, live = await together(_read_notes(site, files), _read_live(site, is_fresh=is_fresh))
         others = {file.path: file for file in files if file.path not in notes}
         attachments = {path: Attachment(file.size, file.sha256) for path, file in others.items()}
-        docs = await _live_docs(site, is_fresh=bool(plan and plan.fresh))
         rendered: RenderedVault = await in_child(
             "gateway.render.markdown.vault:render_vault",
-            [notes, attachments, vault.options, site.address.path, vault.origin, docs],
+            [notes, attachments, vault.options, site.address.path, vault.origin, live],
         )
-        artifact = await in_thread(_artifact_of, rendered, others)
+        before = await base.files("build") if rendered.kept and (base := await site.live()) else ()
+        artifact = await in_thread(_artifact_of, rendered, others, before)
     # A vault within one request may grow only into what the Worker would serve.
     if not plan and (len(artifact.files) > WORKER_FILES or artifact.size > WORKER_BYTES):
         largest = max(artifact.files, key=lambda file: file.size).path
@@ -120,32 +123,47 @@ async def _presigned(site: Site, path: str, upload_id: str) -> ArtifactFile:
     raise not_uploaded(path)
 
 
-async def _read_notes(site: Site, notes: Sequence[ArtifactFile]) -> dict[str, bytes]:
+async def _read_notes(site: Site, files: Sequence[ArtifactFile]) -> dict[str, bytes]:
+    notes = [file for file in files if is_note(file.path)]
     parts = await site.packs.gather(extent for note in notes for extent in note.extents)
-
-    async def read(note: ArtifactFile) -> tuple[str, bytes]:
-        packed = b"".join(parts[extent] for extent in note.extents)
-        return note.path, packed or await site.packs.body(note)
-
-    return dict(await for_each(notes, read))
+    unpacked = [note for note in notes if not note.extents]
+    bodies = {note.path: b"".join(parts[extent] for extent in note.extents) for note in notes}
+    read = await for_each(unpacked, site.packs.body)
+    return bodies | {note.path: body for note, body in zip(unpacked, read, strict=True)}
 
 
-async def _live_docs(site: Site, *, is_fresh: bool) -> bytes | None:
-    """Reads the file from which notes keep their addresses."""
+async def _read_live(site: Site, *, is_fresh: bool) -> dict[str, bytes]:
+    """Reads the records from which notes keep their addresses, and the memo to keep pages by."""
     if (live := await site.live()) is None or live.record.kind == "prebuilt":
-        return None
+        return {}
+    may_keep = isinstance(live, PackedVersion) and live.record.kind == "rendered" and not is_fresh
+    found: dict[str, bytes] = {}
+
+    async def read(paths: Sequence[str]) -> None:
+        bodies = await live.read([Span(path, 0, MAX_FILE_BYTES) for path in paths])
+        found.update((path, body) for path, body in zip(paths, bodies, strict=True) if body)
+
+    async def salvage(path: str) -> None:
+        with suppress(DamagedObject):
+            await read([path])
+
+    wanted: list[str] = []
     try:
-        [docs] = await live.read([Span(SEARCH_DOCS, 0, MAX_FILE_BYTES)])
+        wanted += filter(RECORD.fullmatch, await live.paths())
+        await read([*wanted, MEMO] if may_keep else wanted)
     except DamagedObject:
-        if is_fresh:
-            return None  # `--fresh` must be able to replace a damaged version.
-        raise
-    return docs
+        if not is_fresh:  # `--fresh` must be able to replace a damaged version.
+            raise
+        await for_each(wanted, salvage)
+    return found
 
 
-def _artifact_of(site: RenderedVault, attachments: Mapping[str, ArtifactFile]) -> Artifact:
+def _artifact_of(
+    site: RenderedVault, attachments: Mapping[str, ArtifactFile], live: Sequence[ArtifactFile]
+) -> Artifact:
     files = [file_of(path, body) for path, body in site.files.items()]
     for path, asset in site.assets.items():
         attachment = attachments[asset.source_path]
         files.append(attachment._replace(path=path, content_type=asset.content_type))
-    return checked_artifact(files)
+    by_path = {file.path: file for file in live}
+    return checked_artifact(files, [by_path[path] for path in site.kept])

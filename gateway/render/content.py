@@ -27,27 +27,23 @@ from gateway.render.errors import RenderError, explain
 from gateway.render.markup import Slot
 from gateway.site.json_shape import Shape
 
-_MAX_CSS_TEXT = 200
-_MAX_CSS_NUMBER = 100_000
-
+MAX_CONTENT_BYTES = 2**20
+MAX_DEPTH = 32
+MAX_VALUES = 100_000
+MAX_SNIPPETS = 50
+MAX_STYLE_CLASSES = 200
 MAX_PAGES = 200
 MAX_NODES = 5000
 MAX_LINKS = 30
-MAX_TEXT = 64 * 1024
+MAX_TEXT = 64 * 1024  # Of a text block or a snippet.
 
+_MAX_CSS_TEXT, _MAX_CSS_NUMBER = 200, 100_000
 _SLUG = re.compile(r"/?(?:[\w-]+(?:/[\w-]+)*/?)?")
 # A link has a scheme that cannot run code, or else no colon in its path and no `//host`.
 _HREF = (
     r"^(?:(?:https?://|mailto:|tel:)[^\x00-\x1f]+"
     r"|/?(?:[^\x00-\x1f:/\\?#]+/)*[^\x00-\x1f:/\\?#]*(?:[?#][^\x00-\x1f]*)?)$"
 )
-
-MAX_CONTENT_BYTES = 2**20
-MAX_DEPTH = 32
-MAX_VALUES = 100_000
-MAX_SNIPPETS = 50
-MAX_CODE = 64 * 1024
-MAX_STYLE_CLASSES = 200
 
 
 class _Model(BaseModel):
@@ -58,7 +54,7 @@ class _Model(BaseModel):
 
 
 def _one_fault(value: object, handler: ValidatorFunctionWrapHandler) -> object:
-    """A union reports a fault for each alternative. Only the one for the value's type helps."""
+    """Reports only the fault for the value's type, where a union reports one for each type."""
     if isinstance(value, str) and len(value) <= _MAX_CSS_TEXT:
         return css.check_value(value)
     try:
@@ -181,10 +177,11 @@ class Node(_Model):
     def shown_as(self) -> str:
         return self.block_kind or str(self.value.get("kind", ""))
 
-    def walk(self) -> Iterator["Node"]:
-        yield self
-        for child in self.children:
-            yield from child.walk()
+
+def walk(nodes: Iterable[Node]) -> Iterator[Node]:
+    for node in nodes:
+        yield node
+        yield from walk(node.children)
 
 
 class PageValue(_Model):
@@ -204,15 +201,8 @@ class Page(_Model):
 
     @property
     def folder(self) -> str:
-        """It is empty for the home page, and otherwise ends in a slash."""
+        """The page's folder, which is empty for the home page and otherwise ends in a slash."""
         return f"{unicodedata.normalize('NFC', self.value.slug).strip('/')}/".lstrip("/")
-
-    @property
-    def file(self) -> str:
-        return f"{self.folder}index.html"
-
-    def walk(self) -> Iterator[Node]:
-        return (node for child in self.children for node in child.walk())
 
 
 class Document(_Model):
@@ -223,7 +213,7 @@ class Document(_Model):
     def _is_unambiguous(self) -> Self:
         _check_unique("page id", (page.id for page in self.pages))
         _check_unique("slug", (f"/{page.folder}" for page in self.pages))
-        ids = [[node.id for node in page.walk()] for page in self.pages]
+        ids = [[node.id for node in walk(page.children)] for page in self.pages]
         if sum(map(len, ids)) > MAX_NODES:
             raise ValueError(f"it has over {MAX_NODES:,} slots, layouts and blocks")
         for in_page in ids:
@@ -238,7 +228,7 @@ class Snippet(_Model):
     label: Line = ""
     slot: Slot
     code: str = Field(
-        max_length=MAX_CODE, description="Markup if it starts with `<`, and otherwise a script"
+        max_length=MAX_TEXT, description="Markup if it starts with `<`, and otherwise a script"
     )
     enabled: bool
 
@@ -277,14 +267,20 @@ class Content(_Model):
 
     @property
     def has_code(self) -> bool:
-        """A disabled snippet counts: one patch would switch it on."""
+        """Whether it has a snippet. A disabled one counts, since a patch could switch it on."""
         return bool(self.code_snippets)
 
     @model_validator(mode="before")
     @classmethod
     def _is_within_limits(cls, json: Any) -> Any:
-        if isinstance(json, dict):
-            _check_size(json)
+        if excess := Shape(MAX_DEPTH, MAX_VALUES, members=MAX_VALUES).excess(json):
+            raise ValueError(f"it {excess}")
+        try:
+            size = len(rfc8785.dumps(json)) if isinstance(json, dict) else 0
+        except (rfc8785.CanonicalizationError, UnicodeError):
+            raise ValueError("it holds an unsafe number or broken Unicode") from None
+        if size > MAX_CONTENT_BYTES:
+            raise ValueError(f"it is over {MAX_CONTENT_BYTES // 2**20} MiB as compact JSON")
         return json
 
     @field_validator("code_snippets", "style_classes")
@@ -304,16 +300,5 @@ def parse_content(json: object) -> Content:
 
 
 def preimage(obj: Any) -> str:
-    """The hash of a snippet or style class as it is stored, with its unknown members."""
+    """Returns the hash of a snippet or style class as it is stored, with its unknown members."""
     return hashlib.sha256(rfc8785.dumps(obj)).hexdigest()
-
-
-def _check_size(content: dict[str, Any]) -> None:
-    if excess := Shape(MAX_DEPTH, MAX_VALUES, members=MAX_VALUES).excess(content):
-        raise ValueError(f"it {excess}")
-    try:
-        size = len(rfc8785.dumps(content))
-    except (rfc8785.CanonicalizationError, UnicodeError):
-        raise ValueError("it holds an unsafe number or broken Unicode") from None
-    if size > MAX_CONTENT_BYTES:
-        raise ValueError(f"it is over {MAX_CONTENT_BYTES // 2**20} MiB as compact JSON")

@@ -56,7 +56,7 @@ def check_value(value: str) -> str:
 
 
 def rule(selector: str, style: Mapping[str, str | float]) -> str:
-    """Declarations are sorted, so equal content gives equal bytes and shorthands come first."""
+    """Returns a rule. Its declarations are sorted, with shorthands first."""
     declarations = (_declaration(name, style[name]) for name in sorted(style, key=_breadth))
     return escaped(f"{selector} {{ {' '.join(declarations)} }}")
 

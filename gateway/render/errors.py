@@ -10,9 +10,6 @@ _PLAINER = {
     "model_type": "Input should be an object",
     "extra_forbidden": "There is no such member at this level",
 }
-
-Severity = Literal["error", "warning"]
-
 _MAX_DETAIL = 600
 
 
@@ -29,7 +26,7 @@ class RenderError(Exception):
 
 
 def explain(fault: Mapping[str, Any], whole: str) -> str:
-    """One of pydantic's errors, as `styleClasses[0].style: why`. `whole` names the top level."""
+    """Words a pydantic error as `styleClasses[0].style: why`. `whole` names the top level."""
     steps = (
         f".{step[:80]}" if str(step).isidentifier() else f"[{step!r:.520}]"
         for step in fault["loc"]
@@ -44,7 +41,7 @@ class Issue(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     id: str = Field(description="Which check found it")
-    severity: Severity = Field(description="An error blocks publication")
+    severity: Literal["error", "warning"] = Field(description="An error blocks publication")
     title: str
     detail: str = Field(description="Where it is, and what to do about it")
 
@@ -63,7 +60,5 @@ class Finding(Enum):
     BAD_FORMULA = "warning", "A formula is shown as its source"
 
     def issue(self, detail: str) -> Issue:
-        severity, title = self.value
-        return Issue(
-            id=self.name.lower(), severity=severity, title=title, detail=detail[:_MAX_DETAIL]
-        )
+        name, (severity, title) = self.name.lower(), self.value
+        return Issue(id=name, severity=severity, title=title, detail=detail[:_MAX_DETAIL])

@@ -10,8 +10,6 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from gateway.site.lookup import NOT_FOUND_PAGE
-
 Slot = Literal["head", "body-start", "body-end"]
 
 TEXT = b"#text"
@@ -49,16 +47,20 @@ _PROOF_OF_OWNERSHIP = re.compile(
 
 
 class Token(NamedTuple):
-    name: bytes  # It is in lower case, and an end tag's name starts with a slash.
+    name: bytes  # In lower case. An end tag's starts with a slash.
     start: int
     end: int  # An element of raw text is one token, which ends after its end tag.
-    source: bytes = b""  # This is the text of its attributes.
+    source: bytes = b""  # The text of its attributes.
     raw_text: slice = slice(0)
 
     def attributes(self) -> dict[bytes, bytes]:
-        """If two attributes have one name, the first counts, as in a browser."""
-        found = reversed(_ATTRIBUTE.findall(self.source))
-        return {name.lower(): double or single or bare for name, double, single, bare in found}
+        return attributes_of(self.source)
+
+
+def attributes_of(source: bytes) -> dict[bytes, bytes]:
+    """Returns a tag's attributes. Of two with one name the first counts, as in a browser."""
+    found = reversed(_ATTRIBUTE.findall(source))
+    return {name.lower(): double or single or bare for name, double, single, bare in found}
 
 
 class Scanner:
@@ -72,8 +74,8 @@ class Scanner:
         self._skip = re.compile(run if names else b"", re.IGNORECASE | re.DOTALL)
 
     def tokens(self, page: bytes, position: int = 0) -> Iterator[Token]:
-        """Leaves out comments, white space and what is inside a <template>, which is inert."""
-        templates: list[int] = []  # These are the offsets of the open ones.
+        """Yields all but comments, white space and the inert inside of a <template>."""
+        templates: list[int] = []  # The offsets of the open ones.
         drawings = 0  # In SVG and MathML, `<style/>` is closed and <title> is not the page's.
         while found := _TOKEN.match(page, self._next_stop(page, position)):
             position = found.end()
@@ -124,7 +126,7 @@ def _with_raw_text(page: bytes, tag: Token) -> Token:
 
 
 def _script_end(page: bytes, start: int) -> re.Match[bytes] | None:
-    """After `<!--` and then `<script`, the next `</script` belongs to the script's text."""
+    """Finds the end tag. After `<!--` and then `<script`, the next `</script` is only text."""
     in_comment = in_inner_script = False
     for found in _IN_SCRIPT.finditer(page, start):
         match found[0].lower():
@@ -142,7 +144,7 @@ def _script_end(page: bytes, start: int) -> re.Match[bytes] | None:
 
 
 def proves_ownership(path: str) -> bool:
-    """Whether a search engine fetches the file, and expects the bytes that it handed out."""
+    """Returns whether a search engine expects the file to have the bytes that it handed out."""
     return bool(_PROOF_OF_OWNERSHIP.fullmatch(path))
 
 
@@ -162,11 +164,13 @@ class Outline:
                 self._after_head = token
                 break
             self._head.append(token)
+        self.has_body_tag = self._after_head.name == b"body"
+        self.has_frames = self._after_head.name == b"frameset"
 
     @property
     def is_fragment(self) -> bool:
         """Whether it looks like a part that a script fetches and puts into another page."""
-        if self._path == NOT_FOUND_PAGE or self._path.rpartition("/")[2] == "index.html":
+        if self._path == "404.html" or self._path.rpartition("/")[2] == "index.html":
             return False
         if any(tag.name in _OF_WHOLE_PAGES for tag in (*self._head, self._after_head)):
             return False
@@ -175,14 +179,6 @@ class Outline:
     @property
     def declares_utf8(self) -> bool:
         return bool(self._start) or self._charset[0].lower() in (b"utf-8", b"utf8")
-
-    @property
-    def has_body_tag(self) -> bool:
-        return self._after_head.name == b"body"
-
-    @property
-    def has_frames(self) -> bool:
-        return self._after_head.name == b"frameset"
 
     @property
     def policy(self) -> Token | None:
@@ -194,14 +190,11 @@ class Outline:
         return None
 
     def offset_of(self, slot: Slot) -> int | None:
-        """Where something can be put in, or None if the page has no such place."""
+        """Returns where something can be put in, or None if the page has no such place."""
         if slot == "head":
-            return self._head_end()
+            end_tag = next((tag for tag in self._head if tag.name == b"/head"), self._after_head)
+            return self._after_charset(end_tag.start)
         return self._body_start() if slot == "body-start" else self._body_end()
-
-    def _head_end(self) -> int:
-        end_tag = next((tag for tag in self._head if tag.name == b"/head"), self._after_head)
-        return self._after_charset(end_tag.start)
 
     def _body_start(self) -> int | None:
         first = self._after_head
@@ -217,7 +210,7 @@ class Outline:
         return last.get(b"/body", last.get(b"/html", end))
 
     def _after_charset(self, offset: int) -> int:
-        """Anything put before the declaration could push it out of a browser's sight."""
+        """Moves an offset past the declaration, which must stay within a browser's sight."""
         return max(offset, self._charset[1])
 
     @cached_property

@@ -16,7 +16,7 @@ SNIPPET_POLICY = f"default-src * data: blob: 'unsafe-inline' 'unsafe-eval'; {_AL
 
 
 def templates_of(package: str) -> "Environment":
-    """Its templates escape every value, and refuse an undefined one."""
+    """Returns a package's templates, which escape every value, and refuse an undefined one."""
     # The server needs only the policies, so it does not load Jinja.
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -32,7 +32,7 @@ def templates_of(package: str) -> "Environment":
 
 
 def allowing_style(policy: str, style: str) -> str:
-    """`policy` must be the strict one or come from here, so that any `style-src` comes last."""
+    """Adds a style's hash to one of our policies, in which any `style-src` comes last."""
     digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
     directive = "" if "style-src " in policy else "; style-src 'self'"
     return f"{policy}{directive} 'sha256-{digest}'"

@@ -53,6 +53,12 @@ def main() -> None:
             for cells in deploys.against_rclone(scratch, min(options.rounds, 3)):
                 show(*cells)
 
+        if wanted("notes"):
+            print("\n| Publication | Seconds | Of a first one | Target |\n|---|---|---|---|")
+            first, again = deploys.notes(scratch, min(options.rounds, 5))
+            cells = f"{again:.2f}, at first {first:.2f}", f"**{again / first:.2f}**"
+            show("5,000 notes, one changed", *cells, verdict("0.5", again <= first / 2))
+
         if wanted("largest"):
             print("\n| Publication | Time | Command's peak | Worker's peak | Added to the store |")
             print("|---|---|---|---|---|")

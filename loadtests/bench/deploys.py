@@ -56,6 +56,19 @@ def against_rclone(scratch: Path, rounds: int) -> Iterator[tuple[str, ...]]:
                     )
 
 
+def notes(scratch: Path, rounds: int) -> tuple[float, float]:
+    """The seconds of a first publication of 5,000 notes, and of one with a note changed."""
+    vault, pairs = write_vault(scratch / "vault", 5000), []
+    for _ in range(rounds):
+        with _server(scratch, None) as (server, _):
+            first = _timed(server, "publish", vault, "--markdown")
+            with (vault / "0.md").open("a") as note:
+                note.write("\nOne more line.\n")
+            pairs.append((first, _timed(server, "publish", vault, "--markdown")))
+    first, again = map(median, zip(*pairs, strict=True))
+    return first, again
+
+
 def upkeep(scratch: Path) -> Iterator[tuple[str, ...]]:
     """The seconds of each command, by store, at two sizes ten times apart."""
     rows = defaultdict(list)

@@ -92,5 +92,5 @@ async def test_a_render_is_stopped_at_its_time_limit(monkeypatch):
     function = "gateway.render.markdown.vault:render_vault"
     with pytest.raises(PublishError, match=f"needed over 1 s .status -{signal.SIGALRM:d}"):
         await rendering.in_child(
-            function, [notes, {}, VaultOptions(), "/", "https://sites.example"]
+            function, [notes, {}, VaultOptions(), "/", "https://sites.example", {}]
         )

@@ -53,7 +53,7 @@ def test_a_preimage_is_the_hash_of_canonical_json():
         ({"codeSnippets": [snippet("", slot="footer")]}, "codeSnippets[0].slot: "),
         ({"codeSnippets": [snippet("", enabled="no")]}, "codeSnippets[0].enabled: "),
         ({"codeSnippets": [snippet("a"), snippet("b")]}, "codeSnippets: the id 'head' is used 2"),
-        ({"codeSnippets": [snippet("a" * (content.MAX_CODE + 1))]}, "codeSnippets[0].code: "),
+        ({"codeSnippets": [snippet("a" * (content.MAX_TEXT + 1))]}, "codeSnippets[0].code: "),
         ({"codeSnippets": [snippet("", id=str(n)) for n in range(51)]}, "codeSnippets: List"),
         ({"styleClasses": [style_class(), style_class()]}, "styleClasses: the id 'card'"),
         ({"styleClasses": [style_class("a,body")]}, "styleClasses[0].targetKind: "),

@@ -151,3 +151,8 @@ def test_no_content_without_snippets_yields_script(text):
                 html = Decoration(content).apply(path, body, own=True)[0].decode()
                 assert "default-src 'self';" in html
                 Inert().feed(html)
+
+
+def test_an_unclear_comment_is_refused_by_block():
+    with pytest.raises(RenderError, match="The block 'odd' of the page / has an odd number of %%"):
+        home(block("text", "odd", body="a %% b"))

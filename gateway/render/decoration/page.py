@@ -8,15 +8,7 @@ from typing import NamedTuple, get_args
 from gateway.render import css
 from gateway.render.content import Content, Snippet
 from gateway.render.errors import Finding, Issue
-from gateway.render.markup import (
-    EVERYTHING,
-    UNCLOSED,
-    Outline,
-    Slot,
-    Token,
-    is_utf16,
-    proves_ownership,
-)
+from gateway.render.markup import EVERYTHING, UNCLOSED, Outline, Slot, is_utf16, proves_ownership
 from gateway.render.templates import SNIPPET_POLICY, allowing_style
 
 _SCRIPT_TAG = re.compile(r"(</?)(s)(?=cript)", re.IGNORECASE | re.ASCII)
@@ -27,7 +19,7 @@ class _Addition(NamedTuple):
     slot: Slot
     utf8: bytes
     ascii: bytes
-    snippet_id: str | None  # It is None for the style classes.
+    snippet_id: str | None  # None for the style classes.
 
 
 class _Edit(NamedTuple):
@@ -43,23 +35,21 @@ class Decoration:
         style = f"<style>{self._style}</style>".encode()
         self._additions = [_Addition("head", style, style, None)] if rules else []
         self._faults: list[Issue] = []
-        for snippet in content.code_snippets:
-            if not snippet.enabled:
-                continue
-            if _is_closed(markup := _markup_of(snippet)):
-                self._additions.append(
-                    _Addition(snippet.slot, markup, _in_ascii(markup), snippet.id)
-                )
-            else:
+        for snippet in (each for each in content.code_snippets if each.enabled):
+            markup = _markup_of(snippet)
+            if any(token.name == UNCLOSED for token in EVERYTHING.tokens(markup)):
                 detail = f"The snippet {snippet.id!r} leaves a tag, a comment or an element open."
                 self._faults.append(Finding.SNIPPET_NOT_PLACED.issue(detail))
+            else:
+                addition = _Addition(snippet.slot, markup, _in_ascii(markup), snippet.id)
+                self._additions.append(addition)
 
     @property
     def is_empty(self) -> bool:
         return not (self._additions or self._faults)
 
     def apply(self, path: str, page: bytes, *, own: bool) -> tuple[bytes, list[Issue]]:
-        """`own` says that we rendered the page, and so may widen its policy."""
+        """Returns the decorated page and its issues. Only our `own` pages get a wider policy."""
         issues = [*self._faults]
         if not self._additions or proves_ownership(path):
             return page, issues
@@ -72,7 +62,7 @@ class Decoration:
 
         edits = []
         if (meta := outline.policy) and own:
-            edits.append(self._widened(page, meta))
+            edits.append(self._widened(page, meta.attributes()[b"content"], meta.start))
         elif meta:
             detail = f"{path} has a Content-Security-Policy, which must allow what is added."
             issues.append(Finding.PAGE_HAS_POLICY.issue(detail))
@@ -97,14 +87,11 @@ class Decoration:
             edits.append(_Edit(offset, offset, b"".join(markup)))
         return edits
 
-    def _widened(self, page: bytes, meta: Token) -> _Edit:
-        current = meta.attributes()[b"content"]
-        if any(each.snippet_id for each in self._additions):
-            wider = SNIPPET_POLICY
-        else:
-            wider = allowing_style(current.decode(), self._style)
-        start = page.index(current, meta.start)
-        return _Edit(start, start + len(current), wider.encode())
+    def _widened(self, page: bytes, policy: bytes, after: int) -> _Edit:
+        has_code = any(each.snippet_id for each in self._additions)
+        wider = SNIPPET_POLICY if has_code else allowing_style(policy.decode(), self._style)
+        start = page.index(policy, after)
+        return _Edit(start, start + len(policy), wider.encode())
 
 
 def _reason_to_leave(path: str, outline: Outline) -> str:
@@ -132,7 +119,7 @@ def _edited(page: bytes, edits: list[_Edit]) -> bytes:
 
 
 def _markup_of(snippet: Snippet) -> bytes:
-    """The snippet as HTML in UTF-8. Bare code is put into a <script>."""
+    """Returns the snippet as HTML in UTF-8. Bare code is put into a <script>."""
     code = snippet.code.removeprefix("\ufeff")
     if code.lstrip().startswith("<"):
         return code.encode()
@@ -141,20 +128,14 @@ def _markup_of(snippet: Snippet) -> bytes:
     return f"<script>{code}</script>".encode()
 
 
-def _is_closed(markup: bytes) -> bool:
-    """Whether the page that follows it is still read as a page."""
-    return all(token.name != UNCLOSED for token in EVERYTHING.tokens(markup))
-
-
 def _in_ascii(markup: bytes) -> bytes:
-    """The same markup for a page in any encoding. Scripts and styles have their own escapes."""
-    parts, position = [], 0
-    for token in EVERYTHING.tokens(markup):
-        if escaped := {b"script": _escaped_script, b"style": css.escaped}.get(token.name):
-            parts.append(markup[position : token.raw_text.start].decode())
-            parts.append(escaped(markup[token.raw_text].decode()))
-            position = token.raw_text.stop
-    return "".join([*parts, markup[position:].decode()]).encode("ascii", "xmlcharrefreplace")
+    """Escapes markup for a page in any encoding. Scripts and styles have their own escapes."""
+    edits = [
+        _Edit(text.start, text.stop, escaped(markup[text].decode()).encode())
+        for name, _, _, _, text in EVERYTHING.tokens(markup)
+        if (escaped := {b"script": _escaped_script, b"style": css.escaped}.get(name))
+    ]
+    return _edited(markup, edits).decode().encode("ascii", "xmlcharrefreplace")
 
 
 def _escaped_script(code: str) -> str:

@@ -18,17 +18,17 @@ class Span(NamedTuple):
 
 class Job(NamedTuple):
     content: Content
-    own: bool  # It is true if we rendered the pages.
+    own: bool  # Whether we rendered the pages.
     root: str
-    paths: Sequence[str]  # These are all the site's files.
-    pages: Mapping[str, Span]  # These include the rule files.
-    checked: Mapping[str, Span]  # For each other page, this is what was found in it before.
-    issues: Sequence[Issue]  # These were found while rendering.
+    paths: Sequence[str]  # All the site's files.
+    pages: Mapping[str, Span]  # With the rule files.
+    checked: Mapping[str, Span]  # For each other page, what was found in it before.
+    issues: Sequence[Issue]  # Found while rendering.
     max_bytes: int
 
 
 class Outcome(NamedTuple):
-    changed: dict[str, tuple[Span, str]]  # Each comes with its SHA-256.
+    changed: dict[str, tuple[Span, str]]  # Each with its SHA-256.
     checks: dict[str, tuple[Span, str]]
     report: QualityReport
 

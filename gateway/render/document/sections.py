@@ -1,21 +1,21 @@
 """The slots, layouts, blocks and links of a document's page, as the templates show them."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from itertools import count
 from typing import NamedTuple
 from urllib.parse import quote
 
 from markdown_it.token import Token
 
-from gateway.render.content import BLOCKS, Hero, Node, Page, Text
+from gateway.render.content import BLOCKS, Hero, Node, Page, Text, walk
 from gateway.render.errors import Finding, Issue, RenderError
 from gateway.render.markdown import prose, syntax
-from gateway.render.markdown.bounds import MAX_BLOCK_TOKENS
+from gateway.render.markdown.bounds import BadNote
 from gateway.render.markdown.comments import without_comments
 from gateway.render.markdown.links import target_of
 from gateway.render.markdown.prose import Destination, on_the_web
 from gateway.render.markdown.syntax import address_of
-from gateway.render.markdown.text import BadNote, UniqueNames, nfc
+from gateway.render.markdown.text import UniqueNames, nfc
 from gateway.render.quality import resolve
 
 
@@ -29,7 +29,7 @@ class Links:
         self._folders = all_folders
 
     def href(self, written: str) -> str:
-        """An author's path starts from the site's root, with or without its slash."""
+        """Returns the relative form of a path from the site's root, with or without its slash."""
         if written.startswith(("#", "?")) or (target := resolve("/", written)) is None:
             return written
         path = nfc(target).lstrip("/")
@@ -46,50 +46,23 @@ class Links:
 
 
 class Section(NamedTuple):
-    kind: str  # This is `slot`, `layout`, or a kind of block.
+    kind: str  # `slot`, `layout`, or a kind of block.
     id: str
     children: list["Section"]
     block: Hero | Text | None = None
-    html: str = ""  # This is a text block's rendered Markdown.
-
-    def blocks(self) -> Iterator["Section"]:
-        if self.block:
-            yield self
-        for child in self.children:
-            yield from child.blocks()
-
-
-class Allowance:
-    """Holds all of a document's texts together to the limit on one note's tokens."""
-
-    def __init__(self) -> None:
-        self._tokens = MAX_BLOCK_TOKENS
-
-    def spend(self, tokens: int) -> None:
-        self._tokens -= tokens
-        if self._tokens < 0:
-            raise BadNote("takes the document over its limit of paragraphs, items and cells")
+    html: str = ""  # A text block's rendered Markdown.
+    heading: str = "h2"
 
 
 class PageBody:
-    def __init__(self, page: Page, links: Links, allowance: Allowance) -> None:
+    def __init__(self, page: Page, links: Links, room: int) -> None:
         self.issues: list[Issue] = []
-        self._page = page
-        self._links = links
-        self._allowance = allowance
-        self._text_numbers = count(1)
-        self._anchors = UniqueNames()
-        for node in page.walk():
-            self._anchors.claim(node.id)
+        self.room = room  # The tokens that the document's texts may still have together.
+        self.has_heading = False  # Whether the first block starts with the page's main heading.
+        self._page, self._links = page, links
+        self._block_numbers, self._text_numbers = count(), count(1)
+        self._anchors = UniqueNames(node.id for node in walk(page.children))
         self.sections = self._sections(page.children)
-
-    @property
-    def opening(self) -> Section | None:
-        """The first block, if it starts with what can be the page's main heading."""
-        first = next((block for each in self.sections for block in each.blocks()), None)
-        if first and first.block and (first.block.title or first.html.startswith("<h1")):
-            return first
-        return None
 
     def _sections(self, nodes: Iterable[Node]) -> list[Section]:
         return [section for node in nodes if (section := self._section(node))]
@@ -109,12 +82,17 @@ class PageBody:
             html = self._markdown(block.body) if isinstance(block, Text) else ""
         except BadNote as reason:
             raise RenderError("BAD_CONTENT", f"{where} {reason}") from None
-        return Section(node.shown_as, node.id, self._sections(node.children), block, html)
+        opens = not next(self._block_numbers) and (bool(block.title) or html.startswith("<h1"))
+        self.has_heading |= opens
+        children = self._sections(node.children)
+        return Section(node.shown_as, node.id, children, block, html, "h1" if opens else "h2")
 
     def _markdown(self, text: str) -> str:
         text = nfc(text).replace("\r\n", "\n").replace("\r", "\n")
         tokens = syntax.parse(without_comments(text))
-        self._allowance.spend(len(tokens))
+        self.room -= len(tokens)
+        if self.room < 0:
+            raise BadNote("takes the document over its limit of paragraphs, items and cells")
         prose.anchor_headings(tokens, self._anchors)
         prose.resolve(tokens, self._links.in_markdown)
         return syntax.to_html(tokens, scope=str(next(self._text_numbers)))

@@ -1,18 +1,18 @@
 """Renders a document as the files of a site. The same input gives the same bytes."""
 
-from importlib import resources
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
 from gateway.render import css
 from gateway.render.content import Content, Page, Theme
-from gateway.render.document.sections import Allowance, Links, PageBody
+from gateway.render.document.sections import Links, PageBody
 from gateway.render.errors import Issue, RenderError
+from gateway.render.markdown.bounds import MAX_BLOCK_TOKENS
 from gateway.render.templates import STRICT_POLICY, allowing_style, templates_of
 from gateway.site.lookup import NOT_FOUND_PAGE
 
-_PACKAGE = "gateway.render.document"
-_TEMPLATES = templates_of(_PACKAGE)
+_TEMPLATES = templates_of("gateway.render.document")
 _STYLESHEET = "site.css"
 
 
@@ -22,7 +22,7 @@ class RenderedDocument(NamedTuple):
 
 
 def render_document(content: Content) -> RenderedDocument:
-    """Snippets and style classes are not in these files: they are added as to any other site."""
+    """Returns the files without snippets and style classes, which are added as to any site."""
     if content.document is None:
         raise RenderError("BAD_CONTENT", "document: The content has no document to render")
     pages = {page.folder: page for page in content.document.pages}
@@ -36,18 +36,13 @@ def render_document(content: Content) -> RenderedDocument:
     # Served at any depth and under any prefix, the 404 page cannot name another file.
     allowed = allowing_style(STRICT_POLICY, style)
     texts = {_STYLESHEET: style, NOT_FOUND_PAGE: render("404.html", style=style, policy=allowed)}
-    issues, allowance = [], Allowance()
+    issues, room = [], MAX_BLOCK_TOKENS
     for page in pages.values():
-        links = Links(page.folder, pages)
-        body = PageBody(page, links, allowance)
+        body = PageBody(page, links := Links(page.folder, pages), room)
         issues += body.issues
-        texts[page.file] = render(
-            "page.html",
-            page=page,
-            body=body,
-            links=links,
-            stylesheet=links.root + _STYLESHEET,
-            **_for_search_engines(content, page, site_title),
+        room, head = body.room, _for_search_engines(content, page, site_title)
+        texts[f"{page.folder}index.html"] = render(
+            "page.html", page=page, body=body, links=links, **head
         )
     return RenderedDocument({path: texts[path].encode() for path in sorted(texts)}, issues)
 
@@ -69,5 +64,5 @@ def _stylesheet(theme: Theme) -> str:
         f"--{name.replace('_', '-')}": value if isinstance(value, str) else f"{value:g}px"
         for name, value in theme.model_dump(exclude_none=True).items()
     }
-    base = (resources.files(_PACKAGE) / _STYLESHEET).read_text("utf-8")
+    base = Path(__file__).with_name(_STYLESHEET).read_text("utf-8")
     return f"{base}\n{css.rule(':root', chosen)}\n"

@@ -13,8 +13,6 @@ from markdown_it.rules_inline import StateInline
 from mdit_py_plugins.dollarmath.index import math_block_dollar
 from mdit_py_plugins.footnote.index import footnote_ref
 
-from gateway.render.markdown.text import BadNote
-
 MAX_NESTING = 40
 MAX_BLOCK_TOKENS = 200_000
 FOOTNOTE = re.compile(r"\[\^[^\s\]]{1,100}\]")
@@ -23,8 +21,12 @@ _MAX_UNCLOSED_FORMULAS = 50
 _MATH_BLOCK = math_block_dollar(allow_labels=False)
 
 
+class BadNote(Exception):
+    """Its message completes "The note …"."""
+
+
 def bound_work(parser: MarkdownIt) -> None:
-    """The parser's inline half must already be a `BoundedInlineParser`."""
+    """Adds the limits to a parser whose inline half is a `BoundedInlineParser`."""
     # Past its own limit the parser silently drops text, so ours has to be reached first.
     parser.options["maxNesting"] = MAX_NESTING + 3
     parser.block.ruler.before("table", "bound_blocks", _bound_blocks)
@@ -54,7 +56,7 @@ def _short_footnote_ref(state: StateInline, silent: bool) -> bool:
 
 
 def _bounded_math_block(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """Each unclosed `$$` is followed to the next blank line, so only so many are tried."""
+    """Tries only so many unclosed `$$`, since each is followed to the next blank line."""
     unclosed = state.env.get("unclosed_formulas", 0)
     opens = state.src.startswith("$$", state.bMarks[start] + state.tShift[start])
     if not opens or unclosed > _MAX_UNCLOSED_FORMULAS:
@@ -77,13 +79,13 @@ def _bound_tokens(state: StateCore) -> None:
 
 
 def _count_tokens(state: StateBlock | StateCore) -> None:
-    """The parser pads a table's short rows with cells, so a short text can make many tokens."""
+    """Refuses too many tokens. A short text can make them, as a table's short rows are padded."""
     if len(state.tokens) > min(MAX_BLOCK_TOKENS, _allowance(state.src)):
         raise BadNote("has too many paragraphs, list items and table cells")
 
 
 def _bound_addresses(state: StateCore) -> None:
-    """One long definition can be used by thousands of short references.
+    """Refuses a long address that thousands of short references use.
 
     HTML's own parser also repeats a link for each paragraph or list item that is opened inside it.
     """

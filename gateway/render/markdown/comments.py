@@ -7,9 +7,10 @@ can see. Where it is unclear whether a comment is inside code, it is removed.
 import re
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from itertools import accumulate
 
+from gateway.render.markdown.bounds import BadNote
 from gateway.render.markdown.syntax import Dialect, inlines, parse, parse_blocks
-from gateway.render.markdown.text import BadNote, line_starts
 
 _CLOSERS = {"<!--": "-->", "%%": "%%"}
 _ESCAPE_CODE_OR_OPENER = re.compile(r"\\.|(?<!`)(`{1,8})(?!`).*?(?<!`)\1(?!`)|`+|<!--|%%")
@@ -24,6 +25,11 @@ def without_comments(text: str, dialect: Dialect = "basic") -> str:
         kept.append(text[position:start])
         position = end
     return "".join(kept) + text[position:]
+
+
+def line_starts(text: str) -> list[int]:
+    """Returns the offset of each line, and then that of the end."""
+    return [0, *accumulate(len(line) + 1 for line in text.split("\n"))]
 
 
 def _comments(text: str, dialect: Dialect) -> Iterator[tuple[int, int]]:
@@ -59,7 +65,7 @@ def _comments(text: str, dialect: Dialect) -> Iterator[tuple[int, int]]:
 
 
 def _hides_the_rest(text: str, start: int, has_pair: bool) -> bool:
-    """Whether an opener that is never closed comments out the rest of the note.
+    """Returns whether an opener that is never closed comments out the rest of the note.
 
     After pairs of `%%`, any of them may be the stray one, so the note is refused.
     """
@@ -74,7 +80,7 @@ def _hides_the_rest(text: str, start: int, has_pair: bool) -> bool:
 
 
 def _only_looks_like_code(span: str, code_spans: Callable[[], set[str]]) -> bool:
-    """Backticks in two table cells, or in a link's address, must not keep a comment on the page."""
+    """Returns whether a comment is between backticks that make no code, as in two table cells."""
     return any(opener in span for opener in _CLOSERS) and _bare(span) not in code_spans()
 
 

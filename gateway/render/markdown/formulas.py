@@ -26,15 +26,12 @@ _REFUSED = re.compile(r"\\(?:[a-z]*(?:command|environment)|[egx]?def|let|(?:eq)?
 _NUMBERED = re.compile(r"(\\(?:begin|end)\{)(align|alignat|gather|multline|equation)\*?\}")
 
 
-class BadFormula(Exception):
-    """Its message names the cause."""
-
-
 def to_mathml(source: str, is_block: bool) -> str:
+    """Converts a formula, or raises a `ValueError` that names the cause."""
     if len(source) > MAX_LENGTH or sum(map(source.count, "\\{^_~")) > MAX_PARTS:
-        raise BadFormula("It is too long")
+        raise ValueError("It is too long")
     if _REFUSED.search(source):
-        raise BadFormula("It defines a macro or refers to a label")
+        raise ValueError("It defines a macro or refers to a label")
     # As in note-taking apps, only `\tag` numbers a line, and `\\` breaks one anywhere.
     source = _NUMBERED.sub(lambda end: f"{end[1]}{end[2].replace('equation', 'gather')}*}}", source)
     if _outer_commands(source) & {"\\", "newline", "tag"}:
@@ -43,7 +40,7 @@ def to_mathml(source: str, is_block: bool) -> str:
     try:
         return _CONVERTER.convert_with_local_state(source, displaystyle=is_block)
     except LatexError as error:
-        raise BadFormula(str(error).partition(": ")[2].rstrip(".")[:200]) from None
+        raise ValueError(str(error).partition(": ")[2].rstrip(".")[:200]) from None
 
 
 def _outer_commands(source: str) -> set[str]:

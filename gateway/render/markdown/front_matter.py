@@ -6,13 +6,13 @@ Front matter says whether a note is private, so what cannot be read for certain 
 import json
 import re
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 import yaml
 
-from gateway.render.markdown.text import BadNote, fold, nfc
+from gateway.render.markdown.text import fold, nfc
 from gateway.site.json_shape import unique_members
 from gateway.site.records import MAX_SAFE_INTEGER
 
@@ -23,10 +23,8 @@ MAX_DEPTH = 16
 
 _OPENING = re.compile(r'[\s\ufeff]*(?:(---|\+\+\+)[ \t]*\n|(?=\{\s*"[^"\n]*"\s*:))')
 _WITH_LANGUAGE = re.compile(r"[\s\ufeff]*--- ?(js|javascript|json|toml|ya?ml)[ \t]*\n")
-_CLOSING = {
-    "---": re.compile(r"^(?:---|\.\.\.)[ \t]*$", re.MULTILINE),
-    "+++": re.compile(r"^\+\+\+[ \t]*$", re.MULTILINE),
-}
+_CLOSING = {"---": re.compile(r"(?m)^(---|\.\.\.)[ \t]*$"), "+++": re.compile(r"(?m)^\+{3}[ \t]*$")}
+_FORMS = {"---": "YAML", "+++": "TOML", None: f"JSON of up to {MAX_CHARACTERS:,} characters"}
 _SURROGATE_PAIR = re.compile(r"\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}")
 _CONSTANTS = {
     spelling: value
@@ -36,7 +34,7 @@ _CONSTANTS = {
 _TOO_DEEP = f"is nested over {MAX_DEPTH} levels deep"
 
 
-class BadFrontMatter(BadNote):
+class BadFrontMatter(Exception):
     """Its message completes "The front matter …"."""
 
 
@@ -64,8 +62,7 @@ def split(text: str) -> tuple[dict[str, Value], str]:
     except yaml.YAMLError:
         raise BadFrontMatter("has a character that YAML forbids") from None
     except (ValueError, RecursionError) as error:
-        form = "TOML" if fence else f"JSON of up to {MAX_CHARACTERS:,} characters"
-        raise BadFrontMatter(f"is not {form}: {error}") from None
+        raise BadFrontMatter(f"is not valid {_FORMS[fence]}: {error}") from None
 
 
 def items(value: Value) -> Iterator[Value]:
@@ -89,9 +86,8 @@ def _members(table: object) -> dict[str, Value]:
         if depth > MAX_DEPTH:
             raise BadFrontMatter(_TOO_DEEP)
         if isinstance(value, dict):
-            keys = (str(checked(key, 0)) for key in value)
-            names = keys if depth else (fold(key).strip() for key in keys)
-            return _unique(zip(names, (checked(v, depth + 1) for v in value.values()), strict=True))
+            pairs = ((str(checked(key, 0)), checked(it, depth + 1)) for key, it in value.items())
+            return unique_members([(key if depth else fold(key).strip(), it) for key, it in pairs])
         if isinstance(value, list):
             return [checked(item, depth + 1) for item in value]
         if value is None or (isinstance(value, int | float) and abs(value) <= MAX_SAFE_INTEGER):
@@ -100,15 +96,6 @@ def _members(table: object) -> dict[str, Value]:
 
     if not isinstance(members := checked(table, 0), dict):
         raise BadFrontMatter("must be lines of `key: value`, with a space after the colon")
-    return members
-
-
-def _unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    members = {}
-    for key, value in pairs:
-        if key in members:
-            raise BadFrontMatter(f"has the key {key!r} twice")
-        members[key] = value
     return members
 
 
@@ -137,7 +124,8 @@ def _load_yaml(source: str) -> object:
         elif isinstance(event, yaml.SequenceStartEvent):
             value = [value_of(each, depth + 1) for each in entries()]
         elif isinstance(event, yaml.MappingStartEvent):
-            value = _unique((key_of(key), value_of(next(events), depth + 1)) for key in entries())
+            pairs = [(key_of(key), value_of(next(events), depth + 1)) for key in entries()]
+            value = unique_members(pairs)
         elif event.anchor in anchors:
             value = anchors[event.anchor]
         else:

@@ -4,85 +4,139 @@ import hashlib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from importlib import resources
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import NamedTuple
 
 from gateway.render.markdown.links import FOLDER_NOTES
 from gateway.render.markdown.notes import Note
-from gateway.render.markdown.options import LANGUAGE_TAG, VaultOptions
-from gateway.render.markdown.page import Body, Page
+from gateway.render.markdown.options import VaultOptions
+from gateway.render.markdown.page import Body, Page, href_of
 from gateway.render.markdown.text import UniqueNames, anchor_of, fold
-from gateway.render.templates import STRICT_POLICY, allowing_style, templates_of
+from gateway.render.templates import STRICT_POLICY, templates_of
 
 MAX_DEPTH = 4  # Deeper folders are named by the rest of their path.
 WINDOW = 24  # A page shows this many of a folder's notes, and as many of its folders.
 SMALL_SITE = 40  # Up to this many notes, every folder is open.
 
-_READER = resources.files("gateway.render.markdown") / "reader"
-_READER_FILES = ("reader.css", "reader.js", "common.js", "search.js", "graph.js", "icon.svg")
+_READER = {file.name: file.read_bytes() for file in sorted(Path(__file__).parent.glob("reader/*"))}
+# The folder is named by its content, so a page never gets another release's styles or scripts.
+_READER_FOLDER = f"reader/{hashlib.sha256(b''.join(_READER.values())).hexdigest()[:8]}/"
 _TEMPLATES = templates_of("gateway.render.markdown")
 # Formulas have `style` attributes.
 _POLICY = f"{STRICT_POLICY}; img-src 'self' https:; style-src-attr 'unsafe-inline'"
 # A browser needs the language to choose among the forms that these scripts give one character.
 _SCRIPTS = {"ja": "[\u3040-\u30ff]", "ko": "[\uac00-\ud7af]", "zh": "[\u4e00-\u9fff]"}
 
+Row = tuple[int, str, str, str]  # A depth, a class, a label and an address.
+Card = tuple[str, str, str, str]  # An address, a label, a title and a summary.
 
-def html_files(
-    pages: list[Page],
-    home: Note | None,
-    title: str,
-    options: VaultOptions,
-    base_path: str,
-    origin: str | None,
-) -> Iterator[tuple[str, bytes]]:
-    # The folder is named by its content, so a page never gets another release's styles or scripts.
-    reader = {name: (_READER / name).read_bytes() for name in _READER_FILES}
-    reader_folder = f"reader/{hashlib.sha256(b''.join(reader.values())).hexdigest()[:8]}/"
-    yield from ((reader_folder + name, body) for name, body in reader.items())
 
-    site_lang = options.lang or _language_by_script(pages)
-    shared = {
-        "site_title": title,
-        "options": options,
-        "navigation": Navigation(pages),
-        "pages": pages,
-        "policy": _POLICY,
-        "reader": reader_folder,
-        "lang": site_lang,
-        "page": None,
-    }
+class Frame(NamedTuple):
+    """All that a page and its record take from the rest of the site."""
 
-    def render(template: str, **values: object) -> bytes:
-        return _TEMPLATES.get_template(template).render(shared | values).encode()
+    site: dict[str, object]
+    rows: list[Row]
+    trail: list[tuple[str, str]]  # The name and the anchor of each folder above it.
+    cards: dict[str, list[Card]]  # By their heading.
+    link_titles: list[str]
 
-    def render_note(page: Page, body: Body) -> bytes:
-        lang = page.note.members.get("lang")
-        is_tag = isinstance(lang, str) and re.fullmatch(LANGUAGE_TAG, lang)
-        return render(
-            "note.html", page=page, body=body, root=body.root, lang=lang if is_tag else site_lang
+
+@dataclass(eq=False)
+class Folder:
+    name: str
+    anchor: str  # Its place in the list of all notes.
+    href: str  # Of its first note.
+    pages: list[Page] = field(default_factory=list)
+    folders: list["Folder"] = field(default_factory=list)
+
+
+class Layout:
+    """Sets pages in their frames. Each shows a bounded part of the tree of folders."""
+
+    def __init__(
+        self, pages: list[Page], home: Note | None, title: str, options: VaultOptions
+    ) -> None:
+        self._pages, self._home, self._noindex = pages, home, options.noindex
+        self._site = options.model_dump(include={"description", "noindex"})
+        self._site |= {"title": title, "lang": options.lang or _language_by_script(pages)}
+        anchors = UniqueNames()
+        self._folders = {"": Folder("", anchors.claim("notes"), "")}
+        self._trails: dict[Page, list[Folder]] = {}
+        self._positions: dict[Folder | Page, int] = {}  # Among their like in their folder.
+        for page in sorted(pages, key=_reading_order):
+            path, trail = "", [self._folders[""]]
+            for name in _folder_names(page):
+                if (path := f"{path}{name}/") not in self._folders:
+                    self._folders[path] = Folder(name, anchors.claim(anchor_of(path)), page.href)
+                    self._positions[self._folders[path]] = len(trail[-1].folders)
+                    trail[-1].folders.append(self._folders[path])
+                trail.append(self._folders[path])
+            self._positions[page], self._trails[page] = len(trail[-1].pages), trail[1:]
+            trail[-1].pages.append(page)
+
+    def frame(self, page: Page) -> Frame:
+        inverse = [(f"{name} → this note", other) for name, other in page.relation_backlinks]
+        lists = {
+            "Related": page.relations + inverse,
+            "Linked from": [("", p) for p in page.backlinks],
+        }
+        is_roomy = sum(map(len, lists.values())) <= WINDOW
+        cards = {
+            heading: [
+                (p.href, label, p.note.title, p.facts.summary * is_roomy) for label, p in entries
+            ]
+            for heading, entries in lists.items()
+        }
+        rows = list(self._rows(self._folders[""], [*self._trails[page], page]))
+        trail = [(folder.name, folder.anchor) for folder in self._trails[page]]
+        return Frame(self._site, rows, trail, cards, [other.note.title for other in page.links])
+
+    def note(self, body: Body, frame: Frame) -> bytes:
+        return _render("note.html", page=body.page, body=body, root=body.root, **frame._asdict())
+
+    def shared_files(self, base_path: str, origin: str) -> Iterator[tuple[str, bytes]]:
+        """Yields the files that belong to no note. The gateway corrects their addresses."""
+        yield from ((_READER_FOLDER + name, body) for name, body in _READER.items())
+        rows = list(self._rows(self._folders[""], []))
+        shared = {"site": self._site, "rows": rows, "folders": self._folders, "page": None}
+        yield (
+            "graph/index.html",
+            _render("graph.html", **shared, root="../", count=len(self._pages)),
         )
+        if (home := next((p for p in self._pages if p.note is self._home), None)) is None:
+            yield "index.html", _render("listing.html", **shared, root="./")
+        elif home.slug:  # It had an address before it became the home note, and is shown at both.
+            yield "index.html", self.note(Body(home, "./"), self.frame(home))
 
-    for page in pages:
-        if page.slug:
-            yield f"n/{page.slug}/index.html", render_note(page, page.body)
-        if page.note is home:  # If it had an address before it became that, it is in both places.
-            yield "index.html", render_note(page, Body(page, "./"))
-    if not home:
-        yield "index.html", render("listing.html", root="./")
-    yield "graph/index.html", render("graph.html", root="../")
+        # This page is served at any depth, so it can have no relative address.
+        yield "404.html", _render("404.html", **shared, root=base_path)
+        url, hrefs = origin.rstrip("/") + base_path, sorted({"", *(p.href for p in self._pages)})
+        yield "sitemap.xml", _render("sitemap.xml", url=url, hrefs=hrefs)
+        rule = "Disallow: /" if self._noindex else f"Allow: /\nSitemap: {url}sitemap.xml"
+        yield "robots.txt", f"User-agent: *\n{rule}\n".encode()
 
-    # This page is served at any depth, so it can have no relative address.
-    style = (_READER / "not-found.css").read_text("utf-8")
-    allowed = allowing_style(STRICT_POLICY, style)
-    yield "404.html", render("404.html", style=style, policy=allowed, home=base_path)
+    def _rows(self, folder: Folder, way: list[Folder | Page], depth: int = 0) -> Iterator[Row]:
+        """Yields the rows of a folder. `way` leads from it to the current page, if it has that."""
+        is_small, step = len(self._pages) <= SMALL_SITE, way[0] if way else None
+        size = SMALL_SITE if is_small else WINDOW
 
-    robots = "User-agent: *\n" + ("Disallow: /\n" if options.noindex else "Allow: /\n")
-    if origin:  # A sitemap's addresses must be absolute.
-        site_url = origin.rstrip("/") + base_path
-        hrefs = sorted({"", *(page.href for page in pages)})
-        yield "sitemap.xml", render("sitemap.xml", urls=[site_url + href for href in hrefs])
-        robots += "" if options.noindex else f"Sitemap: {site_url}sitemap.xml\n"
-    yield "robots.txt", robots.encode()
+        def window(kind: type, count: int) -> slice:
+            middle = self._positions[step] if step and isinstance(step, kind) else 0
+            return slice(start := max(0, min(middle - size // 2, count - size)), start + size)
+
+        for page in folder.pages[window(Page, len(folder.pages))]:
+            yield depth, "current" if page is step else "note", page.note.title, page.href
+        for inner in folder.folders[window(Folder, len(folder.folders))]:
+            yield depth, "open" if is_small or inner is step else "closed", inner.name, inner.href
+            if is_small or inner is step:
+                yield from self._rows(inner, way[1:] if inner is step else [], depth + 1)
+        if hidden := max(0, len(folder.pages) - size) + max(0, len(folder.folders) - size):
+            yield depth, "more", f"{hidden:,} more", f"graph/#{folder.anchor}"
+
+
+def _render(template: str, **values: object) -> bytes:
+    values |= {"policy": _POLICY, "reader": _READER_FOLDER, "href_of": href_of}
+    return _TEMPLATES.get_template(template).render(values).encode()
 
 
 def _language_by_script(pages: list[Page]) -> str:
@@ -91,84 +145,13 @@ def _language_by_script(pages: list[Page]) -> str:
     return next((lang for lang, count in counts.items() if count > len(sample) / 10), "en")
 
 
-@dataclass(eq=False)
-class Folder:
-    name: str
-    path: str
-    anchor: str  # Its place in the list of all notes.
-    pages: list[Page] = field(default_factory=list)
-    folders: list["Folder"] = field(default_factory=list)
-
-    def list_for(self, entry: "Folder | Page") -> list[Any]:
-        return self.pages if isinstance(entry, Page) else self.folders
-
-
-class Row(NamedTuple):
-    depth: int
-    kind: str  # note, current, open, closed or more
-    label: str
-    href: str
-
-
-class Navigation:
-    """The tree of folders, of which each page shows a bounded part."""
-
-    def __init__(self, pages: list[Page]) -> None:
-        anchors = UniqueNames()
-        self._top = Folder("", "", anchors.claim("notes"))
-        self.folders = {"": self._top}
-        self.trails: dict[str, list[Folder]] = {}  # The folders above each note, by its id.
-        self._positions: dict[Folder | Page, int] = {}
-        for page in sorted(pages, key=_reading_order):
-            trail = [self._top]
-            for name in _folder_names(page):
-                path = f"{trail[-1].path}{name}/"
-                if path not in self.folders:
-                    self.folders[path] = Folder(name, path, anchors.claim(anchor_of(path)))
-                    self._add(self.folders[path], to=trail[-1])
-                trail.append(self.folders[path])
-            self._add(page, to=trail[-1])
-            self.trails[page.note.id] = trail[1:]
-
-    def rows(self, page: Page | None) -> Iterator[Row]:
-        return self._rows(self._top, [*self.trails[page.note.id], page] if page else [], depth=0)
-
-    def _add(self, entry: Folder | Page, to: Folder) -> None:
-        self._positions[entry] = len(to.list_for(entry))
-        to.list_for(entry).append(entry)
-
-    def _rows(self, folder: Folder, way: list[Folder | Page], depth: int) -> Iterator[Row]:
-        is_small = len(self.trails) <= SMALL_SITE
-        size = SMALL_SITE if is_small else WINDOW
-        shown: list[Folder | Page] = []
-        for entries in (folder.pages, folder.folders):  # Many notes must not crowd folders out.
-            middle = self._positions[way[0]] if way and entries is folder.list_for(way[0]) else 0
-            start = max(0, min(middle - size // 2, len(entries) - size))
-            shown += entries[start : start + size]
-        for entry in shown:
-            on_way = entry in way
-            if isinstance(entry, Page):
-                yield Row(depth, "current" if on_way else "note", entry.note.title, entry.href)
-            elif on_way or is_small:
-                yield Row(depth, "open", entry.name, _first_page(entry).href)
-                yield from self._rows(entry, way[1:] if on_way else [], depth + 1)
-            else:
-                yield Row(depth, "closed", entry.name, _first_page(entry).href)
-        if (hidden := len(folder.pages) + len(folder.folders) - len(shown)) > 0:
-            yield Row(depth, "more", f"{hidden:,} more", f"graph/#{folder.anchor}")
-
-
-def _first_page(entry: Folder | Page) -> Page:
-    return entry if isinstance(entry, Page) else _first_page((entry.pages or entry.folders)[0])
-
-
 def _folder_names(page: Page) -> list[str]:
     folder = page.note.id.rpartition("/")[0]
     return folder.split("/", MAX_DEPTH - 1) if folder and page.slug else []
 
 
 def _reading_order(page: Page) -> tuple[bool, list[str], bool, str]:
-    """The home note comes first. A folder has its own note, its others by name, then folders."""
+    """Puts the home note first. A folder has its own note, its others by name, then folders."""
     name = _natural(page.note.name)
     is_plain = name not in map(fold, FOLDER_NOTES)
     return bool(page.slug), list(map(_natural, _folder_names(page))), is_plain, name

@@ -11,17 +11,17 @@ from urllib.parse import unquote
 from markdown_it.token import Token
 
 from gateway.render.markdown.notes import Note
-from gateway.render.markdown.syntax import WIKI_LINK, address_of, inlines
+from gateway.render.markdown.syntax import WIKI_PATTERN, address_of, inlines
 from gateway.render.markdown.text import WITHHELD, fold, id_of, letters_of, nfc
 from gateway.site.content_types import content_type_of, is_note
 
 FOLDER_NOTES = ("index", "README")  # These stand for their folder, and at the top for the site.
 
 _ELSEWHERE = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*:|//")
-# A wiki link, or the end of a Markdown link, with its label if that has no brackets.
-_WRITTEN = re.compile(
-    WIKI_LINK.pattern + r"|(?:(!?)\[([^\[\]\n]*))?\]\((<[^<>\n]*>|(?:[^\s()]|\([^\s()]*\))+)"
-)
+_ADDRESS = r"\]\((<[^<>\n]*>|(?:[^\s()]|\([^\s()]*\))+)"
+# A wiki link, a Markdown link, or the end of one whose label has brackets. A search is many times
+# faster for starting with a bracket, so an embed's `!` is left out.
+_WRITTEN = re.compile(rf"{WIKI_PATTERN}|\[([^\[\]\n]*){_ADDRESS}|{_ADDRESS}")
 _MAX_HASHES_IN_NAME = 3
 # Any other type could be a page or a script, on an origin that sites share.
 _MEDIA_TYPES = ("image/", "audio/", "video/", "application/pdf")
@@ -49,24 +49,15 @@ class Target(NamedTuple):
             yield name.strip(), headings[-1] if headings else ""
 
 
-class Match(NamedTuple):
-    """A note's id or an attachment's path, and the heading, block or page that is wanted of it."""
-
-    path: str
-    fragment: str = ""
-    is_attachment: bool = False
-
-
 def is_media(path: str) -> bool:
     return content_type_of(path).startswith(_MEDIA_TYPES)
 
 
 def target_of(token: Token) -> Target | None:
     """Returns the target of a link or an embed that stays inside the vault, and otherwise None."""
-    address = address_of(token)
-    return (
-        None if address is None else _target(address, "wiki" in token.meta, token.type == "image")
-    )
+    if (address := address_of(token)) is None:
+        return None
+    return _target(address, "wiki" in token.meta, token.type == "image")
 
 
 def targets_in(note: Note) -> Iterator[Target]:
@@ -83,30 +74,30 @@ def redacted(note: Note, is_withheld: Callable[[Target], bool]) -> Note:
 
     The source itself is changed, so that no title, anchor, index or upload has the name.
     """
-    text = note.decoded()
-    if not (hidden := set(filter(is_withheld, apparent_targets(text)))):
+    if not (hidden := set(filter(is_withheld, apparent_targets(note.text)))):
         return note
-    hidden &= {*targets_in(note), *apparent_targets(text.removesuffix(note.body))}  # Not code.
+    hidden &= {*targets_in(note), *apparent_targets(note.text.removesuffix(note.body))}  # No code.
 
     def redact(link: re.Match[str]) -> str:
         if not (target := _written_target(link)) or target not in hidden:
             return link[0]
         path = PurePosixPath(target.pieces[0])
         names = {"", *map(letters_of, (str(target), str(path), path.name, path.stem))}
-        label = link[3] or link[5] or ""
+        label = link[2] or link[3] or ""
         label = WITHHELD if letters_of(label) in names else label
         if not target.is_wiki:
-            return ("" if link[5] is None else f"{link[4]}[{label}") + f"](<{WITHHELD}>"
-        bar = "\\|" if link[2].endswith("\\") else "|"
-        return f"{link[1]}[[{WITHHELD}{'' if label == WITHHELD else bar + label}]]"
+            return ("" if link[5] else f"[{label}") + f"](<{WITHHELD}>"
+        bar = "\\|" if link[1].endswith("\\") else "|"
+        return f"[[{WITHHELD}{'' if label == WITHHELD else bar + label}]]"
 
-    return Note(note.path, _WRITTEN.sub(redact, text).encode())
+    return Note(note.path, _WRITTEN.sub(redact, note.text).encode())
 
 
 def _written_target(link: re.Match[str]) -> Target | None:
-    if link[2]:
-        return Target(tuple(link[2].strip().removesuffix("\\").split("#")), True, bool(link[1]))
-    return _target(link[6].strip("<>"), False, bool(link[4]))
+    is_embed = not link[5] and link.string.endswith("!", 0, link.start())
+    if link[1]:
+        return Target(tuple(link[1].strip().removesuffix("\\").split("#")), True, is_embed)
+    return _target((link[4] or link[5]).strip("<>"), False, is_embed)
 
 
 def _target(address: str, is_wiki: bool, is_embed: bool) -> Target | None:
@@ -133,42 +124,40 @@ class Directory:
         self._titles = _grouped((fold(note.title), note.id) for note in notes)
         self._aliases = _grouped((fold(name), note.id) for note in notes for name in note.aliases)
 
-    def match(self, target: Target, source: str = "") -> Match | None:
-        """Returns what a link means. `source` is the id of the note that has it."""
+    def match(self, target: Target, source: str = "") -> tuple[Note | str, str] | None:
+        """Returns the note or the attachment's path that a link means, with its fragment.
+
+        `source` is the id of the note that has the link.
+        """
         for name, fragment in target.readings():
-            if not name:
-                return Match(source, fragment)
             # A note about a picture is often named after it, so an embed means the picture.
             wants_media = target.is_embed and is_media(name)
-            notes = () if wants_media else self._notes_named(name, source, target.is_wiki)
-            if len(notes) == 1:
-                return Match(next(iter(notes)), fragment)
-            if len(files := self._attachments.find(name, source, target.is_wiki)) == 1:
-                [path] = files
-                return None if path in self._excluded else Match(path, fragment, is_attachment=True)
-            if notes or files:
+            ids = () if wants_media else self._ids_named(name, source, target.is_wiki)
+            if len(ids) == 1:
+                return (note, fragment) if (note := self.notes.get(min(ids))) else None
+            if len(paths := self._attachments.find(name, source, target.is_wiki)) == 1:
+                return None if min(paths) in self._excluded else (min(paths), fragment)
+            if ids or paths:
                 return None
         return None
 
-    def has_any(self, target: Target, source: str) -> bool:
-        """Returns whether a link could mean any file here, even ambiguously."""
-        return any(
-            self._notes_named(name, source, target.is_wiki)
-            or self._attachments.find(name, source, target.is_wiki)
-            for name, _ in target.readings()
-            if name
-        )
+    def candidates(self, target: Target, source: str) -> Iterator[str]:
+        """Yields each id and attachment that a link could mean."""
+        for name in (name for name, _ in target.readings() if name):
+            yield from self._ids_named(name, source, target.is_wiki)
+            yield from self._attachments.find(name, source, target.is_wiki)
 
     def find(self, target: Target, source: str = "") -> Note | None:
-        match = self.match(target, source)
-        return self.notes.get(match.path) if match and not match.is_attachment else None
+        found, _ = self.match(target, source) or ("", "")
+        return found if isinstance(found, Note) else None
 
-    def relations(self, note: Note) -> list[tuple[str, Note]]:
-        targets = ((name, Target.named(target)) for name, target in note.relations if target)
-        found = ((name, self.find(target, note.id)) for name, target in targets)
-        return list(dict.fromkeys((name, other) for name, other in found if other))
+    def relations(self, note: Note) -> set[tuple[str, Note]]:
+        found = ((name, self.find(Target.named(it), note.id)) for name, it in note.relations if it)
+        return {(name, other) for name, other in found if other}
 
-    def _notes_named(self, name: str, source: str, is_wiki: bool) -> Collection[str]:
+    def _ids_named(self, name: str, source: str, is_wiki: bool) -> Collection[str]:
+        if not name:
+            return [source]
         if not name.endswith("/") and (
             found := self._ids.find(id_of(name), source, is_wiki)
             or self._titles.get(fold(name))
@@ -179,43 +168,31 @@ class Directory:
             return ()
         folder = name.rstrip("/")
         inside = (f"{folder}/{each}" for each in (*FOLDER_NOTES, posixpath.basename(folder)))
-        for guess in (*inside, folder.removesuffix(".html")):
-            if found := self._ids.find(guess, source, is_wiki):
-                return found
-        return ()
+        guesses = (*inside, folder.removesuffix(".html"))
+        return next(filter(None, (self._ids.find(each, source, is_wiki) for each in guesses)), ())
 
 
 class _Paths:
-    """Finds a path as it is spelled, then in any letter case, then by its last parts."""
+    """Finds a path as it is spelled, then in any letter case, then by up to four last parts."""
 
     def __init__(self, paths: Iterable[str]) -> None:
         self._exact = {nfc(path): path for path in paths}
         self._folded = _grouped((fold(path), path) for path in self._exact.values())
-        self._endings = _grouped(
-            (ending, path) for path in self._exact.values() for ending in _endings(fold(path))
-        )
+        split = ((fold(path).split("/"), path) for path in self._exact.values())
+        self._ends = _grouped(("/".join(it[-n:]), path) for it, path in split for n in (1, 2, 3, 4))
 
     def find(self, name: str, source: str, from_root: bool) -> Collection[str]:
-        name = nfc(name)
+        if from_root and name in self._exact:
+            return [self._exact[name]]
         beside = posixpath.normpath(posixpath.join(posixpath.dirname(source), name)).lstrip("/")
-        spellings = (name, beside) if from_root else (beside, name)
-        for spelling in spellings:
-            if spelling in self._exact:
-                return [self._exact[spelling]]
-        for spelling in map(fold, spellings):
-            if spelling in self._folded:
-                return self._folded[spelling]
-        return self._endings.get(fold(name), ())
-
-
-def _endings(path: str) -> list[str]:
-    """Returns the file's name, and that name with up to three of the folders above it."""
-    parts = path.split("/")
-    return ["/".join(parts[-count:]) for count in range(1, 5)]
+        spellings = [*map(nfc, (name, beside) if from_root else (beside, name))]
+        found = [{self._exact[each]} for each in spellings if each in self._exact]
+        found += filter(None, (self._folded.get(fold(each)) for each in spellings))
+        return found[0] if found else self._ends.get(fold(name), ())
 
 
 def _grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, set[str]]:
     groups = defaultdict(set)
     for name, path in pairs:
         groups[name].add(path)
-    return dict(groups)
+    return groups

@@ -7,34 +7,24 @@ from collections import ChainMap, Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 from markdown_it.token import Token
 
 from gateway.render.errors import RenderError
 from gateway.render.markdown import front_matter, syntax
-from gateway.render.markdown.bounds import FOOTNOTE
-from gateway.render.markdown.comments import without_comments
+from gateway.render.markdown.bounds import FOOTNOTE, BadNote
+from gateway.render.markdown.comments import line_starts, without_comments
 from gateway.render.markdown.front_matter import BadFrontMatter, Value
-from gateway.render.markdown.options import MAX_NOTE_BYTES
+from gateway.render.markdown.options import LANGUAGE_TAG, MAX_NOTE_BYTES
 from gateway.render.markdown.prose import Heading, anchor_headings
-from gateway.render.markdown.text import (
-    BadNote,
-    UniqueNames,
-    abridge,
-    fold,
-    id_of,
-    letters_of,
-    line_starts,
-    nfc,
-    one_line,
-)
+from gateway.render.markdown.text import abridge, fold, id_of, letters_of, nfc, one_line
 
 MAX_TITLE_BYTES = 512
 MAX_LABEL_BYTES = 256
 MAX_LABELS = 128
 
+_LEADING_HEADING = re.compile(r"\s*+(?:#[ \t].*|.+\n {0,3}=+ *$)", re.MULTILINE)
 _HTML_ID = re.compile(r"""\s(?:id|name)=["']?([^\s"'<>]{1,200})""")
 
 
@@ -50,19 +40,23 @@ class Note:
     """A Markdown file. Making one reads its front matter, and the rest is parsed on demand."""
 
     def __init__(self, path: str, source: bytes) -> None:
-        self.path = nfc(path)
-        self.id = id_of(path)
-        self.source = source
-        self.is_too_long = len(source) > MAX_NOTE_BYTES
+        self.path, self.id, self.source = nfc(path), id_of(path), source
+        self.name = self.id.rpartition("/")[2]
+        self.faults: list[RenderError] = []  # These matter only if the note is not private.
         self._references: dict[str, Any] = {}
         with self._errors_named():
-            self.members, self.body = front_matter.split(self.decoded())
-
-    def check(self) -> None:
-        """Raises an error if a member, or the extent of a comment, is unclear."""
-        self._text("title")
-        _ = self.is_too_long or self.markdown
-        _ = self.description, self.type, self.aliases, self.tags, self.relations
+            self.text = _decoded(source)
+            self.members, self.body = front_matter.split(self.text)
+        self.is_drawing = "excalidraw-plugin" in self.members
+        lang = str(self.members.get("lang", ""))
+        self.lang = lang if re.fullmatch(LANGUAGE_TAG, lang) else ""
+        self._title = ", ".join(self._texts("title"))
+        self.description = ", ".join(self._texts("description"))
+        self.type = abridge(", ".join(self._texts("type")), MAX_LABEL_BYTES)
+        self.aliases = self._labels("aliases", self._texts("aliases"))
+        tags = ",".join(self._texts("tags")).split(",")
+        self.tags = self._labels("tags", [tag.strip(" #") for tag in tags])
+        self.relations = list(self._relations())
 
     @cached_property
     def title(self) -> str:
@@ -71,55 +65,27 @@ class Note:
     @cached_property
     def own_title(self) -> str:
         """The title that the author wrote, if any."""
-        return self._text("title") or self._leading_heading()
-
-    @property
-    def name(self) -> str:
-        return self.id.rpartition("/")[2]
-
-    @cached_property
-    def description(self) -> str:
-        return self._text("description")
-
-    @cached_property
-    def type(self) -> str:
-        return abridge(self._text("type"), MAX_LABEL_BYTES)
-
-    @cached_property
-    def aliases(self) -> list[str]:
-        return self._labels("aliases", self._texts("aliases", self.members.get("aliases")))
-
-    @cached_property
-    def tags(self) -> list[str]:
-        texts = self._texts("tags", self.members.get("tags"))
-        return self._labels("tags", [tag.strip(" #") for text in texts for tag in text.split(",")])
-
-    @cached_property
-    def relations(self) -> list[tuple[str, str]]:
-        """Each predicate, with a target as it is written."""
-        relations = self.members.get("relations") or {}
-        if not isinstance(relations, dict):
-            raise self.bad_member("relations", "lines of `predicate: [note ids]`")
-        return [
-            (abridge(predicate, MAX_LABEL_BYTES), _unbracketed(target))
-            for predicate, targets in relations.items()
-            for target in self._texts("relations", targets)
-        ]
+        if self._title or not (heading := _LEADING_HEADING.match(self.markdown)):
+            return self._title
+        with self._errors_named():
+            tokens = syntax.parse(heading[0], "note")
+        return syntax.plain_text(tokens) if tokens and tokens[0].tag == "h1" else ""
 
     @cached_property
     def markdown(self) -> str:
-        """The text without its front matter and its comments."""
-        if self.is_too_long:
-            raise self._bad(f"is over the {MAX_NOTE_BYTES // 1024} KiB that a note may have")
+        """The text without its comments. It is empty if the note is too long to be published."""
         with self._errors_named():
-            return without_comments(nfc(self.body), "note")
+            return without_comments(nfc(self.body), "note") if self.fits else ""
+
+    @property
+    def fits(self) -> bool:
+        return len(self.source) <= MAX_NOTE_BYTES
 
     def parse(self, excerpt: str | None = None) -> list[Token]:
         """Returns the tokens. They are not kept, since they take many times the text's memory."""
+        references = self._references if excerpt is None else ChainMap({}, self._references)
         with self._errors_named():
-            if excerpt is None:
-                return syntax.parse(self.markdown, "note")
-            return syntax.parse(excerpt, "note", {"references": ChainMap({}, self._references)})
+            return syntax.parse(excerpt or self.markdown, "note", {"references": references})
 
     def blocks(self) -> list[Token]:
         """Returns the tokens of the blocks, whose inline text is not parsed."""
@@ -128,8 +94,7 @@ class Note:
 
     def part(self, fragment: str) -> Part | None:
         """Finds a heading by its text, by our anchor or GitHub's, or a block by its `^id`."""
-        parts = self._parts
-        return parts.get(fold(fragment).strip()) or parts.get(letters_of(fragment))
+        return self._parts.get(fold(fragment).strip()) or self._parts.get(letters_of(fragment))
 
     @cached_property
     def html_ids(self) -> set[str]:
@@ -138,10 +103,8 @@ class Note:
 
     def text_of(self, part: Part) -> str:
         """Returns a part's Markdown, after the footnotes that it needs."""
-        texts, unused = (
-            [textwrap.dedent(self.markdown[part.start : part.stop])],
-            {**self._footnotes},
-        )
+        texts = [textwrap.dedent(self.markdown[part.start : part.stop])]
+        unused = dict(self._footnotes)
         for text in texts:  # A footnote may have footnotes, so the list grows.
             texts += [unused.pop(name) for name in FOOTNOTE.findall(text) if name in unused]
         return "\n".join(reversed(texts))
@@ -157,9 +120,8 @@ class Note:
 
     @cached_property
     def _parts(self) -> dict[str, Part]:
-        with self._errors_named():
-            tokens = syntax.parse(self.markdown, "note", {"references": self._references})
-        starts, headings = line_starts(self.markdown), anchor_headings(tokens, UniqueNames())
+        tokens = self.parse()
+        starts, headings = line_starts(self.markdown), anchor_headings(tokens)
         parts = {
             name: Part(name, starts[token.map[0]], starts[token.map[1]])
             for token in tokens
@@ -182,40 +144,29 @@ class Note:
             parts.setdefault(name, Part(each.anchor, starts[each.line], starts[ends.get(each, -1)]))
         return parts
 
-    def decoded(self) -> str:
-        """Returns the whole file, without a BOM and with plain line ends."""
-        if b"\0" in self.source:  # UTF-16 can pass for UTF-8, and its `publish: false` for text.
-            raise self._bad("has NUL bytes: save it as UTF-8")
-        try:
-            return io.TextIOWrapper(io.BytesIO(self.source), "utf-8-sig").read()
-        except UnicodeDecodeError:
-            raise self._bad("is not UTF-8: save it as UTF-8") from None
+    def _relations(self) -> Iterator[tuple[str, str]]:
+        """Yields each predicate, with a target as it is written."""
+        if not isinstance(relations := self.members.get("relations") or {}, dict):
+            self.faults.append(self.bad_member("relations", "lines of `predicate: [note ids]`"))
+            return
+        for predicate, targets in relations.items():
+            for target in self._texts("relations", [targets]):
+                link = syntax.WIKI_LINK.fullmatch(target)
+                yield abridge(predicate, MAX_LABEL_BYTES), link[2] if link else target
 
-    def _leading_heading(self) -> str:
-        if self.is_too_long:  # That is an error only if the note is selected.
-            return ""
-        start = self.markdown.lstrip("\n").partition("\n\n")[0]
-        if "#" not in start and "=" not in start:
-            return ""
-        with self._errors_named():
-            opening, text = next(pairwise(syntax.parse_blocks(start, "note")), (None, None))
-            if not (opening and text and opening.tag == "h1"):
-                return ""
-            return syntax.plain_text(syntax.parse(f"# {one_line(text.content)}", "note"))
-
-    def _text(self, key: str) -> str:
-        return ", ".join(self._texts(key, self.members.get(key)))
-
-    def _texts(self, key: str, value: Value) -> list[str]:
-        items = [item for item in front_matter.items(value) if item is not None]
+    def _texts(self, key: str, part: Value = None) -> list[str]:
+        """Returns the items of a member, or of a part of it."""
+        items = [it for it in front_matter.items(part or self.members.get(key)) if it is not None]
         if any(isinstance(item, dict) for item in items):
-            raise self.bad_member(key, "text: put a value that has a colon or braces in quotes")
+            expected = "text: put a value that has a colon or braces in quotes"
+            self.faults.append(self.bad_member(key, expected))
         return list(map(as_text, items))
 
     def _labels(self, key: str, texts: list[str]) -> list[str]:
         labels = list(dict.fromkeys(filter(None, texts)))
         if len(labels) > MAX_LABELS or any(len(text.encode()) > MAX_LABEL_BYTES for text in labels):
-            raise self.bad_member(key, f"at most {MAX_LABELS} names of {MAX_LABEL_BYTES} bytes")
+            expected = f"at most {MAX_LABELS} names of {MAX_LABEL_BYTES} bytes"
+            self.faults.append(self.bad_member(key, expected))
         return labels
 
     @contextmanager
@@ -226,10 +177,7 @@ class Note:
             message = f"The front matter of {self.path!r} {reason}"
             raise RenderError("BAD_FRONT_MATTER", message) from None
         except BadNote as reason:
-            raise self._bad(str(reason)) from None
-
-    def _bad(self, reason: str) -> RenderError:
-        return RenderError("BAD_NOTE", f"{self.path!r} {reason}")
+            raise RenderError("BAD_NOTE", f"{self.path!r} {reason}") from None
 
     def bad_member(self, key: str, expected: str) -> RenderError:
         return RenderError("BAD_FRONT_MATTER", f"`{key}` in {self.path!r} must be {expected}")
@@ -239,6 +187,10 @@ def as_text(scalar: Value) -> str:
     return one_line(str(scalar).lower() if isinstance(scalar, bool) else str(scalar))
 
 
-def _unbracketed(target: str) -> str:
-    link = syntax.WIKI_LINK.fullmatch(target)
-    return link[2] if link else target
+def _decoded(source: bytes) -> str:
+    if b"\0" in source:  # UTF-16 can pass for UTF-8, and its `publish: false` for text.
+        raise BadNote("has NUL bytes: save it as UTF-8")
+    try:
+        return io.TextIOWrapper(io.BytesIO(source), "utf-8-sig").read()
+    except UnicodeDecodeError:
+        raise BadNote("is not UTF-8: save it as UTF-8") from None

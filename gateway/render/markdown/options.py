@@ -3,6 +3,7 @@
 The server imports this module but not the renderer, so it must not import a parser.
 """
 
+import re
 from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -14,7 +15,9 @@ MAX_NOTE_BYTES = 256 * 1024
 MAX_NOTES = 5000
 MAX_SELECTORS = 64
 LANGUAGE_TAG = r"^[a-zA-Z]{2,3}(-[a-zA-Z0-9]{1,8}){0,4}$"
-SEARCH_DOCS = "index/docs.json"  # The one file that has every note's path and address.
+# A render reads these files of the live version.
+MEMO = "reader/memo.json"
+RECORD = re.compile(r"index\.json|n/(.+)\.json")
 
 _Text = Annotated[str, Field(min_length=1, max_length=512)]
 _Texts = Annotated[list[_Text], Field(max_length=MAX_SELECTORS)]
@@ -104,9 +107,9 @@ class Asset(NamedTuple):
 
 class RenderedVault(NamedTuple):
     files: dict[str, bytes]
+    kept: list[str]  # The live version's files that stay as they are.
     assets: dict[str, Asset]  # By their paths in the site.
     notes: int
     skipped_assets: int  # Files that a published note refers to, and the vault lacks.
     source_digest: str
-    title: str
     issues: list[Issue]  # Warnings for the author.

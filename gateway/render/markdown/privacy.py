@@ -14,7 +14,7 @@ from gateway.render.markdown.text import fold, letters_of, one_line
 from gateway.site.globs import loosely
 
 _YES, _NO = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
-_MARKS = ("publish", "dg-publish", "public", "share")  # Tools that are opt-in ask for these.
+_MARKS = ("publish", "dgpublish", "public", "share")  # Tools that are opt-in ask for these.
 _PRIVATE_IF_NO = (*_MARKS, "published", "render")
 _PRIVATE_IF_SET = ("draft", "isdraft", "private", "password", "hidden", "unlisted", "headless")
 _STATE_KEYS, _PRIVATE_STATES = ("status", "visibility"), ("draft", "private", "unpublished")
@@ -40,9 +40,9 @@ def _line_with(*settings: tuple[tuple[str, ...], tuple[str, ...]]) -> re.Pattern
     return re.compile(rf"(?im)\n[ \t]*+(?:- |\{{(?:.*?,)??[ \t]*+)?({either})[ \t]*(?:[#,}}].*)?$")
 
 
-_SAYS_PUBLISH = _line_with((_MARKS, _YES))
+_SAYS_PUBLISH = _line_with(((*_MARKS, "dg-publish"), _YES))
 _SAYS_DO_NOT_PUBLISH = _line_with((("publish",), _NO))
-_SAYS_PRIVATE = _line_with(((*_MARKS, "published"), _NO), (_PRIVATE_IF_SET, _YES))
+_SAYS_PRIVATE = _line_with(((*_MARKS, "dg-publish", "published"), _NO), (_PRIVATE_IF_SET, _YES))
 _STATES_PRIVATE = _line_with((_STATE_KEYS, _PRIVATE_STATES))
 
 
@@ -53,13 +53,10 @@ class _Setting(NamedTuple):
     said: str
     place: str  # The key as it is written, and where.
 
-    def is_among(self, keys: tuple[str, ...]) -> bool:
-        return self.name in (key.replace("-", "") for key in keys)
-
     def keeps_back(self) -> bool:
         return (
             (self.name in _PRIVATE_IF_SET and self.said not in _NO)
-            or (self.said in _NO and self.is_among(_PRIVATE_IF_NO))
+            or (self.said in _NO and self.name in _PRIVATE_IF_NO)
             or (self.name == "render" and self.said in ("never", "link"))
             or (self.name in _STATE_KEYS and self.said in _PRIVATE_STATES)
         )
@@ -90,7 +87,7 @@ class Privacy:
             raise note.bad_member("publish", "true or false")
         if publish in _NO:
             return "`publish` in its front matter"
-        own = _own_settings(note)
+        own = list(_settings(note.members))
         if not publish and (reason := _draft_reason(own, path)):
             return reason
         if late := next((each for each in own if self._is_out_of_time(each, note)), None):
@@ -103,11 +100,8 @@ class Privacy:
                 return setting.place
         found = _in_text(note, _SAYS_DO_NOT_PUBLISH if publish else _SAYS_PRIVATE)
         if found := found or (None if publish else _in_header(note)):
-            raise RenderError(
-                "BAD_FRONT_MATTER",
-                f"{note.path!r} has `{one_line(found[1])}` outside its front matter, "
-                "which must come first, between two --- lines",
-            )
+            place = "in the front matter, which comes first, between two --- lines"
+            raise note.bad_member(one_line(found[1]), place)
         return None
 
     def _read_cascade(self, folder: str) -> list[_Setting] | None:
@@ -146,7 +140,7 @@ class Privacy:
 
 def is_marked(note: Note) -> bool:
     """Returns whether a note asks to be published. Logseq does so in the first lines of text."""
-    if any(each.said in _YES and each.is_among(_MARKS) for each in _own_settings(note)):
+    if any(each.said in _YES and each.name in _MARKS for each in _settings(note.members)):
         return True
     start = note.body.lstrip().partition("\n\n")[0]
     return "::" in start.partition("\n")[0] and bool(_SAYS_PUBLISH.search(f"\n{start}"))
@@ -154,7 +148,7 @@ def is_marked(note: Note) -> bool:
 
 def opts_in(note: Note) -> bool:
     """Returns whether a note has a mark that it would not need unless the vault were opt-in."""
-    return is_marked(note) and not _draft_reason(_own_settings(note), note.path)
+    return is_marked(note) and not _draft_reason(_settings(note.members), note.path)
 
 
 def folder_privacy(path: str) -> str | None:
@@ -163,15 +157,13 @@ def folder_privacy(path: str) -> str | None:
     return f"it is in {found[0].lstrip('/')}" if found else None
 
 
-def _draft_reason(own: list[_Setting], path: str) -> str | None:
+def _draft_reason(own: Iterable[_Setting], path: str) -> str | None:
     return next((each.place for each in own if each.keeps_back()), None) or folder_privacy(path)
 
 
-def _own_settings(note: Note) -> list[_Setting]:
-    return list(_settings(note.members, "its front matter"))
-
-
-def _settings(tables: Value, where: str, group: str = "") -> Iterator[_Setting]:
+def _settings(
+    tables: Value, where: str = "its front matter", group: str = ""
+) -> Iterator[_Setting]:
     """Yields the settings that have a value, from a table or a list of them."""
     for table in items(tables):
         for key, value in table.items() if isinstance(table, dict) else ():

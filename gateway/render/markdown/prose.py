@@ -48,8 +48,8 @@ def resolve(tokens: list[Token], destination_of: Resolver) -> None:
             token.attrs["class"] = str(style).removeprefix("text-align:")
 
 
-def anchor_headings(tokens: list[Token], anchors: UniqueNames) -> list[Heading]:
-    headings = []
+def anchor_headings(tokens: list[Token], anchors: UniqueNames | None = None) -> list[Heading]:
+    headings, anchors = [], anchors or UniqueNames()
     for opening, content in pairwise(tokens):
         if opening.type == "heading_open" and opening.map:
             text = plain_text([content])

@@ -10,13 +10,14 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 from html import escape, unescape
-from html.parser import HTMLParser
 
 import nh3
 from markdown_it import MarkdownIt
 from markdown_it.common.html_re import close_tag, open_tag
 from markdown_it.rules_core import StateCore
 from markdown_it.token import Token
+
+from gateway.render.markup import attributes_of
 
 MAX_OPEN_TAGS = 32  # An HTML parser's work for each tag grows with the number of open ones.
 
@@ -83,18 +84,14 @@ def _permitted(_tag: str, attribute: str, value: str) -> str | None:
     return None if attribute == "id" and ":" in value else value
 
 
-_CLEANER = nh3.Cleaner(
+sanitize = nh3.Cleaner(
     tags=_BLOCKS | _PHRASES | _MATHML | {"a", "audio", "img", "video"},
     attributes=_ATTRIBUTES,
     attribute_filter=_permitted,
     tag_attribute_values={"span": {"role": {"checkbox"}}},
     url_schemes={"http", "https", "mailto", "tel"},
     link_rel=None,
-)
-
-
-def sanitize(html: str) -> str:
-    return _CLEANER.clean(html)
+).clean
 
 
 def raw_html_plugin(parser: MarkdownIt) -> None:
@@ -103,7 +100,7 @@ def raw_html_plugin(parser: MarkdownIt) -> None:
 
 
 def _read_blocks_as_text(state: StateCore) -> None:
-    """Links and emphasis work inside a block of HTML too, except in `<pre>`."""
+    """Lets links and emphasis work inside a block of HTML too, except in `<pre>`."""
     tokens = []
     for token in state.tokens:
         if token.type != "html_block":
@@ -151,7 +148,8 @@ def _translated(tokens: list[Token], tags: "_OpenTags", parser: MarkdownIt) -> I
         elif name.startswith("/"):
             yield from tags.close(name[1:])
         else:
-            attributes = _StartTag(token.content).attributes
+            found = attributes_of(token.content[1 + len(name) : -1].encode())
+            attributes = {key.decode(): unescape(found[key].decode()) for key in found}
             if name in _LEFT_OUT_WITH_CONTENT and last_position.get(f"/{name}", 0) > position:
                 skipping_to = f"/{name}"
             if name in _MEDIA and attributes.get("src"):
@@ -161,7 +159,7 @@ def _translated(tokens: list[Token], tags: "_OpenTags", parser: MarkdownIt) -> I
             elif name == "a":
                 yield from tags.open_link(attributes, parser)
             elif name in _BLOCKS or name in _PHRASES:
-                yield from tags.open(name, attributes)
+                yield from tags.open(name, token.content)
 
 
 def _embed(name: str, attributes: dict[str, str], parser: MarkdownIt) -> Token:
@@ -179,17 +177,14 @@ class _OpenTags:
     def __init__(self) -> None:
         self._closers: list[tuple[str, Token]] = []
 
-    def open(self, name: str, attributes: dict[str, str]) -> Iterator[Token]:
+    def open(self, name: str, start_tag: str) -> Iterator[Token]:
         if self._closers and {name, self._closers[-1][0]} <= _ENDED_BY_THE_NEXT:
             yield self._closers.pop()[1]
         if name not in _NEED_NO_END:
             if len(self._closers) >= MAX_OPEN_TAGS:
                 return
             self._closers.append((name, markup(f"</{name}>", name)))
-        allowed = _ATTRIBUTES["*"] | _ATTRIBUTES.get(name, set())
-        kept = () if name in _WITHOUT_ATTRIBUTES else (key for key in attributes if key in allowed)
-        written = "".join(f' {key}="{escape(attributes[key])}"' for key in kept)
-        yield markup(f"<{name}{written}>", name)
+        yield markup(f"<{name}>" if name in _WITHOUT_ATTRIBUTES else start_tag, name)
 
     def open_link(self, attributes: dict[str, str], parser: MarkdownIt) -> Iterator[Token]:
         yield from self.close("a")
@@ -203,27 +198,12 @@ class _OpenTags:
         """Closes the element and what is open inside it. An end tag with no start is dropped."""
         if name in _NEED_NO_END:
             return [markup(f"</{name}>", name)]
-        closed: list[Token] = []
-        if any(name == each for each, _ in self._closers):
-            while True:
-                latest, closer = self._closers.pop()
-                closed.append(closer)
-                if latest == name:
-                    break
-        return closed
+        inner_first = [each for each, _ in reversed(self._closers)]
+        count = inner_first.index(name) + 1 if name in inner_first else 0
+        return [self._closers.pop()[1] for _ in range(count)]
 
     def close_all(self) -> list[Token]:
         return [self._closers.pop()[1] for _ in range(len(self._closers))]
-
-
-class _StartTag(HTMLParser):
-    def __init__(self, markup: str) -> None:
-        super().__init__()
-        self.attributes: dict[str, str] = {}
-        self.feed(markup)
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        self.attributes = {name: value or "" for name, value in attrs}
 
 
 def markup(html: str, tag: str = "") -> Token:
@@ -233,6 +213,6 @@ def markup(html: str, tag: str = "") -> Token:
 
 
 def _name_of(markup: str) -> str:
-    """The tag's name, after a slash if it is an end tag."""
+    """Returns the tag's name, after a slash if it is an end tag."""
     found = _TAG_NAME.match(markup)
     return found[1] + found[2].lower() if found else ""

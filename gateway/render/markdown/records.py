@@ -5,12 +5,12 @@ import re
 import struct
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from hashlib import sha256
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NamedTuple
 
-from gateway.render.markdown.options import SEARCH_DOCS, Selection, VaultOptions
+from gateway.render.markdown.options import Selection, VaultOptions
 from gateway.render.markdown.page import Page
 from gateway.render.markdown.text import clip, fold
 
@@ -20,7 +20,7 @@ INLINE_TOTAL_BYTES = 2 * 2**20
 PATHS = {
     "catalog": "catalog.json",
     "graph": "graph.json",
-    "docs": SEARCH_DOCS,
+    "docs": "index/docs.json",
     "terms": "index/terms.json",
     "postingsPrefix": "index/c/",
     "notePrefix": "n/",
@@ -38,7 +38,7 @@ _TERM = re.compile(
 
 
 def record(suffix: str, *, ordered: bool = False, **members: Any) -> bytes:
-    """RFC 8785, which `json` also writes, many times faster, for text and small whole numbers.
+    """Returns RFC 8785, which `json` writes many times faster for text and small whole numbers.
 
     The two differ in how they sort keys that are not ASCII, so such members come `ordered`.
     """
@@ -55,59 +55,53 @@ def source_digest(pages: list[Page]) -> str:
     return "sha256:" + sha256(record("site-source.v1", notes=notes)[:-1]).hexdigest()
 
 
-def json_files(pages: list[Page], index_content: bool) -> dict[str, bytes]:
-    """Every JSON file but the manifest."""
+class About(NamedTuple):
+    """What the manifest says of the rest of the site."""
+
+    title: str
+    base_path: str
+    source_digest: str
+    assets: int
+    size: int
+
+
+def indexes(pages: list[Page], options: VaultOptions, about: About) -> dict[str, bytes]:
+    """Returns the files that cover all the notes."""
+    texts = [fold(page.facts.text) if options.index_content else "" for page in pages]
+    sizes = [len(text.encode()) for text in texts]
+    # One long note is enough for shards, because inline text would be cut and lose matches.
+    fits = max(sizes) <= INLINE_TEXT_BYTES and sum(sizes) <= INLINE_TOTAL_BYTES
+    content = "none" if not options.index_content else "inline" if fits else "shards"
     entries = [
         {"i": number, **_name(page), **_optional(type=page.note.type, g=page.facts.tags)}
         for number, page in enumerate(pages)
     ]
-    files = {
-        PATHS["catalog"]: record("site-catalog.v1", entries=entries),
-        PATHS["graph"]: record("site-graph.v1", edges=list(_edges(pages))),
-        **dict(_search_index(pages, index_content)),
-    }
+    files = dict(_search_index(pages, texts, content))
+    files[PATHS["catalog"]] = record("site-catalog.v1", entries=entries)
+    files[PATHS["graph"]] = record("site-graph.v1", edges=list(_edges(pages)))
     # These files refer to notes by number. The checksums let a reader tell that one of them is
     # from another version of the site than the rest.
     checksums = {path: zlib.crc32(body) for path, body in files.items()}
     files["reader/checksums.json"] = record("site-checksums.v1", files=checksums)
-    return files | {f"n/{p.slug}.json" if p.slug else "index.json": _note(p) for p in pages}
 
-
-def manifest(
-    pages: list[Page],
-    files: Mapping[str, bytes],
-    asset_sizes: list[int],
-    options: VaultOptions,
-    site: Mapping[str, str],
-) -> bytes:
-    texts = (page.facts.text for page in pages)
-    return record(
+    shards = sum(path.startswith(PATHS["postingsPrefix"]) for path in files)
+    size, selection = about.size + sum(map(len, files.values())), _counts(options.selection)
+    described = _optional(description=options.description)
+    files["manifest.json"] = record(
         "site.v1",
-        site={**site, **_optional(description=options.description)},
+        site={"title": about.title, "basePath": about.base_path, **described},
         generated={"by": "sitegate", "version": version("sitegate")},
-        source={
-            "selection": _selection_counts(options.selection),
-            "notes": len(pages),
-            "digest": source_digest(pages),
-        },
+        source={"selection": selection, "notes": len(pages), "digest": about.source_digest},
         paths=PATHS,
-        search={
-            "mode": "exact",
-            "content": _content_mode(pages, options.index_content),
-            "shards": sum(path.startswith(PATHS["postingsPrefix"]) for path in files),
-            "hash": "fnv1a32-8bit",
-        },
-        counts={
-            "notes": len(pages),
-            "assets": len(asset_sizes),
-            "bytes": sum(map(len, files.values())) + sum(asset_sizes),
-        },
-        truncated=_optional(text=any(len(text.encode()) > NOTE_TEXT_BYTES for text in texts)),
+        search={"mode": "exact", "content": content, "shards": shards, "hash": "fnv1a32-8bit"},
+        counts={"notes": len(pages), "assets": about.assets, "bytes": size},
+        truncated=_optional(text=any(len(p.facts.text.encode()) > NOTE_TEXT_BYTES for p in pages)),
     )
+    return files
 
 
-def _selection_counts(selection: Selection) -> dict[str, object]:
-    """The selectors themselves are left out, because they name what is private."""
+def _counts(selection: Selection) -> dict[str, object]:
+    """Counts the selectors, which are left out because they name what is private."""
     return {
         "includes": [],
         "excludes": [],
@@ -122,7 +116,7 @@ def _selection_counts(selection: Selection) -> dict[str, object]:
     }
 
 
-def _note(page: Page) -> bytes:
+def note(page: Page) -> bytes:
     text = clip(page.facts.text, NOTE_TEXT_BYTES)
     return record(
         "site-note.v1",
@@ -151,38 +145,31 @@ def _edges(pages: list[Page]) -> Iterator[dict[str, object]]:
             yield {"s": numbers[page], "t": target, "k": kind, **_optional(p=predicate)}
 
 
-def _content_mode(pages: list[Page], index_content: bool) -> str:
-    """One long note is enough for shards, because inline text would be cut and lose matches."""
-    if not index_content:
-        return "none"
-    sizes = [len(fold(page.facts.text).encode()) for page in pages]
-    fits = max(sizes) <= INLINE_TEXT_BYTES and sum(sizes) <= INLINE_TOTAL_BYTES
-    return "inline" if fits else "shards"
-
-
-def _search_index(pages: list[Page], index_content: bool) -> Iterator[tuple[str, bytes]]:
-    content, docs = _content_mode(pages, index_content), []
-    postings: dict[str, list[int]] = defaultdict(list)
-    for number, page in enumerate(pages):
+def _search_index(pages: list[Page], texts: list[str], content: str) -> Iterator[tuple[str, bytes]]:
+    docs, words = [], defaultdict[str, list[int]](list)
+    for number, (page, text) in enumerate(zip(pages, texts, strict=True)):
         fields = _search_fields(page)
         doc = {"i": number, **_name(page), "p": page.facts.summary, "f": fields}
-        text = fold(page.facts.text) if index_content else ""
         docs.append(doc | {"x": text} if content == "inline" else doc)
-        for term in set(_TERM.findall(" ".join([text, *fields.values()]))):
-            postings[term].append(number)
+        for word in set(" ".join([text, *fields.values()]).split(" ")):
+            words[word].append(number)
+    postings = defaultdict[str, list[int]](list)
+    for word, numbers in words.items():  # The pattern is slow, so it sees each word only once.
+        for term in set(_TERM.findall(word)):
+            postings[term] += numbers
     terms = sorted(postings, key=lambda term: term.encode("utf-16-be"))
     yield PATHS["docs"], record("site-docs.v1", content=content, docs=docs)
     yield PATHS["terms"], record("site-terms.v1", terms=terms)
     shards: dict[str, dict[str, list[int]]] = defaultdict(dict)
     for term in terms if content == "shards" else ():
-        shards[shard_of(term)][term] = postings[term]
+        shards[shard_of(term)][term] = list(dict.fromkeys(sorted(postings[term])))
     for shard, members in shards.items():
         body = record("site-postings.v1", ordered=True, postings=members, shard=shard)
         yield f"{PATHS['postingsPrefix']}{shard}.json", body
 
 
 def shard_of(term: str) -> str:
-    """The top byte of 32-bit FNV-1a over UTF-16 units."""
+    """Returns the top byte of 32-bit FNV-1a over UTF-16 units."""
     state = 0x811C9DC5
     for (unit,) in struct.iter_unpack("<H", term.encode("utf-16-le")):
         state = (state ^ unit) * 0x01000193 & 0xFFFFFFFF
@@ -190,9 +177,9 @@ def shard_of(term: str) -> str:
 
 
 def _search_fields(page: Page) -> dict[str, str]:
-    """Of the other front matter, the index has only what the page shows."""
+    """Returns the fields. Of the other front matter, they have only what the page shows."""
     note = page.note
-    shown = (value.text for values in page.body.properties.values() for value in values)
+    shown = (value.text for values in page.properties.values() for value in values)
     fields = {
         "t": [note.title],
         "a": note.aliases,

@@ -17,7 +17,13 @@ from gateway.render.errors import RenderError
 from gateway.render.markdown.front_matter import Value, items
 from gateway.render.markdown.links import Directory, Target, redacted, targets_in
 from gateway.render.markdown.notes import Note
-from gateway.render.markdown.options import MAX_NOTES, Filter, Neighborhood, Selection
+from gateway.render.markdown.options import (
+    MAX_NOTE_BYTES,
+    MAX_NOTES,
+    Filter,
+    Neighborhood,
+    Selection,
+)
 from gateway.render.markdown.privacy import Privacy, folder_privacy, is_marked, opts_in
 from gateway.render.markdown.text import fold, id_of, nfc
 from gateway.site import globs
@@ -27,6 +33,7 @@ MAX_GLOB_WORK = 10**9  # The patterns' total length times the paths' total lengt
 PLACEHOLDER = b"---\npublish: false\n---\n"
 
 _NEAR_MATCH = 0.8  # By difflib's measure, `draft` and `drafts` have a similarity of 0.91.
+_bad = partial(RenderError, "BAD_SELECTION")
 
 
 class Selected(NamedTuple):
@@ -70,8 +77,10 @@ def select(
             elif reason := privacy.reason(path, note):
                 withheld[path] = f"private: {reason}"
                 private.append(note)
+            elif note.faults:
+                raise note.faults[0]
             else:
-                note.check()
+                _ = note.markdown  # The extent of a comment may be unclear.
                 allowed[note] = path
         except RenderError as error:
             if reason := folder_privacy(path):
@@ -80,21 +89,17 @@ def select(
                 unreadable[path] = error
 
     near = _around(selection.from_, list(allowed), paths) if selection.from_ else set()
-    notes = []
-    for note, path in allowed.items():
-        answers = has_query and _answers(note, selection)
-        if wants_all or is_included(note.id) or note in near or answers:
-            notes.append(note)
-        else:
-            withheld[path] = "not selected"
+    wanted = near | {note for note in allowed if has_query and _answers(note, selection)}
+    notes = [note for note in allowed if wants_all or note in wanted or is_included(note.id)]
+    withheld |= {allowed[note]: "not selected" for note in allowed.keys() - notes}
     if not selection.all_notes:
         _refuse_partly_marked(notes, private)
-    _check_count_and_ids({note: allowed[note] for note in notes})
+    _check_limits_and_ids({note: allowed[note] for note in notes})
     attachments = {path for path in paths if not is_note(path)}
     hidden = {path for path in attachments if path in excluded or privacy.hides_attachment(path)}
     warnings = _idle_exclusions(idle, [note.path for note in notes] + sorted(attachments - hidden))
     if unpublished := [*withheld, *unreadable, *hidden, *left_out]:
-        notes = _without_names(Directory(notes, paths, hidden), Directory((), unpublished))
+        notes = list(_without_names(Directory(notes, paths, hidden), Directory((), unpublished)))
     return Selected(notes, withheld, unreadable, hidden, list(warnings))
 
 
@@ -111,41 +116,36 @@ def files_in_use(selected: Selected, paths: Collection[str]) -> tuple[set[str], 
     A link to a withheld note would lead to a published namesake if the server did not know that
     the withheld one exists. Only in that case is its path sent, and never its text.
     """
-    notes = selected.notes
-    ids = {note.id for note in notes}
-    others = {id_of(path): path for path in paths if is_note(path) and id_of(path) not in ids}
-    attachments = [path for path in paths if not is_note(path)]
-    if not (others or attachments):
+    notes, attachments = selected.notes, [path for path in paths if not is_note(path)]
+    withheld = {id_of(path): path for path in (*selected.withheld, *selected.unreadable)}
+    if not (withheld or attachments):
         return set(), set()
-    whole = Directory(notes, paths, selected.excluded)
-    sent = Directory(notes, [*attachments, *(note.path for note in notes)])
+    whole, others = Directory(notes, paths, selected.excluded), Directory((), withheld.values())
+    sent = Directory(notes, [note.path for note in notes])
     # Parsing is slow, so it is skipped for a note that cannot name any of these files.
     names = {fold(name) for note in notes for name in (note.name, note.title, *note.aliases)}
-    signs = {fold(posixpath.basename(other)) for other in others} & names
+    signs = {fold(posixpath.basename(other)) for other in withheld} & names
     signs |= {fold(posixpath.splitext(path)[1] or posixpath.basename(path)) for path in attachments}
-    used, placeholders = set(), set()
+    used, placeholders = set(), set[str]()
     for note in notes:
         text = fold(unquote(note.markdown))
         targets = [Target.named(target) for _, target in note.relations]
         targets += targets_in(note) if any(sign in text for sign in signs) else ()
         for target in targets:
-            match = whole.match(target, note.id)
-            if match and match.is_attachment:
-                used.add(match.path)
-            elif match and match.path in others and sent.find(target, note.id):
-                placeholders.add(others[match.path])
+            if (match := whole.match(target, note.id)) and isinstance(match[0], str):
+                used.add(match[0])
+            elif not match and sent.match(target, note.id):
+                placeholders.update(withheld[each] for each in others.candidates(target, note.id))
     return used, placeholders
 
 
-def _without_names(vault: Directory, unpublished: Directory) -> list[Note]:
-    """Returns the vault's notes, in which no link gives away the name of an unpublished file."""
+def _without_names(vault: Directory, others: Directory) -> Iterator[Note]:
+    """Yields the vault's notes, in which no link gives away the name of one of the `others`."""
 
-    def is_withheld(note: Note, target: Target) -> bool:
-        match = vault.match(target, note.id)
-        is_published = match and (match.is_attachment or match.path in vault.notes)
-        return not is_published and unpublished.has_any(target, note.id)
+    def is_withheld(source: str, target: Target) -> bool:
+        return not vault.match(target, source) and any(others.candidates(target, source))
 
-    return [redacted(note, partial(is_withheld, note)) for note in vault.notes.values()]
+    return (redacted(note, partial(is_withheld, note.id)) for note in vault.notes.values())
 
 
 def _tidy(selector: str) -> str:
@@ -156,15 +156,9 @@ def _inclusion(selection: Selection) -> Callable[[str], bool]:
     names = list(map(nfc, selection.includes))
     ids = {id_of(_tidy(name)) for name in names if not name.endswith("/")}
     folders = tuple("" if name in (".", "./", "/") else f"{_tidy(name)}/" for name in names)
-    matches = globs.matcher(
-        _tidy(nfc(glob + "**" if glob.endswith("/") else glob)) for glob in selection.include_globs
-    )
-    return lambda note_id: (
-        note_id in ids
-        or note_id.startswith(folders)
-        or matches(note_id)
-        or matches(f"{note_id}.md")
-    )
+    whole = (glob + "**" if glob.endswith("/") else glob for glob in selection.include_globs)
+    matches = globs.matcher(_tidy(nfc(glob)) for glob in whole)
+    return lambda it: it in ids or it.startswith(folders) or matches(it) or matches(f"{it}.md")
 
 
 def _excluded(paths: Collection[str], selection: Selection) -> tuple[dict[str, str], list[str]]:
@@ -173,9 +167,8 @@ def _excluded(paths: Collection[str], selection: Selection) -> tuple[dict[str, s
     loose = {path: globs.loosely(path) for path in paths}
     patterns = globs.loosely("".join(selectors + selection.include_globs))
     if len(patterns) * sum(map(len, loose.values())) > MAX_GLOB_WORK:
-        raise RenderError("BAD_SELECTION", "Too many long globs for this vault: name folders")
-    excluded: dict[str, str] = {}
-    idle = []
+        raise _bad("Too many long globs for this vault: name folders")
+    excluded, idle = dict[str, str](), []
     for selector in dict.fromkeys(selectors):
         matches = _exclusion(globs.loosely(selector))
         matching = [path for path in paths if matches(loose[path])]
@@ -210,8 +203,7 @@ def _idle_exclusions(selectors: Collection[str], published: list[str]) -> Iterat
     for selector in selectors:
         wanted = id_of(_tidy(globs.loosely(selector))).replace("*", "").strip("/")
         if near := difflib.get_close_matches(wanted, places, 1, _NEAR_MATCH):
-            raise RenderError(
-                "BAD_SELECTION",
+            raise _bad(
                 f"The exclusion {selector!r} matches no note, but nearly matches "
                 f"{places[near[0]]!r}, which would be published: correct it, or remove it",
             )
@@ -223,19 +215,20 @@ def _refuse_partly_marked(notes: list[Note], private: list[Note]) -> None:
     marked = next(filter(opts_in, notes + private), None)
     if marked and (unmarked := [note.path for note in notes if not is_marked(note)]):
         more = f" and {len(unmarked) - 1:,} more" if unmarked[1:] else ""
-        raise RenderError(
-            "BAD_SELECTION",
+        raise _bad(
             f"Some notes are marked for publication, such as {marked.path!r}, and some are not: "
             f"{unmarked[0]!r}{more}. Choose with --only-marked or --all-notes, which in a "
             "selection are `onlyMarked` and `allNotes`",
         )
 
 
-def _check_count_and_ids(paths: dict[Note, str]) -> None:
+def _check_limits_and_ids(paths: dict[Note, str]) -> None:
     if len(paths) > MAX_NOTES:
         raise RenderError("SITE_TOO_LARGE", f"The selection has over {MAX_NOTES:,} notes")
     path_by_id: dict[str, str] = {}
     for note, path in paths.items():
+        if not note.fits:
+            raise RenderError("BAD_NOTE", f"{path!r} is over {MAX_NOTE_BYTES // 1024} KiB")
         if (other := path_by_id.setdefault(note.id, path)) != path:
             raise RenderError("BAD_NOTE", f"{other!a} and {path!a} have one id: rename one of them")
 
@@ -249,28 +242,20 @@ def _holds(note: Note, condition: Filter) -> bool:
     first, *nested = nfc(condition.path).split(".")
     value: Value = note.members
     for key in (fold(first), *nested):
-        if not isinstance(value, dict) or key not in value:
-            return False
-        value = value[key]
+        value = value.get(key, []) if isinstance(value, dict) else []
     wanted = nfc(condition.value) if isinstance(condition.value, str) else condition.value
     # The types are compared too, because to Python True == 1.
-    return any(
-        item == wanted and isinstance(item, bool) == isinstance(wanted, bool)
-        for item in items(value)
-    )
+    return (wanted, isinstance(wanted, bool)) in ((it, isinstance(it, bool)) for it in items(value))
 
 
 def _around(start: Neighborhood, notes: list[Note], paths: Collection[str]) -> set[Note]:
     """Returns the notes near one. What an excluded note links to decides nothing."""
     directory = Directory(notes, paths)
     if not (seed := directory.find(Target.named(start.note))):
-        raise RenderError(
-            "BAD_SELECTION", f"`from` names {start.note!r}, which is missing, ambiguous or excluded"
-        )
+        raise _bad(f"`from` names {start.note!r}, which is missing, ambiguous or excluded")
     steps = defaultdict(set)
     for note in notes:
-        targets = () if note.is_too_long else targets_in(note)
-        linked = (directory.find(target, note.id) for target in targets)
+        linked = (directory.find(target, note.id) for target in targets_in(note))
         for other in (*filter(None, linked), *(other for _, other in directory.relations(note))):
             if start.direction != "in":
                 steps[note].add(other)

@@ -8,7 +8,7 @@ bare addresses, formulas and some HTML.
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import Any, Literal
 from urllib.parse import quote
 
@@ -30,7 +30,8 @@ from gateway.render.markdown.text import is_word_character, one_line
 Dialect = Literal["basic", "note"]
 
 # `[[1]](address)` is an ordinary link whose text has brackets.
-WIKI_LINK = re.compile(r"(!?)\[\[([^\[\]|\n]{1,1024})(?:\|([^\[\]\n]{0,1024}))?\]\](?!\()")
+WIKI_PATTERN = r"\[\[([^\[\]|\n]{1,1024})(?:\|([^\[\]\n]{0,1024}))?\]\](?!\()"
+WIKI_LINK = re.compile(f"(!?){WIKI_PATTERN}")
 MAX_TAG_LENGTH = 100
 
 _CALLOUT = re.compile(r"\[!([\w-]{1,40})(?:\|[^\]\n]*)?\]([+-]?)[ \t]*(.*)\n?")
@@ -48,18 +49,17 @@ def parse(text: str, dialect: Dialect = "basic", env: EnvType | None = None) -> 
     return _parser(dialect).parse(text, env)
 
 
-def parse_blocks(text: str, dialect: Dialect, env: EnvType | None = None) -> list[Token]:
-    """The quick half of `parse`, which leaves the text of paragraphs and headings as it is."""
+def parse_blocks(text: str, dialect: Dialect) -> list[Token]:
+    """Does the quick half of `parse`, which leaves the text of paragraphs and headings as it is."""
     parser, tokens = _parser(dialect), list[Token]()
-    parser.block.parse(text, parser, {} if env is None else env, tokens)
+    parser.block.parse(text, parser, {}, tokens)
     return tokens
 
 
 def to_html(tokens: list[Token], scope: str | None = None) -> str:
-    """`scope` keeps the footnotes of several texts on one page apart."""
+    """Renders tokens. `scope` keeps the footnotes of several texts on one page apart."""
     parser = _parser("basic")
-    html: str = parser.renderer.render(tokens, parser.options, {"docId": scope})
-    return html
+    return str(parser.renderer.render(tokens, parser.options, {"docId": scope}))
 
 
 def inlines(tokens: Iterable[Token]) -> Iterator[Token]:
@@ -67,13 +67,13 @@ def inlines(tokens: Iterable[Token]) -> Iterator[Token]:
 
 
 def address_of(token: Token) -> str | None:
-    """What a link or an embed points at, percent-encoded."""
+    """Returns what a link or an embed points at, percent-encoded."""
     attribute = {"link_open": "href", "image": "src"}.get(token.type)
     return str(token.attrs[attribute]) if attribute else None
 
 
 def plain_text(tokens: Iterable[Token]) -> str:
-    """What a reader sees, which leaves out the addresses of links."""
+    """Returns what a reader sees, which leaves out the addresses of links."""
     return one_line("".join(map(_words, tokens)))
 
 
@@ -155,35 +155,27 @@ def _callouts(state: StateCore) -> None:
             quotes.append(token)
         elif token.type == "blockquote_close":
             token.tag = quotes.pop().tag
-        elif (
-            token.type == "paragraph_close"
-            and quotes
-            and tokens[-4] is quotes[-1]
-            and (found := _CALLOUT.match(tokens[-2].content))
-        ):
-            box, opening, text, closing = tokens[-4:]
-            kind, fold, title = found.groups()
-            box.tag = "details" if fold else "div"
+        is_first = quotes and token.type == "paragraph_close" and tokens[-4] is quotes[-1]
+        if is_first and (found := _CALLOUT.match(tokens[-2].content)):
+            (box, _, text, _), (kind, fold, title) = tokens[-4:], found.groups()
+            box.tag, tag = ("details", "summary") if fold else ("div", "div")
             box.attrs = {"class": "callout", "data-callout": kind.lower()}
             box.attrs |= {"open": ""} if fold == "+" else {}
-            tag = "summary" if fold else "div"
             text.content = text.content[found.end() :]
             tokens[-3:] = [
                 Token("callout_title_open", tag, 1, {"class": "callout-title"}, block=True),
                 Token("inline", "", 0, content=title or kind.capitalize(), children=[]),
                 Token("callout_title_close", tag, -1, block=True),
-                *([opening, text, closing] if text.content else []),
+                *(tokens[-3:] if text.content else []),
             ]
     state.tokens[:] = tokens
 
 
 def _block_ids(state: StateCore) -> None:
     """Gives a paragraph the `^id` at its end. One that stands alone names the block before it."""
-    latest: dict[int, Token] = {}  # This has the block that was last opened at each level.
+    latest: dict[int, Token] = {}  # The block that was last opened at each level.
     before = None
-    for opening, text, closing in zip(
-        state.tokens, state.tokens[1:], state.tokens[2:], strict=False
-    ):
+    for (opening, text), (_, closing) in pairwise(pairwise(state.tokens)):
         if opening.nesting >= 0 and opening.type != "inline":
             before, latest[opening.level] = latest.get(opening.level), opening
             latest.pop(opening.level + 1, None)

@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Iterable
-from itertools import accumulate
 
 from gateway.site.content_types import is_note
 
@@ -12,15 +11,6 @@ WITHHELD = "(not published)"  # Stands in for the name of a file that must not b
 _OUTSIDE_ANCHOR = re.compile(r"[^\w.~-]+")
 _LONG_RUN = re.compile(r"([^\x00-\u02ff\w]{64})")  # No combining mark matches `\w`.
 _SLUG_PUNCTUATION = "._~-"
-
-
-class BadNote(Exception):
-    """A fault in a note's text. Its message completes "The note …"."""
-
-
-def line_starts(text: str) -> list[int]:
-    """Returns the offset of each line, and then that of the end."""
-    return [0, *accumulate(len(line) + 1 for line in text.split("\n"))]
 
 
 def nfc(text: str) -> str:

@@ -10,7 +10,7 @@ from pygments import highlight
 from pygments.formatters.html import HtmlFormatter
 from pygments.lexers import get_all_lexers, get_lexer_by_name
 
-from gateway.render.markdown.formulas import BadFormula, to_mathml
+from gateway.render.markdown.formulas import to_mathml
 from gateway.render.markdown.raw_html import markup
 from gateway.render.markdown.syntax import plain_text
 from gateway.render.markdown.text import abridge
@@ -36,7 +36,7 @@ def typeset(tokens: list[Token]) -> Iterator[Flaw]:
         if token.tag == "math" or language == "math":
             try:
                 html = to_mathml(token.content, token.type != "math_inline")
-            except BadFormula as cause:
+            except ValueError as cause:
                 html = f'<code class="formula">{escape(token.content.strip())}</code>'
                 yield "formula", str(cause)
         elif language and (drawn := _DRAWN.fullmatch(language)):

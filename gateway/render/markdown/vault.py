@@ -1,20 +1,23 @@
 """Renders a vault as a site. The same selected notes give the same bytes.
 
-The notes are selected, given addresses, rendered as pages and linked to one another. Every output
-file is then made from the pages.
+The notes are selected, given addresses and linked to one another. Each page is then rendered, or
+kept from the live version, and the files that are about all of them are made last.
 """
 
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
+from typing import Any
 
 from gateway.render.errors import Finding, Issue, RenderError
 from gateway.render.markdown import records
-from gateway.render.markdown.layout import html_files
+from gateway.render.markdown.layout import Layout
 from gateway.render.markdown.links import FOLDER_NOTES, Directory
+from gateway.render.markdown.memo import Memo
 from gateway.render.markdown.notes import Note
-from gateway.render.markdown.options import Attachment, RenderedVault, VaultOptions
+from gateway.render.markdown.options import MEMO, RECORD, Attachment, RenderedVault, VaultOptions
 from gateway.render.markdown.page import Page, Site
 from gateway.render.markdown.selection import require_notes, select
 from gateway.render.markdown.text import UniqueNames, clip, fold, id_of, one_line, slugify
@@ -29,13 +32,10 @@ EMBEDDED_IN_ANY_SITE = 2**20  # A site may embed this much, and twice its own te
 _MAX_SEGMENT_BYTES, _MAX_SLUG_BYTES = 240, 400
 _HOME_NOTES = (*FOLDER_NOTES, "Home")
 _WARNINGS = {
-    "file": (
-        Finding.BROKEN_LINK,
-        "{0!r} is missing, ambiguous or withheld. It is linked from {1}.",
-    ),
-    "part": (Finding.BROKEN_LINK, "{0!r} names no part of that note. It is linked from {1}."),
-    "formula": (Finding.BAD_FORMULA, "{0}: {2:,} in {1}."),
-    "plugin": (Finding.SHOWN_AS_SOURCE, "{0}: {2:,} in {1}."),
+    "file": (Finding.BROKEN_LINK, "{!r} is missing, ambiguous or withheld. It is linked from {}."),
+    "part": (Finding.BROKEN_LINK, "{!r} names no part of that note. It is linked from {}."),
+    "formula": (Finding.BAD_FORMULA, "{}: {count:,} in {}."),
+    "plugin": (Finding.SHOWN_AS_SOURCE, "{}: {count:,} in {}."),
 }
 
 
@@ -44,13 +44,13 @@ def render_vault(
     attachments: Mapping[str, Attachment],
     options: VaultOptions,
     base_path: str,
-    origin: str | None,
-    live_docs: bytes | None = None,
+    origin: str,
+    live: Mapping[str, bytes],
 ) -> RenderedVault:
-    """Returns the site's files, and the attachments that it needs.
+    """Returns the site's files, and the attachments and live files that it needs.
 
-    `live_docs` is the live version's `SEARCH_DOCS`, from which notes keep their addresses.
-    `base_path` and `origin` go only into the manifest, the 404 page and the files for crawlers.
+    `live` has the live version's `RECORD` files, from which notes keep their addresses, and
+    its `MEMO` if pages may be kept.
     """
     paths = [*notes, *attachments]
     selected = select(paths, notes.__getitem__, options.selection, datetime.now(UTC))
@@ -58,29 +58,33 @@ def render_vault(
         raise RenderError(errors[0].code, "\n".join(error.message for error in errors))
     require_notes(selected)
 
-    home = _home(selected.notes, options.index)
-    slugs = _slugs(selected.notes, home, _live_addresses(live_docs))
-    directory = Directory(selected.notes, paths, selected.excluded)
-    site = Site(directory, slugs, attachments, options.properties)
-    pages = _pages(site)
-    _link(pages, directory)
+    home, live_records = _home(selected.notes, options.index), dict(_records(live))
+    slugs = _slugs(selected.notes, home, live_records)
+    site = Site(Directory(selected.notes, paths, selected.excluded), slugs, attachments)
+    memo = Memo(site, live.get(MEMO, b""), live_records)
+    pages = _pages(site, options.properties, memo)
     title = one_line(options.title or "") or _site_title(home)
+    layout = Layout(pages, home, title, options)
 
-    files = dict(html_files(pages, home, title, options, base_path, origin))
-    files |= records.json_files(pages, options.index_content)
+    files, kept, kept_bytes = dict(layout.shared_files(base_path, origin)), list[str](), 0
+    for page in pages:
+        frame = layout.frame(page)
+        if size := memo.keep(page, frame):
+            kept += page.files
+            kept_bytes += size
+        else:
+            bodies = layout.note(page.body, frame), records.note(page)
+            files.update(zip(page.files, bodies, strict=True))
+            memo.add(page, frame, sum(map(len, bodies)))
+    files[MEMO] = memo.encode()
     assets = {path: site.assets[path] for page in pages for path in page.facts.assets}
-    asset_sizes = [attachments[asset.source_path].size for asset in assets.values()]
-    facts = {"title": title, "basePath": base_path}
-    files["manifest.json"] = records.manifest(pages, files, asset_sizes, options, facts)
-    return RenderedVault(
-        files=dict(sorted(files.items())),
-        assets=assets,
-        notes=len(pages),
-        skipped_assets=len(_missing_attachments(pages)),
-        source_digest=records.source_digest(pages),
-        title=title,
-        issues=[*map(Finding.IDLE_EXCLUSION.issue, selected.warnings), *_issues(pages)],
-    )
+    size = kept_bytes + sum(map(len, files.values()))
+    size += sum(attachments[asset.source_path].size for asset in assets.values())
+    about = records.About(title, base_path, records.source_digest(pages), len(assets), size)
+    files |= records.indexes(pages, options, about)
+    issues = [*map(Finding.IDLE_EXCLUSION.issue, selected.warnings), *_issues(pages)]
+    missing = len(_missing_attachments(pages))
+    return RenderedVault(files, kept, assets, len(pages), missing, about.source_digest, issues)
 
 
 def _home(notes: list[Note], index: str | None) -> Note | None:
@@ -97,41 +101,25 @@ def _site_title(home: Note | None) -> str:
     return home.title if home and is_named else "Notes"
 
 
-def _live_addresses(docs: bytes | None) -> dict[str, list[tuple[str, str]]]:
-    """Returns the slug and title of each live note, by its id in lower case, in id order.
-
-    A prebuilt site may have any file at that path, so one of another form gives no addresses.
-    """
-    addresses = defaultdict(list)
-    try:
-        for doc in json.loads(docs or "{}")["docs"]:
-            slug, path = doc["s"], doc["f"]["p"].partition("\n")[0]
-            if all(part.strip(".") for part in slug.split("/")) or not slug:
-                addresses[id_of(path)].append((slug, doc["t"]))
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        return {}
-    return addresses
+def _records(live: Mapping[str, bytes]) -> Iterator[tuple[str, Any]]:
+    """Yields the live notes' records by slug. Another server's site may have any file there."""
+    for path, body in sorted(live.items()):
+        with suppress(ValueError, LookupError, TypeError, RecursionError):
+            if (found := RECORD.fullmatch(path)) and isinstance(
+                (it := json.loads(body))["id"], str
+            ):
+                yield found[1] or "", it
 
 
-def _slugs(
-    notes: list[Note], home: Note | None, live: Mapping[str, list[tuple[str, str]]]
-) -> dict[Note, str]:
+def _slugs(notes: list[Note], home: Note | None, live: Mapping[str, Any]) -> dict[Note, str]:
     """Gives each note its live address or a new one, and never the live address of another."""
-    namesakes = defaultdict(list)  # Ids that differ only in letter case share an entry in `live`.
-    for note in notes:
-        namesakes[fold(note.id)].append(note)
-    kept: dict[Note, str] = {}
-    for name, group in namesakes.items():
-        if len(before := live.get(name, [])) == len(group):
-            kept |= {note: slug for note, (slug, _) in zip(group, before, strict=True)}
-        else:
-            by_title = {title: slug for slug, title in reversed(before)}
-            kept |= {note: by_title.pop(note.title, "") for note in group}
-
-    unique = UniqueNames(slug for entries in live.values() for slug, _ in entries)
+    unclaimed = {record["id"]: slug for slug, record in live.items()}
+    kept = {note: unclaimed.pop(note.id, "") for note in notes}
+    recased, unique = {fold(name): slug for name, slug in unclaimed.items()}, UniqueNames(live)
     return {
-        note: kept[note] or ("" if note is home else unique.claim(_new_slug(note)))
-        for note in notes
+        note: (slug or recased.pop(fold(note.id), ""))
+        or ("" if note is home else unique.claim(_new_slug(note)))
+        for note, slug in kept.items()
     }
 
 
@@ -140,28 +128,25 @@ def _new_slug(note: Note) -> str:
     return clip(slug, _MAX_SLUG_BYTES).rstrip("/")
 
 
-def _pages(site: Site) -> list[Page]:
-    pages, room = [], EMBEDDED_IN_ANY_SITE + 2 * sum(len(note.markdown) for note in site.slugs)
-    for note in site.slugs:
-        pages.append(page := Page(note, site, min(room, MAX_EMBEDDED_IN_PAGE)))
+def _pages(site: Site, properties: list[str], memo: Memo) -> list[Page]:
+    """Returns the pages in the order of their ids, each connected in the order of slugs."""
+    pages, room = {}, EMBEDDED_IN_ANY_SITE + 2 * sum(len(note.markdown) for note in site.slugs)
+    for note, slug in site.slugs.items():
+        pages[slug] = page = Page(note, site, properties, min(room, MAX_EMBEDDED_IN_PAGE))
+        page.facts = memo.facts(page)
         room -= page.facts.embedded
-    return pages
-
-
-def _link(pages: list[Page], directory: Directory) -> None:
-    """Fills in each page's links and relations, in the order of their slugs."""
-    if sum(len(page.facts.links) + len(page.note.relations) for page in pages) > MAX_CONNECTIONS:
+    if sum(len(p.facts.links) + len(p.note.relations) for p in pages.values()) > MAX_CONNECTIONS:
         reason = f"The notes have over {MAX_CONNECTIONS:,} links and relations"
         raise RenderError("SITE_TOO_LARGE", reason)
-    at = {page.slug: page for page in pages}
-    for _, page in sorted(at.items()):
-        page.links = [at[slug] for slug in page.facts.links]
+    for _, page in sorted(pages.items()):
+        page.links = [pages[slug] for slug in page.facts.links]
         for other in page.links:
             other.backlinks.append(page)
-        related = ((page.site.slugs[note], name) for name, note in directory.relations(page.note))
+        related = ((site.slugs[note], name) for name, note in site.directory.relations(page.note))
         for slug, predicate in sorted(related):
-            page.relations.append((predicate, at[slug]))
-            at[slug].relation_backlinks.append((predicate, page))
+            page.relations.append((predicate, pages[slug]))
+            pages[slug].relation_backlinks.append((predicate, page))
+    return list(pages.values())
 
 
 def _missing_attachments(pages: list[Page]) -> set[str]:
@@ -178,4 +163,4 @@ def _issues(pages: list[Page]) -> Iterator[Issue]:
     for (kind, subject), counts in sources.items():
         where = next(iter(counts)) + (f" and {len(counts) - 1:,} more" if len(counts) > 1 else "")
         finding, detail = _WARNINGS[kind]
-        yield finding.issue(detail.format(subject, where, counts.total()))
+        yield finding.issue(detail.format(subject, where, count=counts.total()))

@@ -48,9 +48,8 @@ def roots(tmp_path_factory):
 def test_a_visitor_stays_at_the_address_that_they_came_to(roots, page, place):
     root = roots[place]
     assert page.goto(f"{root}n/no/such/note/").status == 404
-    expect(page.locator("body")).to_have_css("display", "grid")
-    page.get_by_role("link").click()
-    expect(page).to_have_url(root)
+    expect(page.locator(".frame")).to_have_css("display", "grid")
+    expect(page.get_by_text("Go to the home page")).to_have_js_property("href", root)
     page.get_by_role("button", name="Search").click()
     page.keyboard.type("flour")
     page.keyboard.press("Enter")

@@ -177,11 +177,11 @@ def test_front_matter_is_published_only_if_the_options_name_it():
     assert record(site, "index/docs.json")["docs"][0]["f"]["m"] == "555-0100\nbea\ncy"
 
 
-PATHS = ["a.md", "b.md", "d/a.md", "d/b.md", "d/c.md"]
+PATHS = ["a.md", "b.md", "d/a.md", "d/b.md", "d/c.md", "e/c.md"]
 REFERENCES = st.sampled_from(
     [
         *("[[a]]", "![[b]]", "[[c]]", "[x](b.md)", "![[p.png]]", "[x](q%2Epdf)"),
-        *('<img src="/d/r.gif">', '<a href="b.md">x</a>'),
+        *('<img src="/d/r.gif">', '<a href="b.md">x</a>', '<a href="c.md">x</a>'),
     ]
 )
 

@@ -27,6 +27,10 @@ def pages(site):
     return {path: data.decode() for path, data in site.files.items() if path.endswith(".html")}
 
 
+def title_of(site):
+    return record(site, "manifest.json")["site"]["title"]
+
+
 def test_the_same_input_in_any_order_gives_the_same_site():
     site = render(example())
     assert pickle.loads(pickle.dumps(site)) == render(dict(reversed(example().items())))
@@ -70,20 +74,21 @@ def test_a_note_keeps_its_address_and_a_freed_one_goes_to_no_other(versions):
 
 def test_a_site_from_the_first_release_keeps_every_address():
     old = {"2024-01-05 - Notes": "2024-01-05---notes", "README": "readme", "कल": "कल", "काल": "क-ल"}
-    docs = [
-        {"s": slug, "t": "Its first heading", "f": {"p": f"{name}.md\n{name}".lower()}}
-        for name, slug in old.items()
-    ]
-    site = SimpleNamespace(files={"index/docs.json": json.dumps({"docs": docs}).encode()})
+    records = {f"n/{slug}.json": json.dumps({"id": name}).encode() for name, slug in old.items()}
+    site = SimpleNamespace(files=records)
     for _ in range(2):
         site = render({f"{name}.md": f"Text of {name} [[कल]]" for name in old}, site)
         assert addresses(site) == old
         assert b'Text of README <a href="./n/' in site.files["index.html"]
 
 
-@pytest.mark.parametrize("docs", [b"<html>", b"[]", b'{"docs": [{"s": 1, "f": {"p": "a.md"}}]}'])
-def test_a_live_site_of_another_kind_gives_no_addresses(docs):
-    assert slugs(render({"a.md": ""}, SimpleNamespace(files={"index/docs.json": docs}))) == ["a"]
+@pytest.mark.parametrize("body", [b"<html>", b"[]", b"{}", b'{"id": ["a"]}'])
+def test_a_live_site_of_another_kind_gives_no_addresses(body):
+    assert slugs(render({"a.md": ""}, SimpleNamespace(files={"n/a.json": body}))) == ["a"]
+
+
+def test_a_note_keeps_its_address_if_only_its_letter_case_changes():
+    assert slugs(render({"B.md": ""}, render({"b.md": ""}))) == ["b"]
 
 
 def test_a_readme_is_the_home_page_unless_there_is_an_index():
@@ -93,7 +98,7 @@ def test_a_readme_is_the_home_page_unless_there_is_an_index():
 
 def test_a_note_named_home_is_the_home_page_in_the_absence_of_both():
     site = render({"Home.md": "", "a/Home.md": ""})
-    assert (slugs(site), site.title) == (["", "a/home"], "Notes")
+    assert (slugs(site), title_of(site)) == (["", "a/home"], "Notes")
     assert slugs(render({"Home.md": "", "README.md": ""})) == ["home", ""]
 
 
@@ -118,13 +123,13 @@ def test_many_notes_do_not_hide_the_folders_beside_them():
 def test_the_readers_folder_is_named_by_its_content():
     site = render(LINKED)
     (folder,) = set(re.findall(r"reader/(\w+)/", pages(site)["index.html"]))
-    bodies = (site.files[f"reader/{folder}/{name}"] for name in layout._READER_FILES)
+    bodies = (site.files[f"reader/{folder}/{name}"] for name in layout._READER)
     assert hashlib.sha256(b"".join(bodies)).hexdigest().startswith(folder)
 
 
 def test_another_note_can_be_the_home_page():
     site = render(LINKED, index="b.md")
-    assert (slugs(site), site.title) == (["", "index"], "b")
+    assert (slugs(site), title_of(site)) == (["", "index"], "b")
 
 
 @pytest.mark.parametrize(
@@ -222,7 +227,7 @@ def test_shards_follow_the_published_fnv_1a_vectors():
 def test_every_address_is_relative_and_leads_somewhere(files):
     site = render(files)
     html = pages(site)
-    assert re.findall('href="(.*?)"', html.pop("404.html")) == [BASE_PATH]
+    html["404.html"] = html["404.html"].replace(BASE_PATH, "./")
     for path, page in html.items():
         for address in re.findall(r'(?:href|src)="([^"]*)"', page):
             url = urlsplit(urljoin(f"/any/prefix/{path}", unescape(address)))

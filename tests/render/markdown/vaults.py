@@ -4,7 +4,7 @@ import hashlib
 import json
 from pathlib import Path
 
-from gateway.render.markdown.options import SEARCH_DOCS, Attachment, VaultOptions
+from gateway.render.markdown.options import Attachment, VaultOptions
 from gateway.render.markdown.vault import render_vault
 from gateway.site.content_types import is_note
 
@@ -22,8 +22,9 @@ def render(files, live=None, **options):
         if path not in notes
     }
     options = VaultOptions.model_validate(options)
-    docs = live and live.files[SEARCH_DOCS]
-    return render_vault(notes, attachments, options, BASE_PATH, "https://sites.example", docs)
+    old = live.files if live else {}
+    site = render_vault(notes, attachments, options, BASE_PATH, "https://sites.example", old)
+    return site._replace(files=site.files | {path: old[path] for path in site.kept})
 
 
 def example():

@@ -18,15 +18,9 @@ function fold(text) {
   return text.normalize("NFKD").toLowerCase().replace(FOLDED, (letter) => PLAIN[letter] ?? "").normalize("NFC");
 }
 
-const foldedForms = new WeakMap();
-
-function folded(value, compute) {
-  if (!foldedForms.has(value)) foldedForms.set(value, compute());
-  return foldedForms.get(value);
-}
-
+// The folded forms are kept with what they were made from.
 const fieldsOf = (doc) =>
-  folded(doc, () => Object.fromEntries(Object.entries({ ...doc.f, x: doc.x ?? "" }).map(([name, text]) => [name, fold(text)])));
+  (doc.folded ??= Object.fromEntries(Object.entries({ x: doc.x ?? "", ...doc.f }).map(([name, text]) => [name, fold(text)])));
 
 export function search(query, signal) {
   query = query.normalize("NFC").toLowerCase();
@@ -53,15 +47,12 @@ export function search(query, signal) {
 
 // The start and the end of each place where one of a search's words stands in `text`, in order.
 export function locate(text, words) {
-  const characters = [...text];
-  const pieces = characters.map(fold);
   const origins = []; // For each unit of the folded text, where its character starts in `text`.
-  let offset = 0;
-  pieces.forEach((piece, index) => {
-    for (let unit = 0; unit < piece.length; unit++) origins.push(offset);
-    offset += characters[index].length;
+  const haystack = text.replace(/./gsu, (character, offset) => {
+    const piece = fold(character);
+    origins.push(...Array(piece.length).fill(offset));
+    return piece;
   });
-  const haystack = pieces.join("");
   const places = [];
   for (const word of words) {
     for (let at = haystack.indexOf(word); at >= 0; at = haystack.indexOf(word, at + word.length)) {
@@ -72,10 +63,7 @@ export function locate(text, words) {
 }
 
 function fieldScore(doc, word) {
-  const fields = fieldsOf(doc);
-  let score = 0;
-  for (const field in WEIGHTS) if (fields[field].includes(word)) score += WEIGHTS[field];
-  return score;
+  return Object.keys(WEIGHTS).reduce((score, field) => score + (fieldsOf(doc)[field].includes(word) ? WEIGHTS[field] : 0), 0);
 }
 
 async function filter(load, name, value) {
@@ -93,7 +81,7 @@ async function filter(load, name, value) {
 
 async function shardTest(load, word, signal) {
   const { terms } = await load("index/terms.json");
-  const forms = folded(terms, () => terms.map(fold));
+  const forms = (terms.folded ??= terms.map(fold));
   const matching = terms.filter((_, index) => forms[index].includes(word));
   if (matching.length > MANY_TERMS) await new Promise((resolve) => setTimeout(resolve, PAUSE_MS));
   signal?.throwIfAborted();
