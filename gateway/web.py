@@ -9,7 +9,7 @@ from typing import Protocol
 from urllib.parse import unquote_to_bytes
 
 from starlette.routing import BaseRoute, Match
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gateway.site.traffic import Hit
 from signer import Code
@@ -101,6 +101,16 @@ async def _stream(chunks: AsyncIterator[bytes], receive: Receive, send: Send) ->
         await send({"type": "http.response.body"})
     finally:
         left.cancel()
+
+
+def replaying(body: bytes, receive: Receive) -> Receive:
+    """Returns a `receive` that starts with a body which has already been read."""
+    unread: list[Message] = [{"type": "http.request", "body": body}]
+
+    async def receive_again() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return receive_again
 
 
 def content_length(size: int) -> Header:

@@ -11,7 +11,7 @@ from gateway.api.call import Call, Caller
 from gateway.api.models import InSite, Reply, RequestModel
 from gateway.concurrency import in_thread
 from gateway.errors import BackendError, Problem, PublishError
-from gateway.publishing.access.actor import Actor, Scope
+from gateway.publishing.access.actor import Scope
 from gateway.publishing.site import Site
 from gateway.versions.site import SiteReader
 
@@ -50,6 +50,8 @@ class Endpoint:
     is_safe_without_slug: bool = False
     contract: Contract | None = None
     is_tool: bool = True
+    # Each call adds something and removes nothing. Other changes may replace, and are idempotent.
+    only_adds: bool = False
     # Before an invalid body is refused, this may find that the same request was once accepted.
     earlier_reply: Callable[[Call[Any, None]], Awaitable[Reply | None]] | None = None
 
@@ -82,11 +84,15 @@ class Endpoint:
     async def _check(
         self, caller: Caller, params: Mapping[str, Any], read_body: Callable[[], Awaitable[Any]]
     ) -> tuple[Call[Any, Any], PublishError | None]:
-        """Returns the call, and any fault in its body. Only one who may send a body is read."""
+        """Returns the call, and any fault in its body. The token is checked before that is read."""
         actor = seen = site = raw = body = invalid = None
         if self.scope:
             actor, seen = await caller.authenticate(params.get("slug"))
-            self._authorize(actor)
+            if self.owners_only:
+                actor.require_ownership()
+            actor.require(self.scope)
+            if self.trusted_only:
+                actor.require_trust()
         valid_params = validate(params, self.params, SMALL.shape)
         slug = valid_params.slug if isinstance(valid_params, InSite) else None
         if actor and not self.is_safe_without_slug:
@@ -110,14 +116,6 @@ class Endpoint:
             seen = seen or await reader.state()
             site = Site(actor, slug, seen, caller.service.renders, caller.quota())
         return Call(caller, actor, site, valid_params, body, raw), invalid
-
-    def _authorize(self, actor: Actor) -> None:
-        assert self.scope
-        if self.owners_only:
-            actor.require_ownership()
-        actor.require(self.scope)
-        if self.trusted_only:
-            actor.require_trust()
 
 
 class Routes:

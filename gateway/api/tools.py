@@ -18,7 +18,7 @@ from gateway.api.endpoint import Endpoint
 from gateway.api.models import VERSION, BareFailure, Failure, Reply, RequestModel, failure_of
 from gateway.api.routes import ENDPOINTS
 from gateway.errors import Problem, PublishError
-from gateway.web import SMALL_BODY_BYTES
+from gateway.web import SMALL_BODY_BYTES, replaying
 
 MESSAGE = DRAFT._replace(size=DRAFT.size + SMALL.size)  # no tool takes more than a draft
 
@@ -32,7 +32,13 @@ def _tool(name: str, endpoint: Endpoint) -> types.Tool:
         "properties": params["properties"] | body["properties"],
         "required": required + body.get("required", []),
     }
-    hints = types.ToolAnnotations(read_only_hint=endpoint.method == "GET")
+    only_reads = endpoint.scope == "sites:read"
+    hints = types.ToolAnnotations(
+        read_only_hint=only_reads,
+        destructive_hint=not (only_reads or endpoint.only_adds),
+        idempotent_hint=not endpoint.only_adds,
+        open_world_hint=False,
+    )
     return types.Tool(
         name=name, description=endpoint.description, input_schema=schema, annotations=hints
     )
@@ -48,7 +54,7 @@ def parse_error(message: str) -> bytes:
 
 
 def take_apart(message: Any) -> tuple[bytes, dict[str, Any]]:
-    """A message without its tool's arguments, and those.
+    """Returns a message without its tool's arguments, and those.
 
     The SDK parses and validates on the event loop, and collects every error, so it gets only the
     former, which must be small.
@@ -73,7 +79,7 @@ async def serve(
     receive: Receive,
     send: Send,
 ) -> None:
-    """Nothing outlives a request, so each has a server of its own, which knows its caller."""
+    """Answers one MCP request, with a server of its own that knows the caller."""
 
     async def list_tools(*_: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=_TOOLS)
@@ -100,10 +106,6 @@ async def serve(
     MutableHeaders(scope=scope).update(
         {"content-length": str(len(envelope)), "content-type": "application/json"}
     )
-    unread: list[Message] = [{"type": "http.request", "body": envelope}]
-
-    async def receive_again() -> Message:
-        return unread.pop() if unread else await receive()
 
     async def send_uncached(message: Message) -> None:
         if message["type"] == "http.response.start":
@@ -120,7 +122,7 @@ async def serve(
         ),
     )
     async with manager.run():
-        await manager.handle_request(scope, receive_again, send_uncached)
+        await manager.handle_request(scope, replaying(envelope, receive), send_uncached)
 
 
 async def _answer(endpoint: Endpoint, caller: Caller, arguments: dict[str, Any]) -> Reply:

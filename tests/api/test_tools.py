@@ -76,6 +76,19 @@ async def test_tools_are_listed_without_a_token_and_refuse_as_rest_does(gateway,
         assert (await use(client, "get_site"))["error"]["code"] == "BAD_SLUG"
 
 
+async def test_each_tool_says_what_it_can_change(gateway):
+    async with connected(gateway, "none") as client:
+        tools = (await client.list_tools()).tools
+    reads, adds, replaces = (True, False, True), (False, False, False), (False, True, True)
+    adding = {"create_token", "add_member", "preview_draft", "preview_baseline_patch"}
+    for tool in tools:
+        is_read = tool.name.startswith(("get_", "list_", "diff_", "read_"))
+        hints = tool.annotations
+        found = (hints.read_only_hint, hints.destructive_hint, hints.idempotent_hint)
+        assert found == (reads if is_read else adds if tool.name in adding else replaces), tool.name
+        assert hints.open_world_hint is False
+
+
 async def test_a_draft_is_published_patched_and_restored_by_tools(gateway, api):
     content = document("Fresh bread") | DECORATIONS
     async with connected(gateway, api.token) as client:

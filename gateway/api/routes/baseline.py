@@ -1,6 +1,8 @@
 """The baseline patch. Its contract calls a namespace a workspace, and a slug a site's id."""
 
+from functools import partial
 from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import Field, model_validator
 
@@ -8,6 +10,7 @@ from gateway.api.bodies import PUBLICATION
 from gateway.api.call import Call
 from gateway.api.endpoint import Contract, Routes
 from gateway.api.models import InSite, Reply, RequestModel
+from gateway.api.routes.sites import own_url_of
 from gateway.api.routes.versions import (
     Urls,
     WholeVersion,
@@ -24,7 +27,7 @@ from gateway.render.quality import QualityReport
 from gateway.site.records import Digest, Key8, Record, Slug
 from gateway.site.version import SNIPPETS, STYLE_CLASSES, Json, Label
 from gateway.versions.site import SiteState
-from gateway.versions.version import Version, expired
+from gateway.versions.version import Version
 
 MAX_PATCHES = 20
 CONTRACT = Contract(
@@ -42,6 +45,7 @@ CONTRACT = Contract(
 )
 
 _ARRAYS = {"snippetPatches": SNIPPETS, "styleClassPatches": STYLE_CLASSES}
+_NOT_IN_PREVIEW = {"organization_id", "workspace_id", "brief", "draft_content", "created_at"}
 
 _Key = Annotated[str, Field(min_length=8, max_length=200)]
 
@@ -110,70 +114,68 @@ class PatchedSite(Record):
     slug: Slug
     name: str
     status: Literal["published", "deleted"]
+    brief: None = None
     draft_content: Json | None
     current_version_id: str | None
+    draft_preview_token: None = Field(None, description="A draft gets a link only on request")
     created_at: str
     updated_at: str
+
+
+class PatchedVersion(WholeVersion):
+    preview_token: None = Field(None, description="The expiring links in `urls` take its place")
 
 
 class Patched(Reply):
     """The version that the patch made, and the site as it is now."""
 
     site: PatchedSite
-    version: WholeVersion
-    quality_report: QualityReport
+    version: PatchedVersion
+    quality_report: QualityReport | None = Field(description="Null once the version is gone")
     urls: Urls
     preview: Json
     idempotent: bool = Field(description="The commit was an earlier request's")
 
 
-@routes.add(
-    "POST",
-    "/sites/{slug}/published-baseline/preview",
-    scope="publish:write",
-    limits=PUBLICATION,
-    contract=CONTRACT,
-)
+_route = partial(routes.add, "POST", scope="publish:write", limits=PUBLICATION, contract=CONTRACT)
+
+
+@_route("/sites/{slug}/published-baseline/preview", only_adds=True)
 async def preview_baseline_patch(call: Call[InSite, ProposedPatch]) -> PatchPreview:
     """Check a patch, and get a link that shows its result. The live site and the draft stay."""
     candidate, snapshot = await build_patch(call.site, _patch_in(call), "preview")
     base, urls = await call.site.live(), await preview_urls(call, candidate)
     assert base
     assert candidate.report
-    preview = preview_of(snapshot.json, urls)
+    site = _site_now(call, base, is_live=True)
+    preview = await _preview(call, site, call.site.seen, snapshot.json, urls)
     return PatchPreview(
         base_version_id=base.id, quality_report=candidate.report, preview=preview, urls=urls
     )
 
 
-@routes.add(
-    "POST",
-    "/sites/{slug}/published-baseline/patch",
-    scope="publish:write",
-    limits=PUBLICATION,
-    contract=CONTRACT,
-)
+@_route("/sites/{slug}/published-baseline/patch")
 async def patch_baseline(call: Call[InSite, KeyedPatch]) -> Patched:
     """Publish the live version with some snippets or style classes replaced. The draft stays.
 
     This changes the live site: read the version for its preimage hashes, preview the patch, and
     have it confirmed first. If the outcome is unclear, repeat the exact request.
     """
-    site, patch = call.site, _patch_in(call)
     request = action_on("patch", call.raw | {"siteId": call.params.slug}, actor=call.actor.digest)
     key, running = call.body.idempotency_key, call.service.patches
-    receipt = await commit_patch(site, patch, key, request, running)
-    state = await site.state()
-    made = await site.open(receipt.head, state)
+    receipt = await commit_patch(call.site, _patch_in(call), key, request, running)
+    state = await call.site.state()
+    made = await call.site.open(receipt.head, state)
     version, report, urls = await show_version(call, made, state)
-    if report is None:
-        raise expired(made.number)
+    live = await call.site.open(state.head) if state.head and state.live else None
+    draft = await find_draft(call.site) if "sites:read" in call.actor.scopes else None
+    site = _site_now(call, live or made, live is not None, draft.record.content if draft else None)
     return Patched(
-        site=await _site_now(call, state, made),
-        version=version,
+        site=site,
+        version=PatchedVersion(**dict(version)),
         quality_report=report,
         urls=urls,
-        preview=preview_of(version.snapshot, urls),
+        preview=await _preview(call, site, state, version.snapshot, urls),
         idempotent=receipt.idempotent,
     )
 
@@ -196,19 +198,35 @@ def _patch_in(call: Call[InSite, ProposedPatch]) -> Patch:
     return Patch(body.expected_version_id, replacements, body.label)
 
 
-async def _site_now(call: Call[InSite, object], state: SiteState, made: Version) -> PatchedSite:
-    live = await call.site.open(state.head) if state.head and state.live else None
-    draft = await find_draft(call.site) if "sites:read" in call.actor.scopes else None
-    site = (live or made).site
+def _site_now(
+    call: Call[InSite, object], latest: Version, is_live: bool, draft: Json | None = None
+) -> PatchedSite:
+    site = latest.site
     return PatchedSite(
         id=site.slug,
         organization_id=call.service.options.organization_id,
         workspace_id=site.key8,
         slug=site.slug,
         name=site.title or site.slug,
-        status="published" if live else "deleted",
-        draft_content=draft.record.content if draft else None,
-        current_version_id=live.id if live else None,
+        status="published" if is_live else "deleted",
+        draft_content=draft,
+        current_version_id=latest.id if is_live else None,
         created_at=site.created_at,
         updated_at=site.updated_at,
     )
+
+
+async def _preview(
+    call: Call[InSite, object], site: PatchedSite, state: SiteState, snapshot: Json, urls: Urls
+) -> Json:
+    """Returns the contract's `preview`. A version that is gone has an empty snapshot."""
+    url = await own_url_of(call) or urls.public_url
+    drawn = preview_of(snapshot, urls)
+    # Sitegate hides no document from search engines. A build or a vault has its own say.
+    is_open = state.live is not None and state.ledger.password is None
+    return (drawn if snapshot else dict.fromkeys(drawn) | {"preview": True}) | {
+        "site": site.model_dump(exclude=_NOT_IN_PREVIEW),
+        "canonicalUrl": url,
+        "hostname": urlsplit(url).hostname,
+        "indexable": is_open and (True if snapshot.get("document") else None),
+    }

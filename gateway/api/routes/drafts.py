@@ -89,7 +89,7 @@ async def save_draft(call: Call[OverDraft, NewDraft]) -> DraftFound:
     return DraftFound.of(await drafts.replace_draft(call.site, content, condition))
 
 
-@routes.add("POST", "/sites/{slug}/draft/preview", scope="draft:write")
+@routes.add("POST", "/sites/{slug}/draft/preview", scope="draft:write", only_adds=True)
 async def preview_draft(call: Call[InSite, None]) -> DraftPreview:
     """Check the draft's quality, and get a link that shows it. Nothing goes live."""
     draft = await drafts.read_draft(call.site)

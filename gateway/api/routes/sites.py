@@ -1,5 +1,6 @@
 """Reading, publishing and deleting sites."""
 
+from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Annotated, ClassVar, Literal, Self
 
@@ -257,7 +258,7 @@ async def get_site(call: Call[Lookup, None]) -> Live | Absent | _Fate:
     return Absent(error=error, revision=state.revision, deleted=state.head is not None)
 
 
-async def _finish_earlier(call: Call[InSite, None]) -> Published | None:
+async def _finish_earlier(call: Call[WithDetails, None]) -> Published | None:
     """Finishes a request that another release or server took, and that this one would refuse."""
     try:
         request = _request(Operation.from_wire(call.raw["operation"]), call.raw)
@@ -266,7 +267,7 @@ async def _finish_earlier(call: Call[InSite, None]) -> Published | None:
         return None
     if await operations.find_intent(call.site, intent.operation.id) == intent:
         with suppress(_NotPrepared):
-            return published(call, await operations.run_operation(call.site, request, _refuse))
+            return await _receipt_of(call, operations.run_operation(call.site, request, _refuse))
     return None
 
 
@@ -292,7 +293,10 @@ async def publish_site(call: Call[WithDetails, Publish]) -> Published | Created:
     unclear, repeat the exact request: it commits at most once.
     """
     request, guards = _request(call.body.operation, call.raw), call.body.guards()
-    publishing = publish(call.site, request, await submission_in(call), guards)
+    return await _receipt_of(call, publish(call.site, request, await submission_in(call), guards))
+
+
+async def _receipt_of(call: Call[WithDetails, object], publishing: Awaitable[Receipt]) -> Published:
     if not call.params.details:
         return published(call, await publishing)
     receipt, own_url = await together(publishing, own_url_of(call))

@@ -87,7 +87,7 @@ class MemberRevoked(Success):
     member: Member
 
 
-@routes.add("POST", "/tokens", scope=None)
+@routes.add("POST", "/tokens", scope=None, only_adds=True)
 async def create_token(call: Call[RequestModel, NewToken]) -> Minted:
     """Register a token that publishes Markdown, if the server allows registration.
 
@@ -112,7 +112,7 @@ async def list_members(call: Call[RequestModel, None]) -> MemberList:
     return MemberList(members=list(map(Member.of, await _members(call).listing())))
 
 
-@routes.add("POST", "/members", scope="publish:write", owners_only=True)
+@routes.add("POST", "/members", scope="publish:write", owners_only=True, only_adds=True)
 async def add_member(call: Call[RequestModel, NewMember]) -> MemberAdded:
     """Issue a token for this namespace with the given scopes. It lasts as long as this token."""
     await call.quota.spend("members")

@@ -245,7 +245,7 @@ def preview_of(snapshot: Json, urls: Urls) -> Json:
         "url": urls.preview_url,
         "documentPage": next((page for page in pages if page["value"]["slug"] in ("", "/")), None),
         **{name: snapshot.get(name, []) for name in DECORATIONS},
-        **{name: snapshot[name] for name in _SHOWN_IN_PREVIEW if name in snapshot},
+        **{name: snapshot.get(name) for name in _SHOWN_IN_PREVIEW},
     }
 
 

@@ -86,6 +86,78 @@ async def test_a_replay_gets_the_same_version_for_the_same_request_and_actor(api
     assert store.changes() == []
 
 
+# Each member of the contract's worked reply, with the type that it has here.
+TEXT, NULL = str, type(None)
+SUMMARY = dict.fromkeys(("id", "slug", "name", "status", "updatedAt", "currentVersionId"), TEXT)
+SUMMARY["draftPreviewToken"] = NULL
+SHAPE = {
+    "site": SUMMARY
+    | dict.fromkeys(("organizationId", "workspaceId", "createdAt"), TEXT)
+    | {"brief": NULL, "draftContent": dict},
+    "version": dict.fromkeys(("id", "organizationId", "workspaceId", "siteId", "label"), TEXT)
+    | {"versionNumber": int, "snapshot": dict, "previewToken": NULL, "publishedAt": TEXT},
+    "qualityReport": {"generatedAt": TEXT, "score": int, "issues": list},
+    "urls": {"previewUrl": TEXT, "publicUrl": TEXT},
+    "preview": {"site": SUMMARY, "preview": bool, "indexable": bool}
+    | dict.fromkeys(("documentPage", "theme", "seo"), dict)
+    | dict.fromkeys(("navigation", "footerNavigation", "menus", "collections"), list)
+    | dict.fromkeys(("styleClasses", "codeSnippets"), list)
+    | dict.fromkeys(("canonicalUrl", "hostname"), TEXT),
+    "idempotent": bool,
+}
+
+
+def shape_of(value, like):
+    if isinstance(like, dict):
+        return {name: shape_of(value[name], inner) for name, inner in like.items()}
+    return type(value)
+
+
+async def test_the_reply_has_every_member_of_the_worked_case(gateway, api):
+    lists = {name: [] for name in ("navigation", "footerNavigation", "menus", "collections")}
+    await api.save_draft(document("Bread") | DECORATIONS | lists | {"theme": {}, "seo": {}})
+    base = (await api.publish_draft()).json()["version"]
+    request, host = patch_request(base, label="Quiet"), f"docs--{api.key8}.localhost"
+    proposed = (await api.patch(request, "preview")).json()["preview"]
+    assert shape_of(proposed, SHAPE["preview"]) == SHAPE["preview"]
+    assert proposed["site"]["currentVersionId"] == base["id"]
+    for _ in ("commit", "replay"):
+        reply = (await api.patch(request)).json()
+        assert shape_of(reply, SHAPE) == SHAPE
+        preview = reply["preview"]
+        assert preview["site"] == {name: reply["site"][name] for name in SUMMARY}
+        assert (preview["hostname"], preview["indexable"]) == (host, True)
+        assert preview["canonicalUrl"] == f"http://{host}:{gateway.port}/"
+
+
+async def test_a_build_decides_whether_it_is_indexed_unless_it_is_private_or_down(api, base):
+    async def indexable():
+        return (await api.patch(patch_request(base))).json()["preview"]["indexable"]
+
+    assert await indexable() is None
+    await api.call("PUT", "/sites/docs/password", {"password": "open sesame"})
+    assert await indexable() is False
+    await api.call("DELETE", "/sites/docs/password")
+    await api.delete(2)
+    assert await indexable() is False
+
+
+async def test_a_replay_succeeds_after_its_version_has_expired(api, base, store):
+    first = (await api.patch(patch_request(base))).json()
+    later = (await api.publish({"index.html": page("Later")}, 2)).json()
+    await api.call("PUT", "/sites/docs/retention", {"last": 1})
+    assert (await api.call("POST", "/gc", {"grace": 0})).json()["report"]["expiredVersions"] == 2
+    store.calls.clear()
+    reply = await api.patch(patch_request(base))
+    again, gone = reply.json(), {"active": False, "expired": True, "snapshot": {}}
+    assert (reply.status_code, again["idempotent"], store.changes()) == (200, True, [])
+    assert again["version"] == first["version"] | gone
+    assert again["site"]["currentVersionId"] == later["operation"]["id"]
+    assert again["preview"].keys() == first["preview"].keys()
+    assert (again["qualityReport"], again["urls"]["previewUrl"]) == (None, None)
+    assert again["preview"]["codeSnippets"] is None
+
+
 async def test_a_key_is_scoped_to_its_site(api, base):
     await api.patch(patch_request(base))
     other = (await api.publish({"index.html": page("B")}, slug="b", **DECORATIONS)).json()
