@@ -18,6 +18,7 @@ from gateway.publishing.renders import RenderQueue
 from gateway.publishing.signed import SignedRecords
 from gateway.publishing.site import Site
 from gateway.publishing.tickets import UploadTickets
+from gateway.publishing.uploads import Bases
 from gateway.site.hosts import Hosts
 from gateway.site.preview_links import PreviewLinks
 from gateway.versions.site import SiteReader, SiteState
@@ -54,6 +55,7 @@ class Service:
         self.counters = Counters(self.records)
         self.tokens = Tokens(self.records)
         self.grants = UploadTickets(self.records, secrets)
+        self.bases = Bases()
         self.previews = options.preview_links
         self.renders = RenderQueue(options.scratch)
         self.patches = RunningPatches()

@@ -105,6 +105,7 @@ class Changes(RequestModel):
     def manifest(self, call: Call[InSite, object], fresh: bool = False) -> Manifest:
         if self.base:  # Files that are kept unseen could be shown in a preview.
             call.actor.require("sites:read")
+            call.service.bases.hand_to(call.site)
         return Manifest(self.files, fresh, self.base, self.removed)
 
 

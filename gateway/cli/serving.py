@@ -11,7 +11,7 @@ from gateway.client.addresses import working_address
 from gateway.client.folder import FolderOptions, open_folder
 from gateway.client.output import note, progress_bars, result
 from gateway.client.project import refuse_project_root
-from gateway.client.publish import Publication, publish, read_baseline
+from gateway.client.publish import Publication, publish_build, read_baseline
 from gateway.client.remote import Json, Remote
 from gateway.client.watch import Watcher
 from gateway.concurrency import Progress, silently
@@ -54,7 +54,7 @@ def serve_folder(settings: Settings, path: Path, options: FolderOptions, watch: 
 
     async def replace(remote: Remote, build: Artifact, progress: Progress = silently) -> None:
         live = await read_baseline(remote, slug)
-        receipt, _ = await publish(remote, publication, build, live, progress=progress)
+        receipt, _ = await publish_build(remote, publication, build, live, progress=progress)
         note(f"Published revision {receipt['site']['revision']} {_size_of(build)}")
 
     async def replace_if_changed(remote: Remote, build: Artifact) -> None:

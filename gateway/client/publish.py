@@ -1,5 +1,6 @@
 """Publishing a build through the API, as a version, as a preview or as a dry run."""
 
+import asyncio
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,7 +9,8 @@ from gateway.client.pending import Change
 from gateway.client.project import project_of
 from gateway.client.remote import Json, Refused, Remote, given, preview_route
 from gateway.client.upload import Baseline, Difference, Kind, Upload
-from gateway.concurrency import Progress, silently
+from gateway.client.walk import Folder
+from gateway.concurrency import Advance, Progress, silently
 from gateway.errors import CommandError
 from gateway.site.artifact import Artifact
 from gateway.site.content_types import is_page
@@ -44,7 +46,37 @@ async def read_baseline(remote: Remote, slug: str) -> Baseline:
     return Baseline(reply["revision"], reply["fingerprints"])
 
 
-async def publish(
+async def hash_and_look(
+    remote: Remote, slug: str, folder: Folder, progress: Progress, is_preview: bool
+) -> tuple[Artifact, Baseline | None]:
+    """Hashes the files while the site is read, so that a later publication is a conflict."""
+    is_over = False
+
+    def start(stage: str, total: int) -> Advance:
+        def advance(done: int) -> None:
+            if is_over:  # A bad token or Ctrl-C does not wait until a large folder has been read.
+                raise asyncio.CancelledError
+            shown(done)
+
+        shown = progress(stage, total)
+        return advance
+
+    async def look() -> Baseline | None:
+        try:
+            return await read_baseline(remote, slug)
+        except Refused as refusal:
+            if is_preview and refusal.status == 403:
+                return None  # A token for previews may not read the site, and need not.
+            raise
+
+    try:
+        live, build = await asyncio.gather(look(), asyncio.to_thread(folder.hash, start))
+    finally:
+        is_over = True
+    return build, live
+
+
+async def publish_build(
     remote: Remote,
     publication: Publication,
     build: Artifact,

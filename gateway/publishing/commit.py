@@ -4,6 +4,7 @@ A publication, a draft and a patch build their candidate. A preview is a candida
 instead, and a promotion or a rollback loads one that was saved before.
 """
 
+import asyncio
 import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
@@ -12,7 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from gateway.concurrency import for_each, in_thread, together
-from gateway.errors import BackendError, DamagedObject, Problem, PublishError
+from gateway.errors import BackendError, DamagedObject, Problem, PublishError, SitegateError
 from gateway.publishing.operations import Receipt, Request, head_of, run_operation
 from gateway.publishing.site import Site
 from gateway.render.quality import QualityReport
@@ -26,6 +27,7 @@ from gateway.site.rules import RULE_FILES
 from gateway.site.version import Base, Provenance, VersionRecord
 from gateway.versions.flat import check_fits_worker, write_flat
 from gateway.versions.packed import PackedVersion
+from gateway.versions.records import no_check
 from gateway.versions.version import GoneVersion, Verified, Version, home_pages
 
 _MAX_PREDECESSORS = 32
@@ -86,7 +88,6 @@ class Guards(NamedTuple):
 
     async def check_files(self, site: Site, candidate: Candidate) -> None:
         check_quality(candidate.report)
-        await check_layout(site, candidate.files)
         if self.keep_home_page and await _drops_home_page(site, candidate.files):
             message = f"The live site has a home page, and this build has no {HOME_PAGE}"
             raise PublishError(Problem.NO_HOME_PAGE, message)
@@ -109,24 +110,35 @@ async def commit(
     request: Request,
     make: Callable[[], Awaitable[Candidate]],
     guards: Guards = NO_GUARDS,
+    *,
+    is_cheap: bool = False,
 ) -> Receipt:
-    """Makes a candidate live. It is made only if no earlier try at the request has stored one."""
+    """Makes a candidate live. It is not needed if an earlier try at the request has stored one.
 
-    async def read_ahead() -> None:
-        with suppress(BackendError):  # Whatever needs the live version will meet this again.
-            if isinstance(live := await site.live(), PackedVersion):
-                await live.files("source")
+    A cheap one is made all the same, while that is being found out. Like an upload, it then
+    leaves only packs for the collector.
+    """
+    early: asyncio.Future[Candidate] | None = None
 
-    async def prepare(intent: Intent) -> Head:
+    async def make_checked() -> Candidate:
         await guards.check_origin(site)
         async with unless_overtaken(site):
             candidate = await make()
             await guards.check_files(site, candidate)
+        return candidate
+
+    async def make_early() -> None:
+        nonlocal early
+        with suppress(SitegateError):  # It counts only once the candidate turns out to be needed.
+            await (early := asyncio.ensure_future(make_checked()))
+
+    async def prepare(intent: Intent) -> Head:
+        candidate = await (early or make_checked())
         head = head_of(intent, _site_record(site, candidate))
         await _save_version(site, head, candidate)
         return head
 
-    return await run_operation(site, request, prepare, read_ahead)
+    return await run_operation(site, request, prepare, make_early if is_cheap else no_check)
 
 
 async def load(site: Site, version: Version, about: About, base: Base) -> Candidate:
@@ -266,9 +278,11 @@ async def _save_version(site: Site, head: Head, candidate: Candidate) -> None:
     # These are read only now, so that whoever changes them afterwards finds the records above.
     ledger, layout = await together(site.ledger(), site.records.layout())
     check_admitted(ledger, candidate.epoch, candidate.bases)
-    # A private site is never written flat, even if its password and the layout have crossed.
-    if candidate.index and layout == "worker" and not ledger.password:
-        await write_flat(site.packs, candidate.digest, candidate.files)
+    if layout == "worker":
+        check_fits_worker(candidate.files)
+        # A private site is never written flat, even if its password and the layout have crossed.
+        if candidate.index and not ledger.password:
+            await write_flat(site.packs, candidate.digest, candidate.files)
 
 
 async def _save_index(

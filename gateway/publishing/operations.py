@@ -60,7 +60,7 @@ async def run_operation(
     """Commits a request at most once, and returns its receipt.
 
     `prepare` makes durable all that the new head names, and returns that head. It is not called if
-    an earlier try got that far. `meanwhile` may read ahead for it, while the intent is written.
+    an earlier try got that far. `meanwhile` may work ahead for it, while the intent is written.
     """
     records, namespace, seen = site.records, site.namespace, site.seen
     intent = await intent_of(site, request)

@@ -55,6 +55,11 @@ class Site(SiteReader):
             self._live = await self.open(self.seen.head)
         return self._live
 
+    def take_over(self, opened: Version | None) -> None:
+        """Uses what an earlier request has read of a version, if that is still the live one."""
+        if opened and opened.head == self.seen.head:
+            self._live, self.packs = opened, opened.packs
+
     async def unnoted_deletion(self) -> int:
         """Returns what `last_deletion` does, with no read if the live version is known as ours."""
         is_ours = self._live is not None and self._live.record.kind != "foreign"

@@ -4,6 +4,7 @@ A manifest builds on the live version by content, so neither an unchanged file n
 sent again. It may list only how it differs from the live build.
 """
 
+import asyncio
 import hashlib
 import json
 import sys
@@ -13,6 +14,8 @@ from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
 
+from cachetools import TTLCache
+
 from gateway.concurrency import for_each, in_thread, swap_attempts, together
 from gateway.errors import BackendError, DamagedObject, Problem, PublishError
 from gateway.publishing.commit import check_admitted, check_layout, unless_overtaken
@@ -21,13 +24,17 @@ from gateway.publishing.site import Site
 from gateway.publishing.writer import PackWriter
 from gateway.site.artifact import Artifact, ArtifactFile, Extent, checked_artifact, fingerprint
 from gateway.site.content_types import SNIFF_BYTES, is_note, sniffed_type
+from gateway.site.contract import MAX_SITE_FILES
 from gateway.site.index import PackName, Plan, PlanKind
-from gateway.site.keys import PLAN
+from gateway.site.keys import PLAN, Address
 from gateway.site.version import Json
 from gateway.versions.packed import PackedVersion
 from gateway.versions.packs import PackReader
+from gateway.versions.version import Version
 
 _EMPTY_SHA256 = hashlib.sha256().hexdigest()
+_BASE_SECONDS = 60
+_OVERHEAD_FILES = 100  # An open version takes as much memory as this many more files would.
 
 
 class Manifest(NamedTuple):
@@ -48,13 +55,31 @@ async def live_build(site: Site) -> PackedVersion | None:
     return live if isinstance(live, PackedVersion) and live.record.kind == "prebuilt" else None
 
 
-async def live_fingerprints(site: Site) -> str | None:
-    """Returns the fingerprints of the live build, if it can be read and can be a base."""
-    with suppress(DamagedObject):
-        if live := await live_build(site):
-            files = await live.files("build")
-            return await in_thread(lambda: "".join(map(fingerprint, files)))
-    return None
+class Bases:
+    """Tells publishers of the live builds, and keeps each open for the change that will follow."""
+
+    def __init__(self) -> None:
+        self._opened: TTLCache[Address, Version] = TTLCache(
+            MAX_SITE_FILES + _OVERHEAD_FILES, _BASE_SECONDS, getsizeof=_weight
+        )
+
+    async def fingerprints(self, site: Site) -> str | None:
+        """Returns the fingerprints of the live build, if it can be read and can be a base."""
+        self._opened.pop(site.address, None)
+        with suppress(DamagedObject):
+            if live := await live_build(site):
+                files = await live.files("build")
+                self._opened[site.address] = live
+                asyncio.get_running_loop().call_later(_BASE_SECONDS + 1, self._opened.expire)
+                return await in_thread(lambda: "".join(map(fingerprint, files)))
+        return None
+
+    def hand_to(self, site: Site) -> None:
+        site.take_over(self._opened.pop(site.address, None))
+
+
+def _weight(version: Version) -> int:
+    return version.site.files + _OVERHEAD_FILES
 
 
 async def place(site: Site, manifest: Manifest) -> Artifact:

@@ -59,6 +59,18 @@ def main() -> None:
             cells = f"{again:.2f}, at first {first:.2f}", f"**{again / first:.2f}**"
             show("5,000 notes, one changed", *cells, verdict("0.5", again <= first / 2))
 
+        if wanted("round trips"):
+            print(
+                "\n| Deploy to MinIO | Round trips in a row | Reads | Writes |\n|---|---|---|---|"
+            )
+            for cells in deploys.requests_of_a_deploy(scratch):
+                show(*cells)
+
+        if wanted("purge"):
+            print("\n| `purge --containing`, in 1 GiB | Time | Worker's peak |\n|---|---|---|")
+            for cells in deploys.purge_by_content(scratch):
+                show(*cells)
+
         if wanted("largest"):
             print("\n| Publication | Time | Command's peak | Worker's peak | Added to the store |")
             print("|---|---|---|---|---|")

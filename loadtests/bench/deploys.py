@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from tests.support.processes import SITEGATE, ServerProcess
 from tests.support.stores import query
 
 _RCLONE = ["rclone", "sync", "--checksum", "--fast-list", "--transfers", "32", "--config", ""]
+_REQUEST = re.compile(rb"([A-Z]{3,6}) /\S* HTTP/1.1\r\n")
 # A child's peak starts at its parent's size, so a small process has to start the command.
 _PEAK = """
 import resource, subprocess, sys
@@ -67,6 +69,37 @@ def notes(scratch: Path, rounds: int) -> tuple[float, float]:
             pairs.append((first, _timed(server, "publish", vault, "--markdown")))
     first, again = map(median, zip(*pairs, strict=True))
     return first, again
+
+
+def requests_of_a_deploy(scratch: Path) -> Iterator[tuple[str, ...]]:
+    """Counts requests to the bucket. It is far away, so that no work looks like a round trip."""
+    folder, sent, delay = write_files(scratch / "counted", 10_000), [], 0.5
+    with _delayed(minio_port(), delay, sent) as port, _server(scratch, port) as (server, _):
+        for stage in ("first publication", "one file changed"):
+            (folder / "index.html").write_text(stage)
+            sent.clear()
+            _timed(server, "publish", folder)
+            in_a_row, answered_at = 0, 0.0
+            for at, _ in sent:
+                if at >= answered_at:
+                    in_a_row, answered_at = in_a_row + 1, at + delay
+            writes = sum(method == b"PUT" for _, method in sent)
+            yield f"10,000 files, {stage}", str(in_a_row), str(len(sent) - writes), str(writes)
+
+
+def purge_by_content(scratch: Path) -> Iterator[tuple[str, ...]]:
+    """Searches 1 GiB of history for a secret that one of its sixteen versions has."""
+    (needle := scratch / "needle").write_text(uuid.uuid4().hex)
+    for name, port in {"embedded": None, "MinIO": minio_port()}.items():
+        (folder := scratch / f"history-{name}").mkdir()
+        with _server(scratch, port) as (server, _):
+            for version in range(16):
+                for number in range(1024):
+                    (folder / f"{number}.js").write_bytes(os.urandom(2**16))
+                (folder / "index.html").write_text(needle.read_text() * (version == 3))
+                _timed(server, "publish", folder, "--slug", "site")
+            seconds = _timed(server, "purge", "site", "--containing", needle, "--yes")
+            yield name, f"{seconds:.1f} s", f"{server.peak_mib():.0f} MiB"
 
 
 def upkeep(scratch: Path) -> Iterator[tuple[str, ...]]:
@@ -181,8 +214,11 @@ def _run(command: list[object], env: dict[str, str]) -> float:
 
 
 @contextmanager
-def _delayed(upstream: int, seconds: float) -> Iterator[int]:
-    """The port of a relay that adds `seconds` to each round trip, and leaves the bandwidth."""
+def _delayed(upstream: int, seconds: float, sent: list | None = None) -> Iterator[int]:
+    """The port of a relay that adds `seconds` to each round trip, and leaves the bandwidth.
+
+    It adds each request's time and method to `sent`.
+    """
     if not seconds:
         yield upstream
         return
@@ -192,6 +228,8 @@ def _delayed(upstream: int, seconds: float) -> Iterator[int]:
     async def pipe(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with suppress(OSError):
             while data := await reader.read(2**20):
+                if sent is not None and (request := _REQUEST.match(data)):
+                    sent.append((time.monotonic(), request[1]))
                 loop.call_later(seconds / 2, writer.write, data)
         loop.call_later(seconds / 2, writer.close)
 

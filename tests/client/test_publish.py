@@ -7,7 +7,7 @@ import random
 import httpx
 import pytest
 
-from gateway.client.publish import Publication, publish, read_baseline
+from gateway.client.publish import Publication, publish_build, read_baseline
 from gateway.client.remote import Remote
 from gateway.data_folder import DataFolder
 from tests.support.api import manifest_of, operation, refusal, served_files
@@ -35,7 +35,7 @@ async def remote(gateway, api, tmp_path):
 
 async def publish_by(remote, files):
     live = await read_baseline(remote, "docs")
-    return await publish(remote, Publication("docs", {}, {}), artifact_of(files), live)
+    return await publish_build(remote, Publication("docs", {}, {}), artifact_of(files), live)
 
 
 def test_serve_keeps_the_home_page_and_guards_its_site(serve, tmp_path):

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from gateway.client.publish import Publication, publish, read_baseline
+from gateway.client.publish import Publication, publish_build, read_baseline
 from gateway.client.remote import Remote
 from gateway.client.walk import Folder, FolderRules
 from gateway.data_folder import DataFolder
@@ -140,7 +140,7 @@ async def test_a_file_that_changes_after_hashing_stops_the_publication(
     async with Remote(gateway.url, api.token, DataFolder(tmp_path / "client")) as remote:
         live = await read_baseline(remote, "docs")
         with pytest.raises(PublishError, match=r"'index\.html' (changed|cannot be read)"):
-            await publish(remote, Publication("docs", {}, {}), artifact, live)
+            await publish_build(remote, Publication("docs", {}, {}), artifact, live)
         assert await remote.revision("docs") == revision
 
 

@@ -12,7 +12,7 @@ from gateway.api.models import InSite, RequestModel, Success
 from gateway.api.submissions import Changes, ListedFile
 from gateway.concurrency import in_thread
 from gateway.errors import Problem, PublishError
-from gateway.publishing.uploads import Wanted, live_fingerprints, make_plan
+from gateway.publishing.uploads import Wanted, make_plan
 from gateway.publishing.vaults import MAX_UPLOAD_BYTES, check_vault
 from gateway.site.artifact import ArtifactFile
 from gateway.site.contract import MAX_SITE_FILES
@@ -125,7 +125,7 @@ async def declare_vault(call: Call[InSite, NewManifest]) -> ManifestStored:
 async def get_fingerprints(call: Call[InSite, None]) -> Fingerprints:
     """Read the site's revision, and a short fingerprint of each file of its live build."""
     await call.caller.hold(call.service.downloads)
-    found = await live_fingerprints(call.site)
+    found = await call.service.bases.fingerprints(call.site)
     return Fingerprints(revision=call.site.seen.revision, fingerprints=found)
 
 

@@ -1,6 +1,5 @@
 """`sitegate publish`."""
 
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated
 
@@ -8,16 +7,22 @@ import typer
 
 from gateway.cli.commands.folder_options import with_folder_options
 from gateway.cli.options import AsJson, Expect, Label, with_client
-from gateway.client import publish as publisher
 from gateway.client.addresses import working_address
 from gateway.client.folder import FolderOptions, open_folder
 from gateway.client.output import note, note_issues, printable, progress_bars, report, table
 from gateway.client.project import commit_of, refuse_project_root
-from gateway.client.publish import Publication
+from gateway.client.publish import (
+    Outcome,
+    Publication,
+    explained,
+    hash_and_look,
+    publish_build,
+    publish_preview,
+    rehearse,
+)
 from gateway.client.remote import Client, Json, Refused, Remote, preview_name
 from gateway.client.upload import Baseline
 from gateway.client.walk import Folder
-from gateway.concurrency import Advance, Progress
 from gateway.errors import CommandError
 from gateway.site.artifact import Artifact
 
@@ -97,23 +102,19 @@ def publish(
             if not (client.has_token() or expect is not None or sequence is not None):
                 return
 
-    with progress_bars() as progress:
-        build, live = _hash_and_look(client, publication.slug, files, progress, preview is not None)
+    async def run(api: Remote) -> tuple[Artifact, Baseline | None, Outcome]:
+        build, live = await hash_and_look(api, publication.slug, files, progress, bool(preview))
         if dry_run:
-            reply = client.run(
-                lambda api: publisher.rehearse(api, publication, build, live, expect, preview)
-            )
-        elif preview is not None:
-            reply, sent = client.run(
-                lambda api: publisher.publish_preview(
-                    api, publication, build, live, preview, progress
-                )
-            )
+            outcome = Outcome(await rehearse(api, publication, build, live, expect, preview), 0)
+        elif preview:
+            outcome = await publish_preview(api, publication, build, live, preview, progress)
         else:
             assert live
-            reply, sent = client.run(
-                lambda api: publisher.publish(api, publication, build, live, expect, progress)
-            )
+            outcome = await publish_build(api, publication, build, live, expect, progress)
+        return build, live, outcome
+
+    with progress_bars() as progress:
+        build, live, (reply, sent) = client.run(run)
 
     if dry_run:
         _show_rehearsal(reply, publication, files, as_json)
@@ -139,34 +140,6 @@ def publish(
     report(reply | {"ownUrl": details["ownUrl"]}, as_json, printable(address))
 
 
-def _hash_and_look(
-    client: Client, slug: str, files: Folder, progress: Progress, is_preview: bool
-) -> tuple[Artifact, Baseline | None]:
-    """Hashes the files while the site is read, so that a later publication is a conflict."""
-
-    async def look(remote: Remote) -> Baseline | None:
-        try:
-            return await publisher.read_baseline(remote, slug)
-        except Refused as refusal:
-            if is_preview and refusal.status == 403:
-                return None  # A token for previews may not read the site, and need not.
-            raise
-
-    def start(stage: str, total: int) -> Advance:
-        def advance(done: int) -> None:
-            if failed:  # A bad token shows at once, and not when a large folder has been read.
-                looking.result()
-            shown(done)
-
-        shown = progress(stage, total)
-        return advance
-
-    client.token()  # A missing token is reported before the folder is read.
-    looking, failed = ThreadPoolExecutor(1).submit(client.run, look), list[BaseException]()
-    looking.add_done_callback(lambda done: failed.extend(filter(None, [done.exception()])))
-    return files.hash(start), looking.result()
-
-
 def _show_rehearsal(reply: Json, publication: Publication, files: Folder, as_json: bool) -> None:
     """Lists what would change, and then fails if the publication would be refused."""
     if publication.kind == "artifact":
@@ -180,4 +153,4 @@ def _show_rehearsal(reply: Json, publication: Publication, files: Folder, as_jso
         working_address(files, reply["url"], reply["ownUrl"])  # It gives its warnings.
     if error := reply["refusal"]:
         refusal = Refused(0, error["code"], error["message"], reply)
-        raise CommandError(f"it would be refused: {publisher.explained(refusal, publication.slug)}")
+        raise CommandError(f"it would be refused: {explained(refusal, publication.slug)}")

@@ -17,6 +17,7 @@ from gateway.publishing.commit import (
     Candidate,
     Guards,
     check_admitted,
+    check_layout,
     check_sequence,
     commit,
     load,
@@ -62,7 +63,9 @@ class ChangedPaths(NamedTuple):
 
 async def publish(site: Site, request: Request, submission: Submission, guards: Guards) -> Receipt:
     await check_content(site, submission.decorations)
-    return await commit(site, request, partial(_build, site, submission, "publication"), guards)
+    files, make = submission.files, partial(_build, site, submission, "publication")
+    is_small_change = isinstance(files, Prebuilt) and bool(files.manifest and files.manifest.base)
+    return await commit(site, request, make, guards, is_cheap=is_small_change)
 
 
 async def publish_preview(
@@ -158,6 +161,7 @@ async def dry_run(
                 changes = await _changes(site, candidate.files)
                 if name is None:
                     await guards.check_files(site, candidate)
+                    await check_layout(site, candidate.files)
     return changes, next(iter(refusals), None)
 
 
