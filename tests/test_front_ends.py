@@ -210,3 +210,22 @@ def test_a_private_site_opens_with_its_password_and_no_other_site_can_embed_it(
         with pytest.raises(Error, match="Failed to load script"):
             tab.add_script_tag(url=f"{root}a.js")
     shows(tab, "Other")
+
+
+def test_a_build_for_a_base_path_works_once_it_has_the_rule_that_it_is_told(
+    serve, tmp_path, page, failures
+):
+    need(VITE.exists(), "Vite: run `npm install` in examples/spa")
+    script = b"document.body.innerHTML = '<h1>Handbook</h1>'"
+    files = {"index.html": b'<script type="module" src="/main.js"></script>', "main.js": script}
+    project = write_folder(tmp_path / "handbook", files)
+    subprocess.run(
+        [VITE, "build", "--base=/handbook/"], cwd=project, check=True, capture_output=True
+    )
+    command = ("publish", project / "dist", "--data", serve().data)
+    (project / "dist/_redirects").write_text(re.search("`(.+)`", sitegate(*command).stderr)[1])
+    done = sitegate(*command)
+    assert (done.stdout.endswith("/handbook/\n"), "warning" in done.stderr) == (True, False)
+    page.goto(done.stdout.strip())
+    shows(page, "Handbook")
+    assert failures == []

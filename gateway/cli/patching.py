@@ -10,13 +10,15 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from gateway.client.output import note, note_issues, printable, report
-from gateway.client.remote import (
-    Client,
-    Json,
-    given,
-    settled_by_rerun,
+from gateway.client.output import (
+    note,
+    note_issues,
+    printable,
+    report,
+    report_release,
+    working_address,
 )
+from gateway.client.remote import Client, Json, given, settled_by_rerun
 from gateway.errors import CommandError
 from gateway.render.content import Snippet, StyleClass, preimage
 from gateway.site.version import SNIPPETS, STYLE_CLASSES
@@ -105,14 +107,12 @@ def patch_site(
     live = client.run(lambda remote: remote.live_version(slug))
     if not (patches := _patches(live["version"]["snapshot"], edits)):
         note(f"Nothing to publish: version {live['version']['versionNumber']:d} is already so")
-        report(live, as_json, printable(live["urls"]["publicUrl"]))
+        report(live, as_json, working_address(live["version"]))
         return
     body = _request(live["version"], patches | given(label=label), client.token())
 
     preview = send("preview")
-    note(f"Preview: {printable(preview['urls']['previewUrl'])}")
-    if own_url := preview["urls"]["ownPreviewUrl"]:
-        note(f"Its own origin: {printable(own_url)}")
+    note(f"Preview: {printable(preview['urls']['workingPreviewUrl'])}")
     note_issues(preview["qualityReport"])
     if any(issue["severity"] == "error" for issue in preview["qualityReport"]["issues"]):
         raise CommandError("the patch cannot be published with these errors")
@@ -120,8 +120,7 @@ def patch_site(
         _confirm(f"Publish this change to {slug}?")
     with settled_by_rerun("the patch"):
         reply = send("patch")
-    note(f"Published version {reply['version']['versionNumber']:d}")
-    report(reply, as_json, printable(reply["urls"]["publicUrl"]))
+    report_release(reply, as_json, f"Published version {reply['version']['versionNumber']:d}")
 
 
 def _patches(snapshot: Json, edits: Sequence[Edit]) -> dict[str, list[Json]]:

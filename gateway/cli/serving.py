@@ -7,9 +7,8 @@ from pathlib import Path
 import httpx
 
 from gateway.app import Gateway
-from gateway.client.addresses import working_address
 from gateway.client.folder import FolderOptions, open_folder
-from gateway.client.output import note, progress_bars, result
+from gateway.client.output import note, progress_bars, result, working_address
 from gateway.client.project import refuse_project_root
 from gateway.client.publish import Publication, publish_build, read_baseline
 from gateway.client.remote import Json, Remote
@@ -86,7 +85,7 @@ def serve_folder(settings: Settings, path: Path, options: FolderOptions, watch: 
                 note(f"Revision {revision} has {change} it: `sitegate publish` brings it back.")
             if "site" in found:
                 addresses = await remote.call("GET", f"/sites/{slug}/addresses")
-                result(working_address(folder, addresses["url"], addresses["ownUrl"]))
+                result(working_address(addresses, with_other=True))
             if watcher:
                 note(f"Watching {path}")
                 await watcher.run(partial(replace_if_changed, remote))

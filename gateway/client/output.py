@@ -5,11 +5,13 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from typing import Any
 
 from gateway.concurrency import Advance, Progress, silently
 
-SHORT_DIGITS = 12  # A table shows this much of a commit or of a digest.
+SHORT_DIGITS = 12  # as much of a commit or a digest as a table shows
+A_MINUTE = "Browsers may take a minute to follow."
 
 
 def result(text: str) -> None:
@@ -25,15 +27,26 @@ def note(text: str) -> None:
 
 
 def printable(value: object) -> str:
-    """Others' text, with nothing that a terminal would act on."""
+    """Returns others' text with nothing in it that a terminal would act on."""
     if (text := str(value)).isprintable():
         return text
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def printable_lines(text: str) -> str:
-    """The same for a whole message, which keeps its line breaks and tabs."""
+    """Makes a whole message printable, and keeps its line breaks and tabs."""
     return re.sub(r"[^\n\t]+", lambda part: printable(part[0]), text)
+
+
+def moment(timestamp: str) -> str:
+    """Returns a time from the API in the local zone, to the minute."""
+    return f"{datetime.fromisoformat(timestamp).astimezone():%Y-%m-%d %H:%M}"
+
+
+def size(count: int) -> str:
+    from rich.filesize import decimal
+
+    return decimal(count)
 
 
 def table(rows: Sequence[Sequence[object]]) -> str:
@@ -62,7 +75,7 @@ def progress_bars(*, of_bytes: bool = True) -> Iterator[Progress]:
             held_back = 0
 
             def advance(done: int) -> None:
-                """Telling the display of every small file would take as long as hashing it."""
+                """Moves the bar in steps, since a move costs as much as a small file's hash."""
                 nonlocal held_back, total
                 held_back += done
                 if held_back * 200 >= total:
@@ -72,6 +85,26 @@ def progress_bars(*, of_bytes: bool = True) -> Iterator[Progress]:
             return advance
 
         yield start
+
+
+def working_address(addresses: dict[str, Any], *, with_other: bool = False) -> str:
+    """Returns the address to give out, and notes any warning about it, or else the other one."""
+    working, own = addresses["workingUrl"], addresses["ownUrl"]
+    if warning := addresses["addressWarning"]:
+        note(printable(f"warning: {warning}"))
+    elif with_other and working != addresses["url"]:
+        note(
+            printable(f"Its links start with /, so use its own origin, and not {addresses['url']}")
+        )
+    elif with_other and own:
+        note(printable(f"Its own origin: {own}"))
+    return printable(working)
+
+
+def report_release(reply: dict[str, Any], as_json: bool, outcome: str) -> None:
+    """Reports a change to the live site, with the address at which to see it."""
+    note(f"{outcome}. {A_MINUTE}")
+    report(reply, as_json, working_address(reply["version"]))
 
 
 def note_issues(quality: dict[str, Any] | None) -> None:

@@ -1,5 +1,6 @@
 """From a source to a candidate: keep old assets, decorate the pages, and store the files."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from itertools import chain
@@ -15,12 +16,14 @@ from gateway.render.content import Content, parse_content
 from gateway.render.decoration.page import Decoration
 from gateway.render.errors import Issue, RenderError
 from gateway.render.quality import Inspection
+from gateway.site.addresses import link_base, telling_files
 from gateway.site.artifact import Artifact, ArtifactFile, check_rules, with_kept_assets
 from gateway.site.index import BLOCK_BYTES, Blob, Index, Plan, Role
 from gateway.site.rules import MAX_FILE_BYTES, RULE_FILES
 from gateway.site.version import (
     ContentName,
     Json,
+    LinkBase,
     Provenance,
     SourceKind,
     StoredContent,
@@ -77,12 +80,17 @@ async def build(
     plain = source.kept or await _with_kept_assets(site, source, kin, purpose)
 
     async with AsyncExitStack() as working:
+        # Its few reads go on beside the others, so that they add no round trip.
+        finding_base = asyncio.create_task(_link_base(site, source, kin))
+        working.callback(finding_base.cancel)
         if always_check or not (await in_thread(Decoration, snapshot.content)).is_empty:
             site.actor.require_trust_for(source.kind, snapshot.json)
             await working.enter_async_context(site.renders.turn(site.actor.holder))
             is_same = kin and kin.record.snapshot == await in_thread(content_digest, snapshot.json)
             done = kin if is_same and isinstance(kin, PackedVersion) else None
-            pages = decorated(site, plain, source.kind, snapshot.content, source.issues, done)
+            pages = decorated(
+                site, plain, source.kind, snapshot.content, source.issues, done, finding_base
+            )
             result = await working.enter_async_context(pages)
         else:
             result = _undecorated(site, plain, source.issues)
@@ -110,6 +118,7 @@ async def build(
                 await site.spend("emitted_bytes", served.size)
             index, files = await _store(writer, base, served.digest, trees, contents)
             index = index.model_copy(update={"vault": source.vault})
+        found_base = await finding_base
 
     digests = {name: blob.sha256 for name, blob in index.contents.items()} if index else {}
     record = VersionRecord(
@@ -119,6 +128,7 @@ async def build(
         snapshot=digests.get("snapshot"),
         report=digests.get("report"),
         provenance=source.provenance,
+        link_base=found_base,
     )
     relied_on = (writer.oldest_epoch, writer.bases)
     return Candidate(served.digest, files, source.about, record, report, index, *relied_on)
@@ -144,10 +154,29 @@ async def _check_rules(site: Site, files: Artifact, kin: Version | None) -> None
     rules = [file for file in files.files if file.path in RULE_FILES]
     live = kin.index.rule_files if isinstance(kin, PackedVersion) else {}
     if {file.path: file.sha256 for file in rules} != {name: live[name].sha256 for name in live}:
-        enough = MAX_FILE_BYTES // BLOCK_BYTES + 1
-        starts = (file._replace(extents=file.extents[:enough]) for file in rules)
-        bodies = zip(rules, await for_each(starts, site.packs.body), strict=True)
-        await in_thread(check_rules, {file.path: body for file, body in bodies})
+        await in_thread(check_rules, await _starts(site, rules))
+
+
+async def _link_base(site: Site, source: Source, kin: Version | None) -> LinkBase:
+    if source.kind != "prebuilt":
+        return LinkBase()
+    if kin and kin.record.link_base and kin.record.build == source.build.digest:
+        return kin.record.link_base
+    files = source.build.files
+    # A dry run may lack some.
+    telling = [file for file in telling_files(files) if file.extents or file.source]
+    return await in_thread(link_base, files, await _starts(site, telling))
+
+
+async def _starts(site: Site, files: Sequence[ArtifactFile]) -> dict[str, bytes]:
+    """Reads the first block of each file, or of a rule file enough to tell that it is too large."""
+
+    async def read(file: ArtifactFile) -> tuple[str, bytes]:
+        blocks = MAX_FILE_BYTES // BLOCK_BYTES + 1 if file.path in RULE_FILES else 1
+        body = await site.packs.body(file._replace(extents=file.extents[:blocks]))
+        return file.path, body[: blocks * BLOCK_BYTES]
+
+    return dict(await for_each(files, read))
 
 
 async def _with_kept_assets(

@@ -7,7 +7,7 @@ find in each page is stored with the version, so the next one need not read an u
 import errno
 import os
 from collections import defaultdict
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from tempfile import TemporaryFile
@@ -27,7 +27,7 @@ from gateway.site.artifact import Artifact, ArtifactFile, Extent, checked_artifa
 from gateway.site.content_types import is_page
 from gateway.site.contract import MAX_SITE_BYTES
 from gateway.site.rules import RULE_FILES
-from gateway.site.version import SourceKind
+from gateway.site.version import LinkBase, SourceKind
 from gateway.versions.packed import PackedVersion
 from gateway.versions.packs import PackReader
 from signer.grants import MAX_OBJECT_BYTES
@@ -55,6 +55,7 @@ async def decorated(
     content: Content,
     issues: Sequence[Issue],
     before: PackedVersion | None,
+    link_base: Awaitable[LinkBase],
 ) -> AsyncIterator[Decorated]:
     """Adds the snippets and styles, and checks the pages. New files last until the block ends.
 
@@ -80,6 +81,7 @@ async def decorated(
                 content,
                 own=kind == "rendered",
                 root=site.address.path,
+                link_base=(await link_base).path,
                 paths=[file.path for file in files],
                 pages={path: span for path, span in spans.items() if path not in done},
                 checked={path: spans[path] for path in done},

@@ -21,7 +21,7 @@ from gateway.site.lookup import candidates, collapsed
 from gateway.site.records import timestamp
 from gateway.site.rules import RULE_FILES, Rules
 
-_MAX_HOPS = 20  # A browser follows this many redirects.
+_MAX_HOPS = 20  # as many redirects as a browser follows
 _ELSEWHERE = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*:|//")
 _AS_BROWSERS_READ_IT = str.maketrans("\\", "/", "\t\n\r")
 
@@ -37,7 +37,7 @@ _SCANNER = Scanner(b"base", *_LINKING)
 
 
 def resolve(base: str, href: str) -> str | None:
-    """The decoded path that `href` names from the path `base`, or None if it is on another host.
+    """Returns the decoded path that `href` names from the path `base`, or None for another host.
 
     `urljoin` is not used, because it drops empty segments, which a browser counts for `..`.
     """
@@ -63,7 +63,7 @@ class SiteMap:
         self._rules = rules
 
     def answers(self, path: str, query: bytes = b"") -> bool:
-        """`path` is decoded, and relative to the site's root."""
+        """Returns whether a decoded path, relative to the site's root, leads anywhere."""
         for _ in range(_MAX_HOPS):
             path = collapsed(path)
             exists = self._has_file(path)
@@ -98,7 +98,7 @@ class QualityReport(BaseModel):
 
 
 class Link(NamedTuple):
-    path: str  # It is decoded, and starts at the origin's root.
+    path: str  # decoded, from the origin's root
     query: str
 
 
@@ -121,10 +121,11 @@ class PageChecks(NamedTuple):
 class Inspection:
     """Collects the findings for a site. The order of its pages does not change the report."""
 
-    def __init__(self, paths: Iterable[str], root: str) -> None:
-        """`root` is the path at which the site is served: `/p/<key8>/<slug>/`, or `/`."""
+    def __init__(self, paths: Iterable[str], root: str, link_base: str = "") -> None:
+        """`root` is the site's path under `/p/`, and `link_base` any path that it was built for."""
         self._paths = frozenset(paths)
         self._root = root
+        self._base = unquote(link_base) or root
         self._rule_files: dict[str, bytes] = {}
         self._issues: set[Issue] = set()
         self._linking_pages: Counter[Link] = Counter()
@@ -189,18 +190,23 @@ class Inspection:
         return PageChecks(issues, sorted({Link(path, query) for path, query in paths if path}))
 
     def _is_broken(self, link: Link, site: SiteMap) -> bool:
-        if f"{link.path}/".startswith(self._root):
-            return not site.answers(link.path[len(self._root) :], link.query.encode())
+        if start := self._start_of(link):
+            return not site.answers(link.path[len(start) :], link.query.encode())
         return not link.path.startswith("/p/")  # Another site's link cannot be checked from here.
+
+    def _start_of(self, link: Link) -> str | None:
+        """Returns the part of a link's path that stands for the site's root, if it has one."""
+        starts = (self._root, self._base)
+        return next((start for start in starts if f"{link.path}/".startswith(start)), None)
 
     def _broken_link(self, link: Link) -> Issue:
         pages, others = self._first_linking_page[link], self._linking_pages[link] - 1
         pages += f" and {others:,} more" if others else ""
         target = f"{link.path}?{link.query}" if link.query else link.path
-        if target.startswith(self._root):
-            fault = f"{target.removeprefix(self._root)[:200]!r} is not in the site"
+        if start := self._start_of(link):
+            fault = f"{target.removeprefix(start)[:200]!r} is not in the site"
         else:
-            fault = f"{target[:200]!r} is outside {self._root}, so it needs a relative link"
+            fault = f"{target[:200]!r} is outside {self._base}, so it needs a relative link"
         return Finding.BROKEN_LINK.issue(f"{fault}. It is linked from {pages}.")
 
 

@@ -19,7 +19,7 @@ from gateway.site.events import Logged
 from gateway.site.keys import PREVIEW_NAME
 from gateway.site.password import PasswordHash
 from gateway.site.records import V1, AnyHead, Digest, Moment, Record, timestamp
-from gateway.site.version import Base, Provenance
+from gateway.site.version import Base, LinkBase, Provenance
 
 MAX_PREVIEWS = 200
 PREVIEW_SECONDS = 30 * 86_400
@@ -53,6 +53,7 @@ class Preview(Record):
     bytes: int
     label: str | None = None
     provenance: Provenance = Provenance()
+    link_base: LinkBase | None = None
 
 
 class Ledger(Logged):

@@ -43,6 +43,13 @@ class Provenance(Record):
         return self.model_copy(update={"published_by": author.label, "token_id": author.id})
 
 
+class LinkBase(Record):
+    """Where a build's links start."""
+
+    path: str = ""  # such as "/" or "/handbook/"; empty if they are relative
+    is_routed: bool = False  # a rule leads from that path to the site's root
+
+
 class VersionRecord(Record):
     v: V1 = 1
     action: Action = "publish"
@@ -53,6 +60,7 @@ class VersionRecord(Record):
     snapshot: Digest | None = None
     report: Digest | None = None
     provenance: Provenance | None = None  # formats 1 and 2 have none here
+    link_base: LinkBase | None = None  # nor this
     restores: int | None = None  # the version that a rollback brought back
     promotes: str | None = None  # the preview that became this version
 

@@ -163,7 +163,7 @@ class SiteReader:
                 async for each in heads:
                     if each.site is None:
                         return each.revision
-                    if await self._record_of(each):
+                    if await self.record_of(each):
                         break
         return 0
 
@@ -174,7 +174,7 @@ class SiteReader:
         assert head.site
         name, digest = f"version {head.revision}", head.site.digest
         if state and state.has_expired(head.revision):
-            record = await self._record_of(head) or _foreign(digest)
+            record = await self.record_of(head) or _foreign(digest)
             return GoneVersion(name, digest, record, head, self.packs, expired(head.revision))
         if isinstance(head, SiteRecord):
             return FlatVersion(name, digest, _foreign(digest), head, self.packs)
@@ -210,7 +210,7 @@ class SiteReader:
 
     async def open_preview(self, name: str, preview: Preview) -> Version:
         version = await self.open_index(f"preview {name}", preview.index_id)
-        own = {"label": preview.label, "provenance": preview.provenance}
+        own = {member: getattr(preview, member) for member in ("label", "provenance", "link_base")}
         version.record = version.record.model_copy(update=own)
         return version
 
@@ -251,7 +251,7 @@ class SiteReader:
                         heads = []
         yield await for_each(heads, partial(self.open, state=state))
 
-    async def _record_of(self, head: AnyHead) -> VersionRecord | None:
+    async def record_of(self, head: AnyHead) -> VersionRecord | None:
         """Returns None for a version that another API server published."""
         if isinstance(head, Head) and head.site:
             return await self.records.read(_record_key(head), VersionRecord)

@@ -12,8 +12,9 @@ from gateway.errors import Problem, PublishError
 from gateway.publishing.actions import publish
 from gateway.publishing.commit import Guards
 from gateway.render.quality import QualityReport
+from gateway.site.addresses import Addresses, preferring_own_origin
 from gateway.site.ledger import Preview, PreviewName
-from gateway.site.records import Digest, Record
+from gateway.site.records import Digest
 
 routes = Routes()
 
@@ -29,11 +30,9 @@ class Promotion(Release):
     allow_no_index: AllowNoIndex = False
 
 
-class PreviewSummary(Record):
+class PreviewSummary(Addresses):
     name: str
     id: Digest = Field(description="It changes whenever the name is published again")
-    url: str = Field(description="On the origin that all sites share")
-    own_url: str | None = Field(description="At the root of an origin of its own, if it has one")
     label: str | None
     commit: str | None
     published_by: str | None = Field(description="The label of the token that published it")
@@ -109,10 +108,9 @@ async def end_preview(call: Call[InPreview, None]) -> PreviewEnded:
 def _summary(call: Call[InSite, object], name: str, preview: Preview) -> PreviewSummary:
     urls = call.service.previews.urls(call.site.address, preview.dns_label, call.caller.origin)
     return PreviewSummary(
+        **dict(preferring_own_origin(urls, preview.link_base)),
         name=name,
         id=preview.index_id,
-        url=urls.shared,
-        own_url=urls.own,
         label=preview.label,
         commit=preview.provenance.commit,
         published_by=preview.provenance.published_by,

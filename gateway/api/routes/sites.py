@@ -27,12 +27,14 @@ from gateway.publishing.commit import Guards
 from gateway.publishing.namespace import MAX_SLUGS
 from gateway.publishing.operations import Receipt, Request
 from gateway.render.quality import QualityReport
+from gateway.site.addresses import AddressBook, Addresses
 from gateway.site.contract import CONTRACT
 from gateway.site.keys import Address
 from gateway.site.ledger import PreviewName
 from gateway.site.records import (
     MAX_SAFE_INTEGER,
     OMITTABLE,
+    AnyHead,
     CommittedOperation,
     Digest,
     Head,
@@ -43,7 +45,7 @@ from gateway.site.records import (
     SiteRecord,
     Slug,
 )
-from gateway.site.version import Json, Provenance
+from gateway.site.version import Json, Provenance, VersionRecord
 from gateway.versions.site import SiteReader
 from gateway.versions.version import GoneVersion, Version
 
@@ -130,10 +132,9 @@ class Committed(UnderContract):
     idempotent: bool = Field(description="The commit was an earlier request's")
 
 
-class Details(Record):
+class Details(Addresses):
     """What a publisher would otherwise have to ask for next."""
 
-    own_url: str | None
     quality_report: QualityReport | None
 
 
@@ -184,9 +185,8 @@ class Unknown(UnderContract):
 _Fate = Published | Deleted | Uncommitted | Unknown  # of an operation
 
 
-class SiteSummary(Record):
+class SiteSummary(Addresses):
     slug: Slug
-    url: str
     digest: Digest
     revision: int
     notes: int
@@ -207,14 +207,11 @@ class Sites(UnderContract):
     truncated: bool
 
 
-class Addresses(Success):
+class SiteAddresses(Addresses, Success):
     """A site's addresses, whether or not it is live."""
 
-    url: str = Field(description="On the origin that all sites share")
-    own_url: str | None = Field(description="At the root of an origin of its own, if it has one")
 
-
-class Rehearsed(Addresses):
+class Rehearsed(SiteAddresses):
     """What would change. The lists compare the files without their snippets and styles."""
 
     refusal: Error | None = Field(description="Why the request would be refused, if it would")
@@ -226,18 +223,20 @@ class Rehearsed(Addresses):
 @routes.add("GET", "/sites", scope="sites:read", is_safe_without_slug=True)
 async def list_sites(call: Call[RequestModel, None]) -> Sites:
     """List the token's live sites."""
-    namespace, origin = call.actor.namespace, call.caller.origin
+    namespace, book = call.actor.namespace, await address_book(call)
 
     async def row_of(slug: str) -> SiteSummary | DamagedSite | None:
-        address = namespace.address(slug)
+        site = SiteReader(namespace.records, namespace.address(slug))
         try:
-            head, _ = await SiteReader(namespace.records, address).head()
+            head, _ = await site.head()
         except DamagedObject as error:
-            return DamagedSite(slug=slug, url=origin + address.path, damaged=str(error))
+            return DamagedSite(slug=slug, url=book.origin + site.address.path, damaged=str(error))
         if not (head and head.site):
             return None
         facts = head.site.model_dump(by_alias=False, include={*SiteSummary.model_fields})
-        return SiteSummary(**facts, url=origin + address.path)
+        return SiteSummary(
+            **facts, **dict(book.of_site(site.address, await _record_of(site, head)))
+        )
 
     rows = await for_each([call.actor.site] if call.actor.site else await namespace.slugs(), row_of)
     found = [row for row in rows if row]
@@ -299,9 +298,10 @@ async def publish_site(call: Call[WithDetails, Publish]) -> Published | Created:
 async def _receipt_of(call: Call[WithDetails, object], publishing: Awaitable[Receipt]) -> Published:
     if not call.params.details:
         return published(call, await publishing)
-    receipt, own_url = await together(publishing, own_url_of(call))
+    receipt, book = await together(publishing, address_book(call))
     version = await call.site.open(receipt.head, call.site.seen)
-    details = Details(own_url=own_url, quality_report=await report_of(version))
+    addresses = book.of_site(call.site.address, version.record)
+    details = Details(**dict(addresses), quality_report=await report_of(version))
     return published(call, receipt).model_copy(update={"details": details})
 
 
@@ -312,11 +312,12 @@ async def rehearse(call: Call[InSite, Rehearse]) -> Rehearsed:
     call.actor.require("preview:write" if body.preview else "publish:write")
     await call.caller.hold(call.service.downloads)
     submission = await submission_in(call) if body.artifact else None
-    changes, refusal = await dry_run(
+    changes, record, refusal = await dry_run(
         site, submission, body.guards(), body.expected_revision, body.preview
     )
     error = Error(code=refusal.code, message=str(refusal), retryable=False) if refusal else None
-    return Rehearsed(**dict(await _addresses(call)), **changes._asdict(), refusal=error)
+    addresses = (await address_book(call)).of_site(site.address, record)
+    return Rehearsed.model_validate(dict(addresses, **changes, refusal=error))
 
 
 @routes.add("DELETE", "/sites/{slug}", scope="publish:write")
@@ -326,20 +327,25 @@ async def delete_site(call: Call[InSite, Delete]) -> Deleted:
 
 
 @routes.add("GET", "/sites/{slug}/addresses", scope="sites:read")
-async def get_addresses(call: Call[InSite, None]) -> Addresses:
-    """Learn a site's addresses. A build whose links start with / works only at `ownUrl`."""
-    return await _addresses(call)
+async def get_addresses(call: Call[InSite, None]) -> SiteAddresses:
+    """Learn a site's addresses, and the one at which the links of its live version work."""
+    book, record = await together(address_book(call), _record_of(call.site, call.site.seen.head))
+    return SiteAddresses(**dict(book.of_site(call.site.address, record)))
 
 
-async def _addresses(call: Call[InSite, object]) -> Addresses:
-    return Addresses(
-        url=call.caller.origin + call.site.address.path, own_url=await own_url_of(call)
-    )
+async def address_book(call: Call[object, object]) -> AddressBook:
+    domains = await read_domains(call.actor.namespace.records)
+    return AddressBook(call.caller.origin, call.service.options.hosts, domains)
 
 
 async def own_url_of(call: Call[InSite, object]) -> str | None:
-    domains = await read_domains(call.site.records)
-    return call.service.options.hosts.url_of(call.site.address, call.caller.origin, domains)
+    return (await address_book(call)).of_site(call.site.address, None).own_url
+
+
+async def _record_of(site: SiteReader, head: AnyHead | None) -> VersionRecord | None:
+    with suppress(DamagedObject):  # A damaged site still has an address.
+        return await site.record_of(head) if head else None
+    return None
 
 
 def published(call: Call[InSite, object], receipt: Receipt) -> Published:

@@ -9,7 +9,7 @@ from gateway.api.bodies import PUBLICATION
 from gateway.api.call import Call
 from gateway.api.endpoint import Routes
 from gateway.api.models import Decorations, InSite, Release, Success
-from gateway.api.routes.sites import Published, published, report_of
+from gateway.api.routes.sites import Published, address_book, published, report_of
 from gateway.concurrency import for_each, in_thread, together
 from gateway.errors import Problem, PublishError
 from gateway.publishing.actions.content import set_decorations
@@ -18,8 +18,9 @@ from gateway.publishing.commit import Candidate, check_admitted, save_preview
 from gateway.publishing.operations import Receipt, Request
 from gateway.render.content import preimage
 from gateway.render.quality import QualityReport
+from gateway.site.addresses import AddressBook, Addresses, preferring_own_origin
 from gateway.site.records import MAX_SAFE_INTEGER, Digest, Key8, Record, Slug, timestamp
-from gateway.site.version import DECORATIONS, Action, Json, decorations_in
+from gateway.site.version import DECORATIONS, Action, Json, VersionRecord, decorations_in
 from gateway.versions.site import SiteState
 from gateway.versions.version import GoneVersion, Version
 
@@ -44,7 +45,9 @@ class NewContent(Decorations, Release):
     problems: ClassVar = {**Decorations.problems, **Release.problems}
 
 
-class VersionSummary(Record):
+class VersionSummary(Addresses):
+    """Its addresses are the site's, for as long as it is live."""
+
     id: str
     organization_id: str
     workspace_id: Key8
@@ -79,6 +82,7 @@ class Urls(Record):
     own_preview_url: str | None = Field(
         description="The same at the root of an origin of its own, if it can have one"
     )
+    working_preview_url: str | None = Field(description="The one of the two to give out")
     preview_expires_at: str | None
     public_url: str
 
@@ -114,9 +118,9 @@ async def list_versions(call: Call[PageOfVersions, None]) -> VersionList:
     seen, limit, before = call.site.seen, call.params.limit, call.params.before
     start = before - 1 if before else seen.revision
     async with aclosing(call.site.versions(seen, start, limit + 1)) as batches:
-        versions = await anext(batches)
+        versions, book = await together(anext(batches), address_book(call))
     return VersionList(
-        versions=await for_each(versions[:limit], lambda each: summary_of(call, each, seen)),
+        versions=await for_each(versions[:limit], lambda each: _summary(call, each, seen, book)),
         next_before=versions[limit - 1].number if versions[limit:] else None,
     )
 
@@ -158,12 +162,13 @@ def _preimages(snapshot: Json) -> dict[str, dict[str, str]]:
     }
 
 
-async def summary_of(
-    call: Call[InSite, object], version: Version, state: SiteState
+async def _summary(
+    call: Call[InSite, object], version: Version, state: SiteState, book: AddressBook
 ) -> VersionSummary:
     site, record, provenance = version.site, version.record, await version.provenance()
     has_expired = state.has_expired(version.number)
     return VersionSummary(
+        **dict(book.of_site(call.site.address, record)),
         id=version.id,
         organization_id=call.service.options.organization_id,
         workspace_id=site.key8,
@@ -188,23 +193,20 @@ async def summary_of(
 async def show_version(
     call: Call[InSite, object], version: Version, state: SiteState
 ) -> tuple[WholeVersion, QualityReport | None, Urls]:
-    summary = await summary_of(call, version, state)
+    summary = await _summary(call, version, state, await address_book(call))
     if isinstance(version, GoneVersion):
-        return WholeVersion(**dict(summary), snapshot={}), None, await _urls(call, None)
+        return WholeVersion(**dict(summary), snapshot={}), None, await _urls(call, version.record)
     snapshot, report = await together(version.content("snapshot"), report_of(version))
     is_shown = call.actor.may_show(version.record.kind, snapshot)
     artifact = version.needs().index_id or version.digest if is_shown else None
-    return (
-        WholeVersion(**dict(summary), snapshot=snapshot),
-        report,
-        await _urls(call, artifact, state),
-    )
+    urls = await _urls(call, version.record, artifact, state)
+    return WholeVersion(**dict(summary), snapshot=snapshot), report, urls
 
 
 async def released(call: Call[InSite, object], receipt: Receipt) -> Released:
-    state = await call.site.state()
+    state, book = await together(call.site.state(), address_book(call))
     version = await call.site.open(receipt.head, state)
-    summary, report = await together(summary_of(call, version, state), report_of(version))
+    summary, report = await together(_summary(call, version, state, book), report_of(version))
     receipted = {name: value for name, value in published(call, receipt) if name != "details"}
     return Released(**receipted, version=summary, quality_report=report)
 
@@ -216,22 +218,27 @@ async def preview_urls(call: Call[InSite, object], candidate: Candidate) -> Urls
     # A preview has no commit at which to check the token again, yet its link will outlast it.
     ledger, _ = await together(site.ledger(), site.namespace.check_rights())
     check_admitted(ledger, candidate.epoch, candidate.bases)
-    return await _urls(call, index_id, site.seen)
+    return await _urls(call, candidate.record, index_id, site.seen)
 
 
 async def _urls(
-    call: Call[InSite, object], artifact: str | None, state: SiteState | None = None
+    call: Call[InSite, object],
+    record: VersionRecord,
+    artifact: str | None = None,
+    state: SiteState | None = None,
 ) -> Urls:
     """Returns a link to an index or a flat artifact, which any deletion after `state` ends."""
     links, origin, site = call.service.previews, call.caller.origin, call.site
-    url = own_url = expiry = None
+    shown = expiry = None
     if artifact and state:
         deletion = max(state.ledger.last_deletion, await site.last_deletion(state.head))
         link = links.issue(artifact, call.service.options.preview_seconds, deletion)
-        (url, own_url), expiry = links.urls(site.address, link, origin), timestamp(link.expires)
+        shown = preferring_own_origin(links.urls(site.address, link, origin), record.link_base)
+        expiry = timestamp(link.expires)
     return Urls(
-        preview_url=url,
-        own_preview_url=own_url,
+        preview_url=shown.url if shown else None,
+        own_preview_url=shown.own_url if shown else None,
+        working_preview_url=shown.working_url if shown else None,
         preview_expires_at=expiry,
         public_url=origin + site.address.path,
     )

@@ -8,7 +8,7 @@ import typer
 
 from gateway.cli.options import AsJson, Label, Slug, repeated, with_client
 from gateway.cli.patching import NOUNS, object_in, parse_edits, patch_site, read_code, restyled
-from gateway.client.output import note, note_issues, printable, report
+from gateway.client.output import note_issues, report_release
 from gateway.client.pending import Change
 from gateway.client.remote import Client, Json, Remote
 from gateway.errors import CommandError
@@ -117,10 +117,8 @@ def _publish(
         # A resumed request keeps its own revision. A new list fits only the one that was read.
         expect = None if objects is earlier.get(member) else number
         wanted = {member: objects, "label": label}
-        receipt = await change.make("PUT", wanted, route="/content", present=number, expect=expect)
-        note(f"Published version {receipt['version']['versionNumber']:d}")
-        note_issues(receipt.get("qualityReport"))
-        return receipt
+        return await change.make("PUT", wanted, route="/content", present=number, expect=expect)
 
     receipt = client.run(replace_list)
-    report(receipt, as_json, printable(receipt["site"]["url"]))
+    note_issues(receipt["qualityReport"])
+    report_release(receipt, as_json, f"Published version {receipt['site']['revision']:d}")

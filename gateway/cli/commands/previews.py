@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from gateway.cli.options import AllowNoIndex, AsJson, Expect, Label, Slug, with_client
-from gateway.client.output import SHORT_DIGITS, note, printable, report, table
+from gateway.client.output import SHORT_DIGITS, report, report_release, table
 from gateway.client.pending import Change
 from gateway.client.publish import explained
 from gateway.client.remote import (
@@ -39,7 +39,7 @@ def previews(
             each["name"],
             *((each[name] or "")[:SHORT_DIGITS] for name in ("id", "commit")),
             each["updatedAt"],
-            each["ownUrl"] or each["url"],
+            each["workingUrl"],
             each["label"] or "",
         ]
         for each in reply["previews"]
@@ -76,8 +76,7 @@ def promote(
             raise explained(refusal, slug) from None
 
     receipt = client.run(make_live)
-    note(f"Promoted {name} as version {receipt['site']['revision']:d}")
-    report(receipt, as_json, printable(receipt["site"]["url"]))
+    report_release(receipt, as_json, f"Promoted {name} as version {receipt['site']['revision']:d}")
 
 
 async def _whole_id(remote: Remote, slug: str, name: str, start: str) -> str:

@@ -7,9 +7,17 @@ import typer
 
 from gateway.cli.commands.folder_options import with_folder_options
 from gateway.cli.options import AsJson, Expect, Label, with_client
-from gateway.client.addresses import working_address
 from gateway.client.folder import FolderOptions, open_folder
-from gateway.client.output import note, note_issues, printable, progress_bars, report, table
+from gateway.client.output import (
+    A_MINUTE,
+    note,
+    note_issues,
+    printable,
+    progress_bars,
+    report,
+    table,
+    working_address,
+)
 from gateway.client.project import commit_of, refuse_project_root
 from gateway.client.publish import (
     Outcome,
@@ -124,20 +132,22 @@ def publish(
         until = printable(reply["preview"]["expiresAt"][:10])
         note(f"Preview {preview} lasts until {until} {uploaded}")
         note_issues(reply["qualityReport"])
-        report(reply, as_json, printable(reply["preview"]["ownUrl"] or reply["preview"]["url"]))
+        report(reply, as_json, working_address(reply["preview"]))
         return
     site, details = reply["site"], reply.pop("details")
     outcome = "Already published as" if reply["idempotent"] else "Published"
     note(f"{outcome} revision {site['revision']:d} {uploaded}")
     if live and live.revision > site["revision"]:
         note(f"Revision {live.revision} has replaced it since.")
+    elif site["revision"] > 1:
+        note(A_MINUTE)
     if skipped := site.get("skippedAssets"):
         note(f"Attachments that are missing or too large: {skipped:,}")
     if folder_options.keep_assets and not markdown:
         note(f"Files kept from the build before: {site['files'] - len(build.files):,d}")
     note_issues(details["qualityReport"])
-    address = working_address(None if markdown else files, site["url"], details["ownUrl"])
-    report(reply | {"ownUrl": details["ownUrl"]}, as_json, printable(address))
+    reply |= {name: details[name] for name in ("ownUrl", "workingUrl", "addressWarning")}
+    report(reply, as_json, working_address(details, with_other=True))
 
 
 def _show_rehearsal(reply: Json, publication: Publication, files: Folder, as_json: bool) -> None:
@@ -150,7 +160,7 @@ def _show_rehearsal(reply: Json, publication: Publication, files: Folder, as_jso
             report(lists | {"leftOut": [*files.left_out]}, as_json, table(rows))
         counts = ", ".join(f"{len(paths):,} {change}" for change, paths in lists.items())
         note(f"Files: {counts}. Nothing was stored.")
-        working_address(files, reply["url"], reply["ownUrl"])  # It gives its warnings.
+        working_address(reply)  # For its warning.
     if error := reply["refusal"]:
         refusal = Refused(0, error["code"], error["message"], reply)
         raise CommandError(f"it would be refused: {explained(refusal, publication.slug)}")

@@ -1,11 +1,12 @@
 """`sitegate sites`, `status` and `delete`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from gateway.cli.commands.versions import facts_of
 from gateway.cli.options import AsJson, Expect, Slug, with_client
-from gateway.client.output import note, report, table
+from gateway.client.output import A_MINUTE, moment, note, printable, report, table, working_address
 from gateway.client.pending import Change
 from gateway.client.remote import Client, Json, Remote, given
 from gateway.errors import CommandError
@@ -16,12 +17,16 @@ from gateway.site.keys import check_slug
 def sites(client: Client, as_json: AsJson = False) -> None:
     """List the token's live sites."""
     reply = client.call("GET", "/sites")
-    members = ("slug", "revision", "bytes", "updatedAt", "url")
-    rows = [[site.get(name, "-") for name in members] for site in reply["sites"]]
-    report(reply, as_json, table([["SLUG", "REVISION", "BYTES", "UPDATED", "URL"], *rows]))
+    rows: list[list[object]] = [["SLUG", "VERSION", "PUBLISHED", "ADDRESS"]]
     for site in reply["sites"]:
         if "damaged" in site:
-            note(f"{site['slug']} is damaged: {site['damaged']}")
+            note(printable(f"{site['slug']} is damaged: {site['damaged']}"))
+            rows.append([site["slug"], "-", "-", site["url"]])
+        else:
+            rows.append(
+                [site["slug"], site["revision"], moment(site["updatedAt"]), site["workingUrl"]]
+            )
+    report(reply, as_json, table(rows))
 
 
 @with_client
@@ -34,8 +39,26 @@ def status(
     as_json: AsJson = False,
 ) -> None:
     """Show a site's revision, also when it is not live."""
-    reply = client.run(lambda remote: remote.site(slug, **given(operation=operation)))
-    report(reply, as_json, table(list(_facts(reply).items())))
+
+    async def look(remote: Remote) -> tuple[Json, Json]:
+        reply = await remote.site(slug, **given(operation=operation))
+        if "operation" in reply:
+            facts = reply["operation"] | given(currentRevision=reply.get("currentRevision"))
+        elif "site" in reply:
+            site = reply["site"]
+            [live] = (await remote.versions(slug, limit=1, before=site["revision"] + 1))["versions"]
+            reply["workingUrl"] = live["workingUrl"]
+            protection = await remote.call("GET", f"/sites/{slug}/password")
+            state = "live, with a password" if protection["protected"] else "live"
+            facts = {"status": state, "address": working_address(live)}
+            facts |= given(title=site.get("title")) | facts_of(live)
+        else:
+            state = "deleted" if reply["deleted"] else "never published"
+            facts = {"status": state, "revision": reply["revision"]}
+        return reply, facts
+
+    reply, facts = client.run(look)
+    report(reply, as_json, table([*facts.items()]))
 
 
 @with_client
@@ -52,12 +75,4 @@ def delete(client: Client, slug: Slug, expect: Expect = None, as_json: AsJson = 
 
     receipt = client.run(take_down)
     report(receipt, as_json, f"Deleted {slug} at revision {receipt['revision']:d}")
-
-
-def _facts(reply: dict[str, Any]) -> dict[str, Any]:
-    if "operation" in reply:
-        return dict(reply["operation"]) | given(currentRevision=reply.get("currentRevision"))
-    if "site" in reply:
-        return {"status": "live"} | dict(reply["site"])
-    state = "deleted" if reply["deleted"] else "never published"
-    return {"status": state, "revision": reply["revision"]}
+    note(A_MINUTE)

@@ -6,7 +6,16 @@ from typing import Annotated
 import typer
 
 from gateway.cli.options import AsJson, Expect, Slug, with_client
-from gateway.client.output import SHORT_DIGITS, note, note_issues, printable, report, table
+from gateway.client.output import (
+    SHORT_DIGITS,
+    moment,
+    note,
+    note_issues,
+    report,
+    report_release,
+    size,
+    table,
+)
 from gateway.client.pending import Change
 from gateway.client.remote import Client, Json, Remote, given
 from gateway.errors import CommandError
@@ -56,8 +65,10 @@ def rollback(
         return old, await change.make("POST", {}, route=route, present=present, expect=expect)
 
     old, receipt = client.run(restore)
-    note(f"Restored version {old['versionNumber']:d} as version {receipt['site']['revision']:d}")
-    report(receipt, as_json, printable(receipt["site"]["url"]))
+    outcome = (
+        f"Restored version {old['versionNumber']:d} as version {receipt['site']['revision']:d}"
+    )
+    report_release(receipt, as_json, outcome)
 
 
 def _list_versions(client: Client, slug: str, query: Json, as_json: bool) -> None:
@@ -83,33 +94,31 @@ def _state_of(version: Json) -> str:
     return "live" if version["active"] else "expired" if version["expired"] else ""
 
 
+def facts_of(version: Json) -> Json:
+    """Returns what a person wants to know of a version, under plain names."""
+    return given(
+        version=version["versionNumber"],
+        published=moment(version["publishedAt"]),
+        by=version["publishedBy"],
+        label=version["label"],
+        commit=version["commit"],
+        sequence=version["sequence"],
+        files=f"{version['files']:,d} ({size(version['bytes'])})",
+    )
+
+
 def _show_version(client: Client, slug: str, name: str, as_json: bool) -> None:
     reply = client.run(lambda remote: remote.version(slug, name))
     version, snapshot = reply["version"], reply["version"]["snapshot"]
-    members = (
-        "versionNumber",
-        "id",
-        "active",
-        "expired",
-        "publishedAt",
-        "action",
-        "label",
-        "commit",
-        "publishedBy",
-        "sequence",
-        "files",
-        "bytes",
-    )
-    rows = [[name, version[name]] for name in members if version[name] is not None]
+    facts = {"status": _state_of(version) or "kept"} | facts_of(version)
+    rows = [*facts.items(), ("action", version["action"]), ("id", version["id"])]
     for snippet in snapshot.get("codeSnippets", []):
         state = "on" if snippet["enabled"] else "off"
-        rows.append(["snippet", f"{snippet['id']} ({snippet['slot']}, {state})"])
+        rows.append(("snippet", f"{snippet['id']} ({snippet['slot']}, {state})"))
     for each in snapshot.get("styleClasses", []):
         style = " ".join(f"{name}={value}" for name, value in each["style"].items())
-        rows.append(["style", f"{each['id']} (.{each['targetKind']}) {style}"])
-    if link := reply["urls"]["previewUrl"]:
-        rows.append(["preview", link])
-    if link := reply["urls"]["ownPreviewUrl"]:
-        rows.append(["own origin", link])
+        rows.append(("style", f"{each['id']} (.{each['targetKind']}) {style}"))
+    if link := reply["urls"]["workingPreviewUrl"]:
+        rows.append(("preview", link))
     report(reply, as_json, table(rows))
     note_issues(reply["qualityReport"])

@@ -32,7 +32,7 @@ from gateway.render.quality import QualityReport
 from gateway.site.artifact import Artifact, ArtifactFile
 from gateway.site.ledger import MAX_PREVIEWS, PREVIEW_SECONDS, Ledger, Preview
 from gateway.site.records import timestamp
-from gateway.site.version import DECORATIONS, Json, Provenance, decorations_in
+from gateway.site.version import DECORATIONS, Json, Provenance, VersionRecord, decorations_in
 from gateway.versions.packed import PackedVersion
 from gateway.versions.version import Version
 
@@ -55,10 +55,10 @@ class Submission(NamedTuple):
     provenance: Provenance = Provenance()
 
 
-class ChangedPaths(NamedTuple):
-    added: list[str]
-    changed: list[str]
-    removed: list[str]
+class Rehearsal(NamedTuple):
+    changes: dict[str, list[str]]  # the paths that would be added, changed and removed
+    record: VersionRecord | None  # None if no files were built
+    refusal: PublishError | None  # the first, if there are several
 
 
 async def publish(site: Site, request: Request, submission: Submission, guards: Guards) -> Receipt:
@@ -93,6 +93,7 @@ async def publish_preview(
         bytes=sum(file.size for file in candidate.files),
         label=submission.label,
         provenance=provenance,
+        link_base=candidate.record.link_base,
     )
     event = site.event("preview", name=name, commit=provenance.commit)
     told = (candidate.digest, new.label, provenance)
@@ -129,13 +130,12 @@ async def end_preview(site: Site, name: str) -> None:
 
 async def dry_run(
     site: Site, submission: Submission | None, guards: Guards, expect: int | None, name: str | None
-) -> tuple[ChangedPaths, PublishError | None]:
+) -> Rehearsal:
     """Makes the checks of a publication, or of the preview `name`, and stores nothing.
 
-    Returns the paths that would be added, changed and removed, and the first refusal. Without a
-    submission, it makes only the checks that need no files.
+    Without a submission, it makes only the checks that need no files.
     """
-    changes = ChangedPaths([], [], [])
+    changes, record = _changes([], []), None
     refusals: list[PublishError] = []
 
     @contextmanager
@@ -158,11 +158,12 @@ async def dry_run(
         with noting_refusal():
             async with unless_overtaken(site):
                 candidate = await _build(site, submission, "dry run")
-                changes = await _changes(site, candidate.files)
+                changes = _changes(await _live_files(site), candidate.files)
+                record = candidate.record
                 if name is None:
                     await guards.check_files(site, candidate)
                     await check_layout(site, candidate.files)
-    return changes, next(iter(refusals), None)
+    return Rehearsal(changes, record, next(iter(refusals), None))
 
 
 async def promote(
@@ -227,14 +228,20 @@ async def _prebuilt(site: Site, files: Prebuilt, purpose: Purpose) -> Source:
     return Source("prebuilt", artifact, About(artifact.source_digest, files.title), plan=plan)
 
 
-async def _changes(site: Site, files: Sequence[ArtifactFile]) -> ChangedPaths:
-    old: dict[str, str] = {}
+async def _live_files(site: Site) -> Sequence[ArtifactFile]:
     with suppress(DamagedObject):  # A publication would replace it whole.
         if live := await site.live():
-            old = {file.path: file.sha256 for file in await live.files("source")}
-    new = {file.path: file.sha256 for file in files}
-    changed = (path for path in new if old.get(path, new[path]) != new[path])
-    return ChangedPaths(sorted(new.keys() - old), sorted(changed), sorted(old.keys() - new))
+            return await live.files("source")
+    return ()
+
+
+def _changes(*versions: Sequence[ArtifactFile]) -> dict[str, list[str]]:
+    old, new = ({file.path: file.sha256 for file in files} for files in versions)
+    return {
+        "added": sorted(new.keys() - old),
+        "changed": sorted(path for path in new if old.get(path, new[path]) != new[path]),
+        "removed": sorted(old.keys() - new),
+    }
 
 
 async def _live_content(site: Site) -> Json:

@@ -20,6 +20,7 @@ class Job(NamedTuple):
     content: Content
     own: bool  # Whether we rendered the pages.
     root: str
+    link_base: str
     paths: Sequence[str]  # All the site's files.
     pages: Mapping[str, Span]  # With the rule files.
     checked: Mapping[str, Span]  # For each other page, what was found in it before.
@@ -45,7 +46,8 @@ def work(job: Job, source: IO[bytes], output: IO[bytes]) -> Outcome:
         span = Span(output.tell(), output.write(body))
         return span, hashlib.sha256(body).hexdigest()
 
-    decoration, inspection = Decoration(job.content), Inspection(job.paths, job.root)
+    decoration = Decoration(job.content)
+    inspection = Inspection(job.paths, job.root, job.link_base)
     inspection.add(job.issues)
     for path, span in job.checked.items():
         inspection.add_page(path, PageChecks.decode(read(span)))

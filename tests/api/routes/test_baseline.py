@@ -323,7 +323,8 @@ async def test_another_server_finishes_a_patch_that_one_is_stuck_in(
     arrived, released = hold_next_commit(store)
     stuck = asyncio.create_task(api.patch(patch_request(base)))
     await arrived.wait()
-    async with running_gateway(tmp_path / "other", real_store, clock) as other:
+    origin = str(api.http.base_url)
+    async with running_gateway(tmp_path / "other", real_store, clock, public_url=origin) as other:
         finished = await Publisher(other.http, api.token).patch(patch_request(base))
     released.set()
     assert finished.json()["version"] == (await stuck).json()["version"]

@@ -255,10 +255,16 @@ async def test_the_list_has_the_live_sites_by_slug(api, stranger):
     sites = {slug: (await api.publish(ONE, slug=slug)).json()["site"] for slug in ("b", "a-b", "a")}
     await api.delete(1, "b")
     members = ("slug", "url", "digest", "revision", "notes", "bytes", "updatedAt")
+
+    def row(slug):
+        site, own = sites[slug], f"http://{slug}--{api.key8}.localhost:{api.http.base_url.port}/"
+        addresses = {"ownUrl": own, "workingUrl": site["url"], "addressWarning": None}
+        return {name: site[name] for name in members} | addresses
+
     assert (await api.call("GET", "/sites")).json() == {
         "ok": True,
         "contract": CONTRACT,
-        "sites": [{name: sites[slug][name] for name in members} for slug in ("a", "a-b")],
+        "sites": [row("a"), row("a-b")],
         "truncated": False,
     }
     assert (await stranger.call("GET", "/sites")).json()["sites"] == []

@@ -106,7 +106,7 @@ def test_an_old_vaults_preview_loads_and_searches_and_is_not_logged(run, server,
     assert ("/preview/" in log, link[-44:-1] in log + server.stderr) == (True, False)
 
 
-def test_a_patch_shows_the_change_and_a_link_and_waits_for_a_yes(run, attempt):
+def test_a_patch_shows_the_change_and_a_link_and_waits_for_a_yes(run, attempt, server):
     url = run("publish", "site")
     run("snippet", "add", "site", "counter", "counter.js")
     patch = partial(attempt, "patch", "site", "--code", "counter=fixed.js", "--label", "Fix")
@@ -114,8 +114,8 @@ def test_a_patch_shows_the_change_and_a_link_and_waits_for_a_yes(run, attempt):
         declined = patch(stdin=answer)
         assert (declined.returncode, "counted = 1" in httpx.get(url).text) == (1, True)
     assert "- code: window.counted = 1;\n+ code: window.counted = 2; // \\x1b" in declined.stderr
-    link = declined.stderr.partition("Preview: ")[2].split()[0]
-    assert "counted = 2" in httpx.get(link).text
+    host = declined.stderr.partition("Preview: ")[2].split("/")[2]
+    assert "counted = 2" in httpx.get(server.url, headers={"host": host}).text
     assert (patch(stdin="y\n").stdout, "counted = 2" in httpx.get(url).text) == (f"{url}\n", True)
     assert "Nothing to publish" in patch().stderr
     run("snippet", "remove", "site", "counter")
