@@ -15,7 +15,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from gateway.data_folder import DEFAULT_PATH, DataFolder
 from gateway.site.contract import parse_base_url
-from gateway.site.hosts import HOST_NAME, Hosts
+from gateway.site.hosts import HOST_NAME, Hosts, in_ascii
 from gateway.site.keys import KEY8, SLUG, Address
 from gateway.site.preview_links import PreviewLinks
 from signer import Signer
@@ -29,8 +29,8 @@ def _words(value: str | list[str]) -> list[str]:
 
 
 def _host_name(text: str) -> str:
-    if not HOST_NAME.fullmatch(name := text.lower().removesuffix(".")):
-        raise ValueError(f"{text!r} is not a host name in ASCII, such as sites.example.com")
+    if not HOST_NAME.fullmatch(name := in_ascii(text)):
+        raise ValueError(f"{text!r} is not a host name, such as sites.example.com")
     return name
 
 

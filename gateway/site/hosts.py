@@ -3,8 +3,11 @@
 import hashlib
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import urlsplit
+
+import idna
 
 from gateway.site.keys import KEY8, SLUG, Address
 
@@ -40,6 +43,7 @@ class Hosts:
         self._domain = domain
         self.custom = custom
         self._site = re.compile(rf"({SLUG})--({KEY8})\.{re.escape(domain)}")
+        self._other_site = re.compile(rf"({KEY8})-({SLUG})-site\.{re.escape(domain)}")
         self._preview = re.compile(
             rf"([0-9a-f]{{32}}|[2-7a-z]{{40}})-([0-9a-f]{{12}})-({KEY8})\.{re.escape(domain)}"
         )
@@ -50,6 +54,9 @@ class Hosts:
             return address
         if site := self._site.fullmatch(name):
             return Address(site[2], site[1])
+        if site := self._other_site.fullmatch(name):
+            address = Address(*site.groups())
+            return address if name.startswith(_label_of(address)) else None
         preview = self._preview.fullmatch(name)
         return PreviewHost(*preview.groups()) if preview else None
 
@@ -62,10 +69,10 @@ class Hosts:
         names += [name for name in stored if self.find(name) is None]
         if names:
             return _url(names[0], gateway_origin)
-        return self.url_under_domain(f"{address.slug}--{address.key8}", gateway_origin)
+        return self.url_under_domain(_label_of(address), gateway_origin)
 
     def url_under_domain(self, label: str, gateway_origin: str) -> str | None:
-        fits = len(label) <= _MAX_LABEL and not label.startswith("xn--")  # That would be Punycode.
+        fits = len(label) <= _MAX_LABEL
         is_local = _LOCAL.fullmatch(urlsplit(gateway_origin).hostname or "")
         reachable = self._domain != "localhost" or is_local
         return _url(f"{label}.{self._domain}", gateway_origin) if fits and reachable else None
@@ -76,6 +83,13 @@ def host_name(host_header: str) -> str:
     return host_header.partition(":")[0].strip().lower().rstrip(".")
 
 
+def in_ascii(name: str) -> str:
+    """Returns a name that a person has typed as browsers send it, if it has such a form."""
+    with suppress(UnicodeError):
+        name = name if name.isascii() else idna.encode(name, uts46=True).decode()
+    return name.lower().removesuffix(".")
+
+
 def is_domain(name: str) -> bool:
     """Returns whether the name could be stored as a site's domain."""
     return _DOMAIN.fullmatch(name) is not None
@@ -83,6 +97,16 @@ def is_domain(name: str) -> bool:
 
 def slug_hash(slug: str) -> str:
     return hashlib.sha256(slug.encode()).hexdigest()[:12]
+
+
+def _label_of(address: Address) -> str:
+    """Returns a site's name under the site domain.
+
+    Hyphens in the third and fourth places are reserved, as for Punycode, and get no certificate.
+    The other form cannot be taken for the usual one, which has no hyphen in its last eight places.
+    """
+    usual = f"{address.slug}--{address.key8}"
+    return f"{address.key8}-{address.slug}-site" if usual[2:4] == "--" else usual
 
 
 def _url(host: str, gateway_origin: str) -> str:

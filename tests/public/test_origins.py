@@ -87,9 +87,22 @@ async def test_no_path_yields_another_sites_file_or_a_redirect_elsewhere(gateway
         ("localhost", "custom", "https://gate.example", "https://www.example/"),
         ("s.example", "a" * 53, "https://gate.example", f"https://{'a' * 53}--abcd1234.s.example/"),
         ("s.example", "a" * 54, "https://gate.example", None),
-        ("s.example", "xn", "https://gate.example", None),
+        ("s.example", "xn", "https://gate.example", "https://abcd1234-xn-site.s.example/"),
     ],
 )
 def test_a_sites_own_address_is_given_only_where_it_can_work(domain, slug, origin, url):
     hosts = Hosts(domain, {"www.example": Address("abcd1234", "custom")})
     assert hosts.url_of(Address("abcd1234", slug), origin) == url
+
+
+def test_every_printed_host_can_get_a_certificate_and_leads_to_its_own_site():
+    hosts, dice = Hosts("s.example", {}), random.Random(5)
+    for _ in range(2000):
+        slug = "a" + "".join(
+            dice.choices(["a", "-", "--", "deadbeef", "-site"], k=dice.randrange(5))
+        )
+        address = Address("abcd1234", slug)
+        host = hosts.url_of(address, "https://gate.example").split("/")[2]
+        assert host[2:4] != "--"
+        assert hosts.find(host) == hosts.find(f"{slug}--abcd1234.s.example") == address
+    assert hosts.find("abcd1234-docs-site.s.example") is None

@@ -7,7 +7,7 @@ from gateway.errors import Problem, PublishError
 from gateway.publishing.access.actor import OPERATOR
 from gateway.site.domains import MAX_DOMAINS, DomainTable
 from gateway.site.events import Event
-from gateway.site.hosts import is_domain
+from gateway.site.hosts import in_ascii, is_domain
 from gateway.site.keys import DOMAINS, KEY8, SLUG, Address
 from gateway.site.records import timestamp
 from gateway.versions.records import Records
@@ -52,10 +52,10 @@ async def remove_domain(records: Records, host: str) -> None:
 
 
 def domain_name(text: str) -> str:
-    if not is_domain(name := text.lower().removesuffix(".")):
+    if not is_domain(name := in_ascii(text)):
         raise PublishError(
             Problem.BAD_REQUEST,
-            f"{text[:300]!r} is not a domain in ASCII, such as www.example.com: "
+            f"{text[:300]!r} is not a domain, such as www.example.com: "
             "it takes no scheme, port or wildcard",
         )
     return name
