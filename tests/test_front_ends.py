@@ -1,5 +1,6 @@
 """Real builds, made with their tools' default settings, in a real browser."""
 
+import gzip
 import re
 import shutil
 import subprocess
@@ -229,3 +230,10 @@ def test_a_build_for_a_base_path_works_once_it_has_the_rule_that_it_is_told(
     page.goto(done.stdout.strip())
     shows(page, "Handbook")
     assert failures == []
+
+
+def test_a_compressed_svg_is_an_image(publish, tmp_path, page):
+    svg = gzip.compress(b'<svg xmlns="http://www.w3.org/2000/svg" width="7" height="7"/>')
+    files = {"index.html": b'<img src="a.svgz"><img src="B.SVGZ">', "a.svgz": svg, "B.SVGZ": svg}
+    page.goto(publish(write_folder(tmp_path / "site", files), "site"))
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [7, 7]

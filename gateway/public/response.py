@@ -229,8 +229,8 @@ class Responder:
                 headers = self._describe(content_type, None, may_encode, own_file=own_file)
                 headers += ((b"etag", held), _object_etag(tag))
                 return Response(304, without_body(headers))
-            if dated and seconds_of(asked.get(b"if-modified-since", b"")) == dated.second:
-                dated = None  # With the date of its own copy, wget would discard the answer.
+            if dated and (seconds_of(asked.get(b"if-modified-since", b"")) or 0) >= dated.second:
+                dated = None  # With a date no later than its copy's, wget would discard the answer.
 
         if span is not None and not span:
             reply = Response(416, [(b"content-range", b"bytes */%d" % file.size), _NO_CONTENT])
@@ -260,10 +260,10 @@ class Responder:
         if own_file and self._changes and (declared := self._changes.get(b"content-encoding")):
             inner = precompressed(file.path)
             return inner.content_type if inner else file.content_type, declared
-        is_packed = file.path.endswith((".gz", ".br")) and self._version.kind != "rendered"
-        inner = precompressed(file.path) if is_packed else None
+        is_packed = file.path[-5:].lower().endswith((".gz", ".br", ".svgz"))
+        inner = precompressed(file.path) if is_packed and self._version.kind != "rendered" else None
         # Beside its plain file it is only a compressed copy, which is a download.
-        if inner and not self._version.file(file.path[:-3], self._visit.loaded):
+        if inner and not self._version.file(file.path.rpartition(".")[0], self._visit.loaded):
             return inner
         return file.content_type, None
 
@@ -301,6 +301,8 @@ class Responder:
         return b"" if second is not None and self._is_unchanged(second) else None
 
     def _is_unchanged(self, since: int) -> bool:
+        if since <= self._ledger.latest_date:
+            return False
         return self._versions.is_unchanged_since(self._name, since, self._visit.loaded)
 
     def _body(self, file: File, encoding: bytes | None, sibling: File | None) -> Body:

@@ -29,6 +29,7 @@ from gateway.site.records import (
     Replaced,
     SiteRecord,
     canonical_json,
+    seconds_of,
     timestamp,
 )
 from gateway.site.version import Deletion
@@ -84,7 +85,7 @@ async def run_operation(
         check_fits_worker(head.site)
     head = _checked(key, earlier or await records.create(key, head), intent)
     if seen.head:
-        await together(keep_receipt(site, seen.head), _note_deletions(site))
+        await together(keep_receipt(site, seen.head), _note_deletions(site), _note_date(site, head))
     if await records.swap(site.address.head_key, head, seen.unchanged, namespace.check_rights):
         return Receipt(head, idempotent=False, created=not (earlier or seen.head))
     return await _recover(site, intent)
@@ -208,6 +209,15 @@ async def _note_deletions(site: Site) -> None:
     """Notes the latest tombstone before a new head hides it, whichever server wrote it."""
     if (deletion := await site.unnoted_deletion()) > site.seen.ledger.last_deletion:
         await _end_previews(site, deletion)
+
+
+async def _note_date(site: Site, head: Head) -> None:
+    """Notes a live date that is later than the new head's, since visitors will send it back."""
+    new = seconds_of(head.site.updated_at) if head.site else site.clock()
+    if site.seen.live and (date := int(seconds_of(site.seen.live.updated_at))) > new:
+        await site.change_ledger(
+            lambda ledger: ledger.model_copy(update={"latest_date": max(date, ledger.latest_date)})
+        )
 
 
 async def _end_previews(site: Site, deletion: int) -> None:

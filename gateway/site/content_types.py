@@ -198,13 +198,13 @@ _PRECOMPRESSED = re.compile(r"(.+\.(?:m?js|wasm|data|mem|symbols\.json))\.(gz|br
 
 
 def content_type_of(path: str) -> str:
-    """The type that the name implies. Text is taken to be UTF-8, as all that Sitegate writes is."""
+    """Returns the type that a name implies. Text is taken to be UTF-8, as Sitegate writes it."""
     _, dot, extension = path.rpartition(".")
     return _TYPES.get(extension.lower(), OCTETS) if dot else OCTETS
 
 
 def sniffed_type(path: str, start: bytes) -> str:
-    """The type of a prebuilt file. `start` is its first `SNIFF_BYTES`, or all of a shorter one."""
+    """Returns a prebuilt file's type. `start` is its first `SNIFF_BYTES`, or all that it has."""
     has_extension = "." in path.rpartition("/")[2].lstrip(".")
     content_type = content_type_of(path) if has_extension else _type_by_content(start)
     # A header's charset overrides the file's own declaration, so a wrong one garbles the text.
@@ -251,11 +251,13 @@ class Precompressed(NamedTuple):
 
 
 def precompressed(path: str) -> Precompressed | None:
-    """The inner type and the `Content-Encoding` of a compressed file in a game's build.
+    """Returns the inner type and the encoding of an `.svgz`, or of a file in a game's build.
 
     Unity's loader asks for `game.wasm.br` by that name, and counts on the browser to decode it.
     Any other compressed file, such as `data.csv.gz`, is a download and gives None.
     """
+    if path.lower().endswith(".svgz"):
+        return Precompressed(SVG, b"gzip")
     if match := _PRECOMPRESSED.fullmatch(path):
         encoding = b"br" if match[2].lower() == "br" else b"gzip"
         return Precompressed(content_type_of(match[1]), encoding)
@@ -263,7 +265,7 @@ def precompressed(path: str) -> Precompressed | None:
 
 
 def media_type(content_type: str) -> str:
-    """The type without its parameters."""
+    """Returns the type without its parameters."""
     return content_type.partition(";")[0].strip().lower()
 
 

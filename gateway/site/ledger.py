@@ -72,6 +72,7 @@ class Ledger(Logged):
     public_since: int = 0  # the revision at which a password was last removed
     previews: Mapping[str, Preview] = {}
     last_deletion: int = 0  # the revision of the latest tombstone that has been noted
+    latest_date: int = 0  # of a replaced version that a wrong clock dated after its successor
 
     def current(self, head: AnyHead | None, now: float, deletion: int = 0) -> "Ledger":
         """Returns the ledger without the previews that have run out, or that a deletion has ended.

@@ -6,7 +6,7 @@ import pytest
 
 from gateway.public.headers import SVG_POLICY
 from tests.support.gateways import Clock, exchange
-from tests.support.sites import ADDRESS, ROOT, go_live, new_site, publish
+from tests.support.sites import ADDRESS, ROOT, delete, go_live, new_site, publish
 
 pytestmark = pytest.mark.anyio
 
@@ -142,3 +142,26 @@ async def test_svg_runs_scripts_only_at_a_prebuilt_sites_own_origin(gateway, sto
     own = await gateway.http.get("/a.svg", headers={"host": OWN_HOST})
     assert SVG_POLICY in shared.headers.raw
     assert (SVG_POLICY in own.headers.raw) == (kind == "rendered")
+
+
+@pytest.mark.parametrize("deletes", [False, True])
+async def test_a_date_from_a_fast_clock_gives_no_304_for_any_later_version(gateway, deletes):
+    now, site = 1_700_000_000, new_site(gateway.storage)
+    site.clock = Clock(now + 3600)
+    await publish(site, {"index.html": b"early"})
+    held = (await gateway.http.get(site.address.path)).headers["last-modified"]
+    site.clock.now = now
+    if deletes:
+        await delete(site)
+    for body in (b"two", b"three", b"four"):
+        site.clock.now += 10
+        await publish(site, {"index.html": body})
+        reply = await gateway.http.get(site.address.path, headers={"if-modified-since": held})
+        assert (reply.content, "last-modified" in reply.headers) == (body, False)
+        reply = await gateway.http.get(site.address.path, headers={"if-unmodified-since": held})
+        assert reply.status_code == 412
+
+    site.clock.now += 3600
+    await publish(site, {"index.html": b"later"})
+    own = {"if-modified-since": formatdate(site.clock.now, usegmt=True)}
+    assert (await gateway.http.get(site.address.path, headers=own)).status_code == 304
