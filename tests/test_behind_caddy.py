@@ -230,3 +230,20 @@ def test_the_systemd_unit_sees_visitors_over_ipv4_and_ipv6(serve, tmp_path, prog
                 http.get(httpx.URL(url).copy_with(host=target, path="/who"), headers=headers)
     server.stop()
     assert clients_in(log, "/who") == ["127.0.0.2", "::1"]
+
+
+@pytest.mark.parametrize("slug", ["de", "xn", "ab--c"])
+def test_a_slug_with_hyphens_in_the_reserved_places_gets_a_certificate(stack, publish, slug):
+    receipt = publish(slug, APP)
+    assert get(stack, receipt["ownUrl"]).content == APP["index.html"]
+    usual = f"{slug}--{receipt['site']['key8']}.sites.localhost"
+    assert httpx.get(stack.server.url, headers={"host": usual}).content == APP["index.html"]
+
+
+@pytest.mark.parametrize("command", ["sites", "token list"])
+def test_a_private_authority_is_met_with_the_variable_to_set(stack, tmp_path, command):
+    env = {"SITEGATE_URL": stack.url, "SITEGATE_TOKEN": stack.server.token()}
+    env["OBJECT_PROXY_SECRET"] = SECRET
+    for more in ({}, {"SSL_CERT_FILE": str(tmp_path / "absent")}):
+        done = sitegate(*command.split(), env=env | more)
+        assert (done.returncode, "SSL_CERT_FILE" in done.stderr) == (1, True), done.stderr

@@ -83,12 +83,19 @@ def _sitegate(
 
 
 def _explain(error: Exception) -> str | None:
-    """The message of an error that the user can put right. Any other keeps its traceback."""
+    """Returns the message of an error that the user can put right, or None for a bug."""
+    from ssl import SSLCertVerificationError
+
     from gateway.client.output import printable_lines
     from gateway.errors import SitegateError
     from signer import StorageError
 
     if isinstance(error, OSError) and error.filename:
         return printable_lines(f"{error.filename}: {error.strerror}")
-    is_expected = isinstance(error, SitegateError | StorageError | OSError)
-    return printable_lines(str(error)) if is_expected else None
+    if not isinstance(error, SitegateError | StorageError | OSError):
+        return None
+    advice = ". The certificate is not trusted: if a private authority signed it, set SSL_CERT_FILE"
+    cause: BaseException | None = error
+    while cause and not isinstance(cause, SSLCertVerificationError):
+        cause = cause.__cause__ or cause.__context__
+    return printable_lines(f"{error}{advice if cause else ''}")

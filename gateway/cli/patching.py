@@ -104,7 +104,7 @@ def patch_site(
         path = f"/sites/{slug}/published-baseline/{action}"
         return client.call("POST", path, content=body)
 
-    live = client.run(lambda remote: remote.live_version(slug))
+    live = client.run(lambda remote: remote.live_version(slug), needs="publish:write")
     if not (patches := _patches(live["version"]["snapshot"], edits)):
         note(f"Nothing to publish: version {live['version']['versionNumber']:d} is already so")
         report(live, as_json, working_address(live["version"]))

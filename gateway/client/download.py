@@ -6,10 +6,11 @@ import difflib
 import hashlib
 import io
 import tempfile
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from itertools import count
 from pathlib import Path
 
-from gateway.client.output import printable, printable_lines
+from gateway.client.output import note, printable, printable_lines
 from gateway.client.remote import Json, Remote
 from gateway.concurrency import Progress, for_each, together
 from gateway.errors import CommandError
@@ -60,24 +61,25 @@ class Stored:
 
 
 async def pull_into(folder: Path, stored: Stored, progress: Progress) -> Artifact:
-    """The files appear in `folder` only once all of them have been checked."""
+    """Downloads the files. They appear in `folder` only once all of them have been checked."""
     artifact = await stored.files()
     await asyncio.to_thread(folder.mkdir, parents=True, exist_ok=True)
     advance = progress("Downloading", artifact.size)
     with tempfile.TemporaryDirectory(prefix=".sitegate-", dir=folder) as scratch:
-        await asyncio.to_thread(_create, Path(scratch), artifact.files)
+        places = await asyncio.to_thread(_create, Path(scratch), artifact.files)
 
         async def download(pieces: list[Json]) -> None:
-            await asyncio.to_thread(_write, Path(scratch), pieces, await stored.read(pieces))
+            await asyncio.to_thread(_write, places, pieces, await stored.read(pieces))
             advance(sum(piece["length"] for piece in pieces))
 
         await for_each(_batches(_pieces_of(artifact.files)), download, _AT_ONCE)
-        await asyncio.to_thread(_check_and_move, Path(scratch), artifact.files, folder)
+        await asyncio.to_thread(_check, places, artifact.files)
+        await asyncio.to_thread(_move, Path(scratch), folder)
     return artifact
 
 
 async def patches(old: Stored, new: Stored, changes: Sequence[Json]) -> AsyncIterator[str]:
-    """Each change as a unified diff, or as one line if a side is large or is not text."""
+    """Yields each change as a unified diff, or as one line if a side is large or is not text."""
 
     async def bodies(stored: Stored, batch: list[Json], size: str) -> dict[str, bytes]:
         pieces = [{"path": each["path"], "length": each[size]} for each in batch if each[size]]
@@ -117,7 +119,7 @@ def _pieces_of(files: Iterable[ArtifactFile]) -> Iterator[Json]:
 
 
 def _batches(pieces: Iterable[Json]) -> Iterator[list[Json]]:
-    """Each has as many pieces as one request may ask for."""
+    """Yields the pieces in lists of as many as one request may ask for."""
     batch: list[Json] = []
     size = 0
     for piece in pieces:
@@ -130,28 +132,46 @@ def _batches(pieces: Iterable[Json]) -> Iterator[list[Json]]:
         yield batch
 
 
-def _create(root: Path, files: Iterable[ArtifactFile]) -> None:
-    for file in files:
-        check_path(file.path)  # A path from the server must not lead out of the folder.
-        try:
-            (root / file.path).parent.mkdir(parents=True, exist_ok=True)
-            (root / file.path).touch(exist_ok=False)
-        except (FileExistsError, NotADirectoryError):
-            raise CommandError(f"{file.path!r} clashes with another name on this disk") from None
+def _create(root: Path, files: Sequence[ArtifactFile]) -> dict[str, Path]:
+    """Creates each file empty, and returns its place.
+
+    A site can have both `a` and `a/b`, and `a` and `A`. A disk may not, so such a file is renamed.
+    """
+    places = {file.path: root / file.path for file in files}
+    for path, place in places.items():
+        check_path(path)  # A path from the server must not lead out of the folder.
+        place.parent.mkdir(parents=True, exist_ok=True)
+    for path in [path for path, place in places.items() if not _is_created(place)]:
+        names = (f"{path}~{number}" for number in count(1))
+        name = next(name for name in names if _is_created(root / name))
+        note(f"warning: {path!r} clashes with another name on this disk, and is saved as {name!r}")
+        places[path] = root / name
+    return places
 
 
-def _write(root: Path, pieces: Sequence[Json], bodies: Sequence[bytes]) -> None:
+def _is_created(place: Path) -> bool:
+    try:
+        place.touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    return True
+
+
+def _write(places: Mapping[str, Path], pieces: Sequence[Json], bodies: Sequence[bytes]) -> None:
     for piece, body in zip(pieces, bodies, strict=True):
-        with (root / piece["path"]).open("r+b") as file:
+        with places[piece["path"]].open("r+b") as file:
             file.seek(piece["start"])
             file.write(body)
 
 
-def _check_and_move(root: Path, files: Iterable[ArtifactFile], folder: Path) -> None:
+def _check(places: Mapping[str, Path], files: Iterable[ArtifactFile]) -> None:
     for file in files:
-        with (root / file.path).open("rb") as written:
+        with places[file.path].open("rb") as written:
             if hashlib.file_digest(written, "sha256").hexdigest() != file.sha256:
                 raise CommandError(f"{file.path!r} did not arrive as it is listed: pull again")
+
+
+def _move(root: Path, folder: Path) -> None:
     # A download takes time, and renaming would replace a file that has been put there meanwhile.
     if [*folder.iterdir()] != [folder / root.name]:
         raise CommandError(f"{folder} is no longer empty: pull into a new folder")

@@ -50,9 +50,12 @@ def size(count: int) -> str:
 
 
 def table(rows: Sequence[Sequence[object]]) -> str:
-    cells = [[printable(value) for value in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    """Returns the rows in columns, without any column that is empty below its heading."""
+    columns = ([*map(printable, column)] for column in zip(*rows, strict=True))
+    shown = [column for column in columns if any(column[1:] or column)]
+    widths = [max(map(len, column)) for column in shown]
+    lines = ("  ".join(map(str.ljust, row, widths)) for row in zip(*shown, strict=True))
+    return "\n".join(map(str.rstrip, lines))
 
 
 @contextmanager

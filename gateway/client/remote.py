@@ -4,17 +4,17 @@ import asyncio
 import hashlib
 import os
 import re
-import ssl
 import unicodedata
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeVar
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import httpx
 
-from gateway.client.output import printable
+from gateway.client.output import printable, printable_lines
 from gateway.concurrency import with_retries
 from gateway.data_folder import DataFolder
 from gateway.errors import CommandError
@@ -36,14 +36,14 @@ class Unanswered(CommandError):
 
 class Refused(CommandError):
     def __init__(self, status: int, code: str, message: str, body: Json) -> None:
-        super().__init__(printable(f"{message} [{code}]"))
+        super().__init__(printable_lines(f"{message} [{code}]"))
         self.status = status
         self.code = code
         self.body = body
 
 
 def is_uncertain(error: Exception) -> bool:
-    """Whether a failed request may have applied. Only repeating it exactly will tell."""
+    """Returns whether a failed request may have applied. Only an exact repeat will tell."""
     return isinstance(error, Unanswered) or (
         isinstance(error, Refused) and error.status >= 500 and error.code != "DISK_FULL"
     )
@@ -53,7 +53,7 @@ def is_uncertain(error: Exception) -> bool:
 def settled_by_rerun(
     what: str, unsettled: Callable[[Exception], bool] = is_uncertain
 ) -> Iterator[None]:
-    """Around a change whose request is the same when its command is run again."""
+    """Says to run the command again if the outcome is unclear. Its request must be the same."""
     try:
         yield
     except (Refused, Unanswered) as error:
@@ -65,12 +65,18 @@ def settled_by_rerun(
 class Remote:
     """One token's connection to the API. Unfinished changes are noted in the data folder."""
 
-    def __init__(self, url: str, token: str, data: DataFolder, **connection: Any) -> None:
+    def __init__(
+        self,
+        url: str,
+        token: str,
+        data: DataFolder,
+        transport: httpx.AsyncBaseTransport | None = None,
+    ) -> None:
         self.data = data
         self.identity = hashlib.sha256(f"{url} {token}".encode()).hexdigest()[:16]
         headers = {"authorization": f"Bearer {token}"}
         self._http = httpx.AsyncClient(
-            base_url=url, headers=headers, timeout=_TIMEOUT, **connection
+            base_url=url, headers=headers, timeout=_TIMEOUT, transport=transport
         )
 
     async def __aenter__(self) -> Self:
@@ -80,7 +86,7 @@ class Remote:
         await self._http.aclose()
 
     async def site(self, slug: str, **query: str) -> Json:
-        """The reply to a GET, also for a site that is not live."""
+        """Reads a site, also one that is not live."""
         check_slug(slug)
         try:
             return await self.call("GET", f"/sites/{slug}", params=query)
@@ -109,15 +115,14 @@ class Remote:
 
     async def version(self, slug: str, name: str) -> Json:
         check_slug(slug)
-        if not re.fullmatch("[0-9a-f-]+", name):
+        if not re.fullmatch("[0-9a-f-]+", name := name.removeprefix("version:")):
             raise CommandError(f"{name!r} is not a version's number or id: see `sitegate versions`")
         return await self.call("GET", f"/sites/{slug}/versions/{name}")
 
-    async def version_before(self, slug: str, number: int) -> str:
-        """The id of the latest version that has a lower number."""
-        for version in (await self.versions(slug, limit=1, before=max(number, 1)))["versions"]:
-            return str(version["id"])
-        raise CommandError(f"{slug!r} has no earlier version")
+    async def previews(self, slug: str) -> dict[str, Json]:
+        check_slug(slug)
+        reply = await self.call("GET", f"/sites/{slug}/previews")
+        return {preview["name"]: preview for preview in reply["previews"]}
 
     async def live_revision(self, slug: str) -> int:
         if "site" not in (found := await self.site(slug)):
@@ -128,7 +133,7 @@ class Remote:
         return await self.version(slug, str(await self.live_revision(slug)))
 
     async def call(self, method: str, path: str, **options: Any) -> Json:
-        """A busy server has done nothing yet, so any request may be sent to it again."""
+        """Sends a request, and again if the server is busy, since it has then done nothing."""
         return await with_retries(
             lambda: self.send(method, f"/api/v1{path}", **options),
             lambda error: isinstance(error, Refused) and error.code == "BUSY",
@@ -165,29 +170,51 @@ class Client:
         url = url and checked_url(url, "--url (SITEGATE_URL)")
         self.url = url or self.data.read("url") or _DEFAULT_URL
 
-    def run(self, work: Callable[[Remote], Awaitable[T]]) -> T:
-        token = self.token()
+    def run(self, work: Callable[[Remote], Awaitable[T]], needs: str | None = None) -> T:
+        """Does work with the token. `needs` is the scope that it needs after its first read."""
+        token, transport = self.token(), self._transport(self._proxy())
 
         async def run() -> T:
-            async with Remote(self.url, token, self.data, verify=self._tls) as remote:
+            async with Remote(self.url, token, self.data, transport) as remote:
                 return await work(remote)
 
-        return asyncio.run(run())
+        try:
+            return asyncio.run(run())
+        except Refused as refusal:
+            if needs and "lacks the scope sites:read" in str(refusal):
+                raise CommandError(f"{refusal}. This command needs {needs} too") from None
+            raise
 
     def run_signed(self, work: Callable[[StorageClient], Awaitable[T]]) -> T:
         """Reaches storage with the signing secret, as only the operator can."""
 
         async def run() -> T:
-            async with StorageClient(self.url, Signer(self.secret())) as storage:
+            signer, transport = Signer(self.secret()), self._transport()
+            async with StorageClient(self.url, signer, transport=transport) as storage:
                 return await work(storage)
 
         return asyncio.run(run())
 
-    @cached_property
-    def _tls(self) -> ssl.SSLContext:
-        """Loading the authorities is slow, so a plain URL gets a context that trusts none."""
-        is_secure = self.url.startswith("https:")
-        return httpx.create_ssl_context() if is_secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    def _proxy(self) -> str | None:
+        """Returns this URL's proxy. Left to itself, httpx fails if any other is unusable."""
+        url, proxies = urlsplit(self.url), getproxies()
+        proxy = proxies.get(url.scheme) or proxies.get("all")
+        if not proxy or proxy_bypass(url.netloc) or proxy_bypass(url.hostname or ""):
+            return None
+        return proxy if "://" in proxy else f"http://{proxy}"
+
+    def _transport(self, proxy: str | None = None) -> httpx.AsyncHTTPTransport:
+        url = urlsplit(self.url)
+        try:  # Loading the authorities is slow, so a plain URL does without them.
+            return httpx.AsyncHTTPTransport(verify=url.scheme == "https", proxy=proxy)
+        except OSError as error:
+            raise CommandError(f"SSL_CERT_FILE cannot be loaded: {error}") from None
+        except (ImportError, ValueError, httpx.InvalidURL):  # The message may hold a password.
+            raise CommandError(
+                f"the proxy in {url.scheme.upper()}_PROXY or ALL_PROXY cannot be used. It must be "
+                "http://, https://, or with `pip install socksio` socks5://. "
+                f"NO_PROXY={url.hostname} goes without it"
+            ) from None
 
     def call(self, method: str, path: str, **options: Any) -> Json:
         return self.run(lambda remote: remote.call(method, path, **options))
@@ -222,11 +249,11 @@ class Client:
 
 
 def preview_name(text: str) -> str:
-    """What the API calls the preview of a branch, which may have any name.
+    """Returns what the API calls the preview of a branch, which may have any name.
 
     The digest keeps `fix/a` apart from `fix-a`. A name that the API takes stays as it is.
     """
-    if re.fullmatch(PREVIEW_NAME, text):
+    if re.fullmatch(PREVIEW_NAME, text := text.removeprefix("preview:")):
         return text
     if not text.strip():
         raise CommandError("the preview's name is empty")
@@ -249,5 +276,5 @@ def checked_url(url: str, name: str) -> str:
 
 
 def given(**members: object) -> Json:
-    """Leave out what the user has not said, so that the other side's defaults apply."""
+    """Leaves out what the user has not said, so that the other side's defaults apply."""
     return {name: value for name, value in members.items() if value is not None}

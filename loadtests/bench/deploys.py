@@ -119,7 +119,7 @@ def upkeep(scratch: Path) -> Iterator[tuple[str, ...]]:
                 commands = {
                     "`publish`": ["publish", folder],
                     "`publish --fresh`": ["publish", folder, "--fresh"],
-                    "`rollback`": ["rollback", "site"],
+                    "`rollback`": ["rollback", "site", "1"],
                     "`publish --preview`, one new file": preview,
                     "`diff`": ["diff", "site", "next"],
                     "`promote`": ["promote", "site", "next"],

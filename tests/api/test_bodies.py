@@ -151,6 +151,7 @@ def valid_body(name, live):
         "purge_versions": {"versions": ["1"], "dryRun": True},
         "delete_site": {"operation": operation()},
         "restore_version": release,
+        "rollback_site": release,
         "set_content": release | DECORATIONS,
         "save_draft": {"draftContent": document("Hi") | DECORATIONS | {"theme": {"radius": 1}}},
         "publish_draft": release,

@@ -19,7 +19,7 @@ ALLOWED = {
         "preview:write publish:write": "publish_preview end_preview create_upload "
         "declare_artifact declare_vault",
         "publish:write": "publish_site delete_site restore_version set_content publish_draft "
-        "preview_baseline_patch patch_baseline promote_preview",
+        "preview_baseline_patch patch_baseline promote_preview rollback_site",
         "": "list_members add_member revoke_member set_retention collect_garbage purge_versions "
         "protect_site unprotect_site",
     }.items()

@@ -105,3 +105,35 @@ def test_help_lists_every_command_and_no_secret_is_an_option(run):
     text = run("serve", "--help").stdout
     assert "--cache-mib" in text
     assert "secret" not in text.lower()
+
+
+def test_only_the_proxy_for_the_gateway_counts(serve, run, tmp_path):
+    server = serve(data=tmp_path / ".sitegate")
+    direct = dict.fromkeys(("http_proxy", "https_proxy", "all_proxy", "no_proxy"), "")
+    direct |= {name.upper(): "" for name in direct}
+
+    def sites(**variables):
+        return run("sites", env=direct | variables)
+
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        place = f"user:hunter2@127.0.0.1:{unused.getsockname()[1]}"
+        for proxy in (f"socks5://{place}", f"socks://{place}", "http://[", place):
+            assert sites(all_proxy=proxy, no_proxy="a.example,127.0.0.1").returncode == 0
+            assert sites(https_proxy=proxy).returncode == 0
+            said = sites(all_proxy=proxy).stderr
+            assert (said.count("\n"), "hunter2" in said) == (1, False), said
+    # The gateway takes a request in a proxy's form, so it can stand in for one.
+    env = {"SITEGATE_URL": "http://gateway.invalid", "SITEGATE_TOKEN": server.token()}
+    assert sites(http_proxy=server.url, **env).returncode == 0
+
+
+def test_a_domain_may_be_typed_in_any_alphabet(serve, run, tmp_path):
+    server = serve("--site-domain", "Straße.example", data=tmp_path / ".sitegate")
+    receipt = json.loads(run("publish", "site", "--json").stdout)
+    assert ".xn--strae-oqa.example:" in receipt["ownUrl"]
+    added = run("domain", "add", "Bücher.example", f"{receipt['site']['key8']}/site")
+    assert added.stdout.startswith("xn--bcher-kva.example serves")
+    assert httpx.get(server.url, headers={"host": "xn--bcher-kva.example"}).content == b"home"
+    assert run("domain", "remove", "bücher.example").returncode == 0
+    assert "is not a domain" in run("domain", "remove", "bü_cher.example").stderr

@@ -19,7 +19,7 @@ PROGRAMS = Path(sys.executable).parent
 # A reader leaves these commands running, and goes on in another terminal.
 SERVERS = ("make run", "sitegate serve")
 # Ids, ports, dates and durations differ from one run to the next.
-VARYING = re.compile(r"\b[0-9a-f]{8,}\b|(?<=:)\d{4,5}\b|\d{4}-\d\d-\d\d(T[\d:.]+Z)?|\d+\.\d\ds.*")
+VARYING = re.compile(r"\b[0-9a-f]{8,}\b|(?<=:)\d{4,5}\b|\d{4}-\d\d-\d\d( \d\d:\d\d)?|\d+\.\d\ds.*")
 
 
 def transcript(page):

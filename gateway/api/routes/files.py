@@ -20,7 +20,8 @@ from gateway.site.records import OMITTABLE, Digest, Record
 from gateway.versions.version import Difference, Span, Version, differences
 from signer.keys import MAX_KEY_UNITS
 
-_NAMES = "A version's number or id, or a preview's name"
+_NAMES = "A version's number or id, or a preview's name. `version:` or `preview:` may come first"
+_OF_A_VERSION = re.compile(rf"version:|[0-9]|{OPERATION_ID}\Z")
 _CONTROL = re.compile(rb"[\x00-\x08\x0b\x0e-\x1f]")
 
 _Name = Annotated[str, Field(min_length=1, max_length=200)]
@@ -165,8 +166,9 @@ async def _open(call: Call[InSite, object], name: str | None) -> Version:
         if live := await site.live():
             return live
         raise PublishError(Problem.NOT_FOUND, "No site is live at this slug")
-    if name[0].isdigit() or re.fullmatch(OPERATION_ID, name):
-        return await site.find(site.seen, name)
+    if _OF_A_VERSION.match(name):
+        return await site.find(site.seen, name.removeprefix("version:"))
+    name = name.removeprefix("preview:")
     return await site.open_preview(name, await site.preview(name))
 
 

@@ -142,6 +142,16 @@ async def restore_version(call: Call[InVersion, Release]) -> Released:
     return await released(call, await restore(call.site, version, request, call.body.label))
 
 
+@routes.add("POST", "/sites/{slug}/rollback", scope="publish:write")
+async def rollback_site(call: Call[InSite, Release]) -> Released:
+    """Restore the newest earlier version that differs from what is live, as a new revision.
+
+    Another rollback goes further back. The reply's `version.restores` says which one it was.
+    """
+    request = request_for(call, "rollback")
+    return await released(call, await restore(call.site, None, request, call.body.label))
+
+
 @routes.add("PUT", "/sites/{slug}/content", scope="publish:write", limits=PUBLICATION)
 async def set_content(call: Call[InSite, NewContent]) -> Released:
     """Replace the live site's list of snippets or of style classes. Its files and draft stay.

@@ -119,6 +119,6 @@ def _publish(
         wanted = {member: objects, "label": label}
         return await change.make("PUT", wanted, route="/content", present=number, expect=expect)
 
-    receipt = client.run(replace_list)
+    receipt = client.run(replace_list, needs="publish:write")
     note_issues(receipt["qualityReport"])
     report_release(receipt, as_json, f"Published version {receipt['site']['revision']:d}")

@@ -9,8 +9,9 @@ import typer
 from gateway.cli.options import AsJson, Slug, with_client
 from gateway.client.download import Stored, patches, pull_into
 from gateway.client.output import note, progress_bars, report, result, table
-from gateway.client.remote import Client, Json, Remote, preview_name
+from gateway.client.remote import Client, Json, Refused, Remote, preview_name
 from gateway.errors import CommandError
+from gateway.site.artifact import Artifact
 from gateway.site.contract import OPERATION_ID
 
 _NAME = "A version's number or id, or a preview's name."
@@ -63,23 +64,52 @@ def pull(
     """Download a site's files as they were published, without snippets, styles or kept assets."""
     if folder.exists() and any(folder.iterdir()):
         raise CommandError(f"{folder} is not empty: pull into a new folder")
-    name = _known_as(version) if version else str(client.run(lambda api: api.live_revision(slug)))
-    with progress_bars() as progress:
-        pulled = client.run(
-            lambda remote: pull_into(folder, Stored(remote, slug, name, "build"), progress)
+
+    async def download(remote: Remote) -> tuple[str, Artifact]:
+        name = await _resolved(
+            remote, slug, version or f"version:{await remote.live_revision(slug)}"
         )
+        return name, await pull_into(folder, Stored(remote, slug, name, "build"), progress)
+
+    with progress_bars() as progress:
+        resolved, pulled = client.run(download)
+    kind, _, name = resolved.partition(":")
     facts = {"version": name, "files": len(pulled.files), "bytes": pulled.size}
-    report(facts, as_json, f"Pulled {name} (files: {len(pulled.files):,}, bytes: {pulled.size:,})")
+    report(
+        facts,
+        as_json,
+        f"Pulled {kind} {name} (files: {len(pulled.files):,}, bytes: {pulled.size:,})",
+    )
 
 
-async def _sides(remote: Remote, slug: str, old: str | None, new: str | None) -> tuple[str, str]:
-    if old and new:
-        return _known_as(old), _known_as(new)
+async def _sides(remote: Remote, slug: str, old: str | None, new: str | None) -> list[str]:
+    names = [await _resolved(remote, slug, text) for text in (old, new) if text]
+    if len(names) == 2:
+        return names
     live = await remote.live_revision(slug)
-    if not old:
-        return await remote.version_before(slug, live), str(live)
-    return (old, str(live)) if _VERSION.fullmatch(old) else (str(live), preview_name(old))
+    if not names:
+        for earlier in (await remote.versions(slug, limit=1, before=live))["versions"]:
+            return [f"version:{earlier['id']}", f"version:{live}"]
+        raise CommandError(f"{slug!r} has no earlier version")
+    sides = [names[0], f"version:{live}"]
+    return sides if names[0].startswith("version:") else sides[::-1]
 
 
-def _known_as(name: str) -> str:
-    return name if _VERSION.fullmatch(name) else preview_name(name)
+async def _resolved(remote: Remote, slug: str, text: str) -> str:
+    """Returns `version:…` or `preview:…`. It refuses a name that is both."""
+    if text.startswith("version:"):
+        return text
+    name = preview_name(text)
+    if _VERSION.fullmatch(text):
+        if name not in await remote.previews(slug):
+            return f"version:{text}"
+        try:
+            await remote.version(slug, text)
+        except Refused as refusal:
+            if refusal.status != 404:
+                raise
+        else:
+            raise CommandError(
+                f"{text} is both a version and a preview: write version:{text} or preview:{text}"
+            )
+    return f"preview:{name}"

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from gateway.cli.options import AllowNoIndex, AsJson, Expect, Label, Slug, with_client
-from gateway.client.output import SHORT_DIGITS, report, report_release, table
+from gateway.client.output import SHORT_DIGITS, moment, report, report_release, table
 from gateway.client.pending import Change
 from gateway.client.publish import explained
 from gateway.client.remote import (
@@ -38,7 +38,7 @@ def previews(
         [
             each["name"],
             *((each[name] or "")[:SHORT_DIGITS] for name in ("id", "commit")),
-            each["updatedAt"],
+            moment(each["updatedAt"]),
             each["workingUrl"],
             each["label"] or "",
         ]
@@ -75,14 +75,13 @@ def promote(
         except Refused as refusal:
             raise explained(refusal, slug) from None
 
-    receipt = client.run(make_live)
+    receipt = client.run(make_live, needs="publish:write")
     report_release(receipt, as_json, f"Promoted {name} as version {receipt['site']['revision']:d}")
 
 
 async def _whole_id(remote: Remote, slug: str, name: str, start: str) -> str:
     if len(start) < SHORT_DIGITS:
         raise CommandError(f"--id takes at least {SHORT_DIGITS} digits: see `sitegate previews`")
-    for each in (await remote.call("GET", f"/sites/{slug}/previews"))["previews"]:
-        if each["name"] == name and each["id"].startswith(start):
-            return str(each["id"])
+    if (preview := (await remote.previews(slug)).get(name)) and preview["id"].startswith(start):
+        return str(preview["id"])
     raise CommandError(f"no preview {name} has that id: it has ended, or been published again")

@@ -121,8 +121,9 @@ def publish(
             outcome = await publish_build(api, publication, build, live, expect, progress)
         return build, live, outcome
 
+    scope = "preview:write" if preview else "publish:write"
     with progress_bars() as progress:
-        build, live, (reply, sent) = client.run(run)
+        build, live, (reply, sent) = client.run(run, needs=scope)
 
     if dry_run:
         _show_rehearsal(reply, publication, files, as_json)

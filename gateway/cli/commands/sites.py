@@ -73,6 +73,6 @@ def delete(client: Client, slug: Slug, expect: Expect = None, as_json: AsJson = 
         present = found.get("site", found)["revision"]
         return await change.make("DELETE", {}, present=present, expect=expect)
 
-    receipt = client.run(take_down)
+    receipt = client.run(take_down, needs="publish:write")
     report(receipt, as_json, f"Deleted {slug} at revision {receipt['revision']:d}")
     note(A_MINUTE)

@@ -1,6 +1,5 @@
 """`sitegate versions` and `rollback`."""
 
-import re
 from typing import Annotated
 
 import typer
@@ -55,43 +54,37 @@ def rollback(
 ) -> None:
     """Make an earlier version live again, also after a delete. Nothing is uploaded."""
 
-    async def restore(remote: Remote) -> tuple[Json, Json]:
-        change, present = Change(remote, slug), await remote.revision(slug)
-        # If an interrupted rollback committed, the version before the live one is what it undid.
-        resumed = change.earlier and re.fullmatch("/versions/(.+)/restore", change.earlier.route)
-        wanted = version or (resumed[1] if resumed else await remote.version_before(slug, present))
-        old = (await remote.version(slug, wanted))["version"]
-        route = f"/versions/{old['id']}/restore"
-        return old, await change.make("POST", {}, route=route, present=present, expect=expect)
+    async def restore(remote: Remote) -> Json:
+        change, present, route = Change(remote, slug), await remote.revision(slug), "/rollback"
+        if version:
+            route = f"/versions/{(await remote.version(slug, version))['version']['id']}/restore"
+        return await change.make("POST", {}, route=route, present=present, expect=expect)
 
-    old, receipt = client.run(restore)
-    outcome = (
-        f"Restored version {old['versionNumber']:d} as version {receipt['site']['revision']:d}"
-    )
-    report_release(receipt, as_json, outcome)
+    receipt = client.run(restore, needs="publish:write")
+    old, new = receipt["version"]["restores"], receipt["site"]["revision"]
+    report_release(receipt, as_json, f"Restored version {old or version} as version {new}")
 
 
 def _list_versions(client: Client, slug: str, query: Json, as_json: bool) -> None:
     reply = client.run(lambda remote: remote.versions(slug, **query))
     if not (reply["versions"] or "before" in query):
         raise CommandError(f"nothing has been published at {slug!r}")
-    heading = ["", "VERSION", "PUBLISHED", "ACTION", "FILES", "COMMIT", "BY", "LABEL"]
-    rows = [
-        [
-            _state_of(each),
-            *(each[name] for name in ("versionNumber", "publishedAt", "action", "files")),
-            (each["commit"] or "")[:SHORT_DIGITS],
-            *(each[name] or "" for name in ("publishedBy", "label")),
-        ]
-        for each in reply["versions"]
-    ]
-    report(reply, as_json, table([heading, *rows]))
+    oldest = {each["servedArtifact"]: each["versionNumber"] for each in reply["versions"]}
+    rows: list[list[object]] = [["", "VERSION", "PUBLISHED", "FILES", "COMMIT", "BY", "LABEL"]]
+    for each in reply["versions"]:
+        number, twin = each["versionNumber"], oldest[each["servedArtifact"]]
+        files = f"{each['files']:,d}" if twin == number else f"as in {twin}"
+        origin = (each["commit"] or "")[:SHORT_DIGITS], each["publishedBy"] or ""
+        when, label = moment(each["publishedAt"]), each["label"] or each["action"]
+        rows.append([_state_of(each), number, when, files, *origin, label])
+    report(reply, as_json, table(rows))
     if older := reply["nextBefore"]:
         note(f"There are more: add --before {older:d}")
 
 
 def _state_of(version: Json) -> str:
-    return "live" if version["active"] else "expired" if version["expired"] else ""
+    states = {"active": "live", "expired": "expired", "damaged": "damaged"}
+    return next((state for member, state in states.items() if version[member]), "")
 
 
 def facts_of(version: Json) -> Json:

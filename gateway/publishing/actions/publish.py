@@ -5,7 +5,7 @@ compare-and-swap of the ledger that names it also checks that the collector has 
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import aclosing, contextmanager, suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -35,6 +35,8 @@ from gateway.site.records import timestamp
 from gateway.site.version import DECORATIONS, Json, Provenance, VersionRecord, decorations_in
 from gateway.versions.packed import PackedVersion
 from gateway.versions.version import Version
+
+_VERSIONS_AT_ONCE = 8
 
 
 class Prebuilt(NamedTuple):
@@ -188,15 +190,47 @@ async def promote(
     return await commit(site, request, make, guards)
 
 
-async def restore(site: Site, version: Version, request: Request, label: str | None) -> Receipt:
-    """Makes an old version live again. Its files are still stored, so only records are written."""
+async def restore(
+    site: Site, version: Version | None, request: Request, label: str | None
+) -> Receipt:
+    """Makes a version live again, by default the one to roll back to. Only records are written."""
 
     async def make() -> Candidate:
-        candidate = await load(site, version, About.of(version.site), version.number)
-        text = label or f"Restore of version {version.number}"
-        return candidate.recorded(action="restore", label=text, restores=version.number)
+        old = version or await _rollback_target(site)
+        candidate = await load(site, old, About.of(old.site), old.number)
+        text = label or f"Restore of version {old.number}"
+        return candidate.recorded(action="restore", label=text, restores=old.number)
 
+    await site.require_known()  # An operation would use up a slot for a mistyped slug.
     return await commit(site, request, make)
+
+
+async def _rollback_target(site: Site) -> Version:
+    """Returns the newest kept version that differs from the live one, and has not been undone.
+
+    A rollback undid all that lies between it and the version that it restored. Older releases did
+    not record which that was, so there it is taken to be the next one with the same files.
+    """
+    live = await site.live()
+    undoing: VersionRecord | None = None
+    async with aclosing(site.versions(site.seen, site.seen.revision, _VERSIONS_AT_ONCE)) as batches:
+        async for batch in batches:
+            for version in batch:
+                is_same = live is not None and _identity(live) == _identity(version)
+                if undoing and (
+                    version.number > undoing.restores if undoing.restores else not is_same
+                ):
+                    continue
+                if not (is_same or site.seen.has_expired(version.number)):
+                    return version
+                undoing = version.record if is_same and version.record.action == "restore" else None
+    message = "No earlier version is kept that differs from what is live: name the one to restore"
+    raise PublishError(Problem.NOT_FOUND, message)
+
+
+def _identity(version: Version) -> tuple[str, str | None]:
+    """Returns what tells versions apart. A snippet that is switched off is in no file."""
+    return version.digest, version.record.snapshot
 
 
 async def _build(site: Site, submission: Submission, purpose: Purpose) -> Candidate:

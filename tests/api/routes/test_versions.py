@@ -276,3 +276,77 @@ async def test_a_snippet_with_a_byte_order_mark_is_still_markup(api):
     await api.publish({"index.html": page(1)}, codeSnippets=[snippet])
     assert (await api.visit()).text.count("<script>") == 1
     assert "\\ufeff" not in (await api.visit()).text
+
+
+async def roll_back(api):
+    revision = (found := (await api.get()).json()).get("site", found)["revision"]
+    return await api.call("POST", "/sites/docs/rollback", {"operation": operation(revision)})
+
+
+async def act_out(api, history):
+    """A letter publishes that text, a digit restores that version, and `-` deletes the site."""
+    for revision, step in enumerate(history):
+        if step.isalpha():
+            reply = await api.publish({"index.html": step.encode()}, revision)
+        else:
+            reply = await (api.delete(revision) if step == "-" else api.restore(step, revision))
+        reply.raise_for_status()
+
+
+async def rollbacks(api):
+    """Rolls back for as long as that is possible, and returns what was live after each."""
+    seen = ""
+    while (reply := await roll_back(api)).is_success:
+        seen += (await api.visit()).text
+    assert refusal(reply) == (404, "NOT_FOUND")
+    return seen
+
+
+@pytest.mark.parametrize(
+    ("history", "expected"),
+    [
+        ("abb", "a"),
+        ("abc", "ba"),
+        ("a" + "b" * 10, "a"),
+        ("abab", "aba"),
+        ("abc2d", "ba"),
+        ("abc2b", "a"),
+        ("abac1", ""),
+        ("ab12", "a"),
+        ("ab-", "ba"),
+        ("a-a", ""),
+    ],
+)
+async def test_each_rollback_goes_further_back_to_something_else(api, history, expected):
+    await act_out(api, history)
+    assert await rollbacks(api) == expected
+
+
+@pytest.mark.parametrize(("history", "expected"), [("abc2", "a"), ("abb34", "a"), ("abc23", "ba")])
+async def test_so_it_does_after_restores_that_recorded_no_target(
+    api, real_store, history, expected
+):
+    await act_out(api, history)
+    for key in await real_store.keys("version/", 100):
+        record = json.loads(await get(real_store, key))
+        del record["restores"]
+        await put(real_store, key, json.dumps(record).encode())
+    assert await rollbacks(api) == expected
+
+
+async def test_a_rollback_passes_over_what_is_purged_and_commits_once(api):
+    await act_out(api, "abc")
+    (await api.call("POST", "/sites/docs/purge", {"versions": ["2"]})).raise_for_status()
+    request = {"operation": operation(3)}
+    for is_repeat in (False, True):
+        reply = (await api.call("POST", "/sites/docs/rollback", request)).json()
+        assert (reply["version"]["restores"], reply["idempotent"]) == (1, is_repeat)
+
+
+async def test_a_rollback_undoes_a_snippet_that_is_off_and_takes_no_slug(api, store):
+    await api.publish({"index.html": page("a")})
+    await api.set_content(1, codeSnippets=[COUNTER | {"enabled": False}])
+    assert (await roll_back(api)).json()["version"]["restores"] == 1
+    store.calls.clear()
+    reply = await api.call("POST", "/sites/typo/rollback", {"operation": operation()})
+    assert (refusal(reply), store.changes()) == ((404, "NOT_FOUND"), [])

@@ -34,7 +34,7 @@ async def test_pull_gives_back_exactly_what_was_published(terminal, api, tmp_pat
     assert (again.returncode, "not empty" in again.stderr) == (1, True)
 
 
-@pytest.mark.parametrize("paths", [["../outside"], ["/outside"], ["a", "a/b"], ["damaged"]])
+@pytest.mark.parametrize("paths", [["../outside"], ["/outside"], ["damaged"]])
 async def test_a_pull_that_goes_wrong_leaves_nothing(tmp_path, paths):
     class Faulty:
         async def files(self):
@@ -99,3 +99,18 @@ async def test_a_dry_run_lists_the_changes_and_stores_nothing(terminal, api, sto
     refused = await terminal.run("publish", "docs", "--dry-run")
     assert (refused.returncode, "has a home page" in refused.stderr) == (1, True)
     assert store.changes() == []
+
+
+async def test_pull_keeps_a_file_whose_name_a_folder_has(terminal, api, tmp_path):
+    await api.publish({"a": b"file", "a/b": b"inside", "a~1": b"namesake"})
+    done = await terminal.run("pull", "docs", "copy")
+    found = {name: (tmp_path / "copy" / name).read_bytes() for name in ("a~2", "a/b", "a~1")}
+    assert ([*found.values()], "as 'a~2'" in done.stderr) == (
+        [b"file", b"inside", b"namesake"],
+        True,
+    )
+
+    notes = {"package.md": b"# One", "package.json.md": b"# Two"}
+    count = (await api.publish(notes, 1, kind="vault")).json()["site"]["files"]
+    assert (await terminal.run("pull", "docs", "vault")).returncode == 0
+    assert sum(path.is_file() for path in (tmp_path / "vault").rglob("*")) == count

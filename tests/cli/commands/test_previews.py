@@ -70,3 +70,26 @@ async def test_every_command_takes_a_branchs_name(terminal, api):
     assert (await api.visit()).content == b"next"
     await terminal.run("previews", "docs", "--delete", branch)
     assert await api.previews() == {}
+
+
+async def test_a_name_that_could_be_a_version_is_never_guessed_at(terminal, api):
+    live = (await api.publish({"index.html": b"live", "app.js": b"shared"})).json()["operation"][
+        "id"
+    ]
+    like_an_id = "abcdef01-2345-4678-89ab-cdef01234567"
+    for name in ("123", like_an_id):
+        await terminal.publish("--preview", name)
+        assert (await terminal.run("diff", "docs", name)).stdout == "changed  index.html\n"
+    for name in ("1", live):
+        await terminal.publish("--preview", name)
+        for command in (["diff", "docs", name], ["pull", "docs", "copy", "--version", name]):
+            done = await terminal.run(*command)
+            assert (done.returncode, f"version:{name} or preview:{name}" in done.stderr) == (
+                1,
+                True,
+            )
+    for name, body in {"version:1": b"live", "preview:1": b"next", "123": b"next"}.items():
+        await terminal.run("pull", "docs", name, "--version", name)
+        assert (terminal.folder / name / "index.html").read_bytes() == body
+    assert (await terminal.run("promote", "docs", "preview:1")).returncode == 0
+    assert (await terminal.run("rollback", "docs", "version:1")).returncode == 0

@@ -127,7 +127,7 @@ def test_a_patch_shows_the_change_and_a_link_and_waits_for_a_yes(run, attempt, s
 def test_each_mistake_gets_one_line(run, attempt):
     run("publish", "site")
     mistakes = {
-        "rollback site": "no earlier version",
+        "rollback site": "No earlier version",
         "rollback site 9": "no version '9'",
         "rollback site ../draft": "not a version's number",
         "versions typo": "nothing has been published",
@@ -171,3 +171,27 @@ def test_both_commands_keep_assets_and_snippets(run, server, serve, tmp_path, co
             assert outcome in server.stderr
     assert [httpx.get(f"{url}js/{name}.js").text for name in ("old", "new")] == ["old", "old"]
     assert httpx.get(url).text.count("counted") == 1
+
+
+@pytest.mark.parametrize("arguments", [["site"], ["notes", "--markdown", "--slug=site"]])
+def test_a_rollback_gets_past_a_bad_build_that_was_published_twice(run, tmp_path, arguments):
+    url = run("publish", *arguments)
+    write_folder(tmp_path, {"site/index.html": page("Stale"), "notes/index.md": b"# Stale"})
+    for _ in range(2):
+        run("publish", *arguments)
+    run("rollback", "site")
+    assert "Fresh bread" in httpx.get(url).text
+    rows = run("versions", "site").splitlines()[1:]
+    assert [row.partition("as in ")[2][:1] for row in rows] == ["1", "2", "", ""]
+
+
+def test_a_token_that_lacks_two_scopes_is_told_of_both(run, attempt):
+    env = {"SITEGATE_TOKEN": run("member", "add", "editor", "--scope", "draft:write")}
+    for command in (
+        *("publish site", "delete site", "rollback site", "promote site a"),
+        *("patch site --enable a", "style remove site a"),
+    ):
+        said = attempt(*command.split(), env=env).stderr
+        assert ("sites:read" in said, "publish:write" in said) == (True, True), said
+    said = attempt("publish", "site", "--preview", "a", "--dry-run", env=env).stderr
+    assert ("sites:read" in said, "preview:write" in said) == (True, True)
