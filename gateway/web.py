@@ -103,9 +103,9 @@ async def _stream(chunks: AsyncIterator[bytes], receive: Receive, send: Send) ->
         left.cancel()
 
 
-def replaying(body: bytes, receive: Receive) -> Receive:
-    """Returns a `receive` that starts with a body which has already been read."""
-    unread: list[Message] = [{"type": "http.request", "body": body}]
+def replaying(messages: Sequence[Message], receive: Receive) -> Receive:
+    """Returns a `receive` that starts with messages which have already been read."""
+    unread = list(reversed(messages))
 
     async def receive_again() -> Message:
         return unread.pop() if unread else await receive()

@@ -15,7 +15,7 @@ from typing import Any, Self
 
 import httpx
 
-from signer.copies import MAX_COPIES, Copy, encode_copies
+from signer.copies import MAX_COPIES, Copy
 from signer.errors import BadIdentity, Code, OutcomeUnknown, Refusal, Unavailable
 from signer.grants import ABSENT, IDENTITY, MAX_LIST_KEYS, MAX_OBJECT_BYTES, Condition, Grant
 from signer.signing import Signer
@@ -26,6 +26,7 @@ _MAX_JSON_BYTES = 4 * 2**20
 _COLLECT_SECONDS = 3600
 
 _Body = bytes | AsyncIterable[bytes]
+_Reply = tuple[httpx.Headers, bytes | None]  # A body that is too long is None.
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +39,7 @@ class StoredObject:
 
 @dataclass(frozen=True, slots=True)
 class Written:
-    identity: str | None  # It is None unless the reply had a strong one. The Worker sends none.
+    identity: str | None  # None unless the reply had a strong one; the Worker sends none
 
 
 class StorageClient:
@@ -53,9 +54,9 @@ class StorageClient:
     ) -> None:
         self._url = url.rstrip("/")
         self._signer = signer
-        # This is a bare transport, because `httpx.AsyncClient` logs each URL with its signature.
+        # A bare transport, because `httpx.AsyncClient` logs each URL with its signature.
         self._transport = transport or httpx.AsyncHTTPTransport(
-            **transport_options(url, max_connections)
+            **pool_options(url, max_connections)
         )
         self._timeout = httpx.Timeout(timeout, connect=10).as_dict()
 
@@ -66,14 +67,10 @@ class StorageClient:
         await self._transport.aclose()
 
     async def get(self, key: str, *, max_bytes: int = MAX_OBJECT_BYTES) -> StoredObject | None:
-        """An object over `max_bytes` is refused as `too_large`."""
-        grant = Grant("GET", key, self._signer.expiry())
-        try:
-            headers, body = await self._send("GET", grant, max_bytes=max_bytes)
-        except Refusal as refusal:
-            if refusal.code is Code.NOT_FOUND:
-                return None
-            raise
+        """Returns the object, or None. One over `max_bytes` is refused as `too_large`."""
+        if (found := await self._get(key, max_bytes)) is None:
+            return None
+        headers, body = found
         if (identity := _identity(headers)) is None:
             raise BadIdentity(f"GET {key}: x-object-etag is missing, weak or malformed")
         if body is None:
@@ -87,15 +84,10 @@ class StorageClient:
 
     async def get_range(self, key: str, start: int, stop: int) -> bytes | None:
         """Returns the bytes from `start` up to `stop`, or to the end if that comes first."""
-        grant, wanted = Grant("GET", key, self._signer.expiry()), f"{start}-{stop - 1}"
-        try:
-            headers, body = await self._send(
-                "GET", grant, headers={"range": f"bytes={wanted}"}, max_bytes=stop - start
-            )
-        except Refusal as refusal:
-            if refusal.code is Code.NOT_FOUND:
-                return None
-            raise
+        wanted = f"{start}-{stop - 1}"
+        if (found := await self._get(key, stop - start, {"range": f"bytes={wanted}"})) is None:
+            return None
+        headers, body = found
         if body is None or not headers.get("content-range", "").startswith(f"bytes {start}-"):
             raise Unavailable(f"GET {key}: the reply is not the range {wanted}")
         return body
@@ -118,7 +110,7 @@ class StorageClient:
     async def create_from_stream(
         self, key: str, chunks: AsyncIterable[bytes], *, size: int, sha256: str, content_type: str
     ) -> Written:
-        """Write an absent key. Bytes of another size or digest are refused."""
+        """Writes an absent key. Bytes of another size or digest are refused."""
         grant = Grant("PUT", key, self._signer.expiry(), size, ABSENT, sha256)
         return await self._write(grant, chunks, {"content-type": content_type})
 
@@ -145,14 +137,11 @@ class StorageClient:
                 yield key
 
     async def copy(self, prefix: str, copies: Sequence[Copy]) -> list[str]:
-        """Copy artifact objects under `s/<key8>/`. Returns the targets that are still absent."""
+        """Copies artifact objects under `s/<key8>/`. Returns the targets that are still absent."""
         missing: list[str] = []
         for start in range(0, len(copies), MAX_COPIES):
-            batch = encode_copies(copies[start : start + MAX_COPIES])
-            sha256 = hashlib.sha256(batch).hexdigest()
-            grant = Grant("COPY", prefix, self._signer.expiry(), sha256=sha256)
-            _, body = await self._send("POST", grant, batch)
-            match _json(body):
+            batch = json.dumps(copies[start : start + MAX_COPIES], ensure_ascii=False).encode()
+            match _json(await self._post("COPY", prefix, batch)):
                 case {"missing": list(targets)}:
                     missing += targets
                 case _:
@@ -160,13 +149,26 @@ class StorageClient:
         return missing
 
     async def collect(self, key8: str, order: bytes) -> bytes:
-        """Remove what no kept version needs. The order and the returned report are JSON."""
-        sha256 = hashlib.sha256(order).hexdigest()
-        grant = Grant("COLLECT", f"pack/{key8}/", self._signer.expiry(), sha256=sha256)
-        _, report = await self._send("POST", grant, order)
-        if report is None:
-            raise OutcomeUnknown(f"COLLECT {grant.target}: the reply is too long")
-        return report
+        """Removes what no kept version needs. The order and the returned report are JSON."""
+        return await self._post("COLLECT", f"pack/{key8}/", order)
+
+    async def _get(
+        self, key: str, max_bytes: int, headers: Mapping[str, str] | None = None
+    ) -> _Reply | None:
+        try:
+            grant = Grant("GET", key, self._signer.expiry())
+            return await self._send("GET", grant, None, headers, max_bytes=max_bytes)
+        except Refusal as refusal:
+            if refusal.code is Code.NOT_FOUND:
+                return None
+            raise
+
+    async def _post(self, action: str, prefix: str, body: bytes) -> bytes:
+        sha256 = hashlib.sha256(body).hexdigest()
+        grant = Grant(action, prefix, self._signer.expiry(), sha256=sha256)
+        if (reply := (await self._send("POST", grant, body))[1]) is None:
+            raise OutcomeUnknown(f"{action} {prefix}: the reply is too long")
+        return reply
 
     async def _write(self, grant: Grant, body: _Body, headers: Mapping[str, str]) -> Written:
         reply_headers, _ = await self._send("PUT", grant, body, headers)
@@ -181,7 +183,7 @@ class StorageClient:
         *,
         query: Mapping[str, str | int] | None = None,
         max_bytes: int = _MAX_JSON_BYTES,
-    ) -> tuple[httpx.Headers, bytes | None]:
+    ) -> _Reply:
         """Returns the headers and body of a success. Any other answer raises."""
         failure = Unavailable if method == "GET" else OutcomeUnknown
         what = f"{grant.action} {grant.target}"
@@ -206,7 +208,7 @@ class StorageClient:
         raise failure(f"{what}: the gateway answered {reply.status_code}")
 
 
-def transport_options(url: str, max_connections: int) -> dict[str, Any]:
+def pool_options(url: str, max_connections: int) -> dict[str, Any]:
     return {
         # Idle connections are dropped early: if the server closed one, a write's fate is unknown.
         "limits": httpx.Limits(max_connections=max_connections, keepalive_expiry=2),

@@ -1,7 +1,6 @@
 """A copy request's body is a JSON array of copies."""
 
 import json
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from signer.errors import Code, Refusal
@@ -13,15 +12,11 @@ MAX_COPY_BODY_BYTES = 4 * 2**20
 
 
 class Copy(NamedTuple):
-    """Make `target` hold the bytes with this digest, taking them from `source` if it is absent."""
+    """Makes `target` hold the bytes with this digest, taking them from `source` if it is absent."""
 
     source: str
     target: str
     sha256: str
-
-
-def encode_copies(copies: Sequence[Copy]) -> bytes:
-    return json.dumps(copies, ensure_ascii=False, separators=(",", ":")).encode()
 
 
 def decode_copies(body: bytes, prefix: str) -> list[Copy]:

@@ -49,7 +49,7 @@ class Refusal(StorageError):
     def __init__(self, code: Code, reason: str = "") -> None:
         super().__init__(code, reason)  # Pickling and copying rebuild an error from these.
         self.code = code
-        self.reason = reason  # It is not sent over the wire, but the emulator's log shows it.
+        self.reason = reason  # not sent over the wire, but shown in the emulator's log
 
     def __str__(self) -> str:
         code, reason = self.code, self.reason

@@ -12,6 +12,7 @@ MAX_LIST_KEYS = 512
 IDENTITY = re.compile(r'"[a-zA-Z0-9-]{1,128}"')
 SHA256 = re.compile(r"[0-9a-f]{64}")
 
+PREFIX_ROUTES = {"LIST": "/o-list", "COPY": "/o-copy", "COLLECT": "/o-collect"}
 # These actions post a body whose digest is signed, and work within one namespace.
 _POSTED = {
     "COPY": (re.compile(r"s/[a-z0-9]{8}/"), Code.INVALID_COPY),
@@ -43,28 +44,26 @@ class Grant:
 
     action: str
     target: str
-    expires: int  # This is in Unix seconds.
+    expires: int  # in Unix seconds
     max_bytes: int | None = None
     condition: Condition | None = None
-    sha256: str = ""  # This is the digest of the request's body.
+    sha256: str = ""  # of the request's body
     policy: Policy = field(default=POLICY, kw_only=True, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         self._check_target()
-        if self.action not in ("GET", "HEAD", "PUT", "DELETE", "LIST", *_POSTED):
+        if self.action not in ("GET", "HEAD", "PUT", "DELETE", *PREFIX_ROUTES):
             raise Refusal(Code.METHOD_NOT_ALLOWED, "a key takes GET, HEAD, PUT or DELETE")
         self._check_cap()
         if not self._terms_are_valid():
-            if self.action in _POSTED:
-                raise Refusal(_POSTED[self.action][1], "sha256 is the body's digest in hex")
             raise Refusal(Code.INVALID_CONDITION, _CONDITION_RULE)
 
     def _check_target(self) -> None:
         action, target = self.action, self.target
         if action in _POSTED:
             namespace, code = _POSTED[action]
-            if not namespace.fullmatch(target):
-                raise Refusal(code, f"the prefix must match {namespace.pattern}")
+            if not (namespace.fullmatch(target) and SHA256.fullmatch(self.sha256)):
+                raise Refusal(code, f"it needs a prefix like {namespace.pattern}, and a sha256")
         # A DELETE of a prefix is well formed, so that the policy can say why it is refused.
         elif action in ("LIST", "DELETE"):
             if fault := self.policy.prefix_fault(target):
@@ -82,9 +81,9 @@ class Grant:
             raise Refusal(Code.INVALID_MAX, "only a PUT has a max")
 
     def _terms_are_valid(self) -> bool:
-        has_digest = SHA256.fullmatch(self.sha256) is not None
         if self.condition is None:
-            return has_digest if self.action in _POSTED else self.sha256 == ""
+            return self.action in _POSTED or self.sha256 == ""
+        has_digest = SHA256.fullmatch(self.sha256) is not None
         identity, area = self.condition.identity, self.policy.area_of(self.target)
         return (
             self.action == "PUT"
@@ -94,7 +93,7 @@ class Grant:
 
     @property
     def signed_text(self) -> bytes:
-        """The action comes first and no field holds a newline, so no two grants share a text."""
+        """The lines to sign. No field holds a newline, so no two grants share a text."""
         cap = "" if self.max_bytes is None else self.max_bytes
         text = f"{self.action}\n{self.target}\n{self.expires}\n{cap}"
         if condition := self.condition:
@@ -104,7 +103,7 @@ class Grant:
         return text.encode()
 
     def check_policy(self) -> None:
-        """Refuse what not even the secret's holder may do."""
+        """Refuses what not even the secret's holder may do."""
         area = self.policy.area_of(self.target)
         if self.action == "PUT":
             if self.condition is None and area.writes is Writes.CONDITIONAL:

@@ -1,11 +1,11 @@
-"""These rules say which keys are valid, and what may be done to them."""
+"""Which keys are valid, and what may be done to them."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 
-MAX_KEY_UNITS = 512  # These are UTF-16 units, as the Worker counts them.
+MAX_KEY_UNITS = 512  # UTF-16 units, as the Worker counts them
 MAX_KEY_BYTES = 1024  # S3 and R2 hold no longer key.
 _DAY = 86_400
 
@@ -19,7 +19,7 @@ class Writes(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Area:
-    """An area holds the rules for every key under one top-level prefix."""
+    """The rules for every key under one top-level prefix."""
 
     writes: Writes
     deletable: bool = False
@@ -65,7 +65,7 @@ AREAS = {
 
 @dataclass(frozen=True, slots=True)
 class Policy:
-    """A policy says which keys a proxy accepts. The strict emulator uses the Worker's."""
+    """Which keys a proxy accepts. The strict emulator uses the Worker's."""
 
     areas: Mapping[str, Area]
     forbidden: re.Pattern[str]  # No key may contain a match.
@@ -74,7 +74,7 @@ class Policy:
     min_cap: int = 0
 
     def area_of(self, key: str) -> Area:
-        """`key` must be a valid key or prefix."""
+        """Returns the area of a valid key or prefix."""
         return self.areas[key.partition("/")[0]]
 
     def prefix_fault(self, text: str) -> str | None:

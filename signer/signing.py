@@ -4,11 +4,10 @@ import hmac
 import re
 import time
 from collections.abc import Callable, Mapping
-from typing import Literal
 from urllib.parse import quote, urlencode
 
 from signer.errors import Code, Refusal
-from signer.grants import ABSENT, MAX_LIST_KEYS, Condition, Grant
+from signer.grants import ABSENT, MAX_LIST_KEYS, PREFIX_ROUTES, Condition, Grant
 from signer.keys import POLICY, Policy
 
 MIN_SECRET_LENGTH = 32
@@ -46,8 +45,7 @@ class Signer:
     def sign(self, grant: Grant, **unsigned: str | int) -> str:
         """Returns the path and query of the request that `grant` permits."""
         query: dict[str, str | int] = {"exp": grant.expires}
-        if grant.action in ("LIST", "COPY", "COLLECT"):
-            path = f"/o-{grant.action.lower()}"
+        if path := PREFIX_ROUTES.get(grant.action):
             query["prefix"] = grant.target
         else:
             path = f"/o/{quote(grant.target, safe='')}"
@@ -63,14 +61,10 @@ class Signer:
     def verify(self, method: str, key: str, query: Query) -> Grant:
         """Returns the grant of a request to `/o/<key>`, or raises its first refusal."""
         expires = self._expires(query)
-        # `Grant` also takes LIST, COPY and COLLECT, which must not be accepted as methods here.
-        if method not in ("GET", "HEAD", "PUT", "DELETE"):
-            if fault := self._policy.key_fault(key):
-                raise Refusal(Code.INVALID_KEY, fault)
-            raise Refusal(Code.METHOD_NOT_ALLOWED, "a key takes GET, HEAD, PUT or DELETE")
+        action = "" if method in PREFIX_ROUTES else method  # Those actions are not methods.
         max_bytes = _integer(query.get("max")) if method == "PUT" else None
         terms = (_condition(query), query.get("sha256", "")) if "v" in query else (None, "")
-        grant = Grant(method, key, expires, max_bytes, *terms, policy=self._policy)
+        grant = Grant(action, key, expires, max_bytes, *terms, policy=self._policy)
         return self._authorize(grant, query)
 
     def verify_list(self, method: str, query: Query) -> tuple[Grant, int, str]:
@@ -83,8 +77,8 @@ class Signer:
             raise Refusal(Code.METHOD_NOT_ALLOWED, "a listing takes GET")
         return self._authorize(grant, query), limit, after
 
-    def verify_post(self, action: Literal["COPY", "COLLECT"], method: str, query: Query) -> Grant:
-        """The caller must still compare the grant's digest with that of the request's body."""
+    def verify_post(self, action: str, method: str, query: Query) -> Grant:
+        """Returns the grant of a COPY or a COLLECT. The caller must hold the body to its digest."""
         expires = self._expires(query)
         grant = Grant(action, query.get("prefix", ""), expires, sha256=query.get("sha256", ""))
         if method != "POST":

@@ -1,35 +1,36 @@
-"""This storage client is for code that has no event loop.
+"""The storage client for code that has no event loop.
 
 It runs the asynchronous client's own coroutines over a transport that blocks where the other would
 await. They never suspend, so they need no loop, and work in any thread, or inside another's loop.
 """
 
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import httpx
 
-from signer.client import StorageClient, Written, transport_options
+from signer.client import StorageClient, Written, pool_options
 from signer.signing import Signer
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+def run_blocking(work: Awaitable[T]) -> T:
     """Returns the result of a coroutine that never suspends."""
     try:
-        coroutine.send(None)
+        next(work.__await__())
     except StopIteration as finished:
         result: T = finished.value
         return result
-    coroutine.close()
     raise RuntimeError("a coroutine waited for an event loop, and there is none")
 
 
 def _blocking(
-    method: Callable[Concatenate[StorageClient, P], Coroutine[Any, Any, T]],
+    method: Callable[Concatenate[StorageClient, P], Awaitable[T]],
 ) -> Callable[Concatenate["SyncStorageClient", P], T]:
     @wraps(method)
     def call(self: "SyncStorageClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -39,7 +40,7 @@ def _blocking(
 
 
 class SyncStorageClient:
-    """It has the methods, the outcomes and the errors of `StorageClient`."""
+    """A blocking client with the methods, the outcomes and the errors of `StorageClient`."""
 
     def __init__(
         self,
@@ -50,9 +51,7 @@ class SyncStorageClient:
         timeout: float = 60,
         max_connections: int = 32,
     ) -> None:
-        self._transport = transport or httpx.HTTPTransport(
-            **transport_options(url, max_connections)
-        )
+        self._transport = transport or httpx.HTTPTransport(**pool_options(url, max_connections))
         blocking = _BlockingTransport(self._transport)
         self._client = StorageClient(url, signer, transport=blocking, timeout=timeout)
 
@@ -85,29 +84,28 @@ class _BlockingTransport(httpx.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         if not isinstance(request.stream, httpx.SyncByteStream):
-            request.stream = _RequestBody(request.stream)
+            request.stream = _Stream(_as_blocking(request.stream))
         reply = self._transport.handle_request(request)
-        return httpx.Response(reply.status_code, headers=reply.headers, stream=_ReplyBody(reply))
+        assert isinstance(reply.stream, httpx.SyncByteStream)
+        body = _Stream(reply.stream, reply.close)
+        return httpx.Response(reply.status_code, headers=reply.headers, stream=body)
 
 
-class _RequestBody(httpx.SyncByteStream):
-    def __init__(self, chunks: AsyncIterable[bytes]) -> None:
-        self._chunks = chunks
+@dataclass
+class _Stream(httpx.SyncByteStream, httpx.AsyncByteStream):
+    """Blocking chunks, for either kind of reader."""
+
+    chunks: Iterable[bytes]
+    release: Callable[[], None] = lambda: None
 
     def __iter__(self) -> Iterator[bytes]:
-        return _as_blocking(self._chunks)
-
-
-class _ReplyBody(httpx.AsyncByteStream):
-    def __init__(self, reply: httpx.Response) -> None:
-        self._reply = reply
+        return iter(self.chunks)
 
     def __aiter__(self) -> AsyncIterator[bytes]:
-        assert isinstance(self._reply.stream, httpx.SyncByteStream)
-        return _as_async(self._reply.stream)
+        return _as_async(self.chunks)
 
     async def aclose(self) -> None:
-        self._reply.close()
+        self.release()
 
 
 async def _as_async(items: Iterable[T]) -> AsyncIterator[T]:
@@ -117,12 +115,6 @@ async def _as_async(items: Iterable[T]) -> AsyncIterator[T]:
 
 def _as_blocking(items: AsyncIterable[T]) -> Iterator[T]:
     iterator = aiter(items)
-
-    async def next_item() -> T:
-        return await anext(iterator)
-
-    while True:
-        try:
-            yield run_blocking(next_item())
-        except StopAsyncIteration:
-            return
+    with suppress(StopAsyncIteration):
+        while True:
+            yield run_blocking(anext(iterator))

@@ -118,11 +118,8 @@ class Endpoint:
         return Call(caller, actor, site, valid_params, body, raw), invalid
 
 
-class Routes:
+class Routes(list[Endpoint]):
     """One module's endpoints."""
-
-    def __init__(self) -> None:
-        self.endpoints: list[Endpoint] = []
 
     def add(
         self, method: str, path: str, *, scope: Scope | None, **options: Any
@@ -130,7 +127,7 @@ class Routes:
         """Decorates a handler. `options` are the other fields of `Endpoint`."""
 
         def register(handler: Handler) -> Handler:
-            self.endpoints.append(Endpoint(handler, method, path, scope, **options))
+            self.append(Endpoint(handler, method, path, scope, **options))
             return handler
 
         return register

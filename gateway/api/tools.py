@@ -121,8 +121,9 @@ async def serve(
             validate_host=False, allowed_origins=[caller.origin]
         ),
     )
+    receive = replaying([{"type": "http.request", "body": envelope}], receive)
     async with manager.run():
-        await manager.handle_request(scope, replaying(envelope, receive), send_uncached)
+        await manager.handle_request(scope, receive, send_uncached)
 
 
 async def _answer(endpoint: Endpoint, caller: Caller, arguments: dict[str, Any]) -> Reply:

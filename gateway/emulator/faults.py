@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from starlette.types import Scope
 
-from gateway.proxy.app import parse_query
+from gateway.proxy.app import ACTIONS_BY_PATH, parse_query
 from gateway.web import decode_path
 
 Mode = Literal["before", "lost_reply", "slow", "busy", "weak_etag"]
@@ -20,18 +20,17 @@ Method = Annotated[
 ]
 Seconds = Annotated[float, Field(ge=0, le=10**9)]
 
-_PREFIX_METHODS = {b"/o-list": "LIST", b"/o-copy": "COPY", b"/o-collect": "COLLECT"}
 _REQUESTS_SHOWN = 20
 
 
 @dataclass(slots=True)
 class LoggedRequest:
-    """This is one request to the proxy. A listing's method is `LIST`, and its key is its prefix."""
+    """One request to the proxy. A listing's method is `LIST`, and its key is its prefix."""
 
     method: str
     key: str
-    condition: str | None  # This is "absent" or "match" for a conditional write.
-    status: int | None = None  # It is None until the gateway has answered.
+    condition: str | None  # "absent" or "match" for a conditional write.
+    status: int | None = None  # None until the gateway has answered.
     error: str | None = None
     reason: str | None = None
     etag: str | None = None
@@ -41,7 +40,7 @@ class LoggedRequest:
     def of(cls, scope: Scope) -> Self | None:
         """Returns None for a request that is not meant for the proxy."""
         path, query = scope["raw_path"], parse_query(scope["query_string"])
-        if method := _PREFIX_METHODS.get(path):
+        if method := ACTIONS_BY_PATH.get(path):
             return cls(method, query.get("prefix", ""), None)
         if not path.startswith(b"/o/"):
             # A signed request to another path shows that the client has a wrong base URL.
@@ -69,7 +68,7 @@ class Fault(BaseModel):
     mode: Mode
     times: Annotated[int, Field(ge=1)] = 1
     skip: Annotated[int, Field(ge=0)] = 0
-    seconds: Seconds = 1  # A slow request is held for this long.
+    seconds: Seconds = 1  # how long a slow request is held
 
     _matched: int = 0
 

@@ -1,12 +1,17 @@
-"""The `sitegate` fixture. Every pytest run loads this module, so it imports nothing heavy."""
+"""The `sitegate` fixture. Every pytest run loads this file, installed as `pytest_sitegate`.
+
+A project may have a `gateway` or a `signer` of its own, so only a fixture imports ours.
+"""
 
 from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
 
 if TYPE_CHECKING:
-    from gateway.emulator.emulator import Emulator
+    from gateway.emulator import Emulator
 
 _SKIPPED = pytest.StashKey[bool]()
 
@@ -22,7 +27,7 @@ def pytest_configure(config: "pytest.Config") -> None:
 
 
 def pytest_runtest_makereport(item: "pytest.Item", call: "pytest.CallInfo[None]") -> None:
-    """A test that skips itself never reaches its faults, so they are not reported as unfired."""
+    """Notes a test that skips itself. It never reaches its faults, so they are excused."""
     if call.excinfo and call.excinfo.errisinstance(pytest.skip.Exception):
         item.stash[_SKIPPED] = True
 
@@ -30,7 +35,12 @@ def pytest_runtest_makereport(item: "pytest.Item", call: "pytest.CallInfo[None]"
 @pytest.fixture(scope="session")
 def sitegate_server() -> Iterator["Emulator"]:
     """The emulator behind `sitegate`, for fixtures of a wider scope that need its URL or secret."""
-    from gateway.emulator.emulator import Emulator
+    for name, own_file in (("gateway", "emulator/plugin.py"), ("signer", "sync_client.py")):
+        found = (spec := find_spec(name)) and spec.origin
+        if found and not Path(found).parent.joinpath(own_file).exists():
+            advice = "Rename it, or run `sitegate emulate` as a process of its own"
+            pytest.fail(f"{found} hides Sitegate's package `{name}`. {advice}", pytrace=False)
+    from gateway.emulator import Emulator
 
     with Emulator() as emulator:
         yield emulator
@@ -50,7 +60,7 @@ def sitegate(sitegate_server: "Emulator", request: "pytest.FixtureRequest") -> I
 
 
 def _is_strict(request: "pytest.FixtureRequest") -> bool:
-    """A marker of any other form is an error, or its test would pass without being strict."""
+    """Reads the marker. A malformed one is an error, or its test would pass and not be strict."""
     match request.node.get_closest_marker("sitegate"):
         case None:
             return bool(request.config.getini("sitegate_strict"))

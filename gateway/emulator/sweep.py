@@ -3,19 +3,20 @@
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio.to_thread
+from anyio.from_thread import BlockingPortal
 
-from gateway.emulator.app import SETTLE_SECONDS
+from gateway.emulator.app import SETTLE_SECONDS, App
 from gateway.emulator.faults import MODES, Fault, LoggedRequest, Mode
 
-if TYPE_CHECKING:
-    from gateway.emulator.emulator import Emulator
+Step = Callable[[], object]
+Check = Callable[[Any], object]
 
 
 class SweepFailure(AssertionError):
-    """It describes the first run that went wrong, and has the check's own error as its cause."""
+    """The first run that went wrong. The check's own error is its cause."""
 
     def __init__(self, requests: Sequence[LoggedRequest], error: Exception) -> None:
         self.requests = requests
@@ -31,55 +32,56 @@ def _account_of(requests: Sequence[LoggedRequest]) -> str:
 
 @dataclass(frozen=True)
 class Sweep:
-    """The methods are async so that `AsyncSweep` can share them. Here they never suspend."""
+    """One sweep. Unless it `is_async`, its methods never suspend, and so need no event loop."""
 
-    emulator: "Emulator"
-    set_faults: Callable[..., None]
-    settle: Callable[[float], None]  # This waits for the requests under way, up to a time limit.
-    scenario: Callable[[], object]
-    check: Callable[[Any], object] | None
-    set_up: Callable[[], object] | None
+    app: App
+    portal: BlockingPortal  # to the app's event loop
+    scenario: Step
+    check: Check | None
+    set_up: Step | None = None
+    modes: Sequence[Mode] = MODES
+    times: int = 1
+    seconds: float = 0.02
+    is_async: bool = False
 
-    async def run(self, modes: Sequence[Mode], times: int, seconds: float) -> int:
+    async def run(self) -> int:
         """Returns the number of runs that had a fault."""
-        if isinstance(modes, str) or not modes:
+        if isinstance(self.modes, str) or not self.modes:
             raise ValueError(f"modes is a list of one or more of {', '.join(MODES)}")
         faults = [
-            Fault(method="*", key="*", mode=mode, times=times, seconds=seconds) for mode in modes
+            Fault(method="*", key="*", mode=mode, times=self.times, seconds=self.seconds)
+            for mode in self.modes
         ]
-        self.emulator.clear_faults()
-        requests = await self._run_with(None)
-        if not requests:
-            raise ValueError(
-                "The scenario made no storage request: does it use the emulator's URL?"
-            )
+        if not (requests := await self._run_with(None)):
+            raise ValueError("The scenario made no storage request: check its objects URL")
         runs = 0
         for fault in faults:
             # Only a reply with an ETag can be weakened, and only those count for `skip`.
-            is_weak = fault.mode == "weak_etag"
-            count = sum(bool(request.etag) or not is_weak for request in requests)
+            count = sum(bool(request.etag) or fault.mode != "weak_etag" for request in requests)
             for skip in range(count):
                 await self._run_with(fault.model_copy(update={"skip": skip}))
-                runs += 1
+            runs += count
         return runs
 
     async def _run_with(self, fault: Fault | None) -> list[LoggedRequest]:
-        emulator = self.emulator
-        emulator.reset()
+        self.portal.call(self.app.reset)
         if self.set_up:
             await self._result_of(self.set_up())
-        earlier, error = len(emulator.requests), None
+        earlier, error = len(self.app.requests), None
         if fault:
-            self.set_faults(fault)
+            self.app.faults = [fault]
         try:
             outcome = await self._result_of(self.scenario())
         except Exception as raised:
             outcome = error = raised
         finally:
-            self.set_faults()
+            self.app.faults = []
         # A write that the scenario gave up on may still land, and the check must see it.
-        await self._wait_for_requests(SETTLE_SECONDS + (fault.seconds if fault else 0))
-        requests = emulator.requests[earlier:]
+        # An async test's loop must keep running, since a task of the scenario may be sending.
+        seconds = SETTLE_SECONDS + (fault.seconds if fault else 0)
+        wait = self.portal.start_task_soon(self.app.settle, seconds).result
+        await self._result_of(anyio.to_thread.run_sync(wait) if self.is_async else wait())
+        requests = self.app.requests[earlier:]
         try:
             if error and (not fault or not self.check or isinstance(error, AssertionError)):
                 raise error
@@ -99,19 +101,9 @@ class Sweep:
         return requests
 
     async def _result_of(self, returned: object) -> object:
+        if self.is_async and inspect.isawaitable(returned):
+            return await returned
         if inspect.iscoroutine(returned):
             returned.close()
             raise TypeError("An async function needs `await sweep_async(...)` in place of `sweep`")
         return returned
-
-    async def _wait_for_requests(self, seconds: float) -> None:
-        self.settle(seconds)
-
-
-class AsyncSweep(Sweep):
-    async def _result_of(self, returned: object) -> object:
-        return await returned if inspect.isawaitable(returned) else returned
-
-    async def _wait_for_requests(self, seconds: float) -> None:
-        # The test's loop must keep running, since a task of the scenario may still be sending.
-        await anyio.to_thread.run_sync(self.settle, seconds)

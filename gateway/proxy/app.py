@@ -30,13 +30,15 @@ from gateway.web import (
 )
 from signer import ABSENT, Code, Condition, Copy, Grant, Refusal, Signer
 from signer.copies import MAX_COPY_BODY_BYTES, decode_copies
+from signer.grants import PREFIX_ROUTES
 from signer.keys import AREAS, Writes
 from signer.signing import Query
 
 T = TypeVar("T")
 
-REFUSAL_REASON = "sitegate.refusal_reason"  # A refused request's scope says why under this name.
+REFUSAL_REASON = "sitegate.refusal_reason"  # in a refused request's scope: why
 REPLY = "sitegate.reply"  # A server puts a reply from `reply_to` here for the app to stream.
+ACTIONS_BY_PATH = {path.encode(): action for action, path in PREFIX_ROUTES.items()}
 
 _READ_HEADERS = [
     (b"cache-control", b"no-store, no-transform"),
@@ -86,8 +88,7 @@ class Proxy:
         """Returns the reply. A server may call this itself for a request that has no body."""
         # Most keys have no escapes but their slashes, and then skip the slower, general decoding.
         key = decode_path(scope["raw_path"].removeprefix(b"/o/").replace(b"%2F", b"/"))
-        method = scope["method"]
-        for_browsers = key.startswith(_PRESIGNED)
+        method, for_browsers = scope["method"], key.startswith(_PRESIGNED)
         try:
             if for_browsers and method == "OPTIONS":
                 reply = Response(204, [*_PREFLIGHT])
@@ -97,32 +98,26 @@ class Proxy:
             reply = refuse(scope, refused)
         except BackendError as error:
             log.error("%s %s: %s", method, key, error)
-            if isinstance(error, DiskFull):
-                reply = refuse(scope, Refusal(Code.DISK_FULL, str(error)))
-            else:
-                reply = refuse(scope, store_failure(method, str(error)))
+            reply = refuse(scope, store_failure(method, error))
         if for_browsers:
             reply.headers += _CORS
         return reply
 
     async def _answer(self, key: str, scope: Scope, receive: Receive) -> Response:
         method, query = scope["method"], parse_query(scope["query_string"])
-        match scope["raw_path"]:
-            case b"/o-list":
-                return await self._list(*self._signer.verify_list(method, query))
-            case b"/o-copy":
-                grant = self._signer.verify_post("COPY", method, query)
-                return await self._copy(grant, scope, receive)
-            case b"/o-collect":
-                grant = self._signer.verify_post("COLLECT", method, query)
-                return await self._collect(grant, scope, receive)
+        if (action := ACTIONS_BY_PATH.get(scope["raw_path"])) == "LIST":
+            grant, limit, after = self._signer.verify_list(method, query)
+            keys = await self._store.keys(grant.target, limit + 1, after)
+            return _json({"keys": keys[:limit], "truncated": len(keys) > limit})
+        if action:
+            return await self._post(self._signer.verify_post(action, method, query), scope, receive)
         grant = self._signer.verify(method, key, query)
         if method == "GET":
             return await self._get(key, scope)
         if method == "HEAD":
             return await self._found(key, _present(await self._store.stat(key)))
         if method == "PUT":
-            return await self._put(grant, scope, receive)
+            return await self._put(grant, query.get("sha256"), scope, receive)
         await self._narrowed(grant, scope)
         await self._announced(key, self._store.delete(key))
         return Response(200, [content_length(0), NO_STORE])
@@ -176,19 +171,24 @@ class Proxy:
         position = (b"content-range", b"bytes %d-%d/%d" % (span.start, span.stop - 1, info.size))
         return Response(206, [content_length(len(span)), position, *_describe(info)], content)
 
-    async def _put(self, grant: Grant, scope: Scope, receive: Receive) -> Response:
+    async def _put(self, grant: Grant, sha: str | None, scope: Scope, receive: Receive) -> Response:
+        """Stores a body. The query's digest counts even where it is not signed."""
+        key, area = grant.target, grant.policy.area_of(grant.target)
         async with (
-            self._uploads.admit(grant.target, scope, receive, grant.max_bytes or 0) as chunks,
-            self._store.spool(essential=grant.policy.area_of(grant.target).essential) as body,
+            self._uploads.admit(key, scope, receive, grant.max_bytes or 0) as chunks,
+            self._store.spool(essential=area.essential) as body,
         ):
             async for chunk in chunks:
                 await body.add(chunk)
             await body.finish()
-            _check_digest(grant, body.sha256)
+            _check_digest(sha, body.sha256)
             condition = await self._narrowed(grant, scope)
-            identity = (await self._write(grant, body, attributes_of(scope), condition)).encode()
-        identities = [(b"etag", identity), (b"x-object-etag", identity)]
-        return Response(200, [content_length(0), NO_STORE, *identities])
+            is_artifact = area.writes is Writes.SAME_BYTES and condition != ABSENT
+            write = self._write_artifact if is_artifact else self._write
+            if (identity := await write(key, body, attributes_of(scope), condition)) is None:
+                fault = "exists" if condition == ABSENT else "is absent, or has another etag"
+                raise Refusal(Code.PRECONDITION_FAILED, f"the key {fault}")
+        return Response(200, [content_length(0), NO_STORE, *_identities(identity)])
 
     async def _narrowed(self, grant: Grant, scope: Scope) -> Condition | None:
         """Returns the signed condition, narrowed by any `If-Match` and `If-None-Match` headers.
@@ -209,22 +209,17 @@ class Proxy:
         return condition
 
     async def _write(
-        self, grant: Grant, body: Spool, attributes: Attributes, condition: Condition | None
-    ) -> str:
-        key = grant.target
-        if grant.policy.area_of(key).writes is Writes.SAME_BYTES and condition != ABSENT:
-            return await self._write_artifact(key, body, attributes, condition)
+        self, key: str, body: Spool, attributes: Attributes, condition: Condition | None
+    ) -> str | None:
+        """Returns the object's new identity, or None if the condition does not hold."""
         if site_decided_by(key):
             await self._collector.admit(key, body)
-        identity = await self._announced(key, self._store.write(key, body, attributes, condition))
-        if identity is None:
-            raise _condition_failed(condition)
-        return identity
+        return await self._announced(key, self._store.write(key, body, attributes, condition))
 
     async def _write_artifact(
         self, key: str, body: Spool, attributes: Attributes, condition: Condition | None
-    ) -> str:
-        """Creates the object, or agrees with the one that is there. It is never replaced."""
+    ) -> str | None:
+        """Does what `_write` does, but agrees with an object that is there, never replacing it."""
         failure = BackendError("the store refused to create an object that it does not hold whole")
         if condition is None:
             try:
@@ -234,7 +229,7 @@ class Proxy:
                 failure = error  # The object may be there all the same, and that is enough.
         existing = await self._store.stat(key)
         if condition and (existing is None or existing.identity != condition.identity):
-            raise _condition_failed(condition)
+            return None
         if existing is None:
             raise failure
         (outcome,) = await self._store.copy([Copy(key, key, body.sha256)])
@@ -258,24 +253,14 @@ class Proxy:
             elif key == DOMAINS:
                 await self._stamps.renew(OF_DOMAINS)
 
-    async def _list(self, grant: Grant, limit: int, after: str) -> Response:
-        keys = await self._store.keys(grant.target, limit + 1, after)
-        return _json({"keys": keys[:limit], "truncated": len(keys) > limit})
-
-    async def _signed_body(self, grant: Grant, scope: Scope, receive: Receive) -> bytes:
+    async def _post(self, grant: Grant, scope: Scope, receive: Receive) -> Response:
         async with self._uploads.admit(grant.target, scope, receive, MAX_COPY_BODY_BYTES) as chunks:
             body = b"".join([chunk async for chunk in chunks])
-        _check_digest(grant, hashlib.sha256(body).hexdigest())
-        return body
-
-    async def _collect(self, grant: Grant, scope: Scope, receive: Receive) -> Response:
-        key8, order = grant.target.split("/")[1], await self._signed_body(grant, scope, receive)
-        return response_with(
-            200, b"application/json", await self._collector.run(key8, order), NO_STORE
-        )
-
-    async def _copy(self, grant: Grant, scope: Scope, receive: Receive) -> Response:
-        copies = decode_copies(await self._signed_body(grant, scope, receive), grant.target)
+        _check_digest(grant.sha256, hashlib.sha256(body).hexdigest())
+        if grant.action == "COLLECT":
+            report = await self._collector.run(grant.target.split("/")[1], body)
+            return response_with(200, b"application/json", report, NO_STORE)
+        copies = decode_copies(body, grant.target)
         outcomes = await self._store.copy(copies)
         if Copied.CONFLICT in outcomes:
             raise Refusal(Code.ARTIFACT_IMMUTABLE, "a target already holds other bytes")
@@ -285,10 +270,8 @@ class Proxy:
 
 async def no_such_route(scope: Scope, receive: Receive, send: Send) -> None:
     """Refuses a request. A signed one never gets `not_found`, which would mean an absent key."""
-    if "sig" in parse_query(scope["query_string"]):
-        refused = Refusal(Code.INVALID_KEY, "no proxy is at this path: check the objects URL")
-    else:
-        refused = Refusal(Code.NOT_FOUND, "there is no such route")
+    code = Code.INVALID_KEY if "sig" in parse_query(scope["query_string"]) else Code.NOT_FOUND
+    refused = Refusal(code, "there is no such route: check the objects URL")
     await refuse(scope, refused)(scope, receive, send)
 
 
@@ -300,8 +283,9 @@ def refuse(scope: Scope, refused: Refusal) -> Response:
     return reply
 
 
-def store_failure(method: str, reason: str) -> Refusal:
-    return Refusal(Code.PUT_FAILED if method == "PUT" else Code.STORE_FAILED, reason)
+def store_failure(method: str, cause: BackendError | str) -> Refusal:
+    code = Code.PUT_FAILED if method == "PUT" else Code.STORE_FAILED
+    return Refusal(Code.DISK_FULL if isinstance(cause, DiskFull) else code, str(cause))
 
 
 def parse_query(raw: bytes) -> Query:
@@ -326,28 +310,20 @@ def _present(found: T | None) -> T:
     return found
 
 
-def _check_digest(grant: Grant, sha256: str) -> None:
-    if grant.sha256 and grant.sha256 != sha256:
-        raise Refusal(Code.DIGEST_MISMATCH, f"the body's SHA-256 is {sha256}, not the signed one")
+def _check_digest(wanted: str | None, sha256: str) -> None:
+    if wanted and wanted != sha256:
+        raise Refusal(Code.DIGEST_MISMATCH, f"the body's SHA-256 is {sha256}, not the given one")
 
 
-def _condition_failed(condition: Condition | None) -> Refusal:
-    reason = "the key exists" if condition == ABSENT else "the key is absent, or has another etag"
-    return Refusal(Code.PRECONDITION_FAILED, reason)
+def _identities(identity: str) -> Headers:
+    return [(b"etag", identity.encode()), (b"x-object-etag", identity.encode())]
 
 
 def _describe(info: Info) -> Headers:
-    identity = info.identity.encode()
     content_type, metadata = info.attributes
-    headers = [
-        (b"content-type", content_type.encode()),
-        (b"etag", identity),
-        (b"x-object-etag", identity),
-        *_READ_HEADERS,
-    ]
-    for name, value in metadata.items():
-        headers.append((f"x-meta-{name}".encode(), value.encode()))
-    return headers
+    own = [(f"x-meta-{name}".encode(), value.encode()) for name, value in metadata.items()]
+    media = (b"content-type", content_type.encode())
+    return [media, *_identities(info.identity), *_READ_HEADERS, *own]
 
 
 def _json(value: object) -> Response:

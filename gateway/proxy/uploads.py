@@ -1,8 +1,10 @@
 """Reads a write's capped body, its content type and its metadata."""
 
 import re
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from itertools import groupby
+from operator import itemgetter
 
 from starlette.types import Receive, Scope
 
@@ -44,28 +46,21 @@ class Uploads:
         if (cap if declared is None else declared) <= SMALL_BODY_BYTES:
             yield body
             return
-        area, namespace, *_ = key.split("/")
-        is_trusted = area not in ("up", "vault") or await self._is_operators(namespace)
+        area, key8, *_ = key.split("/")
+        # Only the operator's namespaces have a `trust/` record, whose name starts with their key8.
+        is_trusted = area not in ("up", "vault") or (
+            re.fullmatch(KEY8, key8) and await self._store.keys(TRUST.prefix() + key8, 1)
+        )
         slots = self._from_the_trusted if is_trusted else self._from_strangers
-        busy = Refusal(Code.BUSY, "too many large bodies are under way")
-        with self._alone_if_presigned(key), slots.hold(namespace, 1, busy):
-            yield body
-
-    async def _is_operators(self, key8: str) -> bool:
-        """The operator's namespaces have a `trust/` record, whose name starts with their key8."""
-        return bool(re.fullmatch(KEY8, key8) and await self._store.keys(TRUST.prefix() + key8, 1))
-
-    @contextmanager
-    def _alone_if_presigned(self, key: str) -> Iterator[None]:
-        """A key takes one upload at a time, so one URL cannot use all its namespace's slots."""
-        if key in self._presigned_keys:
+        if key in self._presigned_keys:  # Else one URL could use all its namespace's slots.
             raise Refusal(Code.BUSY, "another upload to this key is under way")
-        if area_of(key).presigned:
-            self._presigned_keys.add(key)
-        try:
-            yield
-        finally:
-            self._presigned_keys.discard(key)
+        with slots.hold(key8, 1, Refusal(Code.BUSY, "too many large bodies are under way")):
+            if area_of(key).presigned:
+                self._presigned_keys.add(key)
+            try:
+                yield body
+            finally:
+                self._presigned_keys.discard(key)
 
 
 def _too_large(cap: int) -> Refusal:
@@ -73,7 +68,7 @@ def _too_large(cap: int) -> Refusal:
 
 
 async def _whole_body(receive: Receive, at_least: int, cap: int) -> AsyncIterator[bytes]:
-    """A body that is cut short raises a refusal, so that a part is never stored as the whole."""
+    """Yields the body. One that is cut short is refused, so a part never passes for the whole."""
     size, more = 0, True
     while more:
         message = await receive()
@@ -87,15 +82,13 @@ async def _whole_body(receive: Receive, at_least: int, cap: int) -> AsyncIterato
 
 
 def attributes_of(scope: Scope) -> Attributes:
-    """What is past a limit or not UTF-8 is left out, as the Worker's clients rely on a 200."""
+    """Returns a write's type and metadata. As in the Worker, what is past a limit is left out."""
     content_type, metadata = OCTETS, {}
-    for name, raw in scope["headers"]:
-        try:
-            value = raw.decode()
-        except UnicodeDecodeError:
-            continue
-        if name == b"content-type" and 0 < len(value) <= MAX_CONTENT_TYPE:
-            content_type = value
-        elif name.startswith(b"x-meta-") and len(value) <= MAX_METADATA_VALUE:
-            metadata[name.removeprefix(b"x-meta-").decode()] = value
-    return Attributes(content_type, dict(sorted(metadata.items())[:MAX_METADATA_ENTRIES]))
+    for name, group in groupby(sorted(scope["headers"], key=itemgetter(0)), itemgetter(0)):
+        with suppress(UnicodeDecodeError):
+            value = b", ".join(each for _, each in group).decode()
+            if name == b"content-type" and 0 < len(value) <= MAX_CONTENT_TYPE:
+                content_type = value
+            elif name.startswith(b"x-meta-") and len(value) <= MAX_METADATA_VALUE:
+                metadata[name.removeprefix(b"x-meta-").decode()] = value
+    return Attributes(content_type, dict(list(metadata.items())[:MAX_METADATA_ENTRIES]))

@@ -1,10 +1,13 @@
 """The fixture, in a project of its own."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from tests.support.sites import write_folder
 
 TESTS = """
 import sys
@@ -12,7 +15,7 @@ import pytest
 
 def test_nothing_heavy_is_loaded():
     loaded = [name for name in sys.modules if name.startswith(("gateway", "signer"))]
-    assert loaded == ["gateway", "gateway.emulator", "gateway.emulator.plugin"]
+    assert loaded == []
 
 def test_strict_from_the_settings(sitegate):
     assert sitegate.storage.put("q/a", b"x").identity is None
@@ -47,14 +50,29 @@ def test_a_refusal(sitegate):
 """
 
 
+def run_pytest(project):
+    """`python -m` puts the project ahead of what is installed, before any plugin loads."""
+    others = ["-p", "no:locust", "-p", "no:schemathesis"]
+    command = [sys.executable, "-m", "pytest", "--strict-markers", "-Werror", *others]
+    return subprocess.run(command, cwd=project, capture_output=True, text=True, timeout=120).stdout
+
+
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
     project = tmp_path_factory.mktemp("project")
     (project / "pytest.ini").write_text("[pytest]\nsitegate_strict = true\n")
     (project / "test_it.py").write_text(TESTS)
-    others = ["-p", "no:locust", "-p", "no:schemathesis"]
-    command = [sys.executable, "-m", "pytest", "--strict-markers", "-Werror", *others]
-    return subprocess.run(command, cwd=project, capture_output=True, text=True, timeout=120).stdout
+    return run_pytest(project)
+
+
+@pytest.mark.parametrize("own", ["gateway/__init__.py", "signer.py"])
+def test_a_project_keeps_its_own_package_and_is_told_why_it_gets_no_fixture(tmp_path, own):
+    name = re.match(r"\w+", own)[0]
+    tests = f"import {name}\ndef test_own(): assert {name}.OWN\ndef test_ours(sitegate): pass"
+    write_folder(tmp_path, {own: b"OWN = True", "test_it.py": tests.encode()})
+    report = run_pytest(tmp_path)
+    assert "1 passed, 1 error" in report
+    assert f"{tmp_path / own} hides Sitegate's package `{name}`" in report
 
 
 def test_the_fixture_reports_wrong_patterns_and_shows_the_log_of_a_failure(report):

@@ -29,5 +29,5 @@ ENDPOINTS = [
         baseline,
         uploads,
     )
-    for endpoint in module.routes.endpoints
+    for endpoint in module.routes
 ]

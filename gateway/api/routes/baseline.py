@@ -147,8 +147,7 @@ async def preview_baseline_patch(call: Call[InSite, ProposedPatch]) -> PatchPrev
     base, urls = await call.site.live(), await preview_urls(call, candidate)
     assert base
     assert candidate.report
-    site = _site_now(call, base, is_live=True)
-    preview = await _preview(call, site, call.site.seen, snapshot.json, urls)
+    _, preview = await _site_and_preview(call, call.site.seen, base, snapshot.json, urls)
     return PatchPreview(
         base_version_id=base.id, quality_report=candidate.report, preview=preview, urls=urls
     )
@@ -167,15 +166,13 @@ async def patch_baseline(call: Call[InSite, KeyedPatch]) -> Patched:
     state = await call.site.state()
     made = await call.site.open(receipt.head, state)
     version, report, urls = await show_version(call, made, state)
-    live = await call.site.open(state.head) if state.head and state.live else None
-    draft = await find_draft(call.site) if "sites:read" in call.actor.scopes else None
-    site = _site_now(call, live or made, live is not None, draft.record.content if draft else None)
+    site, preview = await _site_and_preview(call, state, made, version.snapshot, urls)
     return Patched(
         site=site,
         version=PatchedVersion(**dict(version)),
         quality_report=report,
         urls=urls,
-        preview=await _preview(call, site, state, version.snapshot, urls),
+        preview=preview,
         idempotent=receipt.idempotent,
     )
 
@@ -198,35 +195,28 @@ def _patch_in(call: Call[InSite, ProposedPatch]) -> Patch:
     return Patch(body.expected_version_id, replacements, body.label)
 
 
-def _site_now(
-    call: Call[InSite, object], latest: Version, is_live: bool, draft: Json | None = None
-) -> PatchedSite:
-    site = latest.site
-    return PatchedSite(
-        id=site.slug,
+async def _site_and_preview(
+    call: Call[InSite, object], state: SiteState, made: Version, snapshot: Json, urls: Urls
+) -> tuple[PatchedSite, Json]:
+    """Returns the site as it is now, and a preview. A version that is gone has no snapshot."""
+    live = await call.site.open(state.head) if state.head and state.live else None
+    draft = await find_draft(call.site) if "sites:read" in call.actor.scopes else None
+    facts, url = (live or made).site, await own_url_of(call) or urls.public_url
+    site = PatchedSite(
+        **facts.model_dump(include={"slug", "created_at", "updated_at"}),
+        id=facts.slug,
         organization_id=call.service.options.organization_id,
-        workspace_id=site.key8,
-        slug=site.slug,
-        name=site.title or site.slug,
-        status="published" if is_live else "deleted",
-        draft_content=draft,
-        current_version_id=latest.id if is_live else None,
-        created_at=site.created_at,
-        updated_at=site.updated_at,
+        workspace_id=facts.key8,
+        name=facts.title or facts.slug,
+        status="published" if live else "deleted",
+        draft_content=draft.record.content if draft else None,
+        current_version_id=live.id if live else None,
     )
-
-
-async def _preview(
-    call: Call[InSite, object], site: PatchedSite, state: SiteState, snapshot: Json, urls: Urls
-) -> Json:
-    """Returns the contract's `preview`. A version that is gone has an empty snapshot."""
-    url = await own_url_of(call) or urls.public_url
-    drawn = preview_of(snapshot, urls)
-    # Sitegate hides no document from search engines. A build or a vault has its own say.
-    is_open = state.live is not None and state.ledger.password is None
-    return (drawn if snapshot else dict.fromkeys(drawn) | {"preview": True}) | {
+    drawn, is_public = preview_of(snapshot, urls), live is not None and not state.ledger.password
+    return site, (drawn if snapshot else dict.fromkeys(drawn) | {"preview": True}) | {
         "site": site.model_dump(exclude=_NOT_IN_PREVIEW),
         "canonicalUrl": url,
         "hostname": urlsplit(url).hostname,
-        "indexable": is_open and (True if snapshot.get("document") else None),
+        # Sitegate hides no document from search engines. A build or a vault has its own say.
+        "indexable": is_public and (True if snapshot.get("document") else None),
     }
