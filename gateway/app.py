@@ -26,6 +26,7 @@ from gateway.proxy.app import Proxy, no_such_route
 from gateway.public.app import Public
 from gateway.public.bodies import Bodies
 from gateway.public.cache import CacheStats
+from gateway.public.dead_ends import or_a_page
 from gateway.public.domains import Domains
 from gateway.public.heads import Heads
 from gateway.public.origins import Origins
@@ -178,7 +179,7 @@ def _wire(
     api = _api(settings, storage, settings.public_url, settings.data)
     if not settings.no_api:
         app.routes.append(RawRoute(rb"/api/", api))
-    app.routes.append(RawRoute(b"", no_such_route))
+    app.routes.append(RawRoute(b"", or_a_page(no_such_route)))
     caches = {"heads": heads.stats, "files": bodies.stats}
     return Gateway(app, api, storage, 4 * share, caches, public, proxy, store)
 

@@ -176,7 +176,7 @@ def test_a_guesser_at_the_same_address_does_not_lock_a_visitor_out(
     run("protect", "private", "--password-stdin", stdin="open sesame")
     mistaken = new_visitor("open barley")
     assert mistaken.goto(home).status == 401
-    assert mistaken.inner_text("body") == "The password was wrong. Any user name will do."
+    assert mistaken.inner_text("body") == "The password was wrong\n\nAny user name will do."
     reader = new_visitor("open sesame")
     reader.goto(home)
     shows(reader, "Running")

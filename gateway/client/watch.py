@@ -13,7 +13,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from urllib.parse import unquote
 
-from gateway.client.output import note, printable
+from gateway.client.output import note
 from gateway.client.remote import Refused, is_uncertain
 from gateway.client.walk import Folder, FolderRules
 from gateway.errors import CommandError, PublishError
@@ -37,7 +37,7 @@ _HOME_BYTES = 2**20
 _ROOT = re.compile(f"/p/{KEY8}/{SLUG}/|/?")
 _ASSET_TAGS = Scanner(b"link")
 
-Listing = dict[str, tuple[int, int, int]]  # Each file's size, inode and time of change.
+Listing = dict[str, tuple[int, int, int]]  # each file's size, inode and time of change
 
 
 class Watcher:
@@ -53,6 +53,7 @@ class Watcher:
     async def run(self, publish: Callable[[Artifact], Awaitable[None]]) -> None:
         """Publishes each build until it is cancelled. One that fails leaves the site as it is."""
         tried: Listing | None = self._published
+        has_failed = False
         while True:
             tried = listing = await self._settled(other_than=tried)
             try:
@@ -66,8 +67,12 @@ class Watcher:
                     continue
                 await publish(artifact)
                 self._published, self._lacking = listing, lacking
+                if has_failed:
+                    note("Repaired: the site is up to date")
+                has_failed = False
             except (PublishError, CommandError, OSError) as error:
-                note(printable(f"Not published: {error}"))
+                note(f"Not published: {error}")
+                has_failed = True
                 if _may_pass(error):
                     tried = None
                     await asyncio.sleep(_RETRY_SECONDS)

@@ -15,20 +15,22 @@ from starlette.routing import BaseRoute, Match
 from starlette.types import Receive, Scope, Send
 
 from gateway.errors import BackendError, DamagedObject
+from gateway.public import dead_ends
 from gateway.public.bodies import Bodies
 from gateway.public.cache import Loaded, NotLoaded
-from gateway.public.headers import never_stored, notice, private, sandboxed, unlisted
+from gateway.public.dead_ends import not_found, notice
+from gateway.public.headers import never_stored, private, sandboxed, unlisted
 from gateway.public.heads import CachedHead, Heads
 from gateway.public.origins import Origins
 from gateway.public.passwords import Passwords
 from gateway.public.previews import Previews
 from gateway.public.reloading import with_reloading
 from gateway.public.request import Visit, deciding_headers, split_preview_key
-from gateway.public.response import Responder, location_of, not_found, reads_only, redirect
+from gateway.public.response import Responder, location_of, reads_only, redirect
 from gateway.public.versions import VersionId, Versions
 from gateway.site.keys import KEY8, SLUG, Address
 from gateway.site.lookup import collapsed
-from gateway.web import Response, decode_path, refusal, room_of, sender_of
+from gateway.web import Response, decode_path, room_of, sender_of
 from signer import Code
 
 _SITE_PATH = re.compile(f"/p/{KEY8}/{SLUG}(?=/|\\Z)".encode())
@@ -77,7 +79,7 @@ class Public(BaseRoute):
         if origin := self._origins.at(host, path, loaded):
             address, preview, root, rest = origin.address, origin.preview, "/", path
             if address is None:
-                return _ended(headers)
+                return _no_preview(headers, dead_ends.NO_PREVIEW)
         elif site := _SITE_PATH.match(path):
             address, root = _site_under_p(site[0], self._origins.mount)
             rest = path[site.end() :]
@@ -88,8 +90,10 @@ class Public(BaseRoute):
         elif not (path == b"/p" or path.startswith(b"/p/")):
             return None
         if address is None or method not in _METHODS or rest[:1] not in (b"/", b""):
-            reply = not_found(headers) if method in ("GET", "HEAD") else reads_only()
-            if path.startswith(b"/preview/"):
+            is_preview = path.startswith(b"/preview/")
+            shown = dead_ends.NO_PREVIEW if is_preview else dead_ends.NO_SITE
+            reply = not_found(headers, shown) if method in ("GET", "HEAD") else reads_only()
+            if is_preview:
                 reply.headers = unlisted(reply.headers)
             return reply
         inner = collapsed(decode_path(rest[1:])) if rest else None
@@ -108,9 +112,9 @@ class Public(BaseRoute):
         elif visit.path is None:
             reply = redirect(308, location_of(visit, ""))
             reply.hit = visit.hit(reply.status)
-        elif visit.address.slug == self._watched_slug:
+        elif visit.address.slug == self._watched_slug and not visit.preview:
             respond = partial(Responder, self._versions, self._bodies, admitted, ledger)
-            reply = with_reloading(visit, admitted, lambda plain: respond(plain).reply())
+            reply = with_reloading(visit, admitted.digest, lambda plain: respond(plain).reply())
         else:
             responder = Responder(self._versions, self._bodies, admitted, ledger, visit)
             reply, is_repeatable = responder.reply(), responder.is_repeatable
@@ -144,10 +148,15 @@ class Public(BaseRoute):
             if refused := self._passwords.refusal(password, visit):
                 return refused
         if visit.preview:
-            version = self._previews.version(visit.preview, head, visit.loaded)
-            return version or _ended(visit.headers)
+            if version := self._previews.version(visit.preview, head, visit.loaded):
+                return version
+            has_ended = self._previews.was_issued(visit.preview, visit.address)
+            return _no_preview(
+                visit.headers, dead_ends.ENDED if has_ended else dead_ends.NO_PREVIEW
+            )
         if site.version is None:
-            return reads_only() if visit.method == "OPTIONS" else not_found(visit.headers)
+            is_watched = visit.address.slug == self._watched_slug
+            return with_reloading(visit, "", _no_site) if is_watched else _no_site(visit)
         return site.version
 
     def _needs_key(self, visit: Visit) -> bool:
@@ -158,7 +167,7 @@ class Public(BaseRoute):
         """Redirects, since any site's script there could use the password that a browser keeps."""
         if (url := self._origins.own_url(visit)) is None:
             text = "This site is private, and is served only at an origin of its own."
-            return notice(visit.headers, 403, "forbidden", text)
+            return notice(visit.headers, 403, "forbidden", text, dead_ends.NO_ORIGIN)
         root, _, key = url.partition("?")
         query = b"&".join(filter(None, [visit.query, key.encode()]))
         reply = redirect(307, location_of(replace(visit, root=root, query=query), visit.path or ""))
@@ -252,7 +261,8 @@ class Public(BaseRoute):
                 await reply.load_into(scope.setdefault(_LOADED, {}))
                 reply = scope["router"]  # The request may turn out to be another route's.
             except BackendError:
-                reply = refusal(Code.STORE_FAILED)
+                asked = deciding_headers(scope["headers"])
+                reply = dead_ends.refused(asked, Code.STORE_FAILED, dead_ends.UNAVAILABLE)
         elif isinstance(visit, Visit):
             visit.room, visit.sender = room_of(scope), sender_of(scope)
             reply = await self.answer(visit, starts_stream=visit.method == "GET")
@@ -275,14 +285,20 @@ def _bad_host() -> Response:
     return Response(400, [(b"content-length", b"0"), (b"connection", b"close")])
 
 
-def _ended(asked: dict[bytes, bytes]) -> Response:
-    reply = notice(asked, 404, Code.NOT_FOUND.text, "This preview has ended.")
+def _no_site(visit: Visit) -> Response:
+    return (
+        reads_only() if visit.method == "OPTIONS" else not_found(visit.headers, dead_ends.NO_SITE)
+    )
+
+
+def _no_preview(asked: dict[bytes, bytes], shown: bytes) -> Response:
+    reply = notice(asked, 404, Code.NOT_FOUND.text, "This preview has ended.", shown)
     reply.headers = unlisted(reply.headers)
     return reply
 
 
 def _failure(visit: Visit, code: Code, *, is_counted: bool) -> Response:
-    reply = refusal(code)
+    reply = dead_ends.refused(visit.headers, code, dead_ends.UNAVAILABLE)
     reply.hit = visit.hit(reply.status) if is_counted else None
     if visit.preview:
         reply.headers = unlisted(reply.headers)

@@ -1,7 +1,6 @@
 """The headers that the gateway gives a file, and how far a site's own rules may change them."""
 
 import hashlib
-import json
 import re
 import time
 from collections.abc import Iterable
@@ -9,9 +8,9 @@ from functools import lru_cache
 
 from gateway.public.heads import LIFETIME_SECONDS
 from gateway.public.request import seconds_of
-from gateway.site.content_types import HTML, SVG, is_page, media_type
+from gateway.site.content_types import SVG, is_page, media_type
 from gateway.site.rules import Changes
-from gateway.web import NO_SNIFF, NO_STORE, Header, Headers, Response, response_with
+from gateway.web import NO_SNIFF, NO_STORE, Header, Headers
 
 CACHED = (b"cache-control", b"public, max-age=%d" % LIFETIME_SECONDS)
 # A picture must not act: it gets no script, no form and no refresh. Its links still work.
@@ -37,11 +36,6 @@ _FOR_A_SANDBOX = {
 }
 _NO_EMBEDDING = (b"cross-origin-resource-policy", b"same-origin")
 _FOR_SHARED_CACHES = re.compile(rb".+cache-control|surrogate-control|edge-control")
-_NOTICE = (
-    '<!doctype html><html lang="en"><meta charset="utf-8"><title>{0}</title>'
-    '<meta name="viewport" content="width=device-width"><meta name="color-scheme" '
-    'content="light dark"><p>{0}</p></html>\n'
-)
 _OF_THE_BODY = frozenset([b"content-type", b"content-encoding", b"content-language", NO_SNIFF[0]])
 _WHOLE_ORIGIN = re.compile(
     rb"strict-transport-security|clear-site-data|alt-svc|nel|report-to|accept-ch"
@@ -106,17 +100,6 @@ def private(headers: Headers, set_cookies: Iterable[Header]) -> Headers:
         added.append(_NO_EMBEDDING)
     # They follow the first header, since a replay expects `Age` first and a 206's span last.
     return result[:1] + added + result[1:]
-
-
-def notice(asked: dict[bytes, bytes], status: int, code: str, text: str) -> Response:
-    """Returns an answer of the gateway's own that gives its reason, as a page or as JSON."""
-    if asked.get(b"accept"):
-        content_type, body = HTML, _NOTICE.format(text)
-    else:
-        content_type, body = "application/json", json.dumps({"error": code, "message": text})
-    reply = response_with(status, content_type.encode(), body.encode(), NO_STORE)
-    reply.refusal = code
-    return reply
 
 
 def uncached(headers: Headers) -> Headers:

@@ -24,7 +24,7 @@ from cachetools import LRUCache
 
 from gateway.concurrency import Semaphores
 from gateway.public.cache import NotLoaded
-from gateway.public.headers import notice
+from gateway.public.dead_ends import notice
 from gateway.public.request import Visit, cookies_named, set_cookie
 from gateway.site.mac import Mac
 from gateway.site.password import PasswordHash, normalized

@@ -7,7 +7,7 @@ from functools import partial
 from cachetools import TTLCache
 
 from gateway.public.cache import Cache, Loaded, NotLoaded, SingleFlight
-from gateway.public.headers import notice
+from gateway.public.dead_ends import notice
 from gateway.public.heads import CachedHead
 from gateway.public.request import Visit, cookies_named, set_cookie
 from gateway.public.versions import VersionId
@@ -67,6 +67,12 @@ class Previews:
             return notice(visit.headers, 403, "forbidden", text)
         return None
 
+    def was_issued(self, preview: PreviewId, address: Address) -> bool:
+        """Returns whether the gateway gave out a preview's link, which is then not mistyped."""
+        return isinstance(preview, Link) or self.links.has_signed_label(
+            PreviewHost.of(address, preview)
+        )
+
     def version(self, preview: PreviewId, head: CachedHead, loaded: Loaded) -> VersionId | None:
         """Returns what the preview shows, or None if it has ended. It may raise `NotLoaded`."""
         if isinstance(preview, Link):
@@ -82,7 +88,7 @@ class Previews:
                 has_ended = has_run_out or self._is_deleted_after(preview.revision, head, loaded)
                 return None if has_ended else preview.index_id
         is_sought = label in loaded or label in self._sought
-        if is_sought or not self.links.has_signed_label(PreviewHost.of(head.address, label)):
+        if is_sought or not self.was_issued(label, head.address):
             return None
         loaded.clear()  # Another gateway may have made the preview since this ledger was read.
         raise NotLoaded({label: partial(self._forget_head, head.address, label)})

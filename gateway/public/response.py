@@ -19,6 +19,7 @@ from gateway.public.bodies import (
     Stopgap,
     suffixes,
 )
+from gateway.public.dead_ends import no_page, not_found
 from gateway.public.files import File, Found
 from gateway.public.headers import (
     CACHED,
@@ -32,11 +33,11 @@ from gateway.public.headers import (
 from gateway.public.request import Visit, seconds_of
 from gateway.public.versions import VersionId, Versions
 from gateway.site import content_types
-from gateway.site.content_types import HTML, OCTETS, content_type_of, is_page, precompressed
+from gateway.site.content_types import OCTETS, content_type_of, is_page, precompressed
 from gateway.site.ledger import Ledger
 from gateway.site.lookup import addresses_of, corrected, is_code, not_found_pages
 from gateway.site.rules import NO_RULES, Action, Changes
-from gateway.web import NO_STORE, Header, Headers, Response, content_length, refusal, response_with
+from gateway.web import NO_STORE, Header, Headers, Response, content_length, refusal
 from signer import Code
 
 _ACCEPT_RANGES = (b"accept-ranges", b"bytes")
@@ -45,15 +46,6 @@ _CONDITIONS = frozenset(
     [b"if-match", b"if-none-match", b"if-modified-since", b"if-unmodified-since"]
 )
 _SIBLING_EXTENSIONS = {b"br": ".br", b"gzip": ".gz"}
-_NOT_FOUND_HTML = (
-    b'<!doctype html><html lang="en"><meta charset="utf-8"><title>Not found</title>'
-    b'<meta name="viewport" content="width=device-width"><meta name="color-scheme" '
-    b'content="light dark"><h1>Not found</h1><p>There is no page at this address.</p></html>\n'
-)
-_NOT_FOUND = {
-    False: refusal(Code.NOT_FOUND, CACHED),
-    True: response_with(404, HTML.encode(), _NOT_FOUND_HTML, CACHED),
-}
 # The only files of a rendered site that name its address, which is not known until it is visited.
 _ADDRESSED = frozenset(["404.html", "robots.txt", "sitemap.xml"])
 _MAX_ADDRESSED_BYTES = 8 * 2**20  # More than the sitemap of the largest vault.
@@ -188,7 +180,8 @@ class Responder:
             if page := self._version.file(name, visit.loaded):
                 break
         if page is None:
-            return self._amended(not_found(visit.headers, status))
+            shown = no_page(visit.root if self._path else None)
+            return self._amended(not_found(visit.headers, shown, status))
         page = self._at_this_address(page)
         may_encode = _may_encode(page)
         encoding = visit.headers.get(b"accept-encoding") if may_encode else None
@@ -417,12 +410,6 @@ def location_of(visit: Visit, path: str) -> bytes:
 
 def redirect(status: int, location: bytes) -> Response:
     return Response(status, [(b"location", location), _NO_CONTENT, CACHED])
-
-
-def not_found(asked: dict[bytes, bytes], status: int = 404) -> Response:
-    model = _NOT_FOUND[bool(asked.get(b"accept"))]
-    headers = [*model.headers, (b"vary", b"Accept")]
-    return Response(status, headers, model.content, None, None, model.refusal)
 
 
 def reads_only() -> Response:

@@ -10,7 +10,7 @@ from gateway.client.folder import open_folder
 from gateway.client.remote import Refused
 from gateway.client.walk import FolderRules
 from tests.support.gateways import eventually
-from tests.support.processes import wait_for
+from tests.support.processes import sitegate, wait_for
 from tests.support.sites import artifact_of, write_folder
 from tests.support.stores import files_with
 
@@ -102,9 +102,65 @@ def test_an_open_page_reloads_and_nothing_stored_has_the_script(serve, tmp_path,
     page.get_by_text("Second").wait_for()
 
     large = httpx.get(url + "large.html").content
-    assert large.startswith(files["large.html"])
-    assert large.endswith(b"</script>")
+    assert large.startswith(b"<script")
+    assert large.endswith(files["large.html"])
     assert httpx.get(url + "a.css").content == b"h1 { display: none }"
     server.stop()
     assert files_with(server.data, "reload.js") == []
     assert httpx.get(serve(folder).site_url()).content == b"<h2>Second</h2>"
+
+
+STRICT = "default-src 'none'; require-trusted-types-for 'script'"
+INLINE = "<script>window.ran = true</script>"
+HARD_PAGES = {
+    "comment": f"<!doctype html><h1>TEXT</h1><!-- {INLINE}",
+    "meta": f'<!doctype html><meta http-equiv="Content-Security-Policy" content="{STRICT}">'
+    f"<h1>TEXT</h1>{INLINE}",
+    "header": f'\ufeff<!-- a --><!DOCTYPE html><html lang="cy"><h1>TEXT</h1>{INLINE}',
+    "isolated": "<!doctype html><h1>TEXT</h1>",
+}
+HEADERS = f"""/header
+  Content-Security-Policy: {STRICT}; frame-ancestors 'none'
+/isolated
+  Cross-Origin-Opener-Policy: same-origin
+  Cross-Origin-Embedder-Policy: require-corp
+"""
+
+
+def hard_pages(text):
+    files = {f"{name}.html": page.replace("TEXT", text) for name, page in HARD_PAGES.items()}
+    files |= {"index.html": f"<h1>{text}</h1>", "_headers": HEADERS}
+    return {path: body.encode() for path, body in files.items()}
+
+
+def test_a_tab_follows_whatever_its_page_has_and_its_policy_still_holds(serve, tmp_path, browser):
+    folder = write_folder(tmp_path / "site", hard_pages("First"))
+    server = serve(folder, "--watch")
+    tabs = {name: browser.new_page() for name in HARD_PAGES}
+    for name, tab in tabs.items():
+        tab.goto(server.site_url() + name)
+    wait_for(lambda: "Watching" in server.stderr)
+    write_folder(folder, hard_pages("Second"))
+    for tab in tabs.values():
+        tab.get_by_text("Second").wait_for()
+        assert tab.evaluate("[document.compatMode, !window.ran]") == ["CSS1Compat", True]
+    assert tabs["header"].evaluate("document.documentElement.lang") == "cy"
+    policy = httpx.get(server.site_url() + "header").headers["content-security-policy"]
+    assert policy == "frame-ancestors 'none'"
+
+
+def test_a_tab_follows_a_deletion_and_the_terminal_a_repair(serve, tmp_path, browser):
+    folder = write_folder(tmp_path / "site", {"index.html": b"<h1>First</h1>"})
+    server, tab = serve(folder, "--watch"), browser.new_page()
+    tab.goto(server.site_url())
+    wait_for(lambda: "Watching" in server.stderr)
+    write_folder(folder, {"_redirects": b"nonsense\nmore"})
+    wait_for(lambda: "Not published" in server.stderr)
+    (folder / "_redirects").unlink()
+    wait_for(lambda: "Repaired" in server.stderr)
+    assert ("\\n" in server.stderr, "\n_redirects, line 2" in server.stderr) == (False, True)
+
+    assert sitegate("delete", "site", "--data", server.data).returncode == 0
+    tab.get_by_role("heading", name="No site is at this address").wait_for()
+    write_folder(folder, {"index.html": b"<h1>Second</h1>"})
+    tab.get_by_text("Second").wait_for()
