@@ -117,13 +117,28 @@ class StorageClient:
     async def delete(self, key: str) -> None:
         await self._send("DELETE", Grant("DELETE", key, self._signer.expiry()))
 
-    async def keys(self, prefix: str) -> AsyncGenerator[str]:
-        """Yields every key that starts with `prefix`, in order."""
-        after, truncated = "", True
+    async def keys(
+        self, prefix: str, after: str = "", at_once: int | None = None
+    ) -> AsyncGenerator[str]:
+        """Yields every key that starts with `prefix` and follows `after`, in order."""
+        async for page in self._pages(prefix, after, at_once or MAX_LIST_KEYS):
+            for key in page["keys"]:
+                yield key
+
+    async def sizes(self, prefix: str, after: str = "") -> AsyncGenerator[tuple[str, int]]:
+        """Yields what `keys` does, with each object's size. The Worker does not tell these."""
+        async for page in self._pages(prefix, after, MAX_LIST_KEYS, sizes="true"):
+            if len(page.get("sizes", ())) != len(page["keys"]):
+                raise Unavailable(f"LIST {prefix}: the reply has no sizes")
+            for entry in zip(page["keys"], page["sizes"], strict=True):
+                yield entry
+
+    async def _pages(self, prefix: str, after: str, limit: int, **more: str) -> AsyncGenerator[Any]:
+        after, truncated = after if after > prefix else "", True
         while truncated:
             grant = Grant("LIST", prefix, self._signer.expiry())
-            _, body = await self._send("GET", grant, query={"limit": MAX_LIST_KEYS, "after": after})
-            match _json(body):
+            query = {"limit": str(min(limit, MAX_LIST_KEYS)), "after": after, **more}
+            match page := _json((await self._send("GET", grant, query=query))[1]):
                 case {"keys": [], "truncated": False}:
                     return
                 # The Worker ignores `after`, and would repeat its first page for ever.
@@ -133,8 +148,7 @@ class StorageClient:
                     after = last
                 case _:
                     raise Unavailable(f"LIST {prefix}: the reply is not the next page of keys")
-            for key in keys:
-                yield key
+            yield page
 
     async def copy(self, prefix: str, copies: Sequence[Copy]) -> list[str]:
         """Copies artifact objects under `s/<key8>/`. Returns the targets that are still absent."""

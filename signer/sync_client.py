@@ -74,8 +74,11 @@ class SyncStorageClient:
     def create_from_stream(self, key: str, chunks: Iterable[bytes], **terms: Any) -> Written:
         return run_blocking(self._client.create_from_stream(key, _as_async(chunks), **terms))
 
-    def keys(self, prefix: str) -> Iterator[str]:
-        return _as_blocking(self._client.keys(prefix))
+    def keys(self, prefix: str, after: str = "") -> Iterator[str]:
+        return _as_blocking(self._client.keys(prefix, after))
+
+    def sizes(self, prefix: str, after: str = "") -> Iterator[tuple[str, int]]:
+        return _as_blocking(self._client.sizes(prefix, after))
 
 
 class _BlockingTransport(httpx.AsyncBaseTransport):

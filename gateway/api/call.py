@@ -19,6 +19,7 @@ from gateway.publishing.signed import SignedRecords
 from gateway.publishing.site import Site
 from gateway.publishing.tickets import UploadTickets
 from gateway.publishing.uploads import Bases
+from gateway.site.contract import NAMESPACE_HEADER
 from gateway.site.hosts import Hosts
 from gateway.site.preview_links import PreviewLinks
 from gateway.versions.site import SiteReader, SiteState
@@ -53,7 +54,7 @@ class Service:
         self.signer = Signer(*secrets)
         self.records = SignedRecords(storage)
         self.counters = Counters(self.records)
-        self.tokens = Tokens(self.records)
+        self.tokens = Tokens(self.records, secrets)
         self.grants = UploadTickets(self.records, secrets)
         self.bases = Bases()
         self.previews = options.preview_links
@@ -69,6 +70,7 @@ class Caller:
 
     service: Service
     token: str
+    key8: str  # the namespace that it names, if any
     address: str
     origin: str  # of sites and of presigned URLs
     until_answered: ExitStack
@@ -82,6 +84,7 @@ class Caller:
         return cls(
             service,
             token.strip() if scheme.lower() == "bearer" else "",
+            request.headers.get(NAMESPACE_HEADER, ""),
             client_address(peer, forwarded, service.options.trusted_proxies),
             service.options.public_url or _origin_of_socket(request),
             until_answered,
@@ -91,7 +94,7 @@ class Caller:
         """Checks the token. If it is a known one, the site `slug` is read meanwhile."""
         tokens = self.service.tokens
         reading = _read_ahead(tokens.last_seen_as(self.token), slug)
-        self._actor, state = await together(tokens.authenticate(self.token), reading)
+        self._actor, state = await together(tokens.authenticate(self.token, self.key8), reading)
         for_trusted.set(self._actor.trusted)
         return self._actor, state
 

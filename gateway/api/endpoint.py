@@ -13,6 +13,7 @@ from gateway.concurrency import in_thread
 from gateway.errors import BackendError, Problem, PublishError
 from gateway.publishing.access.actor import Scope
 from gateway.publishing.site import Site
+from gateway.site.contract import NAMESPACE_HEADER
 from gateway.versions.site import SiteReader
 
 ROOT = "/api/v1"
@@ -48,6 +49,8 @@ class Endpoint:
     owners_only: bool = False
     # A route that has no slug is refused to a token for one site, unless it shows no other site.
     is_safe_without_slug: bool = False
+    spans_all: bool = False  # the operator need not name a namespace
+    opens_site: bool = True  # false if it must also answer for a site whose head is invalid
     contract: Contract | None = None
     is_tool: bool = True
     # Each call adds something and removes nothing. Other changes may replace, and are idempotent.
@@ -88,6 +91,9 @@ class Endpoint:
         actor = seen = site = raw = body = invalid = None
         if self.scope:
             actor, seen = await caller.authenticate(params.get("slug"))
+            if not (actor.reach or self.spans_all):
+                message = f"The operator must name a namespace, in {NAMESPACE_HEADER}"
+                raise PublishError(Problem.BAD_REQUEST, message)
             if self.owners_only:
                 actor.require_ownership()
             actor.require(self.scope)
@@ -111,7 +117,7 @@ class Endpoint:
         # The request counts only from here, so that a body that never ends blocks no other.
         if actor:
             await caller.hold(caller.service.requests)
-        if actor and slug:
+        if actor and slug and self.opens_site:
             reader = SiteReader(actor.namespace.records, actor.namespace.address(slug))
             seen = seen or await reader.state()
             site = Site(actor, slug, seen, caller.service.renders, caller.quota())

@@ -106,9 +106,7 @@ class Proxy:
     async def _answer(self, key: str, scope: Scope, receive: Receive) -> Response:
         method, query = scope["method"], parse_query(scope["query_string"])
         if (action := ACTIONS_BY_PATH.get(scope["raw_path"])) == "LIST":
-            grant, limit, after = self._signer.verify_list(method, query)
-            keys = await self._store.keys(grant.target, limit + 1, after)
-            return _json({"keys": keys[:limit], "truncated": len(keys) > limit})
+            return await self._list(*self._signer.verify_list(method, query), "sizes" in query)
         if action:
             return await self._post(self._signer.verify_post(action, method, query), scope, receive)
         grant = self._signer.verify(method, key, query)
@@ -252,6 +250,14 @@ class Proxy:
                 await self._stamps.renew(Address(*site))
             elif key == DOMAINS:
                 await self._stamps.renew(OF_DOMAINS)
+
+    async def _list(self, grant: Grant, limit: int, after: str, with_sizes: bool) -> Response:
+        if not with_sizes:
+            keys = await self._store.keys(grant.target, limit + 1, after)
+            return _json({"keys": keys[:limit], "truncated": len(keys) > limit})
+        entries = await self._store.entries(grant.target, limit + 1, after)
+        page = {"keys": [it.key for it in entries[:limit]], "truncated": len(entries) > limit}
+        return _json(page | {"sizes": [it.size for it in entries[:limit]]})
 
     async def _post(self, grant: Grant, scope: Scope, receive: Receive) -> Response:
         async with self._uploads.admit(grant.target, scope, receive, MAX_COPY_BODY_BYTES) as chunks:

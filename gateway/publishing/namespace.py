@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from gateway.concurrency import swap_attempts
+from gateway.concurrency import swap_attempts, together
 from gateway.errors import BackendError, InvalidRecord, Problem, PublishError
 from gateway.publishing.signed import SignedRecords
 from gateway.site.keys import CAPACITY, HEAD, Address, check_slug, site_decided_by
@@ -36,6 +36,11 @@ class Namespace:
         """Lists every slug that has a head, tombstones included."""
         keys = await self.records.keys(HEAD.prefix(self.key8))
         return sorted(address.slug for address in map(site_decided_by, keys) if address)
+
+    async def known_slugs(self) -> list[str]:
+        """Lists those too that have only a preview or a setting."""
+        (capacity, _), slugs = await together(self._capacity(), self.slugs())
+        return sorted({*slugs, *(capacity.slugs if capacity else ())})
 
     async def has_reserved(self, slug: str) -> bool:
         """Whether the slug is known to be reserved. A broken record is for `reserve` to report."""

@@ -69,12 +69,23 @@ class SignedRecords(Records):
             sha256 = (await in_thread(hashlib.sha256, stored.body)).hexdigest()
             return ArtifactFile(key, len(stored.body), sha256, stored.content_type)
 
-    async def keys(self, prefix: str, limit: int | None = None) -> list[str]:
+    async def keys(self, prefix: str, limit: int | None = None, after: str = "") -> list[str]:
         found: list[str] = []
         with _failing_as("Storage cannot be listed"):
-            async with aclosing(self._storage.keys(prefix)) as keys:
+            async with aclosing(self._storage.keys(prefix, after, limit)) as keys:
                 while len(found) != limit and (key := await anext(keys, None)):
                     found.append(key)
+        return found
+
+    async def sizes(self, prefix: str, after: str = "", before: str = "") -> dict[str, int]:
+        """Lists the keys that start with `prefix` and lie between any bounds, with their sizes."""
+        found = {}
+        with _failing_as("Storage cannot be listed"):
+            async with aclosing(self._storage.sizes(prefix, after)) as listing:
+                async for key, size in listing:
+                    if before and key >= before:
+                        break
+                    found[key] = size
         return found
 
     async def swap(

@@ -9,6 +9,7 @@ OPERATION_ID = "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 TOKEN_FORMAT = re.compile(r"wc_pub_[0-9a-f]{48}")
 COMMIT = "[0-9A-Za-z][-+._0-9A-Za-z]{0,63}"
 DETAIL_HEADER = "x-error-detail"
+NAMESPACE_HEADER = "x-sitegate-namespace"
 
 MAX_SITE_FILES = 100_000
 MAX_SITE_BYTES = 4 * 2**30

@@ -13,6 +13,13 @@ from typing import ClassVar, Literal, Self
 from gateway.site.keys import EVENT
 from gateway.site.records import V1, Key8, Moment, Record, Slug, TupleRecord
 
+_COMPLEMENT = str.maketrans("0123456789", "9876543210")
+
+
+def countdown(moment: str) -> str:
+    """Returns a name for a moment that sorts before those of earlier ones, as a listing needs."""
+    return moment.translate(_COMPLEMENT)
+
 
 class Author(Record):
     id: str | None  # the token's id; the operator has none
@@ -31,7 +38,7 @@ class Event(Record):
 
     @property
     def key(self) -> str:
-        return EVENT(self.key8, self.slug, self.at, self.before)
+        return EVENT(self.key8, self.slug, countdown(self.at), self.before)
 
 
 class Logged(TupleRecord):

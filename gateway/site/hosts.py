@@ -60,14 +60,17 @@ class Hosts:
         preview = self._preview.fullmatch(name)
         return PreviewHost(*preview.groups()) if preview else None
 
+    def domains_of(self, address: Address, domains: Mapping[str, Address]) -> list[str]:
+        """Returns a site's custom hosts, and then those of the stored `domains` that serve it."""
+        stored = (name for name, site in domains.items() if site == address)
+        names = [name for name, site in self.custom.items() if site == address]
+        return names + [name for name in stored if self.find(name) is None]
+
     def url_of(
         self, address: Address, gateway_origin: str, domains: Mapping[str, Address] | None = None
     ) -> str | None:
         """Returns the site's own root, if a visitor of that gateway could reach one."""
-        stored = (name for name, site in (domains or {}).items() if site == address)
-        names = [name for name, site in self.custom.items() if site == address]
-        names += [name for name in stored if self.find(name) is None]
-        if names:
+        if names := self.domains_of(address, domains or {}):
             return _url(names[0], gateway_origin)
         return self.url_under_domain(_label_of(address), gateway_origin)
 

@@ -67,7 +67,7 @@ MARK = Template("mark/{key8}/{digest}.json")
 LAYOUT = "layout/store.json"
 DOMAINS = "domains/table.json"
 HISTORY = Template("history/{owner}/{slug}/{revision}.json")
-EVENT = Template("event/{key8}/{slug}/{at}-{before}.json")
+EVENT = Template("event/{key8}/{slug}/{countdown}-{before}.json")
 DRAFT = Template("draft/{owner}/{slug}.json")
 TRAFFIC = Template("traffic/{date}/{name}")
 # A worker's record has a name in hex, so a listing that misses it once it is condensed has this.
@@ -103,6 +103,9 @@ class Address(NamedTuple):
 
 def artifact_prefix(key8: str, digest: str) -> str:
     return ARTIFACT_FILE.prefix(key8, digest)
+
+
+Sites = tuple[()] | tuple[str] | Address  # all sites, those of one `key8`, or one
 
 
 def site_decided_by(key: str) -> Address | None:

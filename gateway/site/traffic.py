@@ -21,7 +21,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import TypeAdapter
 
-from gateway.site.keys import Address
+from gateway.site.keys import Address, Sites
 from gateway.site.records import V1, TupleRecord, timestamp
 
 KEPT_DAYS = 90
@@ -35,7 +35,6 @@ _PATH_BYTES = 50  # what a dictionary spends on an entry, beside its key
 _BLOCKS = 128  # in a section, roughly, so that the contents stay small
 _MIN_BLOCK_SITES = 8
 
-Scope = tuple[()] | tuple[str] | Address  # all sites, those of one `key8`, or one
 Section = Literal["totals", "paths"]
 Paths = dict[str, int]
 
@@ -147,7 +146,7 @@ class Block(NamedTuple):
     stop: int
     crc32: int  # also tells if the record has been replaced since its contents were read
 
-    def rows(self, body: bytes, scope: Scope) -> Rows:
+    def rows(self, body: bytes, scope: Sites) -> Rows:
         """Parses the block. Raises `ValueError` if these are not its bytes."""
         if zlib.crc32(body) != self.crc32:
             raise ValueError("a block fails its checksum")
@@ -161,7 +160,7 @@ class Contents(TupleRecord):
     merged: Sequence[str] = ()  # the keys of the workers' records that this one takes the place of
     is_incomplete: bool = False  # one of those was damaged
 
-    def blocks(self, section: Section, scope: Scope) -> list[Block]:
+    def blocks(self, section: Section, scope: Sites) -> list[Block]:
         """Returns the blocks that may have sites of the scope. They lie end to end."""
         blocks = self.sections.get(section, [])
         firsts = [block.first[: len(scope)] for block in blocks]

@@ -39,6 +39,11 @@ class Provenance(Record):
         """Returns what stays true of a later version that is made of the same files."""
         return Provenance(commit=self.commit, project=self.project)
 
+    @property
+    def author(self) -> Author | None:
+        is_known = self.token_id or self.published_by
+        return Author(id=self.token_id, label=self.published_by) if is_known else None
+
     def signed(self, author: Author) -> "Provenance":
         return self.model_copy(update={"published_by": author.label, "token_id": author.id})
 

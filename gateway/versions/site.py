@@ -19,6 +19,7 @@ from pydantic import ValidationError
 from gateway.concurrency import for_each, together
 from gateway.errors import DamagedObject, InvalidRecord, Problem, PublishError
 from gateway.site.contract import OPERATION_ID
+from gateway.site.events import Author
 from gateway.site.index import Index, index_id
 from gateway.site.keys import HISTORY, INDEX, JOURNAL, LEDGER, VERSION, Address
 from gateway.site.ledger import Ledger, Preview
@@ -31,7 +32,7 @@ from gateway.site.records import (
     SiteRecord,
     decode_head,
 )
-from gateway.site.version import VersionRecord
+from gateway.site.version import Deletion, VersionRecord
 from gateway.versions.flat import FlatVersion
 from gateway.versions.packed import PackedVersion
 from gateway.versions.packs import PackReader
@@ -61,6 +62,14 @@ class SiteState(NamedTuple):
     def has_expired(self, revision: int) -> bool:
         """Whether a version has expired. The live one stays, whatever a ledger says."""
         return revision < self.revision and self.ledger.has_expired(revision)
+
+
+class Change(NamedTuple):
+    """What is recorded of how a head came to be. Another API server records no author."""
+
+    at: str | None = None
+    by: Author | None = None
+    record: VersionRecord | None = None  # with its provenance; a deletion has none
 
 
 class SiteReader:
@@ -167,15 +176,31 @@ class SiteReader:
                         break
         return 0
 
+    async def change(self, head: AnyHead) -> Change:
+        if head.site is None:
+            key = VERSION(head.owner_digest, head.slug, head.operation.id, "deletion")
+            deletion = await self.records.read(key, Deletion)
+            return Change(deletion.at, deletion.by) if deletion else Change()
+        version = await self.unopened(head)
+        provenance = await version.provenance()
+        record = version.record.model_copy(update={"provenance": provenance})
+        return Change(head.site.updated_at, provenance.author, record)
+
     # Versions
+
+    async def unopened(self, head: AnyHead) -> Version:
+        """Returns a version as far as its record tells, which is as if it had expired."""
+        assert head.site
+        name, digest = f"version {head.revision}", head.site.digest
+        record = await self.record_of(head) or _foreign(digest)
+        return GoneVersion(name, digest, record, head, self.packs, expired(head.revision))
 
     async def open(self, head: AnyHead, state: SiteState | None = None) -> Version:
         """Opens the version that a head names. Only with a `state` can it be found expired."""
         assert head.site
         name, digest = f"version {head.revision}", head.site.digest
         if state and state.has_expired(head.revision):
-            record = await self.record_of(head) or _foreign(digest)
-            return GoneVersion(name, digest, record, head, self.packs, expired(head.revision))
+            return await self.unopened(head)
         if isinstance(head, SiteRecord):
             return FlatVersion(name, digest, _foreign(digest), head, self.packs)
         version = await self.locate(digest, index_id(head), _record_key(head))

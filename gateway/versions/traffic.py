@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from gateway.concurrency import for_each, in_thread
 from gateway.errors import BackendError, DamagedObject, InvalidRecord
-from gateway.site.keys import CONDENSED_TRAFFIC, TRAFFIC
-from gateway.site.traffic import LENGTH_BYTES, Block, Contents, Rows, Scope, Section, Tally
+from gateway.site.keys import CONDENSED_TRAFFIC, TRAFFIC, Sites
+from gateway.site.traffic import LENGTH_BYTES, Block, Contents, Rows, Section, Tally
 from gateway.versions.records import Records, fault_in
 
 _FIRST_READ_BYTES = 64 * 1024  # Most records are smaller, and the totals of 2,000 sites fit.
@@ -43,7 +43,7 @@ class TrafficReader:
     """Reads a scope's figures, in a number of reads that does not depend on the sites."""
 
     records: Records
-    scope: Scope = ()
+    scope: Sites = ()
     sections: Sequence[Section] = ("totals", "paths")
 
     async def days(self, dates: Sequence[str], take: Callable[[Day], object]) -> None:

@@ -66,6 +66,7 @@ async def test_tools_are_listed_without_a_token_and_refuse_as_rest_does(gateway,
             *("list_previews", "publish_preview", "end_preview", "promote_preview"),
             *("list_files", "diff_files", "read_files"),
             *("get_traffic", "list_traffic"),
+            *("get_inventory", "list_inventory", "get_activity", "list_activity"),
         }
         assert tools["publish_site"]["required"] == ["slug", "operation"]
         assert (await use(client, "list_sites"))["error"]["code"] == "UNAUTHORIZED"

@@ -17,11 +17,14 @@ from gateway.publishing.actions.content import (
     commit_patch,
     set_decorations,
 )
+from gateway.publishing.actions.domains import add_domain, read_domains
+from gateway.publishing.actions.settings import protect
+from gateway.publishing.activity import read_activity
 from gateway.publishing.operations import Request
 from gateway.site.records import new_operation
 from signer import StorageClient
 from tests.support.content import COUNTER, replacing
-from tests.support.retention import preview, promote_now, roll_back
+from tests.support.retention import keep, preview, promote_now, roll_back
 from tests.support.sites import delete, new_site, publish, publish_flat, write_flat
 from tests.support.stores import nothing
 
@@ -152,14 +155,60 @@ async def check_promises(http, scenario, run, first):
     assert retry.head == again.head == (first or retry).head == (await site.state()).head
     assert retry.head.revision == revision
     assert await visible() == scenario.after
-    history = site.history(retry.head, revision, batch=5)
-    assert [head.revision async for head in history] == [*range(revision, 0, -1)]
+    revisions = [each.revision for each in await events_of(site) if each.revision]
+    assert revisions == [*range(revision, 0, -1)]
+
+
+async def events_of(site):
+    return (await read_activity(site.records, [site.address], [], {}, 50))[0]
 
 
 @pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize("name", SCENARIOS)
 async def test_visitors_see_a_whole_site_and_the_retry_commits_once(sweep, name, fault):
     assert await sweep(SCENARIOS[name], fault) >= 10
+
+
+SETTINGS = {
+    "protect": lambda site: site.do(protect, "open sesame"),
+    "retention": lambda site: keep(site, last=2),
+    "preview": lambda site: preview(site, "next", NEW),
+    "domain": lambda site: add_domain(site.records, f"{site.address.key8}.test", str(site.address)),
+}
+
+
+@pytest.mark.parametrize("fault", ["before", "reply lost"])
+@pytest.mark.parametrize("action", SETTINGS)
+async def test_a_setting_has_one_event_if_it_applied_and_else_none(
+    sitegate, scrypts, action, fault
+):
+    run = SimpleNamespace()
+
+    async def set_up():
+        run.site = new_site(storage)
+        await keep(run.site, last=1)
+        await publish(run.site, OLD, inline=True)
+        run.before = await settings()
+
+    async def settings():
+        ledger = await run.site.ledger()
+        return ledger.model_dump(exclude={"event"}), await read_domains(run.site.records)
+
+    async def new_events():
+        *new, first, second = [each.action for each in await events_of(run.site)]
+        assert {first, second} == {"publish", "retention"}
+        return new
+
+    async def check(outcome):
+        has_applied = await settings() != run.before
+        assert has_applied or isinstance(outcome, PublishError | BackendError)
+        assert await new_events() == [action] * has_applied
+        await SETTINGS[action](run.site)
+        assert await new_events() == [action]
+
+    async with StorageClient(sitegate.url, sitegate.signer) as storage:
+        change = lambda: SETTINGS[action](run.site)  # noqa: E731
+        assert await sitegate.sweep_async(change, check, set_up=set_up, **FAULTS[fault]) >= 3
 
 
 async def test_the_sweep_notices_a_head_written_before_its_artifact(sweep):

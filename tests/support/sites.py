@@ -76,8 +76,13 @@ async def upload(site, files):
 async def publish(site, files, operation=None, *, inline=False):
     """With `inline`, the files come with the request."""
     artifact, operation = artifact_of(files), operation or await site.next_operation()
-    submission = actions.Submission(actions.Prebuilt(artifact.digest, Manifest(artifact.files)), {})
-    if not inline and operation.expected_revision == (await site.state()).revision:
+    state = await site.state()
+    live = state.live
+    changes = Manifest(
+        artifact.files, False, live and live.revision, range(live.files if live else 0)
+    )
+    submission = actions.Submission(actions.Prebuilt(artifact.digest, changes), {})
+    if not inline and operation.expected_revision == state.revision:
         submission = await upload(site, files)
     request = Request(operation, {"artifact": artifact.digest})
     return await site.do(actions.publish, request, submission, NO_GUARDS)

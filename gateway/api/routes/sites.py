@@ -334,7 +334,7 @@ async def get_addresses(call: Call[InSite, None]) -> SiteAddresses:
 
 
 async def address_book(call: Call[object, object]) -> AddressBook:
-    domains = await read_domains(call.actor.namespace.records)
+    domains = await read_domains(call.service.records)
     return AddressBook(call.caller.origin, call.service.options.hosts, domains)
 
 

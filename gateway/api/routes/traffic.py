@@ -8,9 +8,9 @@ from pydantic import Field
 from gateway.api.call import Call
 from gateway.api.endpoint import Routes
 from gateway.api.models import InSite, RequestModel, Success
-from gateway.site.keys import Address
+from gateway.site.keys import Address, Sites
 from gateway.site.records import Key8, Record, Slug
-from gateway.site.traffic import KEPT_DAYS, TOTALS, Scope, Tally, last_dates, most_frequent
+from gateway.site.traffic import KEPT_DAYS, TOTALS, Tally, last_dates, most_frequent
 from gateway.versions.records import Records
 from gateway.versions.traffic import Day, TrafficReader
 
@@ -95,15 +95,13 @@ async def get_traffic(call: Call[PeriodOfSite, None]) -> Traffic:
     )
 
 
-@routes.add("GET", "/traffic", scope="sites:read", is_safe_without_slug=True)
+@routes.add("GET", "/traffic", scope="sites:read", is_safe_without_slug=True, spans_all=True)
 async def list_traffic(call: Call[Period, None]) -> DailyTotals:
     """Read the daily totals of all the token's sites at once."""
-    namespace, slug = call.actor.namespace, call.actor.site
-    scope: Scope = namespace.address(slug) if slug else (namespace.key8,)
-    return await daily_totals(call.service.records, scope, call.params.days)
+    return await daily_totals(call.service.records, call.actor.reach, call.params.days)
 
 
-async def daily_totals(records: Records, scope: Scope, days: int) -> DailyTotals:
+async def daily_totals(records: Records, scope: Sites, days: int) -> DailyTotals:
     dates, incomplete = last_dates(time.time(), days), list[str]()
     sites = defaultdict[Address, dict[str, list[int]]](lambda: {n: [0] * days for n in TOTALS})
 

@@ -12,6 +12,7 @@ from gateway.concurrency import FairShare
 from gateway.errors import Problem, PublishError
 from gateway.publishing.namespace import Namespace
 from gateway.site.events import Author
+from gateway.site.keys import Sites
 from gateway.site.version import SNIPPETS, Json, SourceKind
 
 
@@ -44,7 +45,7 @@ OWNER_SCOPES: frozenset[Scope] = frozenset({"sites:read", "draft:write", "publis
 @dataclass(frozen=True)
 class Actor:
     namespace: Namespace
-    digest: str  # of the token in use, which need not be the namespace's first
+    digest: str  # of the token in use, or empty for the operator
     trusted: bool  # may publish HTML and scripts, and has no quota
     role: Role = "owner"
     scopes: frozenset[Scope] = OWNER_SCOPES
@@ -62,7 +63,14 @@ class Actor:
 
     @property
     def author(self) -> Author:
-        return Author(id=self.digest[:ID_DIGITS], label=self.label)
+        return Author(id=self.digest[:ID_DIGITS], label=self.label) if self.digest else OPERATOR
+
+    @property
+    def reach(self) -> Sites:
+        """Returns the sites that a list may show. Only the operator can have no namespace."""
+        if self.site:
+            return self.namespace.address(self.site)
+        return (self.namespace.key8,) if self.namespace.key8 else ()
 
     def may_show(self, kind: SourceKind, snapshot: Json) -> bool:
         """Whether it may publish such a version. Another API server has made its own checks."""

@@ -10,7 +10,7 @@ import hashlib
 import re
 import secrets
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Annotated, NamedTuple
 
@@ -19,10 +19,11 @@ from pydantic import Field
 
 from gateway.concurrency import for_each, together
 from gateway.errors import InvalidRecord, Problem, PublishError
-from gateway.publishing.access.actor import OWNER_SCOPES, Actor, Role, Scope
+from gateway.publishing.access.actor import ID_DIGITS, OPERATOR, OWNER_SCOPES, Actor, Role, Scope
 from gateway.publishing.namespace import Namespace
 from gateway.publishing.signed import SignedRecords
 from gateway.site.contract import TOKEN_FORMAT
+from gateway.site.events import Author
 from gateway.site.keys import (
     DELEGATE,
     KEY8,
@@ -34,6 +35,7 @@ from gateway.site.keys import (
     TRUST,
     Template,
 )
+from gateway.site.operator import OPERATOR_PREFIX, OperatorCredentials
 from gateway.site.records import (
     MENDED,
     OMITTABLE,
@@ -45,6 +47,7 @@ from gateway.site.records import (
     Slug,
     timestamp,
 )
+from gateway.site.version import Json
 
 MAX_LABEL = 80
 
@@ -77,6 +80,7 @@ class TokenInfo(NamedTuple):
     role: Role = "owner"
     scopes: frozenset[Scope] = OWNER_SCOPES
     site: str | None = None
+    issuer: str | None = None  # the token with which it ends
 
 
 class Delegate(Record):
@@ -92,7 +96,8 @@ class Delegate(Record):
 
     def listed(self, digest: str, *, owner_trusted: bool, revoked: bool) -> TokenInfo:
         facts = (self.owner_digest[:8], self.label, self.created_at, self.trusted and owner_trusted)
-        return TokenInfo(digest, *facts, revoked, self.role, frozenset(self.scopes), self.site)
+        rights = (self.role, frozenset(self.scopes), self.site)
+        return TokenInfo(digest, *facts, revoked, *rights, self.issuer_digest)
 
 
 class Marker(Record):
@@ -100,6 +105,7 @@ class Marker(Record):
 
     v: V1
     created_at: Moment
+    by: Annotated[Author | None, *OMITTABLE] = None
 
 
 def digest_of(token: str) -> str:
@@ -107,8 +113,9 @@ def digest_of(token: str) -> str:
 
 
 class Tokens:
-    def __init__(self, records: SignedRecords) -> None:
+    def __init__(self, records: SignedRecords, secrets: Sequence[str] = ()) -> None:
         self._records = records
+        self._operators = OperatorCredentials(secrets)
         # What a trusted token may do never changes. Only whether it is still valid does.
         self._trusted = LRUCache[str, Actor](_MAX_REMEMBERED)
 
@@ -140,29 +147,40 @@ class Tokens:
 
     async def replace(self, key8: str, label: str | None = None) -> str:
         """Makes another token for a namespace, with all of its rights. The others stay valid."""
-        for digest in await self._digests(TOKEN, key8) if re.fullmatch(KEY8, key8) else ():
-            if await self._owns_namespace(digest):
-                delegate = Delegate(
-                    v=1,
-                    owner_digest=digest,
-                    role="owner",
-                    scopes=sorted(OWNER_SCOPES),
-                    trusted=await self._is(TRUST, digest),
-                    label=label,
-                    created_at=now(),
-                )
-                await self._records.create(DELEGATE(digest_of(token := draw())), delegate)
-                return token
-        raise PublishError(Problem.NOT_FOUND, f"No token owns the namespace {key8!r}")
+        owner = await self._owner_of(key8)
+        delegate = Delegate(
+            v=1,
+            owner_digest=owner,
+            role="owner",
+            scopes=sorted(OWNER_SCOPES),
+            trusted=await self._is(TRUST, owner),
+            label=label,
+            created_at=now(),
+        )
+        await self._records.create(DELEGATE(digest_of(token := draw())), delegate)
+        return token
 
-    async def revoke(self, digest: str) -> None:
-        await self._records.ensure(REVOKED(digest), Marker(v=1, created_at=now()))
+    async def revoke(self, digest: str, by: Author = OPERATOR) -> None:
+        await self._records.ensure(REVOKED(digest), Marker(v=1, created_at=now(), by=by))
 
     def last_seen_as(self, token: str) -> Actor | None:
         """Returns whose a token was when it was last used. It may have been revoked since."""
         return self._trusted.get(digest_of(token))
 
-    async def authenticate(self, token: str) -> Actor:
+    async def authenticate(self, token: str, key8: str = "") -> Actor:
+        """Checks a token, which must be of the namespace `key8` if one is named."""
+        if token.startswith(OPERATOR_PREFIX):
+            if not self._operators.accepts(token, time.time()):
+                raise _unauthorized("The operator's credential has another secret, or has expired")
+            owner = await self._owner_of(key8) if key8 else ""
+            return Actor(Namespace(self._records, owner), "", trusted=True)
+        actor = await self._authenticate(token)
+        if key8 not in ("", actor.namespace.key8):
+            message = f"The token is only for the namespace {actor.namespace.key8}"
+            raise PublishError(Problem.FORBIDDEN, message)
+        return actor
+
+    async def _authenticate(self, token: str) -> Actor:
         if not TOKEN_FORMAT.fullmatch(token):
             raise _unauthorized("A Bearer token is needed: wc_pub_ and 48 hex digits")
         if known := self.last_seen_as(token):
@@ -247,6 +265,14 @@ class Tokens:
         ownership = await self._records.read(NAMESPACE(owner[:8]), Ownership)
         return ownership.digest == owner if ownership else not await self._others_share(owner)
 
+    async def _owner_of(self, key8: str) -> str:
+        if re.fullmatch(KEY8, key8):
+            if ownership := await self._records.read(NAMESPACE(key8), Ownership):
+                return ownership.digest
+            if len(digests := await self._digests(TOKEN, key8)) == 1:
+                return digests[0]
+        raise PublishError(Problem.NOT_FOUND, f"No token owns the namespace {key8!r:.20}")
+
     async def _others_share(self, owner: str) -> bool:
         return any(digest != owner for digest in await self._digests(TOKEN, owner[:8]))
 
@@ -284,16 +310,16 @@ class Members:
         delegate = Delegate(
             v=1,
             owner_digest=self._actor.namespace.owner,
-            issuer_digest=self._actor.digest,
             role="member",
             scopes=sorted(set(scopes)),
             trusted=self._actor.trusted,
             label=label,
             created_at=now(),
-        ).model_copy(update={"site": site})
+        ).model_copy(update={"site": site, "issuer_digest": self._actor.digest or None})
         digest = digest_of(token := draw())
         # The member is listed first, so that no token works which its owner cannot find.
-        await self._records.create(self._prefix + digest, Marker(v=1, created_at=now()))
+        listed = Marker(v=1, created_at=delegate.created_at, by=self._actor.author)
+        await self._records.create(self._prefix + digest, listed)
         await self._actor.namespace.check_rights()
         await self._records.create(DELEGATE(digest), delegate)
         return token, delegate.listed(digest, owner_trusted=self._actor.trusted, revoked=False)
@@ -304,9 +330,28 @@ class Members:
         found = filter(None, await for_each(digests, self._tokens.describe_delegate))
         return sorted(found, key=lambda member: member.created_at)
 
+    async def changes(self) -> list[tuple[Marker, Json]]:
+        """Returns when and by whom each member was added, and revoked, with what changed."""
+
+        async def of(member: TokenInfo) -> list[tuple[Marker, Json]]:
+            facts: Json = {"id": member.digest[:ID_DIGITS], "label": member.label}
+            added: Json = facts | {"scopes": sorted(member.scopes), "site": member.site}
+            since = await self._records.read(self._prefix + member.digest, Marker)
+            # Its own revocation comes first, and then that of the token which issued it.
+            ends = await for_each(
+                map(
+                    REVOKED, filter(None, (member.digest, member.issuer)) if member.revoked else ()
+                ),
+                lambda key: self._records.read(key, Marker),
+            )
+            found = [(since, added), (next(filter(None, ends), None), {**facts, "revoked": True})]
+            return [(marker, details) for marker, details in found if marker]
+
+        return [each for changes in await for_each(await self.listing(), of) for each in changes]
+
     async def revoke(self, member_id: str) -> TokenInfo:
         for member in await self.listing(member_id):
             await self._actor.namespace.check_rights()
-            await self._tokens.revoke(member.digest)
+            await self._tokens.revoke(member.digest, self._actor.author)
             return member._replace(revoked=True)
         raise PublishError(Problem.NOT_FOUND, f"No member has the id {member_id}")
