@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import os
 import re
+import time
 import unicodedata
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -18,8 +19,9 @@ from gateway.client.output import printable, printable_lines
 from gateway.concurrency import with_retries
 from gateway.data_folder import DataFolder
 from gateway.errors import CommandError
-from gateway.site.contract import DETAIL_HEADER, TOKEN_FORMAT, parse_base_url
+from gateway.site.contract import DETAIL_HEADER, NAMESPACE_HEADER, TOKEN_FORMAT, parse_base_url
 from gateway.site.keys import PREVIEW_NAME, check_slug
+from gateway.site.operator import OperatorCredentials
 from signer import Signer, StorageClient
 from signer.signing import MIN_SECRET_LENGTH
 
@@ -63,20 +65,30 @@ def settled_by_rerun(
 
 
 class Remote:
-    """One token's connection to the API. Unfinished changes are noted in the data folder."""
+    """A token's or the operator's connection to the API, for the namespace `key8` if it is given.
+
+    Unfinished changes are noted in the data folder.
+    """
 
     def __init__(
         self,
         url: str,
-        token: str,
+        token: str | OperatorCredentials,
         data: DataFolder,
         transport: httpx.AsyncBaseTransport | None = None,
+        key8: str = "",
     ) -> None:
+        def authorize(request: httpx.Request) -> httpx.Request:
+            credential = token if isinstance(token, str) else token.issue(time.time())
+            request.headers["authorization"] = f"Bearer {credential}"
+            return request
+
         self.data = data
-        self.identity = hashlib.sha256(f"{url} {token}".encode()).hexdigest()[:16]
-        headers = {"authorization": f"Bearer {token}"}
+        who = token if isinstance(token, str) else f"operator {key8}"
+        self.identity = hashlib.sha256(f"{url} {who}".encode()).hexdigest()[:16]
+        headers = {NAMESPACE_HEADER: key8} if key8 else {}
         self._http = httpx.AsyncClient(
-            base_url=url, headers=headers, timeout=_TIMEOUT, transport=transport
+            base_url=url, auth=authorize, headers=headers, timeout=_TIMEOUT, transport=transport
         )
 
     async def __aenter__(self) -> Self:
@@ -105,13 +117,17 @@ class Remote:
 
     async def history(self, slug: str) -> AsyncIterator[Json]:
         """Yields a site's versions, the newest first."""
-        reply = await self.versions(slug)
-        while True:
+        async for reply in self.pages(f"/sites/{slug}/versions", "before"):
             for version in reply["versions"]:
                 yield version
-            if reply["nextBefore"] is None:
+
+    async def pages(self, path: str, cursor: str, **query: str | int) -> AsyncIterator[Json]:
+        """Yields each reply of a list whose parameter `cursor` takes the reply's `next<Cursor>`."""
+        while True:
+            yield (reply := await self.call("GET", path, params=query))
+            if (following := reply[f"next{cursor.title()}"]) is None:
                 return
-            reply = await self.versions(slug, limit=100, before=reply["nextBefore"])
+            query[cursor] = following
 
     async def version(self, slug: str, name: str) -> Json:
         check_slug(slug)
@@ -169,13 +185,27 @@ class Client:
         self.data = DataFolder(data)
         url = url and checked_url(url, "--url (SITEGATE_URL)")
         self.url = url or self.data.read("url") or _DEFAULT_URL
+        self.key8: str | None = None  # None is the token's own namespace, and empty is all
+
+    def is_operator(self) -> bool:
+        """Whether it has the secret. A token that is given outranks the data folder's secret."""
+        is_local = self.data.read("url") == self.url and not os.environ.get("SITEGATE_TOKEN")
+        return bool(
+            os.environ.get("OBJECT_PROXY_SECRET") or (is_local and self.data.read("secret"))
+        )
+
+    def connect(self, key8: str | None) -> Remote:
+        """Connects as the operator if a namespace is named and it can, and else with the token."""
+        as_operator = key8 == "" or (key8 is not None and self.is_operator())
+        token = OperatorCredentials([self.secret()]) if as_operator else self.token()
+        return Remote(self.url, token, self.data, self._transport(self._proxy()), key8 or "")
 
     def run(self, work: Callable[[Remote], Awaitable[T]], needs: str | None = None) -> T:
         """Does work with the token. `needs` is the scope that it needs after its first read."""
-        token, transport = self.token(), self._transport(self._proxy())
+        remote = self.connect(self.key8)
 
         async def run() -> T:
-            async with Remote(self.url, token, self.data, transport) as remote:
+            async with remote:
                 return await work(remote)
 
         try:
