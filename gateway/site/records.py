@@ -151,19 +151,17 @@ class SiteRecord(Record):
     slug: Slug
     key8: Key8
     digest: Digest = Field(description="Names the artifact")
-    source_digest: str = Field(
-        pattern=r"^sha256:[0-9a-f]{64}$", description="Of whatever the files were made from"
-    )
+    source_digest: str = Field(pattern=r"^sha256:[0-9a-f]{64}$", description="Of the files' source")
     revision: Revision
-    notes: Count = Field(description="How many Markdown notes were rendered")
-    files: Count = Field(description="How many files the artifact has")
+    notes: Count = Field(description="Markdown notes rendered")
+    files: Count = Field(description="Files in the artifact")
     bytes: int = Field(ge=0, le=MAX_SITE_BYTES, description="Their total size")
     skipped_assets: Annotated[Count | None, *OMITTABLE] = Field(
-        None, description="How many files the notes refer to and lack"
+        None, description="Attachments that were missing"
     )
     title: Annotated[Annotated[str, Field(max_length=MAX_TITLE)] | None, MENDED, *OMITTABLE] = None
     unmended_title: SkipJsonSchema[str | None] = Field(None, validation_alias="title", exclude=True)
-    created_at: Moment = Field(description="Carried over from the live site, if there is one")
+    created_at: Moment = Field(description="Kept from the live site, if any")
     updated_at: Moment
 
     @property
@@ -197,7 +195,7 @@ def new_operation(expected_revision: int) -> Operation:
 
 class CommittedOperation(Operation):
     kind: Kind
-    request_digest: Digest = Field(description="Identifies the client's request")
+    request_digest: Digest = Field(description="Of the client's request")
     revision: Revision
     status: Literal["committed"]
 
@@ -208,7 +206,7 @@ class Head(Record):
     v: V2
     slug: Slug
     key8: Key8
-    owner_digest: Digest = Field(description="The SHA-256 of the namespace's token")
+    owner_digest: Digest = Field(description="The namespace's `owner`")
     revision: Revision
     site: SiteRecord | None
     operation: CommittedOperation

@@ -15,7 +15,7 @@ from signer import ABSENT
 from tests.support.api import Publisher, fail_head_writes, operation, refusal, tokens_of
 from tests.support.content import DECORATIONS, document, patch_request
 from tests.support.gateways import running_gateway
-from tests.support.maintenance import gc, set_layout, verdicts
+from tests.support.maintenance import check_sites, gc, set_layout, verdicts
 from tests.support.sites import new_site, publish_flat, write_flat
 from tests.support.stores import fail, get, nothing, put
 
@@ -183,3 +183,17 @@ async def test_a_token_whose_label_has_half_an_emoji_works(api, real_store):
     await put(real_store, key, json.dumps(record | {"label": HALF}).encode())
     assert (await api.publish({"index.html": b"x"})).is_success
     assert (await api.versions())[0]["publishedBy"] == "Cut \ufffd"
+
+
+async def test_check_names_the_member_at_fault_and_gc_goes_on_to_other_sites(api, real_store):
+    for slug in ("bad", "good"):
+        for revision in range(2):
+            await api.publish({"index.html": b"%d" % revision}, revision, slug=slug)
+        await api.call("PUT", f"/sites/{slug}/retention", {"last": 1})
+    head = json.loads(await get(real_store, key := f"sites/{api.key8}/bad.json"))
+    head["operation"]["expectedRevision"] = 0
+    await put(real_store, key, json.dumps(head).encode())
+    bad, good = await check_sites(real_store)
+    assert ("operation.expectedRevision" in bad.reason, good.verdict) == (True, Verdict.WHOLE)
+    report = await gc(real_store)
+    assert (report.expired_versions, bool(report.problems)) == (1, True)
