@@ -35,7 +35,7 @@ def pytest_runtest_makereport(item: "pytest.Item", call: "pytest.CallInfo[None]"
 @pytest.fixture(scope="session")
 def sitegate_server() -> Iterator["Emulator"]:
     """The emulator behind `sitegate`, for fixtures of a wider scope that need its URL or secret."""
-    for name, own_file in (("gateway", "emulator/plugin.py"), ("signer", "sync_client.py")):
+    for name, own_file in (("gateway", "emulator/sweep.py"), ("signer", "sync_client.py")):
         found = (spec := find_spec(name)) and spec.origin
         if found and not Path(found).parent.joinpath(own_file).exists():
             advice = "Rename it, or run `sitegate emulate` as a process of its own"

@@ -138,7 +138,7 @@ async def test_an_operation_with_a_title_that_we_refuse_is_finished_and_has_its_
     assert (await api.delete(1)).is_success
     assert (await send(api, request)).json() == receipt | {"idempotent": True}
     detailed = await api.call("PUT", "/sites/docs?details=true", content=json.dumps(request))
-    assert detailed.json()["details"].keys() == {"ownUrl", "qualityReport"}
+    assert detailed.json()["details"]["url"] == receipt["site"]["url"]
     call = {"name": "publish_site", "arguments": request | {"slug": "docs"}}
     over_mcp = (await api.mcp({"method": "tools/call", "params": call})).json()["result"]
     assert over_mcp["structuredContent"] == receipt | {"idempotent": True}
