@@ -78,8 +78,10 @@ async def pull_into(folder: Path, stored: Stored, progress: Progress) -> Artifac
     return artifact
 
 
-async def patches(old: Stored, new: Stored, changes: Sequence[Json]) -> AsyncIterator[str]:
-    """Yields each change as a unified diff, or as one line if a side is large or is not text."""
+async def patches(
+    old: Stored, new: Stored, changes: Sequence[Json]
+) -> AsyncIterator[tuple[str, str]]:
+    """Yields each path with a unified diff, or with one line if a side is large or is not text."""
 
     async def bodies(stored: Stored, batch: list[Json], size: str) -> dict[str, bytes]:
         pieces = [{"path": each["path"], "length": each[size]} for each in batch if each[size]]
@@ -90,9 +92,11 @@ async def patches(old: Stored, new: Stored, changes: Sequence[Json]) -> AsyncIte
     for batch in _batches(each for each in sized if each["length"] <= _MAX_PATCHED_BYTES):
         before, after = await together(bodies(old, batch, "oldSize"), bodies(new, batch, "newSize"))
         for change in batch:
-            yield _patch(change, before.get(change["path"], b""), after.get(change["path"], b""))
+            path = change["path"]
+            yield path, _patch(change, before.get(path, b""), after.get(path, b""))
     for change in (each for each in sized if each["length"] > _MAX_PATCHED_BYTES):
-        yield f"Large file {printable(change['path'])} is {printable(change['change'])}\n"
+        path = change["path"]
+        yield path, f"Large file {printable(path)} is {printable(change['change'])}\n"
 
 
 def _patch(change: Json, before: bytes, after: bytes) -> str:

@@ -16,7 +16,7 @@ from gateway.concurrency import Progress, for_each, silently
 from gateway.errors import BackendError, DamagedObject
 from gateway.maintenance.marks import Mark
 from gateway.maintenance.traffic import condense_traffic
-from gateway.site.collection import GRACE_SECONDS, Report
+from gateway.site.collection import GRACE_SECONDS, Proposal, Report
 from gateway.site.index import Plan
 from gateway.site.keys import (
     ARTIFACT_FILE,
@@ -171,9 +171,7 @@ async def _collect_site(run: Run, address: Address) -> None:
     async def edit(ledger: Ledger) -> Ledger:
         now = run.clock()
         if ledger.retention:
-            history = await read_history(run.records, SiteReader(run.records, address), ledger)
-            history.needs()  # A history that cannot be read whole gives no count of versions.
-            ledger = ledger.expiring(await _due_to_expire(run, history))
+            ledger = ledger.expiring(await _due_to_expire(run, address, ledger))
         ledger = ledger.current(None, now)
         return ledger.advanced(now, run.grace) if has_packs else ledger
 
@@ -182,11 +180,21 @@ async def _collect_site(run: Run, address: Address) -> None:
         await remove_unneeded(run, await run.survey(address))
 
 
-async def _due_to_expire(run: Run, history: Survey) -> list[int]:
+async def weigh(run: Run, key8: str, proposal: Proposal) -> None:
+    """Reports the versions that a policy would expire."""
+    address = Address(key8, proposal.slug)
+    ledger = await SiteReader(run.records, address).ledger()
+    proposed = ledger.model_copy(update={"retention": proposal.policy})
+    run.report.expiring = await _due_to_expire(run, address, proposed)
+
+
+async def _due_to_expire(run: Run, address: Address, ledger: Ledger) -> list[int]:
     """Returns the versions that the policy ends. Each one's age counts from its replacement."""
-    state, policy = history.state, history.state.ledger.retention
-    if not (policy and (policy.last or policy.days)):
+    if not ((policy := ledger.retention) and (policy.last or policy.days)):
         return []
+    history = await read_history(run.records, SiteReader(run.records, address), ledger)
+    history.needs()  # A history that cannot be read whole gives no count of versions.
+    state = history.state
     versions = sorted(
         revision
         for revision, head in history.committed.items()

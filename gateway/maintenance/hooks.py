@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from gateway.errors import BackendError
-from gateway.maintenance.gc import Rehearsal, Run, collect_namespace
+from gateway.maintenance.gc import Rehearsal, Run, collect_namespace, weigh
 from gateway.maintenance.marks import Mark
 from gateway.maintenance.purge import purge
 from gateway.site.collection import Order
@@ -52,9 +52,12 @@ class Collector:
             grace = 0 if asked.purge else asked.grace
             run = Run(records, await records.layout(), grace, self._stamps, self._clock)
             try:
-                await (
-                    purge(run, key8, asked.purge) if asked.purge else collect_namespace(run, key8)
-                )
+                if asked.purge:
+                    await purge(run, key8, asked.purge)
+                elif asked.proposal:
+                    await weigh(run, key8, asked.proposal)
+                else:
+                    await collect_namespace(run, key8)
             except BackendError as error:
                 run.report.problems.append(str(error))
         return run.report.model_dump_json().encode()

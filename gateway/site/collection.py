@@ -5,9 +5,11 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
+from pydantic.json_schema import SkipJsonSchema
 
 from gateway.site.events import Author
-from gateway.site.records import Record, Revision, Slug
+from gateway.site.ledger import Retention
+from gateway.site.records import OMITTABLE, Record, Revision, Slug
 
 GRACE_SECONDS = 86_400
 
@@ -21,12 +23,20 @@ class Purge(Record):
     by: Author | None = None
 
 
+class Proposal(Record):
+    """Asks which of a site's versions a policy would expire. Nothing is changed."""
+
+    slug: Slug
+    policy: Retention
+
+
 class Order(Record):
     """Work for one namespace. A purge has no grace, and applies no policy."""
 
     dry_run: bool = False
     grace: Annotated[int, Field(ge=0)] = GRACE_SECONDS
     purge: Purge | None = None
+    proposal: Annotated[Proposal | None, *OMITTABLE] = None
 
 
 class _Tally(BaseModel):
@@ -61,3 +71,5 @@ class Report(_Tally):
         [], description="The files of these cannot be read, so `holders` may be incomplete."
     )
     problems: list[str] = Field([], description="Whatever these name was left as it is.")
+    # The answer to a proposal.
+    expiring: SkipJsonSchema[list[int]] = Field([], exclude_if=lambda versions: not versions)

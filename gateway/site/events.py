@@ -48,6 +48,11 @@ class Logged(TupleRecord):
 
     event: Event | None = None
 
+    @property
+    def settings_id(self) -> str:
+        """Names the settings alone. A password's salt keeps this from telling anything of it."""
+        return hashlib.sha256(self.model_dump_json(include={*self.settings}).encode()).hexdigest()
+
     def fingerprint(self, key: str) -> str:
         """Names the state of the record at `key`. Until its first event, its settings do that."""
         state = self.model_dump_json(include={"event"} if self.event else {*self.settings})

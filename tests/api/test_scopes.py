@@ -15,7 +15,7 @@ ALLOWED = {
         "sites:read": "list_sites get_site get_addresses list_versions get_version get_draft "
         "get_protection get_retention list_previews list_files diff_files read_files "
         "get_fingerprints rehearse get_traffic list_traffic list_inventory get_inventory "
-        "list_activity get_activity",
+        "list_activity get_activity get_token",
         "draft:write": "save_draft preview_draft",
         "preview:write publish:write": "publish_preview end_preview create_upload "
         "declare_artifact declare_vault",

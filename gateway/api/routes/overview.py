@@ -49,6 +49,7 @@ class InventoryRow(Addresses):
     updated_at: str | None = Field(description="Of the last publication or deletion")
     updated_by: Author | None
     retention: Retention | None = Field(description="Null if every version is kept")
+    settings_id: Digest = Field(description="It changes with the password and the retention")
     versions: int = Field(description="How many have not expired")
     previews: int
     digest: Digest | None = Field(description="Of the live version, as are the next three")
@@ -152,6 +153,7 @@ def _row(holding: Holding, book: AddressBook) -> InventoryRow:
         updated_at=holding.change.at,
         updated_by=holding.change.by,
         retention=ledger.retention,
+        settings_id=ledger.settings_id,
         versions=holding.versions,
         previews=len(ledger.previews),
         digest=live.digest if live else holding.pointer,

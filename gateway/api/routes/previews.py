@@ -1,5 +1,7 @@
 """Publishing, listing, promoting and ending the named previews of a site."""
 
+from typing import Annotated
+
 from pydantic import Field
 
 from gateway.api.bodies import PUBLICATION
@@ -16,6 +18,11 @@ from gateway.site.addresses import Addresses, preferring_own_origin
 from gateway.site.ledger import Preview, PreviewName
 from gateway.site.records import Digest
 
+_Reviewed = Annotated[
+    Digest | None,
+    Field(description="The `id` that was reviewed. It is refused if the preview has another"),
+]
+
 routes = Routes()
 
 
@@ -23,10 +30,12 @@ class InPreview(InSite):
     name: PreviewName = Field(description="The preview's name, such as pr-12")
 
 
+class InReviewedPreview(InPreview):
+    preview_id: _Reviewed = None
+
+
 class Promotion(Release):
-    preview_id: Digest | None = Field(
-        None, description="The `id` that was reviewed. It is refused if the preview has another"
-    )
+    preview_id: _Reviewed = None
     allow_no_index: AllowNoIndex = False
 
 
@@ -99,9 +108,9 @@ async def promote_preview(call: Call[InPreview, Promotion]) -> Released:
 
 
 @routes.add("DELETE", "/sites/{slug}/previews/{name}", scope="preview:write")
-async def end_preview(call: Call[InPreview, None]) -> PreviewEnded:
+async def end_preview(call: Call[InReviewedPreview, None]) -> PreviewEnded:
     """End a preview before its time."""
-    await publish.end_preview(call.site, call.params.name)
+    await publish.end_preview(call.site, call.params.name, call.params.preview_id)
     return PreviewEnded(ended=call.params.name)
 
 

@@ -15,7 +15,7 @@ from gateway.site.collection import GRACE_SECONDS, Order, Report
 from gateway.site.contract import MAX_NEEDLE_BYTES, MIN_NEEDLE_BYTES
 from gateway.site.ledger import Retention
 from gateway.site.password import MAX_PASSWORD, MIN_PASSWORD
-from gateway.site.records import MAX_SAFE_INTEGER
+from gateway.site.records import MAX_SAFE_INTEGER, OMITTABLE, Digest
 
 _MAX_PURGED = 100
 
@@ -23,6 +23,12 @@ _Positive = Annotated[int, Field(ge=1, le=MAX_SAFE_INTEGER)]
 _VersionName = Annotated[str, Field(min_length=1, max_length=200)]
 
 routes = Routes()
+
+
+class OfSettings(InSite):
+    settings_id: Digest | None = Field(
+        None, description="From the inventory. A change is refused if the site now has another"
+    )
 
 
 class NewPassword(RequestModel):
@@ -39,6 +45,7 @@ class NewPassword(RequestModel):
 class NewPolicy(RequestModel):
     last: _Positive | None = Field(None, description="Keep this many of the newest versions")
     days: _Positive | None = Field(None, description="Keep what was live within this many days")
+    dry_run: bool = Field(False, description="Only report which versions it would expire")
 
 
 class Collection(RequestModel):
@@ -87,6 +94,9 @@ class Policy(Success):
     last: int | None
     days: int | None
     live: bool = Field(description="False before the first publication, and after a deletion")
+    expiring: Annotated[list[int] | None, *OMITTABLE] = Field(
+        None, description="In a dry run, the versions that the policy does not keep"
+    )
 
     @classmethod
     def of(cls, policy: Retention | None, live: object) -> Self:
@@ -106,18 +116,18 @@ async def get_protection(call: Call[InSite, None]) -> Protection:
 
 
 @routes.add("PUT", "/sites/{slug}/password", scope="publish:write", owners_only=True)
-async def protect_site(call: Call[InSite, NewPassword]) -> Protection:
+async def protect_site(call: Call[OfSettings, NewPassword]) -> Protection:
     """Set or change the password that guards a site and its previews. Do this before the first
     publication, and the site is never public.
     """
-    await settings.protect(call.site, call.body.password)
+    await settings.protect(call.site, call.body.password, call.params.settings_id)
     return await _protection(call, True)
 
 
 @routes.add("DELETE", "/sites/{slug}/password", scope="publish:write", owners_only=True)
-async def unprotect_site(call: Call[InSite, None]) -> Protection:
+async def unprotect_site(call: Call[OfSettings, None]) -> Protection:
     """Remove a site's password, which makes it public."""
-    await settings.unprotect(call.site)
+    await settings.unprotect(call.site, call.params.settings_id)
     return await _protection(call, False)
 
 
@@ -129,12 +139,16 @@ async def get_retention(call: Call[InSite, None]) -> Policy:
 
 
 @routes.add("PUT", "/sites/{slug}/retention", scope="publish:write", owners_only=True)
-async def set_retention(call: Call[InSite, NewPolicy]) -> Policy:
+async def set_retention(call: Call[OfSettings, NewPolicy]) -> Policy:
     """Replace a site's policy. The next collection expires, for good, what it does not keep."""
-    last, days = call.body.last, call.body.days
-    policy = Retention(last=last, days=days) if last or days else None
-    await settings.set_policy(call.site, policy)
-    return Policy.of(policy, call.site.seen.live)
+    site, policy = call.site, Retention(last=call.body.last, days=call.body.days)
+    if call.body.dry_run:
+        expiring = await settings.expiring_under(site, policy)
+        return Policy(**dict(policy), live=bool(site.seen.live), expiring=expiring)
+    await settings.set_policy(
+        site, policy if policy.last or policy.days else None, call.params.settings_id
+    )
+    return Policy.of(policy, site.seen.live)
 
 
 @routes.add("POST", "/gc", scope="publish:write", owners_only=True)

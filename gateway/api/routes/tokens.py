@@ -8,7 +8,7 @@ from gateway.api.call import Call
 from gateway.api.endpoint import Routes
 from gateway.api.models import RequestModel, Success
 from gateway.errors import BackendError, DamagedObject, Problem, PublishError
-from gateway.publishing.access.actor import ID_DIGITS, Scope
+from gateway.publishing.access.actor import ID_DIGITS, Role, Scope
 from gateway.publishing.access.tokens import MAX_LABEL, Members, TokenInfo, digest_of
 from gateway.site.records import Key8, Record, Slug, check_units
 
@@ -36,6 +36,16 @@ class Minted(Success):
     @classmethod
     def of(cls, token: str, key8: str, origin: str) -> Self:
         return cls(token=token, key8=key8, url_base=f"{origin}/p/{key8}/")
+
+
+class Rights(Success):
+    """What the caller may do."""
+
+    key8: Key8 | None = Field(description="Null for an operator who names no namespace")
+    label: str | None
+    role: Role
+    scopes: list[Scope] = Field(description="With those that another of them includes")
+    site: Slug | None = Field(description="The only site that the scopes apply to, if any")
 
 
 class NewMember(RequestModel):
@@ -104,6 +114,16 @@ async def create_token(call: Call[RequestModel, NewToken]) -> Minted:
     except BackendError as error:
         raise PublishError(Problem.TOKEN_STORE_FAILED, str(error)) from error
     return Minted.of(token, digest_of(token)[:8], call.caller.origin)
+
+
+@routes.add("GET", "/token", scope="sites:read", is_safe_without_slug=True, spans_all=True)
+async def get_token(call: Call[RequestModel, None]) -> Rights:
+    """Read this token's namespace, role and scopes."""
+    actor = call.actor
+    key8, scopes = actor.namespace.key8 or None, sorted(filter(actor.has, get_args(Scope)))
+    return Rights(
+        key8=key8, label=actor.author.label, role=actor.role, scopes=scopes, site=actor.site
+    )
 
 
 @routes.add("GET", "/members", scope="sites:read", owners_only=True)

@@ -39,7 +39,7 @@ def diff(
         )
         changes = await after.changes_since(before)
         if patch:
-            async for text in patches(before, after, changes):
+            async for _, text in patches(before, after, changes):
                 result(text.removesuffix("\n"))
         return changes
 

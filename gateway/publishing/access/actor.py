@@ -76,8 +76,11 @@ class Actor:
         """Whether it may publish such a version. Another API server has made its own checks."""
         return self.trusted or not (kind == "prebuilt" or snapshot.get(SNIPPETS))
 
+    def has(self, scope: Scope) -> bool:
+        return scope in self.scopes or (scope == "preview:write" and self.may_publish)
+
     def require(self, scope: Scope) -> None:
-        if not (scope in self.scopes or (scope == "preview:write" and self.may_publish)):
+        if not self.has(scope):
             wider = " or publish:write" if scope == "preview:write" else ""
             raise PublishError(Problem.FORBIDDEN, f"The token lacks the scope {scope}{wider}")
 

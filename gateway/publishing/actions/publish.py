@@ -118,12 +118,14 @@ async def publish_preview(
     return (await site.change_ledger(with_preview)).previews[name], candidate.report
 
 
-async def end_preview(site: Site, name: str) -> None:
+async def end_preview(site: Site, name: str, reviewed: str | None = None) -> None:
     """Ends a preview. The next collection returns its space."""
     await site.preview(name)
     event = site.event("preview", name=name, ended=True)
 
     def without_preview(ledger: Ledger) -> Ledger:
+        if name in ledger.previews:
+            _check_reviewed(name, ledger.previews[name], reviewed)
         others = {each: preview for each, preview in ledger.previews.items() if each != name}
         return site.logged(ledger, event, previews=others)
 
@@ -174,10 +176,7 @@ async def promote(
     """Makes a preview's bytes live. `reviewed` is the id that the preview must have, if any."""
 
     async def make() -> Candidate:
-        preview = await site.preview(name)
-        if reviewed not in (None, preview.index_id):
-            message = f"The preview {name!r} has been published again: look at it once more"
-            raise PublishError(Problem.PREVIEW_CHANGED, message)
+        _check_reviewed(name, preview := await site.preview(name), reviewed)
         version = await site.open_preview(name, preview)
         if not (isinstance(version, PackedVersion) and version.index.candidate):
             raise DamagedObject(f"The preview {name!r} has lost its index: publish it again")
@@ -288,6 +287,12 @@ async def _live_content(site: Site) -> Json:
             "lists with the request, or delete the site, publish it and add them again"
         )
         raise PublishError(error.problem, message) from error
+
+
+def _check_reviewed(name: str, preview: Preview, reviewed: str | None) -> None:
+    if reviewed not in (None, preview.index_id):
+        message = f"The preview {name!r} has been published again: look at it once more"
+        raise PublishError(Problem.PREVIEW_CHANGED, message)
 
 
 def _check_room(ledger: Ledger, name: str, provenance: Provenance) -> None:

@@ -1,18 +1,22 @@
-"""What an owner decides about a site apart from its files: its password, and what is kept."""
+"""What an owner decides about a site apart from its files: its password, and what is kept.
+
+A change may name the `settings_id` that its author had `reviewed`, so that it undoes no later one.
+"""
 
 import base64
 from collections.abc import Sequence
 
 from gateway.concurrency import in_thread
-from gateway.errors import Problem, PublishError
+from gateway.errors import BackendError, Problem, PublishError
 from gateway.publishing.namespace import Namespace
 from gateway.publishing.site import Site
-from gateway.site.collection import Order, Purge, Report
-from gateway.site.ledger import Retention
+from gateway.site.collection import Order, Proposal, Purge, Report
+from gateway.site.events import Event
+from gateway.site.ledger import Ledger, Retention
 from gateway.site.password import PasswordHash
 
 
-async def protect(site: Site, password: str) -> None:
+async def protect(site: Site, password: str, reviewed: str | None = None) -> None:
     """Sets the password. The site need not exist yet, so that it is never public.
 
     A Worker knows nothing of passwords, so no site has one in the `worker` layout. The layout is
@@ -26,28 +30,37 @@ async def protect(site: Site, password: str) -> None:
     is_repeat = await in_thread(earlier.matches, password) if earlier else False
     if is_repeat:
         return
-    await _store_password(site, await in_thread(PasswordHash.of, password))
+    await _store_password(site, await in_thread(PasswordHash.of, password), reviewed)
     try:
         await _refuse_worker_layout(site)
     except PublishError:
-        await _store_password(site, earlier)
+        await _store_password(site, earlier, None)
         raise
 
 
-async def unprotect(site: Site) -> None:
+async def unprotect(site: Site, reviewed: str | None = None) -> None:
     if site.seen.ledger.password:
         # Files that earlier versions had were private, so they are not kept for open tabs.
-        await _store_password(site, None, public_since=site.seen.revision)
+        await _store_password(site, None, reviewed, public_since=site.seen.revision)
     elif site.seen.head is None:
         raise PublishError(Problem.NOT_FOUND, f"There is no site {site.address.slug!r}")
 
 
-async def set_policy(site: Site, policy: Retention | None) -> None:
+async def set_policy(site: Site, policy: Retention | None, reviewed: str | None = None) -> None:
     """Replaces the retention policy. The site need not exist yet."""
     await site.spend("collections")
     await site.namespace.reserve(site.address.slug)
     event = site.event("retention", **dict(policy or Retention()))
-    await site.change_ledger(lambda ledger: site.logged(ledger, event, retention=policy))
+    await _store(site, event, reviewed, retention=policy)
+
+
+async def expiring_under(site: Site, policy: Retention) -> list[int]:
+    """Returns the versions that a policy does not keep, also those that still have a grace."""
+    await site.spend("collections")
+    order = Order(dry_run=True, grace=0, proposal=Proposal(slug=site.address.slug, policy=policy))
+    if (report := await collect(site.namespace, order)).problems:
+        raise BackendError(report.problems[0])
+    return report.expiring
 
 
 async def purge(site: Site, names: Sequence[str], needle: bytes | None, dry_run: bool) -> Report:
@@ -73,9 +86,22 @@ async def collect(namespace: Namespace, order: Order) -> Report:
     return await namespace.records.collect(namespace.key8, order)
 
 
-async def _store_password(site: Site, password: PasswordHash | None, **more: int) -> None:
+async def _store_password(
+    site: Site, password: PasswordHash | None, reviewed: str | None, **more: int
+) -> None:
     event = site.event("protect", protected=password is not None)
-    await site.change_ledger(lambda ledger: site.logged(ledger, event, password=password, **more))
+    await _store(site, event, reviewed, password=password, **more)
+
+
+async def _store(site: Site, event: Event, reviewed: str | None, **settings: object) -> None:
+    def edit(ledger: Ledger) -> Ledger:
+        new = site.logged(ledger, event, **settings)
+        if new != ledger and reviewed not in (None, ledger.settings_id):
+            message = "The site's password or retention has been changed meanwhile: look once more"
+            raise PublishError(Problem.SETTINGS_CHANGED, message)
+        return new
+
+    await site.change_ledger(edit)
 
 
 async def _refuse_worker_layout(site: Site) -> None:

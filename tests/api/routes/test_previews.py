@@ -153,3 +153,13 @@ async def test_a_stranger_previews_and_promotes_only_markdown(stranger):
     assert (await stranger.visit()).status_code == 404
     await stranger.promote("pr-1", 0)
     assert "Next" in (await stranger.visit()).text
+
+
+async def test_a_preview_that_was_published_again_is_not_ended_by_its_earlier_id(api):
+    async def end(reply):
+        reviewed = {"previewId": reply.json()["preview"]["id"]}
+        return await api.call("DELETE", "/sites/docs/previews/next", params=reviewed)
+
+    first, second = [await api.preview("next", {"index.html": body}) for body in (b"1", b"2")]
+    assert refusal(await end(first)) == (409, "PREVIEW_CHANGED")
+    assert (await end(second)).json()["ended"] == "next"

@@ -134,3 +134,16 @@ async def test_a_strangers_quotas_cover_every_route(stranger, real_store, name, 
     for action, send in actions.items():
         (live,) = await stranger.versions(limit=1)
         assert (action, (await send()).status_code) == (action, 429 if action in stopped else 200)
+
+
+async def test_a_token_learns_what_it_may_do(api):
+    assert (await api.call("GET", "/token")).json()["role"] == "owner"
+    member = await api.member("sites:read", "publish:write", site="docs")
+    assert (await member.call("GET", "/token")).json() == {
+        "ok": True,
+        "key8": api.key8,
+        "label": "colleague",
+        "role": "member",
+        "scopes": ["preview:write", "publish:write", "sites:read"],
+        "site": "docs",
+    }
