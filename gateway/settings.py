@@ -60,33 +60,43 @@ class Settings(BaseSettings):
         env_prefix="SITEGATE_", env_ignore_empty=True, hide_input_in_errors=True, frozen=True
     )
 
-    host: str = Field("127.0.0.1", description="Where to listen.")
-    port: int = Field(8787, ge=0, le=65_535, title="PORT", description="0 picks a free one.")
-    data: Path = Field(DEFAULT_PATH, title="FOLDER", description="The server's data folder.")
-    workers: int = Field(1, ge=1, le=256, title="N", description="Serving processes.")
-    store: str | None = Field(None, description="s3://bucket/prefix, in place of the data folder.")
-    public_url: Annotated[str, AfterValidator(parse_base_url)] | None = Field(
-        None, description="The origin visitors use, behind a proxy."
+    host: str = Field("127.0.0.1", description="The address to listen on.")
+    port: int = Field(8787, ge=0, le=65_535, title="PORT", description="To listen on; 0 picks any.")
+    data: Path = Field(DEFAULT_PATH, title="FOLDER", description="Holds the store and credentials.")
+    workers: int = Field(1, ge=1, le=256, title="N", description="How many processes serve.")
+    store: str | None = Field(
+        None, title="URL", description="Keep the sites in s3://bucket/prefix."
     )
-    site_domain: HostName = Field("localhost", description="Sites are also at SLUG--KEY8 under it.")
-    custom_host: Words = Field([], title="HOST=KEY8/SLUG", description="A site's own name.")
-    cache_mib: int = Field(256, ge=1, title="N", description="Each worker's cache budget.")
+    public_url: Annotated[str, AfterValidator(parse_base_url)] | None = Field(
+        None, title="URL", description="The address that visitors use, behind a reverse proxy."
+    )
+    site_domain: HostName = Field(
+        "localhost", title="DOMAIN", description="Give each site a name of its own under this."
+    )
+    custom_host: Words = Field([], title="HOST=KEY8/SLUG", description="Serve a site at a host.")
+    cache_mib: int = Field(256, ge=1, title="N", description="Each worker's cache, in MiB.")
     no_api: bool = Field(False, description="Leave out the publication API.")
     open_registration: bool = Field(False, description="Let anyone get a token for Markdown.")
     organization_id: str = Field(
-        "default", min_length=1, max_length=200, description="What a baseline patch must name."
+        "default",
+        min_length=1,
+        max_length=200,
+        title="ID",
+        description="The API's `organizationId`.",
     )
     preview_seconds: int = Field(
-        3600, ge=1, le=30 * 86_400, title="N", description="How long a preview link works."
+        3600, ge=1, le=30 * 86_400, title="N", description="How long a version's link works."
     )
     on_demand_tls: bool = Field(
         False, description="Let each preview get a certificate. Its link then has a key."
     )
-    trusted_proxy: Networks = Field([], title="NETWORK", description="Believe its X-Forwarded-For.")
+    trusted_proxy: Networks = Field(
+        [], title="NETWORK", description="Believe X-Forwarded-For from it."
+    )
     metrics_port: int | None = Field(
         None, ge=1, le=65_535, title="PORT", description="Serve Prometheus metrics on it."
     )
-    metrics_host: str = Field("127.0.0.1", description="Where metrics are served.")
+    metrics_host: str = Field("127.0.0.1", title="HOST", description="Where metrics are served.")
     access_log: str | None = Field(None, title="FILE", description="Log requests; - is stderr.")
     no_traffic: bool = Field(False, description="Do not count each site's visits.")
     # The site whose pages reload under `serve --watch`. It is no option.

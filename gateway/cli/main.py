@@ -8,38 +8,61 @@ from typing import Annotated
 
 import typer
 
-# The module in `commands` that has each command, under the command's own name. Only the module of
-# the command that runs is imported, so that a client does not wait for the server's libraries.
+from gateway.cli.help import Command, Group
+
+# Under each heading are the modules of `commands`, with the commands that they hold. Only the one
+# that runs is imported, so that a client does not wait for the server's libraries.
 COMMANDS = {
-    "serve": "serve",
-    "api": "serve",
-    "emulate": "emulate",
-    "publish": "publish",
-    "sites": "sites",
-    "status": "sites",
-    "delete": "sites",
-    "traffic": "traffic",
-    "versions": "versions",
-    "rollback": "versions",
-    "previews": "previews",
-    "promote": "previews",
-    "diff": "files",
-    "pull": "files",
-    "retention": "retention",
-    "purge": "retention",
-    "protect": "protect",
-    "domain": "domains",
-    "patch": "content",
-    "snippet": "content",
-    "style": "content",
-    "member": "members",
-    "token": "tokens",
-    "sign": "sign",
-    "check": "stores",
-    "copy": "stores",
-    "gc": "stores",
-    "layout": "stores",
+    "Every day": {
+        "publish": ["publish"],
+        "serve": ["serve"],
+        "sites": ["sites", "status", "delete"],
+        "versions": ["versions", "rollback"],
+        "traffic": ["traffic"],
+    },
+    "Reviewing a build": {"previews": ["previews", "promote"], "files": ["diff", "pull"]},
+    "Changing a site without a build": {"content": ["snippet", "style", "patch"]},
+    "For the owner of the sites": {
+        "protect": ["protect"],
+        "members": ["member"],
+        "retention": ["retention", "purge"],
+    },
+    "For the operator of the server": {
+        "tokens": ["token"],
+        "domains": ["domain"],
+        "stores": ["check", "copy", "gc", "layout"],
+        "serve": ["api"],
+    },
+    "For developers of a publishing service": {"emulate": ["emulate"], "sign": ["sign"]},
 }
+
+
+def command_line(only: str | None = None) -> Group:
+    """Returns the `sitegate` command. If `only` names one of its commands, it has no other."""
+    listed = {
+        name: (module, heading)
+        for heading, modules in COMMANDS.items()
+        for module, names in modules.items()
+        for name in names
+    }
+    root = typer.Typer(cls=Group, no_args_is_help=True, add_completion=False, rich_markup_mode=None)
+    root.callback()(_sitegate)
+    for name in listed.keys() & {only} or listed:
+        module, heading = listed[name]
+        command = getattr(import_module(f"gateway.cli.commands.{module}"), name)
+        if isinstance(command, typer.Typer):
+            for each in command.registered_commands:
+                each.cls = Command
+            root.add_typer(
+                command, name=name, cls=Group, no_args_is_help=True, rich_help_panel=heading
+            )
+        else:
+            root.command(name, cls=Command, rich_help_panel=heading)(command)
+    built = typer.main.get_command(root)
+    assert isinstance(built, Group)
+    # Typer puts groups after the other commands.
+    built.commands = {name: built.commands[name] for name in listed if name in built.commands}
+    return built
 
 
 def main() -> None:
@@ -50,16 +73,9 @@ def main() -> None:
     atexit.register(gc.freeze)
     if sys.argv[1:] == ["--version"]:
         _print_version(True)
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-    app.callback()(_sitegate)
-    for name in COMMANDS.keys() & sys.argv[1:2] or COMMANDS:
-        command = getattr(import_module(f"gateway.cli.commands.{COMMANDS[name]}"), name)
-        if isinstance(command, typer.Typer):
-            app.add_typer(command, name=name, no_args_is_help=True)
-        else:
-            app.command(name)(command)
+    command = command_line(next(iter(sys.argv[1:]), None))
     try:
-        app()
+        command(prog_name="sitegate")
     except Exception as error:
         if (message := _explain(error)) is None:
             raise
@@ -79,7 +95,15 @@ def _sitegate(
         bool, typer.Option("--version", help="Print the version.", callback=_print_version)
     ] = False,
 ) -> None:
-    """Publish and serve static sites from an object store."""
+    """Publish and serve static sites from an object store.
+
+    sitegate serve dist      # run a server, with this folder as a site
+    sitegate publish dist    # publish to a server that is running
+    sitegate COMMAND --help  # all about one command
+
+    Commands that run where the server was started find it by themselves. Anywhere else, set
+    SITEGATE_URL and SITEGATE_TOKEN.
+    """
 
 
 def _explain(error: Exception) -> str | None:

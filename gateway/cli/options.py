@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
@@ -40,13 +41,8 @@ def option_group(
     return decorate
 
 
-def repeated(metavar: str, description: str) -> Any:
-    return typer.Option(metavar=metavar, help=f"{description} Can be repeated.")
-
-
-Data = Annotated[Path, setting("--data", "The server's data folder.", DEFAULT_PATH)]
-Url = Annotated[
-    str | None, setting("--url", "The gateway's address.", "the one in the data folder")
+Data = Annotated[
+    Path, setting("--data", "The server's data folder.", DEFAULT_PATH, metavar="FOLDER")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Expect = Annotated[
@@ -55,18 +51,31 @@ Expect = Annotated[
         min=0,
         max=2**53 - 2,
         metavar="REVISION",
-        help="Fail unless the site is at this revision.",
+        help="Fail unless the site is at this revision, the number of its latest change.",
         show_default="the present one",
     ),
 ]
-Label = Annotated[str | None, typer.Option(help="A note for the list of versions.")]
+Label = Annotated[str | None, typer.Option(help="A note for the list of versions.", metavar="TEXT")]
 AllowNoIndex = Annotated[
     bool, typer.Option("--allow-no-index", help="Go on although the site gets no home page.")
 ]
-Slug = Annotated[str, typer.Argument(help="The site's name in its address.")]
+Slug = Annotated[str, typer.Argument(help="The site's name, as `sitegate sites` lists it.")]
 
 
-def _client(url: Url = None, data: Data = DEFAULT_PATH) -> Client:
+_URL = "The server's address."
+_DATA = (
+    "The server's data folder, which holds its address and credentials. Away from it, set "
+    "SITEGATE_TOKEN, or for an operator's command OBJECT_PROXY_SECRET."
+)
+_connection = partial(setting, rich_help_panel="Finding the server")
+
+
+def _client(
+    url: Annotated[str | None, _connection("--url", _URL, "the data folder's")] = None,
+    data: Annotated[
+        Path, _connection("--data", _DATA, DEFAULT_PATH, metavar="FOLDER")
+    ] = DEFAULT_PATH,
+) -> Client:
     return Client(url, data)
 
 

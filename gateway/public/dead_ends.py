@@ -35,7 +35,7 @@ def page(title: str, advice: str) -> bytes:
 GATEWAY = page(
     "Sitegate is running",
     "Each site has an address of its own, and none is at this one. If you expected a site, check "
-    "the address.</p><p>To put one here, run <code>sitegate publish FOLDER</code>, which prints "
+    "the address.</p><p>To publish one, run <code>sitegate publish FOLDER</code>, which prints "
     "its address. <code>sitegate sites</code> lists yours.",
 )
 NO_SITE = page(
@@ -51,7 +51,7 @@ NO_PREVIEW = page(
 ENDED = page(
     "This preview has ended",
     "Previews last for a limited time. Ask whoever sent it for a new link.</p><p>If it was yours, "
-    "<code>sitegate publish FOLDER --preview NAME</code> makes another.",
+    "<code>sitegate publish --preview</code> makes another.",
 )
 NO_ORIGIN = page(
     "This site is private",

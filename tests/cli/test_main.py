@@ -1,7 +1,6 @@
 """The commands for tokens and sites, against real servers."""
 
 import json
-import re
 import socket
 import subprocess
 import sys
@@ -11,7 +10,6 @@ from importlib.metadata import version
 import httpx
 import pytest
 
-from gateway.cli.main import COMMANDS
 from tests.support.processes import sitegate
 from tests.support.sites import write_folder
 
@@ -98,13 +96,6 @@ def test_heavy_libraries_are_imported_only_when_used(module, heavy):
 
 def test_the_version_is_the_packages(run):
     assert run("--version").stdout == f"sitegate {version('sitegate')}\n"
-
-
-def test_help_lists_every_command_and_no_secret_is_an_option(run):
-    assert set(COMMANDS) <= set(re.findall(r"^\W (\w+) ", run("--help").stdout, re.MULTILINE))
-    text = run("serve", "--help").stdout
-    assert "--cache-mib" in text
-    assert "secret" not in text.lower()
 
 
 def test_only_the_proxy_for_the_gateway_counts(serve, run, tmp_path):

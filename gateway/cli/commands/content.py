@@ -6,17 +6,17 @@ from typing import Annotated, Any
 
 import typer
 
-from gateway.cli.options import AsJson, Label, Slug, repeated, with_client
+from gateway.cli.options import AsJson, Label, Slug, with_client
 from gateway.cli.patching import NOUNS, object_in, parse_edits, patch_site, read_code, restyled
 from gateway.client.output import note_issues, report_release
 from gateway.client.pending import Change
 from gateway.client.remote import Client, Json, Remote
 from gateway.errors import CommandError
 
-snippet = typer.Typer(help="Add code to every page of a live site.")
-style = typer.Typer(help="Add a CSS rule to every page of a live site.")
+snippet = typer.Typer(help="Add code to every page, or remove it.")
+style = typer.Typer(help="Add a CSS rule to every page, or remove it.")
 
-Id = Annotated[str, typer.Argument(metavar="ID", help="Its name in `sitegate patch`.")]
+Id = Annotated[str, typer.Argument(metavar="ID", help="Its name, which `sitegate patch` takes.")]
 
 
 class Slot(StrEnum):
@@ -29,18 +29,32 @@ class Slot(StrEnum):
 def patch(
     client: Client,
     slug: Slug,
-    disable: Annotated[list[str] | None, repeated("ID", "Switch a snippet off.")] = None,
-    enable: Annotated[list[str] | None, repeated("ID", "Switch a snippet on.")] = None,
-    code: Annotated[list[str] | None, repeated("ID=FILE", "Replace a snippet's code.")] = None,
+    disable: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Switch a snippet off.")
+    ] = None,
+    enable: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Switch a snippet on.")
+    ] = None,
+    code: Annotated[
+        list[str] | None, typer.Option(metavar="ID=FILE", help="Replace a snippet's code.")
+    ] = None,
     style: Annotated[
         list[str] | None,
-        repeated("ID.PROPERTY=VALUE", "Set a style's property; no value removes it."),
+        typer.Option(
+            metavar="ID.PROPERTY=VALUE", help="Set a style's property; no value removes it."
+        ),
     ] = None,
     label: Label = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Publish without asking.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Change snippets or styles of the live site, after a preview. Its files and draft stay."""
+    """Change a site's snippets or styles.
+
+    It shows the change and a link to a preview, and asks before it publishes. The site's files and
+    its draft stay.
+
+    sitegate patch docs --disable stats --style hero.color=navy
+    """
     edits = parse_edits(disable or (), enable or (), code or (), style or ())
     patch_site(client, slug, edits, label, ask=not yes, as_json=as_json)
 
@@ -52,13 +66,18 @@ def add_snippet(
     slug: Slug,
     name: Id,
     file: Annotated[Path, typer.Argument(help="Markup if it starts with <, or else a script.")],
-    slot: Annotated[Slot, typer.Option(help="Where it goes in each page.")] = Slot.HEAD,
+    slot: Annotated[Slot, typer.Option(metavar="|".join(Slot), help="Where it goes.")] = Slot.HEAD,
     disabled: Annotated[
         bool, typer.Option("--disabled", help="Leave it off, to preview it with `patch --enable`.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Publish the live site with one more snippet."""
+    """Publish the live site with one more snippet.
+
+    It stays through later publications.
+
+    sitegate snippet add docs stats stats.js
+    """
     code = read_code(file)
     new = {"id": name, "label": name, "slot": slot, "code": code, "enabled": not disabled}
     _publish(client, slug, "codeSnippets", name, new, as_json)
@@ -77,10 +96,17 @@ def add_style(
     client: Client,
     slug: Slug,
     name: Annotated[str, typer.Argument(metavar="CLASS", help="The CSS class; also the id.")],
-    declarations: Annotated[list[str], typer.Argument(metavar="PROPERTY=VALUE...")],
+    declarations: Annotated[
+        list[str], typer.Argument(metavar="PROPERTY=VALUE", help="CSS declarations.")
+    ],
     as_json: AsJson = False,
 ) -> None:
-    """Publish the live site with one more style class."""
+    """Publish the live site with one more style class.
+
+    It stays through later publications.
+
+    sitegate style add docs hero color=navy border-radius=4
+    """
     name = name.removeprefix(".")
     new = restyled({"id": name, "name": name, "targetKind": name, "style": {}}, declarations)
     _publish(client, slug, "styleClasses", name, new, as_json)

@@ -26,7 +26,12 @@ def add(
     site: Annotated[str, typer.Argument(metavar="KEY8/SLUG", help="As in its address under /p/.")],
     as_json: AsJson = False,
 ) -> None:
-    """Serve a site at a domain. Every gateway follows within 60 s."""
+    """Serve a site at a domain.
+
+    Point the domain's DNS at the server yourself. Every gateway follows within a minute.
+
+    sitegate domain add www.example.com 3f9a1c7e/docs
+    """
     host = domain_name(host)
     urls = (client.url, os.environ.get("SITEGATE_PUBLIC_URL", ""))
     if any(urlsplit(url).hostname == host for url in urls):
@@ -38,7 +43,7 @@ def add(
 @domain.command("list")
 @with_client
 def list_domains(client: Client, as_json: AsJson = False) -> None:
-    """List the stored domains. Those of --custom-host are not among them."""
+    """List the domains, apart from those of --custom-host."""
     found = client.run_signed(lambda storage: read_domains(SignedRecords(storage)))
     rows = [[host, "/".join(address)] for host, address in sorted(found.items())]
     domains = [{"host": host, "site": site} for host, site in rows]

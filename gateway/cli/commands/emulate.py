@@ -12,14 +12,15 @@ from signer.signing import MIN_SECRET_LENGTH
 
 
 def emulate(
-    port: Annotated[int, typer.Option(min=0, max=65_535, help="0 picks a free one.")] = 8787,
+    port: Annotated[int, typer.Option(min=0, max=65_535, help="To listen on; 0 picks any.")] = 8787,
     strict: Annotated[
         bool, typer.Option("--strict", help="Answer as the Worker's proxy does where it differs.")
     ] = False,
 ) -> None:
-    """Run a throwaway gateway for an API server's tests, with faults and a movable clock.
+    """Run a throwaway gateway for an API server's tests.
 
-    It takes its secret from OBJECT_PROXY_SECRET, or makes one and prints it.
+    It can inject faults and move its clock. It prints its address, and takes its secret from
+    OBJECT_PROXY_SECRET, or else makes one and prints that too.
     """
     from gateway.emulator import Emulator
 

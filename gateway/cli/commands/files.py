@@ -22,15 +22,18 @@ _VERSION = re.compile(f"[0-9]+|{OPERATION_ID}")
 def diff(
     client: Client,
     slug: Slug,
-    old: Annotated[str | None, typer.Argument(metavar="[A]", help=_NAME)] = None,
-    new: Annotated[str | None, typer.Argument(metavar="[B]", help=_NAME)] = None,
+    old: Annotated[str | None, typer.Argument(metavar="A", help=_NAME)] = None,
+    new: Annotated[str | None, typer.Argument(metavar="B", help=_NAME)] = None,
     patch: Annotated[bool, typer.Option("--patch", help="Show how their text differs.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """List the files that differ from A to B.
+    """List the files that differ between versions or previews.
 
-    With only a version, it compares that to the live one. With only a preview, it compares the
-    live version to that. With neither, it shows what the live version changed.
+    With A and B, it goes from A to B. With only a version, it goes from that to the live one. With
+    only a preview, it shows what promoting that would change, and with neither, what the live
+    version changed. If a name could be either, write version:12 or preview:12.
+
+    sitegate diff docs pr-12 --patch
     """
 
     async def compare(remote: Remote) -> list[Json]:
@@ -58,10 +61,18 @@ def pull(
     client: Client,
     slug: Slug,
     folder: Annotated[Path, typer.Argument(help="A new or empty folder.")],
-    version: Annotated[str | None, typer.Option(help=_NAME, show_default="the live one")] = None,
+    version: Annotated[
+        str | None, typer.Option(metavar="NAME", help=_NAME, show_default="the live one")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Download a site's files as they were published, without snippets, styles or kept assets."""
+    """Download a version or a preview.
+
+    The files are as they were published, without snippets, styles or kept assets. If a name could
+    be either, write version:12 or preview:12.
+
+    sitegate pull docs copy --version 12
+    """
     if folder.exists() and any(folder.iterdir()):
         raise CommandError(f"{folder} is not empty: pull into a new folder")
 

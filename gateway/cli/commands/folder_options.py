@@ -18,42 +18,40 @@ def with_folder_options(*, from_variables: bool) -> Callable[[Command], Command]
     server's folder, and not the one that `publish` is given.
     """
 
-    def option(name: str, description: str, **more: Any) -> Any:
+    def option(name: str, description: str, metavar: str | None = None) -> Any:
+        more: Any = {"metavar": metavar, "rich_help_panel": "What the folder publishes"}
         if from_variables:
             return setting(name, description, **more)
         return typer.Option(name, help=description, **more)
-
-    def globs(name: str, description: str) -> Any:
-        return option(name, f"{description} Can be repeated.", metavar="GLOB")
 
     def build(
         slug: Annotated[
             str | None, option("--slug", "The site's name in its address. By default the folder's.")
         ] = None,
         exclude: Annotated[
-            list[str] | None, globs("--exclude", "Leave out the files and folders that match.")
+            list[str] | None, option("--exclude", "Leave out matching files and folders.", "GLOB")
         ] = None,
         include_hidden: Annotated[
             list[str] | None,
-            globs("--include-hidden", "Publish the dot files, backups or credentials that match."),
+            option("--include-hidden", "Publish matching dot files, backups or secrets.", "GLOB"),
         ] = None,
         follow_links: Annotated[
-            bool, option("--follow-links", "Publish the targets of links that leave the folder.")
+            bool, option("--follow-links", "Follow symbolic links that lead out of the folder.")
         ] = False,
         keep_assets: Annotated[
             list[str] | None,
-            globs("--keep-assets", "Keep the live build's matching files, for tabs left open."),
+            option("--keep-assets", "Keep the live build's matching files for open tabs.", "GLOB"),
         ] = None,
         skip_unsupported_rules: Annotated[
             bool,
             option(
                 "--skip-unsupported-rules",
-                "Go on without the rules that cannot be applied, unless one restricts access.",
+                "Skip redirects and headers that cannot be applied, unless they restrict access.",
             ),
         ] = False,
         allow_no_index: Annotated[
             bool,
-            option("--allow-no-index", "Publish a folder that has no home page, or is a project."),
+            option("--allow-no-index", "Go on if it has no home page, or looks like source code."),
         ] = False,
     ) -> FolderOptions:
         rules = FolderRules(exclude or (), include_hidden or (), follow_links)

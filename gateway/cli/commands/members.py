@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.options import AsJson, repeated, with_client
-from gateway.client.output import note, printable, report, table
+from gateway.cli.options import AsJson, with_client
+from gateway.client.output import moment, note, printable, report, table
 from gateway.client.remote import Client, given
 from gateway.errors import CommandError
 
-member = typer.Typer(help="Share a namespace, with fewer rights.")
+member = typer.Typer(help="Give others tokens for your sites, with fewer rights.")
 
 
 @member.command()
@@ -19,14 +19,20 @@ def add(
     client: Client,
     label: Annotated[str, typer.Argument(help="Who or what the token is for.")],
     scope: Annotated[
-        list[str], repeated("SCOPE", "sites:read, draft:write, preview:write or publish:write.")
+        list[str], typer.Option(help="sites:read, draft:write, preview:write or publish:write.")
     ],
     site: Annotated[
         str | None, typer.Option(metavar="SLUG", help="Allow nothing on any other site.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Print a new token for this token's sites."""
+    """Print a new token for your sites.
+
+    Every command needs sites:read, except `publish --preview` and `previews --delete`, which need
+    only preview:write. Changing what is live needs publish:write too.
+
+    sitegate member add CI --scope sites:read --scope publish:write
+    """
     reply = client.call("POST", "/members", json=given(label=label, scopes=scope, site=site))
     note(printable(f"The token of member {reply['member']['id']} is shown only once."))
     report(reply, as_json, printable(reply["token"]))
@@ -39,7 +45,8 @@ def list_members(client: Client, as_json: AsJson = False) -> None:
     reply, rows = client.call("GET", "/members"), []
     for each in reply["members"]:
         scopes = "revoked" if each["revoked"] else ",".join(each["scopes"])
-        rows.append([each["id"], scopes, each["site"] or "all", each["createdAt"], each["label"]])
+        created = moment(each["createdAt"])
+        rows.append([each["id"], scopes, each["site"] or "all", created, each["label"]])
     report(reply, as_json, table([["ID", "SCOPES", "SITE", "CREATED", "LABEL"], *rows]))
 
 

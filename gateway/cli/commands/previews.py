@@ -28,7 +28,10 @@ def previews(
     delete: Annotated[str | None, typer.Option(metavar="NAME", help="End this preview.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """List a site's previews, the latest first, or end one."""
+    """List a site's previews, or end one.
+
+    `sitegate publish --preview NAME` makes one, which lasts 30 days.
+    """
     if delete is not None:
         report(client.call("DELETE", preview_route(slug, delete)), as_json, f"Ended {delete}")
         return
@@ -39,12 +42,12 @@ def previews(
             each["name"],
             *((each[name] or "")[:SHORT_DIGITS] for name in ("id", "commit")),
             moment(each["updatedAt"]),
-            each["workingUrl"],
             each["label"] or "",
+            each["workingUrl"],
         ]
         for each in reply["previews"]
     ]
-    report(reply, as_json, table([["NAME", "ID", "COMMIT", "UPDATED", "URL", "LABEL"], *rows]))
+    report(reply, as_json, table([["NAME", "ID", "COMMIT", "UPDATED", "LABEL", "ADDRESS"], *rows]))
 
 
 @with_client
@@ -55,13 +58,18 @@ def promote(
     expect: Expect = None,
     reviewed: Annotated[
         str | None,
-        typer.Option("--id", metavar="ID", help="Fail unless the preview still has this id."),
+        typer.Option("--id", metavar="ID", help="Fail unless it still has this id in the list."),
     ] = None,
     label: Label = None,
     allow_no_index: AllowNoIndex = False,
     as_json: AsJson = False,
 ) -> None:
-    """Make exactly a preview's files live. Nothing is uploaded."""
+    """Make a preview live.
+
+    Exactly its files become the next version. Nothing is uploaded, and the preview stays.
+
+    sitegate promote docs pr-12
+    """
     name = preview_name(name)
 
     async def make_live(remote: Remote) -> Json:

@@ -17,12 +17,18 @@ def protect(
     client: Client,
     slug: Slug,
     from_stdin: Annotated[
-        bool, typer.Option("--password-stdin", help="Read the password from standard input.")
+        bool, typer.Option("--password-stdin", help="Read it from standard input.")
     ] = False,
     off: Annotated[bool, typer.Option("--off", help="Make the site public again.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Ask a site's visitors for a password. It can be set before the first publication."""
+    """Ask a site's visitors for a password.
+
+    The password guards its previews too. Set it before the first publication, and the site is never
+    public. A private site is served only at an origin of its own.
+
+    sitegate protect docs --password-stdin < password.txt
+    """
     check_slug(slug)
     if off and from_stdin:
         raise CommandError("--off cannot be combined with --password-stdin")

@@ -1,5 +1,6 @@
 """`sitegate publish`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -34,51 +35,61 @@ from gateway.client.walk import Folder
 from gateway.errors import CommandError
 from gateway.site.artifact import Artifact
 
+_of_notes = partial(typer.Option, rich_help_panel="Markdown")
+
 
 @with_client
 @with_folder_options(from_variables=False)
 def publish(
     client: Client,
     folder_options: FolderOptions,
-    folder: Annotated[Path, typer.Argument(help="The site, or with --markdown the vault.")],
+    folder: Annotated[Path, typer.Argument(help="A built site, or with --markdown its notes.")],
     preview: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Show it at an address of its own, and not as the site."),
+        typer.Option(metavar="NAME", help="Show it at a secret address, and not as the site."),
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List what would change, and store nothing.")
+    ] = False,
+    label: Label = None,
+    title: Annotated[str | None, typer.Option(metavar="TEXT", help="The site's title.")] = None,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Upload every file again, which repairs a damaged site.")
+    ] = False,
+    markdown: Annotated[
+        bool | None, _of_notes(help="Have the server render the notes, or publish them as files.")
+    ] = None,
+    only_marked: Annotated[
+        bool, _of_notes("--only-marked", help="Render only notes with `publish: true`.")
+    ] = False,
+    all_notes: Annotated[
+        bool, _of_notes("--all-notes", help="Render unmarked notes too, and a generator's sources.")
+    ] = False,
+    options: Annotated[
+        Path | None, _of_notes(metavar="FILE", help="A JSON file of options, such as `selection`.")
     ] = None,
     expect: Expect = None,
     sequence: Annotated[
         int | None,
-        typer.Option(min=0, max=2**53 - 1, help="Fail if a higher number has been published."),
+        typer.Option(
+            min=0, max=2**53 - 1, metavar="N", help="The CI run's number. Fail after a higher one."
+        ),
     ] = None,
-    label: Label = None,
     commit: Annotated[
         str | None,
         typer.Option(metavar="SHA", help="What was built.", show_default="the CI's or checkout's"),
     ] = None,
-    markdown: Annotated[
-        bool | None, typer.Option(help="Have the server render the folder's notes.")
-    ] = None,
-    title: Annotated[str | None, typer.Option(help="The site's title.")] = None,
-    options: Annotated[
-        Path | None,
-        typer.Option(help="With --markdown: a JSON file of options, such as selection."),
-    ] = None,
-    only_marked: Annotated[
-        bool, typer.Option("--only-marked", help="Render only notes with `publish: true`.")
-    ] = False,
-    all_notes: Annotated[
-        bool,
-        typer.Option("--all-notes", help="Render unmarked notes too, and a generator's sources."),
-    ] = False,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Only list what would change.")
-    ] = False,
-    fresh: Annotated[
-        bool, typer.Option("--fresh", help="Upload every file again, which repairs a damaged site.")
-    ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Publish a folder with a token, and print its address. Only what changed is uploaded."""
+    """Publish a folder, and print its address.
+
+    The folder replaces the whole site at once, as a new version. Only what has changed is uploaded.
+    After an interruption, run the same command again: it commits at most once.
+
+    sitegate publish dist --slug docs
+    sitegate publish dist --slug docs --preview pr-12
+    sitegate publish notes --markdown
+    """
     if (options or only_marked or all_notes) and not markdown:
         raise CommandError("--options, --only-marked and --all-notes go with --markdown")
     if preview is not None and expect is not None:

@@ -28,7 +28,13 @@ def retention(
     keep_all: Annotated[bool, typer.Option("--all", help="Keep every version.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Show or replace a site's policy. A version stays if either rule keeps it."""
+    """Show or set which versions are kept.
+
+    Options replace the whole policy, and a version stays if either rule keeps it. The next `gc`,
+    which the server runs daily, removes the others for good.
+
+    sitegate retention docs --last 20 --days 90
+    """
     check_slug(slug)
     path, rules = f"/sites/{slug}/retention", given(last=last, days=days)
     if keep_all and rules:
@@ -46,7 +52,7 @@ def purge(
     client: Client,
     slug: Slug,
     versions: Annotated[
-        list[str] | None, typer.Argument(metavar="[VERSION]...", help="Numbers or ids.")
+        list[str] | None, typer.Argument(metavar="VERSION", help="Numbers or ids.")
     ] = None,
     containing: Annotated[
         typer.FileBinaryRead | None,
@@ -55,7 +61,14 @@ def purge(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Erase versions for good, as when a secret was published by mistake."""
+    """Erase versions for good, as after a leaked secret.
+
+    The live version cannot be erased, so first publish another or roll back. It warns of other
+    versions that have the same files, and asks.
+
+    sitegate purge docs 14 15
+    sitegate purge docs --containing secret.txt
+    """
     check_slug(slug)
     if bool(versions) == bool(containing):
         raise CommandError("give either the versions to erase, or --containing FILE")

@@ -29,9 +29,8 @@ def _options(names: Iterable[str]) -> Iterator[Parameter]:
     for name in names:
         field = Settings.model_fields[name]
         kind: Any = bool if field.annotation is bool else str
+        kind = list[str] if get_origin(field.annotation) is list else kind
         flag, text = "--" + name.replace("_", "-"), field.description or ""
-        if get_origin(field.annotation) is list:
-            kind, text = list[str], f"{text} Can be repeated."
         option = setting(flag, text, field.default or None, metavar=field.title)
         annotation = Annotated[kind | None, option]
         yield Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
@@ -60,7 +59,14 @@ def serve(
         bool, setting("--watch", "Publish the folder whenever it changes, and reload its pages.")
     ] = False,
 ) -> None:
-    """Run the gateway. With a folder, publish it too, and print its address once it is live."""
+    """Run the server. With a folder, publish that too.
+
+    It prints the site's address once that is live, and runs until Ctrl-C. The signing secret is
+    OBJECT_PROXY_SECRET, or else one that it keeps in the data folder.
+
+    sitegate serve dist --watch
+    sitegate serve --store s3://bucket --public-url https://example.com
+    """
     from gateway.cli.serving import serve_folder, serve_only  # `--help` needs no server.
 
     settings = _settings(**options)
@@ -77,9 +83,12 @@ def serve(
 def api(
     client: Client,
     options: dict[str, Any],
-    port: Annotated[int, setting("--port", "0 picks a free one.", 8788)] = 8788,
+    port: Annotated[int, setting("--port", "To listen on; 0 picks any.", 8788)] = 8788,
 ) -> None:
-    """Run the publication API alone, against a gateway."""
+    """Run the publication API alone.
+
+    It reaches storage through the server at --url, which may then run with --no-api.
+    """
     from gateway.supervisor import run_api
 
     settings = _settings(OBJECT_PROXY_SECRET=client.secret(), port=port, **options)

@@ -33,16 +33,27 @@ def sign(
     file: Annotated[
         Path | None, typer.Option(help="The body to be PUT. It gives --max and --sha256.")
     ] = None,
-    max_bytes: Annotated[int | None, typer.Option("--max", help="A PUT's byte cap.")] = None,
-    sha256: Annotated[str, typer.Option(help="A conditional PUT's digest, in hex.")] = "",
+    max_bytes: Annotated[
+        int | None, typer.Option("--max", metavar="BYTES", help="The most to PUT.")
+    ] = None,
+    sha256: Annotated[str, typer.Option(metavar="HEX", help="A conditional PUT's digest.")] = "",
     if_absent: Annotated[bool, typer.Option("--if-absent", help="Only create the key.")] = False,
     if_match: Annotated[
-        str | None, typer.Option(help="Only replace the object with this x-object-etag.")
+        str | None,
+        typer.Option(metavar="ETAG", help="Only replace the object with this x-object-etag."),
     ] = None,
-    expires: Annotated[int, typer.Option(min=1, max=3600, help="Seconds of validity.")] = 300,
-    limit: Annotated[int, typer.Option(min=1, max=512, help="Keys in a LIST.")] = 100,
+    expires: Annotated[
+        int, typer.Option(min=1, max=3600, metavar="SECONDS", help="How long it works, up to 3600.")
+    ] = 300,
+    limit: Annotated[
+        int, typer.Option(min=1, max=512, metavar="N", help="Keys in a LIST, up to 512.")
+    ] = 100,
 ) -> None:
-    """Print a signed URL for one storage request."""
+    """Print a signed URL for one storage request.
+
+    sitegate sign GET dev/note
+    sitegate sign PUT dev/note --file note.txt --if-absent
+    """
     action = method.upper()
     if action not in ("GET", "HEAD", "PUT", "DELETE", "LIST"):
         raise CommandError(f"{method!r} is not GET, HEAD, PUT, DELETE or LIST")

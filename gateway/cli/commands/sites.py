@@ -15,7 +15,7 @@ from gateway.site.keys import check_slug
 
 @with_client
 def sites(client: Client, as_json: AsJson = False) -> None:
-    """List the token's live sites."""
+    """List the live sites, with their addresses."""
     reply = client.call("GET", "/sites")
     rows: list[list[object]] = [["SLUG", "VERSION", "PUBLISHED", "ADDRESS"]]
     for site in reply["sites"]:
@@ -34,11 +34,14 @@ def status(
     client: Client,
     slug: Slug,
     operation: Annotated[
-        str | None, typer.Option(metavar="ID", help="Show what became of this operation.")
+        str | None, typer.Option(metavar="ID", help="Show whether this operation committed.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show a site's revision, also when it is not live."""
+    """Show what is live at a site.
+
+    It also succeeds for a site that is deleted, or has never been published.
+    """
 
     async def look(remote: Remote) -> tuple[Json, Json]:
         reply = await remote.site(slug, **given(operation=operation))
@@ -63,7 +66,10 @@ def status(
 
 @with_client
 def delete(client: Client, slug: Slug, expect: Expect = None, as_json: AsJson = False) -> None:
-    """Take a site down. Its slug can be published again."""
+    """Take a site down.
+
+    Its versions stay, so `sitegate rollback` brings it back. Its slug can also be published again.
+    """
     check_slug(slug)
 
     async def take_down(remote: Remote) -> Json:

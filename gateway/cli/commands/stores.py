@@ -41,7 +41,10 @@ class _Layout(StrEnum):
 
 
 def check(store: _Place = None, data: Data = DEFAULT_PATH) -> None:
-    """Verify that every kept version and preview is whole."""
+    """Verify that every kept version and preview is whole.
+
+    It reads every byte, changes nothing, and fails if a site is damaged.
+    """
     place = store or str(data)
 
     async def work() -> tuple[dict[str, int], list[Finding]]:
@@ -74,7 +77,13 @@ def copy(
         ),
     ] = False,
 ) -> None:
-    """Back up or move a store, even one in use. Run it again to resume, or to catch up."""
+    """Back up or move a store, even one in use.
+
+    Run it again to resume, or to catch up. A bucket's credentials are in the AWS_* variables.
+
+    sitegate copy .sitegate /backups/sitegate
+    sitegate copy .sitegate s3://bucket/prefix
+    """
 
     async def work() -> Copied:
         async with _open_source(source) as origin, _open(target, writing=True) as destination:
@@ -101,14 +110,17 @@ def copy(
 
 def gc(
     store: _Place = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only report.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Report, and remove nothing.")] = False,
     grace: Annotated[
-        int, typer.Option(min=0, metavar="SECONDS", help="How long an upload may take.")
+        int, typer.Option(min=0, metavar="SECONDS", help="Spare what was in use this recently.")
     ] = GRACE_SECONDS,
     data: Data = DEFAULT_PATH,
     as_json: AsJson = False,
 ) -> None:
-    """Apply the retention policies, and remove what no kept version needs."""
+    """Free the space that no kept version needs.
+
+    It applies each site's retention policy first. The server does this by itself once a day.
+    """
     place = store or str(data)
 
     async def work() -> Run:
@@ -138,12 +150,16 @@ def gc(
 def layout(
     name: Annotated[
         _Layout | None,
-        typer.Argument(metavar="[packed|worker]", help="With worker, versions are also kept flat."),
+        typer.Argument(metavar="packed|worker", help="The layout to change to."),
     ] = None,
     store: Annotated[str | None, setting("--store", _PLACE, "--data")] = None,
     data: Data = DEFAULT_PATH,
 ) -> None:
-    """Show or set whether a Worker also serves the store."""
+    """Show or set whether a Worker also serves the store.
+
+    A Cloudflare Worker cannot read packs. In the layout `worker`, each file is also stored as an
+    object of its own.
+    """
     place = store or str(data)
 
     async def work() -> tuple[LayoutName, list[str]]:

@@ -19,20 +19,28 @@ from gateway.site.records import cut_to_units
 
 T = TypeVar("T")
 
-token = typer.Typer(help="Create, list and revoke publishing tokens.")
+token = typer.Typer(help="Create, list and revoke publishers' tokens.")
 
 
 @token.command()
 @with_client
 def create(
     client: Client,
-    label: Annotated[str | None, typer.Option(help="What the token is for.")] = None,
+    label: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="What the token is for.")
+    ] = None,
     namespace: Annotated[
-        str | None, typer.Option(metavar="KEY8", help="Make a replacement token for these sites.")
+        str | None, typer.Option(metavar="KEY8", help="Use this namespace, as after a lost token.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Print a new token, which may publish any files."""
+    """Print a new token, which may publish any files.
+
+    It gets a namespace of its own, with room for 50 sites. Its eight digits, the KEY8, are part of
+    their addresses.
+
+    sitegate token create --label "Docs team"
+    """
     from gateway.api.routes.tokens import Minted
 
     if label is not None and not (

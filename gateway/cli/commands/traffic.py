@@ -29,7 +29,10 @@ def traffic(
     days: Annotated[int, typer.Option(metavar="N", help="How many days, up to 90.")] = 30,
     as_json: AsJson = False,
 ) -> None:
-    """Show a site's visits by day, its top pages and its top missing paths."""
+    """Show a site's visits.
+
+    It gives the counts by day, the top pages and the top missing paths.
+    """
     check_slug(slug)
     reply = client.call("GET", f"/sites/{slug}/traffic", params={"days": days})
     report(reply, as_json, "\n\n".join(_paragraphs(reply)))

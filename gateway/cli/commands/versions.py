@@ -27,15 +27,20 @@ def versions(
     client: Client,
     slug: Slug,
     version: Annotated[
-        str | None, typer.Argument(help=f"{_VERSION} Shows its content, and a preview link.")
+        str | None, typer.Argument(help=f"{_VERSION} Show its details, and a link to it.")
     ] = None,
-    limit: Annotated[int, typer.Option(min=1, max=100, help="How many to list.")] = 20,
+    limit: Annotated[
+        int, typer.Option(min=1, max=100, metavar="N", help="How many, up to 100.")
+    ] = 20,
     before: Annotated[
-        int | None, typer.Option(min=1, metavar="NUMBER", help="List only older versions.")
+        int | None, typer.Option(min=1, metavar="NUMBER", help="List only those before it.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """List a site's versions, newest first, or show one."""
+    """List a site's versions, or show one.
+
+    The newest comes first. "as in 2" marks one that has the same files as version 2.
+    """
     if version is None:
         _list_versions(client, slug, given(limit=limit, before=before), as_json)
     else:
@@ -46,13 +51,18 @@ def versions(
 def rollback(
     client: Client,
     slug: Slug,
-    version: Annotated[
-        str | None, typer.Argument(help=_VERSION, show_default="the one before the live one")
-    ] = None,
+    version: Annotated[str | None, typer.Argument(help=_VERSION)] = None,
     expect: Expect = None,
     as_json: AsJson = False,
 ) -> None:
-    """Make an earlier version live again, also after a delete. Nothing is uploaded."""
+    """Make an earlier version live again.
+
+    By default that is the newest one that differs from what is live, and another rollback goes
+    further back. It becomes a new version, so nothing is lost.
+
+    sitegate rollback docs
+    sitegate rollback docs 12
+    """
 
     async def restore(remote: Remote) -> Json:
         change, present, route = Change(remote, slug), await remote.revision(slug), "/rollback"

@@ -1,0 +1,89 @@
+"""What `--help` prints. Typer's own layout cuts long options short, and shows Python's types.
+
+A docstring's first line sums its command up, and a paragraph that starts with `sitegate ` holds
+examples. `rich_help_panel` names the heading under which a command or an option is listed.
+"""
+
+import inspect
+import shutil
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from typer.core import TyperCommand, TyperGroup
+
+_MAX_WIDTH = 100
+_MAX_NAME = 22  # The text of a longer name starts on the next line.
+
+Entries = list[tuple[str, str]]  # names, each with its text
+
+
+class Command(TyperCommand):
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        arguments = (each for each in self.params if each.param_type_name == "argument")
+        return [*map(_name_of, arguments), "[OPTIONS]"]
+
+    def get_help(self, ctx: Any) -> str:
+        return "\n\n".join(_paragraphs(self, ctx))
+
+
+class Group(TyperGroup):
+    def get_help(self, ctx: Any) -> str:
+        return "\n\n".join(_paragraphs(self, ctx))
+
+
+def sections_of(command: Any) -> dict[str, Entries]:
+    """Returns a command's subcommands, arguments and options, by heading."""
+    sections: dict[str, Entries] = defaultdict(list)
+    for name, each in getattr(command, "commands", {}).items():
+        sections[each.rich_help_panel or "Commands"].append((name, each.help.partition("\n")[0]))
+    for each in command.params:
+        heading = each.rich_help_panel or f"{each.param_type_name.title()}s"
+        sections[heading].append((_name_of(each), _text_of(each)))
+    return sections
+
+
+def _name_of(parameter: Any) -> str:
+    value = parameter.metavar or parameter.name.upper()
+    if parameter.param_type_name == "argument":
+        value += "..." if parameter.nargs == -1 else ""
+        return value if parameter.required else f"[{value}]"
+    names = ", ".join([*parameter.opts, *parameter.secondary_opts])
+    return names if parameter.is_flag else f"{names} {value}"
+
+
+def _text_of(parameter: Any) -> str:
+    shown = parameter.show_default
+    default = shown if isinstance(shown, str) else shown and parameter.default
+    facts = {
+        "required": parameter.required and parameter.param_type_name == "option",
+        "can be repeated": parameter.multiple,
+        f"default: {default}": default,
+        f"${parameter.envvar}": parameter.envvar,
+    }
+    told = "; ".join(fact for fact, holds in facts.items() if holds)
+    return f"{parameter.help} [{told}]" if told else parameter.help
+
+
+def _paragraphs(command: Command | Group, ctx: Any) -> Iterator[str]:
+    width = max(50, min(shutil.get_terminal_size().columns, _MAX_WIDTH)) - 1
+
+    def wrapped(text: str, start: str = "") -> str:
+        indents: Any = {"initial_indent": start, "subsequent_indent": " " * len(start)}
+        return textwrap.fill(text, width, break_on_hyphens=False, **indents)
+
+    yield command.get_usage(ctx)
+    for text in inspect.cleandoc(command.help or "").split("\n\n"):
+        yield textwrap.indent(text, "  ") if text.startswith("sitegate ") else wrapped(text)
+    sections = sections_of(command)
+    names = (name for entries in sections.values() for name, _ in entries)
+    column = max((len(name) for name in names if len(name) <= _MAX_NAME), default=0)
+    for heading, entries in sections.items():
+        lines = [f"{heading}:"]
+        for name, text in entries:
+            if len(name) > column:
+                lines.append(f"  {name}")
+                name = ""
+            lines.append(wrapped(text, f"  {name:{column}}  "))
+        yield "\n".join(lines)
