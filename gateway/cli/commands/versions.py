@@ -85,8 +85,8 @@ def _list_versions(client: Client, slug: str, query: Json, as_json: bool) -> Non
         number, twin = each["versionNumber"], oldest[each["servedArtifact"]]
         files = f"{each['files']:,d}" if twin == number else f"as in {twin}"
         origin = (each["commit"] or "")[:SHORT_DIGITS], each["publishedBy"] or ""
-        when, label = moment(each["publishedAt"]), each["label"] or each["action"]
-        rows.append([_state_of(each), number, when, files, *origin, label])
+        label = each["label"] or ("" if each["action"] == "publish" else f"({each['action']})")
+        rows.append([_state_of(each), number, moment(each["publishedAt"]), files, *origin, label])
     report(reply, as_json, table(rows))
     if older := reply["nextBefore"]:
         note(f"There are more: add --before {older:d}")
