@@ -18,10 +18,8 @@ _MARKERS = re.compile(r"[-*+>.)0-9 \t]*")  # These start list items and quotes.
 
 
 def without_comments(text: str, dialect: Dialect = "basic") -> str:
-    if not any(opener in text for opener in _CLOSERS):
-        return text
     kept, position = [], 0
-    for start, end in _comments(text, dialect):
+    for start, end in _comments(text, dialect) if "%%" in text or "<!--" in text else ():
         kept.append(text[position:start])
         position = end
     return "".join(kept) + text[position:]
@@ -94,6 +92,8 @@ def _bare(code: str) -> str:
 
 
 def _code_blocks(text: str, dialect: Dialect) -> list[range]:
+    if not any(sign in text for sign in ("```", "~~~", "    ", "\t")):  # Parsing is slow.
+        return []
     starts = line_starts(text)
     return [
         range(starts[token.map[0]], starts[token.map[1]])

@@ -74,9 +74,10 @@ def redacted(note: Note, is_withheld: Callable[[Target], bool]) -> Note:
 
     The source itself is changed, so that no title, anchor, index or upload has the name.
     """
-    if not (hidden := set(filter(is_withheld, apparent_targets(note.text)))):
+    in_members = apparent_targets(note.text.removesuffix(note.body))
+    if not (hidden := set(filter(is_withheld, in_members + apparent_targets(note.markdown)))):
         return note
-    hidden &= {*targets_in(note), *apparent_targets(note.text.removesuffix(note.body))}  # No code.
+    hidden &= {*in_members, *targets_in(note)}  # Code is left as it is.
 
     def redact(link: re.Match[str]) -> str:
         if not (target := _written_target(link)) or target not in hidden:

@@ -20,11 +20,10 @@ from gateway.render.markdown.links import Target, apparent_targets
 from gateway.render.markdown.notes import Note
 from gateway.render.markdown.page import MAX_EMBED_DEPTH, Facts, Page, Site
 from gateway.render.markdown.records import NOTE_TEXT_BYTES, record
-from gateway.render.markdown.text import WITHHELD, clip
-from gateway.render.markdown.typesetting import Flaw
+from gateway.render.markdown.text import clip
 from gateway.site import content_types
 
-_MAX_FLAWS = 1000  # The text is searched for each.
+_OF_LINKS = ("file", "part")
 _LIBRARIES = "jinja2 linkify-it-py markdown-it-py math-core mdit-py-plugins mdurl nh3 pygments"
 
 
@@ -34,7 +33,7 @@ class _Entry(NamedTuple):
     size: int  # Of the page and its record.
     more_text: str  # From here on, the facts that the record lacks.
     assets: list[str]
-    flaws: list[Flaw]
+    flaws: list[Any]  # A link is given by its number, since a label may hide its target.
     embedded: int
 
 
@@ -61,7 +60,8 @@ class Memo:
             return page.body.facts
         self._recalled[page], known = old, self._records[page.slug]
         text, links = known["text"] + old.more_text, [link["s"] for link in known["links"]]
-        flaws = [(kind, subject) for kind, subject in old.flaws]
+        targets = self._targets(note)
+        flaws = [(kind, str(targets[it]) if kind in _OF_LINKS else it) for kind, it in old.flaws]
         return Facts(text, known["summary"], known["tags"], links, old.assets, flaws, old.embedded)
 
     def keep(self, page: Page, frame: object) -> int:
@@ -72,15 +72,14 @@ class Memo:
         return old.size
 
     def add(self, page: Page, frame: object, size: int) -> None:
-        """Enters a page that has been rendered, unless the memo cannot vouch for it."""
+        """Enters a page that has been rendered, unless it has a link that only a parser can see."""
         text, _, _, _, assets, flaws, embedded = page.facts
-        unseen = (found - set(self._targets(note)) for note, found in page.body.targets.items())
-        # A label can hide a broken link's target, which then must not be told here.
-        broken = (name for kind, name in flaws if kind in ("file", "part") and name != WITHHELD)
-        if len(flaws) <= _MAX_FLAWS and not any(unseen) and all(name in text for name in broken):
+        if all(found <= set(self._targets(note)) for note, found in page.body.targets.items()):
+            numbers = {str(target): n for n, target in enumerate(self._targets(page.note))}
+            told = [(kind, numbers[it] if kind in _OF_LINKS else it) for kind, it in flaws]
             more_text = text.removeprefix(clip(text, NOTE_TEXT_BYTES))
             digests = self._bodies[page], _digest(frame)
-            self._entries[page.slug] = _Entry(*digests, size, more_text, assets, flaws, embedded)
+            self._entries[page.slug] = _Entry(*digests, size, more_text, assets, told, embedded)
 
     def encode(self) -> bytes:
         pages = dict(sorted(self._entries.items(), key=lambda each: each[0].encode("utf-16-be")))

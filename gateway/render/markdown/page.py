@@ -153,7 +153,7 @@ class Body:
         source, _ = trail[-1]
         self.targets[source].add(target)
         if not (match := self._site.directory.match(target, source.id)):
-            flaws.append(("file", str(target)[:200]))
+            flaws.append(("file", str(target)))
             return UNRESOLVED
         other, fragment = match
         if isinstance(other, str):
@@ -164,7 +164,7 @@ class Body:
         anchor = part.anchor if part else fragment
         if anchor and not part and anchor not in other.html_ids:
             anchor = anchor_of(anchor)
-            flaws.append(("part", str(target)[:200]))
+            flaws.append(("part", str(target)))
         href = "" if other is self.page.note and anchor else self.root + href_of(slug)
         href += f"#{quote(anchor)}" if anchor else ""
         embeds = target.is_embed and not token.meta["in_link"] and (part or not fragment)

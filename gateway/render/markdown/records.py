@@ -48,10 +48,8 @@ def record(suffix: str, *, ordered: bool = False, **members: Any) -> bytes:
 
 
 def source_digest(pages: list[Page]) -> str:
-    notes = [
-        {"id": page.note.id, "sha256": sha256(page.note.source).hexdigest(), "slug": page.slug}
-        for page in pages
-    ]
+    hashes = {page: sha256(page.note.source).hexdigest() for page in pages}
+    notes = [{"id": page.note.id, "sha256": hashes[page], "slug": page.slug} for page in pages]
     return "sha256:" + sha256(record("site-source.v1", notes=notes)[:-1]).hexdigest()
 
 

@@ -163,4 +163,4 @@ def _issues(pages: list[Page]) -> Iterator[Issue]:
     for (kind, subject), counts in sources.items():
         where = next(iter(counts)) + (f" and {len(counts) - 1:,} more" if len(counts) > 1 else "")
         finding, detail = _WARNINGS[kind]
-        yield finding.issue(detail.format(subject, where, count=counts.total()))
+        yield finding.issue(detail.format(subject[:200], where, count=counts.total()))

@@ -166,7 +166,9 @@ def test_another_renderer_keeps_nothing(monkeypatch):
 
 def test_the_memo_tells_nothing_that_the_pages_do_not():
     def memo_with(secret):
-        files = {"a.md": f"---\nphone: {secret}\n---\n%% {secret} %%", "b.md": f"[[{secret}|x]]"}
-        return render(files).files[MEMO]
+        return render({"a.md": f"---\nphone: {secret}\n---\n%% {secret} %% [[Hidden|x]]"}).files[
+            MEMO
+        ]
 
     assert memo_with("555-0100") == memo_with("555-0199")
+    assert (b'"a":[' in memo_with(""), b"Hidden" in memo_with("")) == (True, False)
