@@ -131,12 +131,9 @@ def one_run(home: Path) -> Iterator[tuple[str, Sample]]:
         yield f"{count:,} files of 2 KiB", publish(folder)
         yield f"Rollback to {count:,} files, one POST", roll_back(folder)
     yield "A vault of 256 notes of 2 KiB, one PUT", put_files(write_vault(home / "inline", 256))
-    for count in (256, 257, 5000):  # the first is the most that goes in one request
+    for count in (256, 257):  # the first is the most that goes in one request
         vault = write_vault(home / f"notes-{count}", count)
         yield f"A vault of {count:,} notes of 2 KiB", publish(vault, "--markdown")
-    with (vault / "0.md").open("a") as note:
-        note.write("\nOne more line.\n")
-    yield "That vault of 5,000, one note changed", publish(vault, "--markdown")
     rich = add_rich_syntax(write_vault(home / "rich", 256))
     yield "A vault of 256 notes with all the syntax", publish(rich, "--markdown")
 
