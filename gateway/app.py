@@ -141,7 +141,7 @@ def _wire(
     heads = Heads(store, stamps, versions, share, clock)
     previews = Previews(store, stamps, settings.preview_links(), clock)
     domains = Domains(store, stamps, clock)
-    origins = Origins(settings.hosts(), domains, previews, settings.public_url)
+    origins = Origins(settings.hosts(), domains, previews, heads, settings.public_url)
     find_client = partial(client_address, proxies=settings.trusted_proxy)
     passwords = Passwords(settings.secrets(), find_client, clock)
     public = Public(heads, versions, bodies, origins, previews, passwords, settings.watched_slug)

@@ -25,7 +25,7 @@ _LOAD_SECONDS = 45
 class NotLoaded(Exception):
     """Each of `loads` starts a read, and gives a future of what belongs under its key."""
 
-    def __init__(self, loads: Loads[object]) -> None:
+    def __init__(self, loads: Mapping[Hashable, Callable[[], asyncio.Future[Any]]]) -> None:
         self.loads = loads
 
     async def load_into(self, loaded: Loaded) -> None:
@@ -33,6 +33,15 @@ class NotLoaded(Exception):
         # Gathering one future would only cost another turn of the event loop.
         values = await asyncio.gather(*futures) if len(futures) > 1 else [await futures[0]]
         loaded.update(zip(self.loads, values, strict=True))
+
+
+def read_ahead(get: Callable[[Loaded], object]) -> None:
+    """Starts the reads that `get` would ask for, so that they run beside another round trip."""
+    try:
+        get({})
+    except NotLoaded as missing:
+        for load in missing.loads.values():
+            load().cancel()  # Nobody waits, but the read goes on.
 
 
 class SingleFlight(Generic[T]):
@@ -79,7 +88,7 @@ class SingleFlight(Generic[T]):
 
 @dataclass(slots=True)
 class CacheStats:
-    size: Callable[[], float]  # It is in bytes.
+    size: Callable[[], float]  # In bytes.
     hits: int = 0
     misses: int = 0
 
@@ -106,7 +115,7 @@ class Cache(Generic[T]):
         return value
 
     def put(self, key: Hashable, value: T, weight: int) -> T:
-        """An entry that outweighs the whole budget is kept alone, since it is in use anyway."""
+        """Adds an entry. One that outweighs the budget is kept alone, as it is in use anyway."""
         self.drop(key)
         self.size += weight
         while self.size > self.budget and self._entries:
@@ -119,12 +128,12 @@ class Cache(Generic[T]):
         self.size -= self._weights.pop(key, 0)
 
     def start(self, key: Hashable, load: Callable[[], Awaitable[Any]]) -> None:
-        """Load a missing entry in the background. It is up to `load` to `put` its result."""
+        """Loads a missing entry in the background. It is up to `load` to `put` its result."""
         if key not in self._entries:
             self._flights.start(key, load)
 
     def need(self, key: Hashable, loaded: Loaded, loads: Loads[T]) -> T:
-        """What was loaded for this request in place of a missing entry, or else `NotLoaded`.
+        """Returns what was loaded for this request as a missing entry, or raises `NotLoaded`.
 
         `loads` has the load for `key`, and any others that are worth running beside it.
         """

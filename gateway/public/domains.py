@@ -29,7 +29,7 @@ class _Table(NamedTuple):
 class Domains:
     def __init__(self, store: Store, stamps: Stamps, clock: Callable[[], float]) -> None:
         self._store = store
-        self._stamps = stamps.slots
+        self._stamps = stamps
         self._slot = stamps.slot(OF_DOMAINS)
         self._clock = clock
         self._flights = SingleFlight[Mapping[str, Address]](_READ_SECONDS)
@@ -37,8 +37,8 @@ class Domains:
         self._recheck_at = float("-inf")
 
     def get(self, loaded: Loaded) -> Mapping[str, Address]:
-        """It raises `NotLoaded` if the table in memory may be out of date."""
-        table, now, stamp = self._table, self._clock(), self._stamps[self._slot]
+        """Returns each domain's site. It raises `NotLoaded` if the table may be out of date."""
+        table, now, stamp = self._table, self._clock(), self._stamps.slots[self._slot]
         if table.stamp == stamp and now - table.asked_at < LIFETIME_SECONDS:
             if now >= self._recheck_at:
                 self._recheck_at = now + RECHECK_SECONDS
@@ -55,13 +55,15 @@ class Domains:
         return self._table.sites
 
     async def _read(self, stamp: int) -> Mapping[str, Address]:
-        asked_at = self._clock()
+        known, asked_at = self._table, self._clock()
         try:
-            sites, identity = await self._look_up(self._table)
+            sites, identity = await self._look_up(known)
         except BackendError as error:
             log.warning("cannot read the domains: %s", error)
             raise
-        if self._stamps[self._slot] == stamp:
+        for _, address in known.sites.items() - sites.items():
+            await self._stamps.renew(address)  # This ends the replays at a name that it has lost.
+        if self._stamps.slots[self._slot] == stamp:
             self._table = _Table(sites, identity, stamp, asked_at)
             self._recheck_at = asked_at + RECHECK_SECONDS
         return sites

@@ -9,7 +9,8 @@ No visitor gets a version more than sixty seconds after it was replaced, by thes
 4. A read is cached only if the stamp held while it ran. There is one read at a time for each site
    and stamp, so a slow one cannot put an older head back.
 5. A failed read changes nothing.
-6. The ledger is read after the head, so a version is never seen without a password set before it.
+6. A ledger counts only if its version had been seen before it was asked for. So a version is never
+   served without a password that was set before it.
 """
 
 import asyncio
@@ -22,7 +23,7 @@ from functools import partial
 from typing import NamedTuple
 
 from gateway.errors import BackendError, InvalidRecord
-from gateway.public.cache import Cache, CacheStats, Loaded, NotLoaded, SingleFlight
+from gateway.public.cache import Cache, CacheStats, Loaded, NotLoaded, SingleFlight, read_ahead
 from gateway.public.versions import VersionId, Versions
 from gateway.site.keys import Address
 from gateway.site.ledger import Ledger
@@ -50,9 +51,9 @@ log = logging.getLogger(__name__)
 
 
 class Served(NamedTuple):
-    version: VersionId | None = None  # It is None if the site is absent or deleted.
+    version: VersionId | None = None  # None if the site is absent or deleted.
     ledger: Ledger = _NO_LEDGER
-    fault: Code | None = None  # It is set if a record is invalid, and then nothing is served.
+    fault: Code | None = None  # Set if a record is invalid, and then nothing is served.
     weight: int = _HEAD_BYTES
 
 
@@ -71,7 +72,7 @@ class CachedHead:
     overdue_at: float = 0
 
     def age(self, now: float) -> int | None:
-        """Whole seconds, rounded up so that no cache keeps a response too long. None if spent."""
+        """Returns seconds, rounded up so that no cache keeps a reply too long. None if spent."""
         seconds = now - self.asked_at
         return int(seconds) + 1 if seconds < LIFETIME_SECONDS else None
 
@@ -105,11 +106,11 @@ class Heads:
         self.stats = CacheStats(lambda: self._live.size)
 
     def get(self, address: Address, loaded: Loaded) -> tuple[CachedHead, int]:
-        """The head and its age. A request keeps to its first head for as long as that lasts."""
+        """Returns the head and its age. A request keeps to its first head while that lasts."""
         now = self.clock()
         if (head := loaded.get(address)) and (age := head.age(now)):
             return head, age
-        head = self._live.get(address) or self._absent.get(address)
+        head = self._cached(address)
         if head is None or (term := head.renew(now)) is None:
             raise NotLoaded({address: partial(self._read, address)})
         self.stats.hits += 1
@@ -129,15 +130,17 @@ class Heads:
 
     async def notice_change(self, address: Address) -> None:
         """Asks the store now, and ends the cached head in every worker if it is out of date."""
-        head = self._live.get(address) or self._absent.get(address)
-        if head and await self._look_up(address, is_recheck=True) != head.state:
+        if (head := self._cached(address)) and await self._look_up(address) != head.state:
             await self._stamps.renew(address)
 
-    async def _read(self, address: Address) -> CachedHead:
+    def _cached(self, address: Address) -> CachedHead | None:
+        return self._live.get(address) or self._absent.get(address)
+
+    def _read(self, address: Address) -> asyncio.Future[CachedHead]:
         self.stats.misses += 1
         slots, slot = self._stamps.slots, self._stamps.slot(address)
         fresh = CachedHead(self, address, slots, slot, slots[slot])
-        return await self._flights.join((address, fresh.stamp), lambda: self._ask(fresh))
+        return self._flights.join((address, fresh.stamp), lambda: self._ask(fresh))
 
     async def _ask(self, head: CachedHead) -> CachedHead:
         asked_at = self.clock()
@@ -148,7 +151,7 @@ class Heads:
         await asyncio.sleep(-time.monotonic() % _GATHER_SECONDS)
         asked_at, address = self.clock(), head.address
         try:
-            if await self._look_up(address, is_recheck=True) == head.state:
+            if await self._look_up(address) == head.state:
                 return self._keep(head, asked_at)
             await self._stamps.renew(address)
         except BackendError as error:
@@ -166,15 +169,20 @@ class Heads:
             (self._live if is_live else self._absent).put(head.address, head, head.state.weight)
         return head
 
-    async def _look_up(self, address: Address, *, is_recheck: bool = False) -> Served:
-        site = SiteReader(self._records, address)
+    async def _look_up(self, address: Address) -> Served:
+        """Reads a site's records, in one round trip if its version is still the cached one."""
+        site, known = SiteReader(self._records, address), self._cached(address)
         try:
-            head, _ = await site.head()
+            if known:
+                head, _, ledger = await site.state()
+            else:
+                head, _ = await site.head()
             digest = None if head else await site.pointer()
             version = VersionId.of(head) if head else VersionId(address, digest) if digest else None
-            if version and not is_recheck:
-                self._preload(version)
-            ledger = await site.ledger()
+            if not known or version != known.state.version:
+                if version:
+                    read_ahead(partial(self._versions.get, version))
+                ledger = await site.ledger()
         except InvalidRecord as error:
             log.error("%s is not served: %s", address.path, error)
             return Served(fault=error.code)
@@ -182,11 +190,3 @@ class Heads:
             return Served(version)
         weight = _HEAD_BYTES + _BYTES_PER_LEDGER_BYTE * len(ledger.encode())
         return Served(version, ledger, weight=weight)
-
-    def _preload(self, version: VersionId) -> None:
-        """The version is opened while the ledger is read, which saves a visitor a round trip."""
-        try:
-            self._versions.get(version, {})
-        except NotLoaded as missing:
-            for load in missing.loads.values():
-                asyncio.ensure_future(load()).cancel()  # Nobody waits, but the read goes on.

@@ -1,11 +1,12 @@
 """Which site or preview a `Host` stands for, and which host a site or a preview has."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from gateway.public.cache import Loaded
+from gateway.public.cache import Loaded, NotLoaded, read_ahead
 from gateway.public.domains import Domains
+from gateway.public.heads import Heads
 from gateway.public.previews import Previews
 from gateway.public.request import Visit
 from gateway.site.hosts import Hosts, PreviewHost, host_name, is_domain
@@ -22,12 +23,18 @@ class Origin(NamedTuple):
 
 class Origins:
     def __init__(
-        self, hosts: Hosts, domains: Domains, previews: Previews, public_url: str | None
+        self,
+        hosts: Hosts,
+        domains: Domains,
+        previews: Previews,
+        heads: Heads,
+        public_url: str | None,
     ) -> None:
         self.mount = urlsplit(public_url or "").path  # A reverse proxy strips this from requests.
         self._hosts = hosts
         self._domains = domains
         self._previews = previews
+        self._heads = heads
         self.public_url = public_url
         self._by_form = lru_cache(maxsize=16_384)(self._find_by_form)
 
@@ -41,7 +48,13 @@ class Origins:
             site = self._previews.site_of(found, preview, loaded) if preview else None
             return Origin(site, preview)
         # Health checks must be answered while the store is down, so they never wait for it.
-        sites = self._domains.last_known if path in HEALTH_CHECKS else self._domains.get(loaded)
+        sites = self._domains.last_known
+        try:
+            sites = sites if path in HEALTH_CHECKS else self._domains.get(loaded)
+        except NotLoaded:
+            if found in sites:  # After a quiet minute, its site's head has lapsed as well.
+                read_ahead(partial(self._heads.get, sites[found]))
+            raise
         return Origin(sites[found], is_custom=True) if found in sites else None
 
     def own_url(self, visit: Visit) -> str | None:

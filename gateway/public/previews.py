@@ -91,7 +91,8 @@ class Previews:
         if is_sought or not self.was_issued(label, head.address):
             return None
         loaded.clear()  # Another gateway may have made the preview since this ledger was read.
-        raise NotLoaded({label: partial(self._forget_head, head.address, label)})
+        forget = partial(self._forget_head, head.address, label)
+        raise NotLoaded({label: partial(self._listings.join, label, forget)})
 
     def _is_deleted_after(self, revision: int, head: CachedHead, loaded: Loaded) -> bool:
         """Whether another API server has since deleted the site, and published it again."""

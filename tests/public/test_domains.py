@@ -18,7 +18,7 @@ from tests.support.maintenance import copy_store
 from tests.support.minio import free_port
 from tests.support.reverse_proxies import CADDIES, caddy, caddy_authority
 from tests.support.sites import delete, new_site, own_host, publish, visit
-from tests.support.stores import WatchedStore, fail, get, put
+from tests.support.stores import WatchedStore, fail, get, put, round_trips
 
 pytestmark = pytest.mark.anyio
 
@@ -69,6 +69,24 @@ async def test_another_gateway_follows_and_made_up_hosts_cost_nothing(
         await remove_domain(domains, HOST)
         clock.now += LIFETIME_SECONDS
         assert not await is_served()
+
+
+async def test_a_cached_page_at_a_domain_takes_one_round_trip_after_a_quiet_minute(
+    gateway, store, clock, site, domains
+):
+    await add_domain(domains, HOST, "/".join(site.address))
+    await visit(gateway, HOME)
+    clock.now += LIFETIME_SECONDS
+    reply, trips = await round_trips(store, visit(gateway, HOME))
+    assert (reply.content, trips) == (b"home", 1)
+
+
+async def test_no_replay_outlasts_its_domain(gateway, site, domains):
+    await add_domain(domains, HOST, "/".join(site.address))
+    assert [(await visit(gateway, HOME)).content for _ in range(3)] == [b"home"] * 3
+    await remove_domain(domains, HOST)
+    await visit(gateway, "http://other.example.test/")
+    assert (await visit(gateway, HOME)).status_code == 404
 
 
 async def test_an_unreadable_table_is_no_miss_and_spares_the_other_hosts(

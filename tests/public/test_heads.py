@@ -5,12 +5,12 @@ import random
 
 import pytest
 
-from gateway.publishing.actions.settings import purge
+from gateway.publishing.actions.settings import protect, purge
 from gateway.site.records import new_operation
 from gateway.stamps import Stamps
 from tests.support.gateways import Clock, eventually, running_gateway
 from tests.support.sites import new_site, publish
-from tests.support.stores import fail, nothing
+from tests.support.stores import fail, nothing, round_trips
 
 pytestmark = pytest.mark.anyio
 
@@ -63,6 +63,38 @@ async def test_with_the_store_down_a_site_lasts_to_the_bound_then_gets_502(
     assert await visit(gateway, new_site(gateway.storage)) == 502
     store.before = nothing
     assert await visit(gateway, site, path) == b"up"
+
+
+async def test_a_cached_page_takes_one_round_trip_after_a_quiet_minute(gateway, store, clock):
+    await publish(site := new_site(gateway.storage), {"index.html": b"page"})
+    await visit(gateway, site)
+    clock.now += 60
+    store.calls.clear()
+    assert (await round_trips(store, visit(gateway, site)), len(store.calls)) == ((b"page", 1), 2)
+
+
+@pytest.mark.parametrize("was_live", [False, True])
+async def test_a_new_version_is_never_paired_with_a_ledger_from_before_its_password(
+    gateway, store, clock, remote_site, was_live
+):
+    if was_live:
+        await publish(remote_site, {"index.html": b"public"})
+    await visit(gateway, remote_site)
+    clock.now += 60
+    has_read_ledger = asyncio.Event()
+
+    async def note(_, key):
+        if key.startswith("ledger/"):
+            has_read_ledger.set()
+
+    async def overtake(_, key):
+        if key.startswith("sites/"):
+            await has_read_ledger.wait()
+            await remote_site.do(protect, "open sesame")
+            await publish(remote_site, {"index.html": b"secret"})
+
+    store.before, store.after = overtake, note
+    assert await visit(gateway, remote_site) == 307
 
 
 async def test_a_failed_head_read_is_no_reason_to_try_the_pointer(gateway, store):

@@ -16,7 +16,7 @@ from gateway.versions.site import SiteReader
 from tests.support.gateways import eventually, running_gateway
 from tests.support.interleaving import MemoryStore
 from tests.support.sites import ADDRESS, ROOT, go_live, link_to, put_version
-from tests.support.stores import get, put
+from tests.support.stores import get, put, round_trips
 
 pytestmark = pytest.mark.anyio
 
@@ -54,18 +54,8 @@ async def test_any_range_of_a_streamed_file(gateway, store):
 
 async def test_a_cold_page_takes_four_round_trips(gateway, store):
     await go_live(gateway, store, SITE)
-    waiting, trips = [], 0
-
-    async def hold(*_):
-        waiting.append(turn := asyncio.Event())
-        await turn.wait()
-
-    store.before, visit = hold, asyncio.create_task(gateway.http.get(ROOT + "page/7"))
-    while not (await asyncio.wait([visit], timeout=0.15))[0]:
-        trips += bool(waiting)
-        while waiting:
-            waiting.pop().set()
-    assert (visit.result().content, trips <= 4) == (b"page 7", True)
+    reply, trips = await round_trips(store, gateway.http.get(ROOT + "page/7"))
+    assert (reply.content, trips <= 4) == (b"page 7", True)
 
 
 async def test_a_warm_site_misses_redirects_and_revalidates_without_the_store(

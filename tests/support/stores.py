@@ -1,5 +1,6 @@
 """A real store with hooks around each call, for counting, delaying and failing them."""
 
+import asyncio
 import hashlib
 import sqlite3
 import subprocess
@@ -105,6 +106,25 @@ class WatchedStore:
 
     def changes(self):
         return [call for call in self.calls if call[0] in ("write", "copy", "delete")]
+
+
+async def round_trips(watched, work):
+    """Returns what the work gives, and for how many rounds of store calls it had to wait."""
+    waiting, trips = [], 0
+
+    async def hold(*_):
+        waiting.append(turn := asyncio.Event())
+        await turn.wait()
+
+    watched.before, task = hold, asyncio.create_task(work)
+    while not (await asyncio.wait([task], timeout=0.15))[0]:
+        trips += bool(waiting)
+        while waiting:
+            waiting.pop().set()
+    watched.before = nothing
+    for turn in waiting:
+        turn.set()
+    return task.result(), trips
 
 
 def packed_bytes(watched):
