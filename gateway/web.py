@@ -1,4 +1,4 @@
-"""The few ASGI pieces that the public path and the proxy share."""
+"""The pieces of ASGI and HTTP that the public path and the proxy share."""
 
 import asyncio
 import re
@@ -41,6 +41,7 @@ HIT = "sitegate.hit"  # Here it holds what its answer counts as in a site's traf
 Sender = tuple[tuple[str, int] | None, bytes]
 
 _FORWARDED_FOR = re.compile(rb"\nx-forwarded-for:([^\r\n]*)", re.IGNORECASE)
+_RANGE = re.compile(rb"bytes=([0-9]{0,30})-([0-9]{0,30})", re.IGNORECASE)
 
 
 class Lease(Protocol):
@@ -67,6 +68,8 @@ class Response:
     refusal: str | None = None
     may_replay_to: Callable[[Sender], bool] | None = None  # None if anyone may have a replay.
     hit: Hit | None = None
+    # Given another raw path, returns it as a path in the site if it gets this same 404.
+    also_misses: Callable[[bytes], str | None] | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope[REFUSAL], scope[HIT] = self.refusal, self.hit
@@ -127,6 +130,23 @@ def refusal(code: Code, caching: Header = NO_STORE) -> Response:
     reply = response_with(code.status, b"application/json", body, caching)
     reply.refusal = code.text
     return reply
+
+
+def wanted_span(header: bytes, size: int) -> range | None:
+    """Returns what `Range` asks for, by RFC 9110. None is the whole file, and it may be empty."""
+    if (match := _RANGE.fullmatch(header)) is None:
+        return None
+    first, last = match.groups()
+    if not first:
+        return range(max(0, size - int(last)), size) if last else None
+    if not last:
+        return range(int(first), size)
+    start, end = int(first), int(last)
+    return range(start, end + 1 if end < size else size) if start <= end else None
+
+
+def entity_tags(header: bytes) -> list[bytes]:
+    return [tag.strip() for tag in header.split(b",")]  # None of our own tags holds a comma.
 
 
 def declared_length(scope: Scope) -> int | None:

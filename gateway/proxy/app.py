@@ -10,7 +10,6 @@ from urllib.parse import unquote_plus
 from starlette.requests import empty_receive
 from starlette.types import Receive, Scope, Send
 
-from gateway.conditions import entity_tags, wanted_span
 from gateway.errors import BackendError, DiskFull
 from gateway.proxy.uploads import Uploads, attributes_of
 from gateway.site.keys import DOMAINS, HEAD, LEDGER, POINTER, Address, site_decided_by
@@ -25,8 +24,10 @@ from gateway.web import (
     Response,
     content_length,
     decode_path,
+    entity_tags,
     refusal,
     response_with,
+    wanted_span,
 )
 from signer import ABSENT, Code, Condition, Copy, Grant, Refusal, Signer
 from signer.copies import MAX_COPY_BODY_BYTES, decode_copies

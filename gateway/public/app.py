@@ -25,15 +25,14 @@ from gateway.public.origins import Origins
 from gateway.public.passwords import Passwords
 from gateway.public.previews import Previews
 from gateway.public.reloading import with_reloading
-from gateway.public.request import Visit, deciding_headers, split_preview_key
+from gateway.public.request import Visit, deciding_headers, path_in_site, split_preview_key
 from gateway.public.response import Responder, location_of, reads_only, redirect
 from gateway.public.versions import VersionId, Versions
 from gateway.site.keys import KEY8, SLUG, Address
-from gateway.site.lookup import collapsed
-from gateway.web import Response, decode_path, room_of, sender_of
+from gateway.web import Response, room_of, sender_of
 from signer import Code
 
-_SITE_PATH = re.compile(f"/p/{KEY8}/{SLUG}(?=/|\\Z)".encode())
+SITE_PATH = re.compile(f"/p/{KEY8}/{SLUG}(?=/|\\Z)".encode())
 # RFC 9110 defines this in section 7.2. A comma is left out, because it joins repeated headers.
 _HOST = re.compile(rb"(?:\[[:.0-9A-Za-z%]+\]|[-.\w~%!$&'()*+;=]*)(?::[0-9]*)?")
 _METHODS = ("GET", "HEAD", "OPTIONS")
@@ -80,7 +79,7 @@ class Public(BaseRoute):
             address, preview, root, rest = origin.address, origin.preview, "/", path
             if address is None:
                 return _no_preview(headers, dead_ends.NO_PREVIEW)
-        elif site := _SITE_PATH.match(path):
+        elif site := SITE_PATH.match(path):
             address, root = _site_under_p(site[0], self._origins.mount)
             rest = path[site.end() :]
         elif path.startswith(b"/preview/"):
@@ -96,7 +95,7 @@ class Public(BaseRoute):
             if is_preview:
                 reply.headers = unlisted(reply.headers)
             return reply
-        inner = collapsed(decode_path(rest[1:])) if rest else None
+        inner = path_in_site(rest[1:]) if rest else None
         public_url = self._origins.public_url
         visit = Visit(method, address, root, inner, query, headers, loaded, preview, public_url)
         if preview:

@@ -10,9 +10,11 @@ from gateway.public.compression import (
     BACKGROUND,
     LANES,
     QUICK,
+    SMALL_BYTES,
     THOROUGH,
     Lane,
     compress,
+    compress_small,
     unpacked_sha256,
 )
 from gateway.public.files import File
@@ -56,8 +58,8 @@ class Body:
         self.data = data
         self.size = source.size if data is None else len(data)
         self.encoding = encoding
-        self.suffix = suffix  # It sets this body's ETag apart from those of the file's others.
-        self.since: float | None = None  # It is set while thorough compression could replace it.
+        self.suffix = suffix  # Sets this body's ETag apart from those of the file's others.
+        self.since: float | None = None  # Set while thorough compression could replace it.
         self.uses = 0
 
 
@@ -68,7 +70,7 @@ class Stopgap(Body):
 
 
 def suffixes(encoding: bytes | None, sibling: File | None) -> tuple[bytes, ...]:
-    """Every `Body.suffix` that a visitor who accepts this encoding may hold."""
+    """Returns every `Body.suffix` that a visitor who accepts this encoding may hold."""
     if not encoding:
         return (b"",)
     own = (b"-br", _THOROUGH_SUFFIX, b"") if encoding == b"br" else (b"-" + encoding, b"")
@@ -93,10 +95,13 @@ class Bodies:
             return body
         if file.size > self.max_bytes and may_stream:
             return Body(file)
+        if (data := file.peek()) is not None:
+            self.stats.misses += 1
+            return self.keep(file, data)
         return self._cache.need(key, loaded, {key: partial(self._load, file)})
 
     def encoded(self, file: File, encoding: bytes, sibling: File | None, loaded: Loaded) -> Body:
-        """`file` in that encoding, or as it is where that would not help.
+        """Returns `file` in that encoding, or as it is where that would not help.
 
         `sibling` is the site's own compressed copy. It is used if it decodes to the file's bytes.
         """
@@ -106,13 +111,16 @@ class Bodies:
                 self._note_use(key, file, body, body.since)
             elif sibling and body.data is None:
                 body.source = sibling  # The packs of the version that first had it may be gone.
-            return body if body.encoding else self.plain(file, loaded)
-        lane = next(lane for lane in LANES if file.size <= lane.max_bytes)
-        load = partial(self._encode, key, file, encoding, sibling, lane)
-        if file.size > LARGE_BYTES and key not in loaded and self._turns[lane].locked():
-            self._cache.start(key, load)  # No visitor waits for another's large file.
-            return Stopgap(file, self.plain(file, loaded).data)
-        body = self._cache.need(key, loaded, {key: load})
+        elif file.size <= SMALL_BYTES and sibling is None:
+            data = self.plain(file, loaded, may_stream=False).data or b""
+            body = self._put(key, self._quick(file, compress_small(data, encoding), encoding))
+        else:
+            lane = next(lane for lane in LANES if file.size <= lane.max_bytes)
+            load = partial(self._encode, key, file, encoding, sibling, lane)
+            if file.size > LARGE_BYTES and key not in loaded and self._turns[lane].locked():
+                self._cache.start(key, load)  # No visitor waits for another's large file.
+                return Stopgap(file, self.plain(file, loaded).data)
+            body = self._cache.need(key, loaded, {key: load})
         return body if body.encoding else self.plain(file, loaded)
 
     def content(self, body: Body, span: range | None, room: Room | None) -> Content:
@@ -135,7 +143,7 @@ class Bodies:
             return self.keep(file, await file.read(range(file.size)))
 
     async def _stream(self, file: File, span: range, room: Room | None) -> AsyncIterator[bytes]:
-        """It keeps nothing between chunks, so a stream that waits for room holds no memory."""
+        """Yields the span. It keeps nothing between chunks, so waiting for room takes no memory."""
         start = span.start
         while start < span.stop:
             if not (size := await room() if room else CHUNK_BYTES):
@@ -158,24 +166,25 @@ class Bodies:
     async def _encode(
         self, key: Hashable, file: File, encoding: bytes, sibling: File | None, lane: Lane
     ) -> Body:
-        body = Body(file)  # Without an encoding, it only notes that the plain bytes are best.
         async with self._turns[lane]:
             if sibling and await self._is_copy(sibling, file, encoding, lane):
                 fits = sibling.size <= self._max_compressed_bytes
                 data = await sibling.read(range(sibling.size)) if fits else None
-                body = Body(sibling, data, encoding, b"-" + sibling.tag())
-            elif file.size <= _MAX_COMPRESSED_BYTES:
-                max_bytes = min(file.size - 1, self._max_compressed_bytes)
-                if data := await compress(
-                    self._chunks(file), encoding, QUICK, max_bytes, lane.thread
-                ):
-                    body = Body(file, data, encoding, b"-" + encoding)
-                    if encoding == b"br" and file.size <= _MAX_RECOMPRESSED_BYTES:
-                        body.since = self._clock()
-        return self._put(key, body)
+                return self._put(key, Body(sibling, data, encoding, b"-" + sibling.tag()))
+            data, max_bytes = None, min(file.size - 1, self._max_compressed_bytes)
+            if file.size <= _MAX_COMPRESSED_BYTES:
+                data = await compress(self._chunks(file), encoding, QUICK, max_bytes, lane.thread)
+        return self._put(key, self._quick(file, data, encoding))
+
+    def _quick(self, file: File, data: bytes | None, encoding: bytes) -> Body:
+        """Returns a quickly compressed body. Without data, it notes that plain bytes are best."""
+        body = Body(file, data, encoding, b"-" + encoding) if data else Body(file)
+        if body.encoding == b"br" and file.size <= _MAX_RECOMPRESSED_BYTES:
+            body.since = self._clock()
+        return body
 
     async def _is_copy(self, sibling: File, file: File, encoding: bytes, lane: Lane) -> bool:
-        """A sibling may be left from an earlier build, or from before a page was decorated."""
+        """Checks a sibling, which may be from an earlier build, or from before decoration."""
         if sibling.size >= file.size:  # It saves nothing, and a lane allows only for the file.
             return False
         sha256 = await unpacked_sha256(sibling.chunks(), encoding, file.size, lane.thread)

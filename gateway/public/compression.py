@@ -1,4 +1,4 @@
-"""Compressing files off the event loop, in lanes, so that none waits behind a much larger one."""
+"""Compressing files. Larger ones go to threads, in lanes, so that none waits for a far larger."""
 
 import asyncio
 import hashlib
@@ -13,6 +13,8 @@ import brotli
 # eighth more. Brotli's top level takes three times as long again, for little.
 QUICK, THOROUGH = 6, 10
 
+SMALL_BYTES = 16 * 1024  # Compressing this much takes less time than handing it to a thread.
+
 _STEP_BYTES = 256 * 1024
 
 
@@ -24,9 +26,15 @@ class Lane(NamedTuple):
 
 LANES = tuple(
     Lane(max_bytes, at_once, ThreadPoolExecutor(1, "compression"))
-    for max_bytes, at_once in [(2**14, 64), (2**17, 16), (2**20, 4), (2**63, 1)]
+    for max_bytes, at_once in [(2**17, 16), (2**20, 4), (2**63, 1)]
 )
 BACKGROUND = ThreadPoolExecutor(1, "recompression")
+
+
+def compress_small(data: bytes, encoding: bytes) -> bytes | None:
+    """Returns the quickly compressed bytes, or None if they are no fewer."""
+    process, finish = _compressor(encoding, QUICK)
+    return packed if len(packed := process(data) + finish()) < len(data) else None
 
 
 async def compress(
@@ -36,7 +44,7 @@ async def compress(
     max_bytes: int,
     thread: ThreadPoolExecutor,
 ) -> bytes | None:
-    """The same input always gives the same bytes. None if there would be over `max_bytes`."""
+    """Returns the same bytes for the same input, or None if there would be over `max_bytes`."""
     process, finish = _compressor(encoding, level)
     packed, run = bytearray(), asyncio.get_running_loop().run_in_executor
     async for chunk in chunks:
@@ -62,7 +70,7 @@ def _compressor(
 async def unpacked_sha256(
     chunks: AsyncIterator[bytes], encoding: bytes, max_bytes: int, thread: ThreadPoolExecutor
 ) -> str | None:
-    """The hash of what a browser would decode. None if that fails, or passes `max_bytes`."""
+    """Returns the hash of what a browser would decode. None if that fails or passes `max_bytes`."""
     unpacker, inflater = brotli.Decompressor(), zlib.decompressobj(16 + zlib.MAX_WBITS)
     digest, room = hashlib.sha256(), max_bytes
 

@@ -32,15 +32,19 @@ class File(ABC):
     @property
     @abstractmethod
     def key(self) -> str:
-        """Files with the same key have the same bytes."""
+        """Names the bytes: files with the same key have the same ones."""
 
     @abstractmethod
     def tag(self) -> bytes:
-        """A strong entity tag, without its quotes."""
+        """Returns a strong entity tag, without its quotes."""
 
     @abstractmethod
     async def read(self, span: range) -> bytes:
-        """It raises `BackendError` rather than return other bytes than the file's."""
+        """Reads a span. It raises `BackendError` rather than return other bytes."""
+
+    def peek(self) -> bytes | None:
+        """Returns the whole file, if that takes no waiting."""
+        return None
 
     async def chunks(self) -> AsyncIterator[bytes]:
         for start in range(0, self.size, _CHUNK_BYTES):
@@ -53,12 +57,12 @@ class File(ABC):
         return digest.hexdigest()
 
 
-# This is a file, the path at which it is served, and whether its name matched in letter case too.
+# A file, the path at which it is served, and whether its name matched in letter case too.
 Found = tuple[File, str, bool]
 
 
 class Files(ABC):
-    """Its lookups raise `NotLoaded` for whatever they would have to wait for."""
+    """One version's files. A lookup raises `NotLoaded` for whatever it would have to wait for."""
 
     is_indexed: bool  # Looking for a file that is not there costs no read of the store.
     weight = ENTRY_BYTES
@@ -73,7 +77,7 @@ class Files(ABC):
 
     @abstractmethod
     def namesakes(self, path: str, loaded: Loaded) -> Sequence[File]:
-        """The file at `path`, and any that are known to differ from it only in letter case.
+        """Returns the file at `path`, and any that are known to differ from it only in letter case.
 
         The rule files are never among them.
         """
@@ -85,7 +89,7 @@ class Files(ABC):
         return None
 
     def find(self, path: str, loaded: Loaded) -> Found | None:
-        """The first candidate that exists, or else the only one that does in another case."""
+        """Returns the first candidate that exists, or else the only one in another case."""
         near: list[Found] = []
         for name, home in candidate_pairs(path):
             for file in self.namesakes(name, loaded):
@@ -95,7 +99,7 @@ class Files(ABC):
         return near[0] if len(near) == 1 else None
 
     def rules(self, path: str, loaded: Loaded) -> Rules:
-        """If they have to be read, what `path` needs is read beside them."""
+        """Returns the rules. If they have to be read, what `path` needs is read beside them."""
         if (key := self._rules_key) is None:
             return NO_RULES
         rules: Rules = self._cache.get(key) or self._cache.need(
@@ -105,18 +109,18 @@ class Files(ABC):
 
     @abstractmethod
     def preload(self) -> None:
-        """Start to read what would let a miss be answered without the store."""
+        """Starts to read what would let a miss be answered without the store."""
 
     @abstractmethod
     def _loads_for(self, path: str) -> Loads[object]:
-        """The reads that a lookup of `path` is likely to need."""
+        """Returns the reads that a lookup of `path` is likely to need."""
 
     @abstractmethod
     def _rule_file(self, name: str) -> AsyncIterator[bytes]:
-        """It gives nothing if the version has no such file."""
+        """Yields a rule file's bytes, or nothing if the version has no such file."""
 
     async def _load_rules(self) -> Rules:
-        """A store error is raised, and is never taken for the absence of rules."""
+        """Compiles the rules. A store error is raised, and never taken for their absence."""
         bodies = await asyncio.gather(*map(self._read_rule_file, RULE_FILES))
         rules = NO_RULES
         if any(bodies):
@@ -127,7 +131,7 @@ class Files(ABC):
         return rules
 
     async def _read_rule_file(self, name: str) -> bytes:
-        """It reads no more than it takes to see that the file is too large."""
+        """Reads a rule file, but no further than it takes to see that it is too large."""
         body = b""
         async for chunk in self._rule_file(name):
             if len(body := body + chunk) > MAX_FILE_BYTES:

@@ -15,13 +15,13 @@ from gateway.public.cache import Cache, Loaded, Loads
 from gateway.public.files import ENTRY_BYTES, File, Files
 from gateway.site.artifact import ArtifactFile, Extent
 from gateway.site.index import Index, decode_page
-from gateway.site.lookup import candidate_pairs
+from gateway.site.lookup import NOT_FOUND_PAGE, candidate_pairs
 from gateway.site.rules import RULE_FILES
 from gateway.versions.packs import PackReader
 
 _PAGES_AT_ONCE = 32
 
-# These say how much memory Python takes for each thing, as measured.
+# How much memory Python takes for each thing, as measured.
 _BYTES_PER_PAGE_BYTE = 3.25
 _BYTES_PER_TREE_ROW = 700
 _BYTES_PER_HASH = 130
@@ -44,14 +44,21 @@ class PackedFile(File):
         return self._site + self._sha256
 
     def tag(self) -> bytes:
-        """A 304 cannot change a stored content type, so another type makes another tag."""
+        """Returns a tag that covers the content type too, since a 304 cannot change that."""
         return b"%s%08x" % (self._sha256[-20:].encode(), zlib.crc32(self.content_type.encode()))
 
     async def sha256(self) -> str:
         return self._sha256
 
+    def peek(self) -> bytes | None:
+        if len(self._extents) != 1:
+            return None
+        pack, offset, length, _ = self._extents[0]
+        body = self._reader.records.peek(self._reader.key(pack), range(offset, offset + length))
+        return body if body and hashlib.sha256(body).hexdigest() == self._sha256 else None
+
     async def read(self, span: range) -> bytes:
-        """Whole extents are read, because only they can be checked."""
+        """Reads the span's whole extents, because only they can be checked."""
         ends = self._ends or [self.size]
         first, last = bisect_right(ends, span.start), bisect_left(ends, span.stop)
         offset = ends[first - 1] if first else 0
@@ -67,7 +74,12 @@ class PackedFile(File):
         return self._sha256 == (await asyncio.to_thread(hashlib.sha256, body)).hexdigest()
 
 
-_Page = dict[str, tuple[PackedFile, ...]]  # Its keys are case-folded paths.
+class _Page(dict[str, tuple[PackedFile, ...]]):
+    """Files by their case-folded paths."""
+
+    __slots__ = ("paths",)
+
+    paths: list[str]  # The keys, in order.
 
 
 class PackedFiles(Files):
@@ -93,6 +105,7 @@ class PackedFiles(Files):
         self._extents = [page.extent for page in tree]
         self._keys = [f"{site}page/{page.extent.sha256}" for page in tree]
         self._wants_preload = len(tree) > 1
+        self._404_pages: frozenset[str] | None = None
 
     def namesakes(self, path: str, loaded: Loaded) -> Sequence[File]:
         folded = path.casefold()
@@ -103,6 +116,27 @@ class PackedFiles(Files):
             load = partial(self._load_page, after - 1)
             page = self._cache.need(key, loaded, {key: load, **self._loads_for(path)})
         return page.get(folded, ())
+
+    def may_start_with(self, start: str) -> bool:
+        """Returns False only if memory shows that no file's path does, in any letter case."""
+        start = start.casefold()
+        after = bisect_right(firsts := self._firsts, start)
+        if not start or (after < len(firsts) and firsts[after].startswith(start)):
+            return True
+        if not after:
+            return False
+        if (page := self._cache.get(self._keys[after - 1])) is None:
+            return True
+        at = bisect_left(paths := page.paths, start)
+        return at < len(paths) and paths[at].startswith(start)
+
+    def folders_404_pages(self) -> frozenset[str] | None:
+        """Returns the paths of those below the root, once all pages have been in memory."""
+        if self._404_pages is None and all(map(self._cache.__contains__, self._keys)):
+            pages, ending = filter(None, map(self._cache.get, self._keys)), "/" + NOT_FOUND_PAGE
+            found = (page[path] for page in pages for path in page if path.endswith(ending))
+            self._404_pages = frozenset(file.path for files in found for file in files)
+        return self._404_pages
 
     def preload(self) -> None:
         if self._wants_preload:
@@ -117,7 +151,7 @@ class PackedFiles(Files):
         return self._keep_page(number, await self._reader.join([self._extents[number]]))
 
     async def _load_other_pages(self) -> None:
-        """They take only free room, or sites would read their pages ahead in turn, for ever."""
+        """Reads pages into free room only, or sites would displace each other's for ever."""
         async with self._turn:
             missing = [number for number, key in enumerate(self._keys) if key not in self._cache]
             weight = _weight_of(self._extents[number] for number in missing)
@@ -131,12 +165,13 @@ class PackedFiles(Files):
                     await asyncio.sleep(0)  # Visitors are answered between pages.
 
     def _keep_page(self, number: int, body: bytes) -> _Page:
-        page: _Page = {}
+        page = _Page()
         for file in decode_page(body):
             if file.path not in RULE_FILES:
                 # Most paths are in lower case, and then one string serves as both.
                 folded = file.path if (folded := file.path.casefold()) == file.path else folded
                 page[folded] = (*page.get(folded, ()), PackedFile(self._name, self._reader, file))
+        page.paths = sorted(page)
         self._cache.put(self._keys[number], page, _weight_of([self._extents[number]]))
         return page
 

@@ -6,9 +6,10 @@ from email.utils import mktime_tz, parsedate_tz
 
 from gateway.public.cache import Loaded
 from gateway.site.keys import Address
+from gateway.site.lookup import collapsed
 from gateway.site.preview_links import KEY_PARAMETER, PreviewId
 from gateway.site.traffic import Hit
-from gateway.web import Header, Headers, Room, Sender
+from gateway.web import Header, Headers, Room, Sender, decode_path
 
 # No other header is looked at, except those of a `Sender`, which only decide who is admitted.
 DECIDING_HEADERS = frozenset(
@@ -48,6 +49,10 @@ class Visit:
         """Returns what an answer counts as in the site's traffic. A preview's does not count."""
         is_page_view = is_page and status in (200, 304) and self.method == "GET"
         return None if self.preview else Hit(self.address, self.path, status, is_page_view)
+
+
+def path_in_site(raw: bytes) -> str:
+    return collapsed(decode_path(raw))
 
 
 def essence(name: bytes, value: bytes) -> bytes:

@@ -9,7 +9,6 @@ import re
 from functools import lru_cache
 from urllib.parse import quote, urlsplit
 
-from gateway.conditions import entity_tags, wanted_span
 from gateway.public.bodies import (
     LARGE_BYTES,
     MAX_ENCODED_BYTES,
@@ -30,6 +29,8 @@ from gateway.public.headers import (
     with_changes,
     without_body,
 )
+from gateway.public.misses import like_misses
+from gateway.public.packed import PackedFiles
 from gateway.public.request import Visit, seconds_of
 from gateway.public.versions import VersionId, Versions
 from gateway.site import content_types
@@ -37,7 +38,16 @@ from gateway.site.content_types import OCTETS, content_type_of, is_page, precomp
 from gateway.site.ledger import Ledger
 from gateway.site.lookup import addresses_of, corrected, is_code, not_found_pages
 from gateway.site.rules import NO_RULES, Action, Changes
-from gateway.web import NO_STORE, Header, Headers, Response, content_length, refusal
+from gateway.web import (
+    NO_STORE,
+    Header,
+    Headers,
+    Response,
+    content_length,
+    entity_tags,
+    refusal,
+    wanted_span,
+)
 from signer import Code
 
 _ACCEPT_RANGES = (b"accept-ranges", b"bytes")
@@ -84,6 +94,8 @@ class Responder:
     def reply(self) -> Response:
         reply = self._reply()
         reply.hit = self._visit.hit(reply.status, is_page=self._is_page)
+        if reply.status == 404 and isinstance(self._version, PackedFiles):
+            reply.also_misses = like_misses(self._version, self._rules, self._visit, self._path)
         return reply
 
     def _reply(self) -> Response:
@@ -234,7 +246,7 @@ class Responder:
         headers += (b"etag", b'%s%s"' % (etag, body.suffix)), _object_etag(tag), _ACCEPT_RANGES
         if dated:
             headers.append((b"last-modified", dated.http_date))
-        headers += span_headers(span, file.size) if span else [content_length(body.size)]
+        headers += _span_headers(span, file.size) if span else [content_length(body.size)]
         content = self._bodies.content(body, span, visit.room)
         return Response(206 if span else 200, headers, content, body)
 
@@ -371,10 +383,10 @@ def _root_url(visit: Visit) -> str:
     return f"{gateway.scheme}://{(visit.root != '/' and gateway.netloc) or host}{visit.root}"
 
 
-def span_headers(span: range, size: int) -> Headers:
-    """These are a 206's last headers, and the only ones that depend on its span."""
+def _span_headers(span: range, size: int) -> Headers:
+    """Returns a 206's last headers, which are the only ones that depend on its span."""
     position = b"bytes %d-%d/%d" % (span.start, span.stop - 1, size)
-    return [(b"content-length", b"%d" % len(span)), (b"content-range", position)]
+    return [content_length(len(span)), (b"content-range", position)]
 
 
 def _object_etag(tag: bytes) -> Header:

@@ -1,8 +1,5 @@
 """Answers visitors' plain requests, and signed reads, without the cost of ASGI.
 
-A plain request is exactly one whole HTTP/1.1 GET or HEAD, with no body, on a connection that stays
-open. Everything else is left to uvicorn's parser and the app.
-
 No serving rule lives here. The answer comes from the same functions that the app calls. If it has a
 lease, its bytes are kept as a replay, and sent again to requests that have the same key.
 """
@@ -11,127 +8,27 @@ import re
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from functools import lru_cache, partial
-from itertools import groupby
+from functools import partial
 from typing import Any, cast
 
-import httptools
 from starlette.types import Scope
 
 from gateway.proxy.app import REPLY, Proxy
-from gateway.public.app import Public
+from gateway.public.app import SITE_PATH, Public
 from gateway.public.cache import NotLoaded
-from gateway.public.request import DECIDING_HEADERS, Visit, essence
+from gateway.public.request import Visit
 from gateway.server.connection import TRACKED_BODY_BYTES, Connection, head_of
 from gateway.server.connection_pool import Waiting
-from gateway.server.replays import Key, Replay, Replays
+from gateway.server.recogniser import Key, Recogniser, range_of, request_of
+from gateway.server.replays import Replay, Replays
 from gateway.server.telemetry.events import RequestEvent
-from gateway.web import Header, Response
+from gateway.web import Response
 
-MAX_BYTES = 4096
-
-# The first group ends in `?` if there is a query. An empty one is left to the app, since its answer
-# would otherwise be replayed to requests that do have a query.
-_REQUEST_LINE = re.compile(
-    rb"((?:GET|HEAD) /[!$->@-~]*+(?:\?(?! )|(?= )))([!$-~]*+) HTTP/1\.1\r(?=\n)"
-)
-_FRAMING = (b"content-length", b"transfer-encoding", b"expect", b"upgrade", b"proxy-connection")
-# No replay depends on the values of these, so they are read only when an answer is decided.
-_READ_LATE = {b"range", b"accept-language"}
-_RANGE = re.compile(rb"\n[Rr](?i:ange):([^\r]*)")
-_LANGUAGE = re.compile(rb"\n[Aa](?i:ccept-language):([^\r]*)")
-_END = b"\r"  # The empty line, as `_LINES` finds it.
-_NOT_PLAIN = 0  # No header line may hold this byte.
+_SITE_ROOT = re.compile(rb"[A-Z]+ (?:%s)?" % SITE_PATH.pattern)
 _DEFERRED_BYTES = 12 * 1024
 
 # Sends a reply that took so many seconds to get. Returns False if the app has to send it.
 _Answer = Callable[[Response, float], bool]
-_MAX_KNOWN_LINES = 8192
-_MAX_KNOWN_LINE_BYTES = 200
-
-
-def _line_finder() -> re.Pattern[bytes]:
-    """Finds the empty line, the deciding headers, and any that make a request not plain."""
-    starts = [name + b":" for name in sorted({*DECIDING_HEADERS, *_FRAMING} - _READ_LATE)]
-    starts.append(rb"connection:(?! keep-alive\r)")
-    # With each first letter as a set of its two cases, the engine passes over most lines at once.
-    groups = groupby(sorted(starts), key=lambda start: start[:1])
-    branches = b"|".join(
-        b"[%s%s](?i:%s)" % (first, first.upper(), b"|".join(start[1:] for start in group))
-        for first, group in groups
-    )
-    return re.compile(rb"\n((?:%s|\r).*|[Rr](?i:ange):)" % branches)
-
-
-_LINES = _line_finder()
-
-
-@lru_cache(maxsize=512)
-def _header(line: bytes) -> Header:
-    name, _, value = line.partition(b":")
-    name = name.lower()
-    return name, essence(name, value.strip(b" \t\r"))
-
-
-class _Shares(dict[bytes, bytes]):
-    """What each line adds to a key. Most lines are the same for many visitors."""
-
-    def __missing__(self, line: bytes) -> bytes:
-        name, value = _header(line)
-        # No share is empty, so a request that repeats a header has a key of its own.
-        share = b"%s:%s\n" % (name, value) if name in DECIDING_HEADERS else bytes([_NOT_PLAIN])
-        share = _END if line == _END else share
-        if len(self) == _MAX_KNOWN_LINES:
-            self.clear()
-        if len(line) <= _MAX_KNOWN_LINE_BYTES:
-            self[line] = share
-        return share
-
-
-class Recogniser:
-    """Finds the lines that matter with one search, and has the real parser check the syntax."""
-
-    def __init__(self) -> None:
-        self._parser = httptools.HttpRequestParser(None)
-        self._share_of = _Shares().__getitem__
-
-    def read(self, data: bytes) -> tuple[Key, bytes, list[bytes]] | None:
-        """Returns the key, the query and the header lines of a plain request."""
-        if len(data) > MAX_BYTES or not (start := _REQUEST_LINE.match(data)):
-            return None
-        lines = _LINES.findall(data)
-        shares = b"".join(map(self._share_of, lines))
-        # If the only empty line is at the end and no header announces a body, the parser is left
-        # between two requests, ready for the next connection's.
-        is_whole = data[-4:] == b"\r\n\r\n" and _END[0] not in shares[:-1]
-        if not is_whole or _NOT_PLAIN in shares:
-            return None
-        try:
-            self._parser.feed_data(data)
-        except httptools.HttpParserError:
-            self._parser = httptools.HttpRequestParser(None)
-            return None
-        return (start[1], shares), start[2], lines
-
-
-def request_of(
-    data: bytes, key: Key, query: bytes, lines: list[bytes]
-) -> tuple[str, bytes, bytes, dict[bytes, bytes]] | None:
-    """Returns the method, path, query and headers, or None if `Host` is absent or any repeats."""
-    headers = dict(map(_header, lines))
-    if len(headers) < len(lines) or b"host" not in headers:
-        return None
-    if b"range" in headers:
-        headers[b"range"] = _range_of(data)
-    if languages := _LANGUAGE.findall(data):
-        headers[b"accept-language"] = b", ".join([each.strip(b" \t") for each in languages])
-    method, _, path = key[0].removesuffix(b"?").partition(b" ")
-    return "GET" if method == b"GET" else "HEAD", path, query, headers
-
-
-def _range_of(data: bytes) -> bytes:
-    line = _RANGE.search(data)
-    return line[1].strip(b" \t") if line else b""
 
 
 class FastConnection(Connection):
@@ -165,35 +62,43 @@ class FastConnection(Connection):
             self._hand_over()
             super().data_received(data)
             return
-        if plain := self.recogniser.read(data):
+        if key := self.recogniser.read(data):
             self.progress_at, self.used = self.loop.time(), True
-            replay = self.replays.find(plain[0], self.server_state.default_headers)
-            if (replay and self._replay(replay, data)) or self._decide(data, *plain):
+            if self._replay(key, data) or self._decide(key, data):
                 return
         super().data_received(data)
 
-    def _replay(self, replay: Replay, data: bytes) -> bool:
-        if replay.may_replay_to and not replay.may_replay_to((self.client, data)):
+    def _replay(self, key: Key, data: bytes) -> bool:
+        """Sends a replay, if there is one that fits the request."""
+        replays, dated = self.replays, self.server_state.default_headers
+        replay = replays.find(key, dated) or replays.find(_key_of_misses(key), dated)
+        if not replay or (replay.may_replay_to and not replay.may_replay_to((self.client, data))):
             return False
         event = replay.event
+        if replay.also_misses:
+            request = key[0].removesuffix(b"?")
+            if (path := replay.also_misses(request.partition(b" ")[2])) is None:
+                return False
+            replays.count_missing(replay, path)
+            event = replace(event, request=request) if self.watch else event
         if not replay.body:
             self.transport.write(replay.wire)
         elif not replay.is_partial:
             self._write(replay.wire, replay.body, replay.cache_entry)
-        elif part := replay.part(_range_of(data)):
+        elif part := replay.part(range_of(data)):
             self._write(*part, replay.cache_entry)
             event = replace(event, size=len(part[1])) if self.watch else event
         else:
             return False
         replay.uses += 1
         if self.watch:
-            self.replays.stats.hits += 1
+            replays.stats.hits += 1
             self.watch(event, (self.client, data))
         return True
 
-    def _decide(self, data: bytes, key: Key, query: bytes, lines: list[bytes]) -> bool:
+    def _decide(self, key: Key, data: bytes) -> bool:
         """Answers the request if it can. Returns False if the app has to."""
-        if not (self.public and (request := request_of(data, key, query, lines))):
+        if not (self.public and (request := request_of(data, key))):
             return False
         try:
             visit = self.public.route(*request, {})
@@ -274,10 +179,11 @@ class FastConnection(Connection):
         if reply.hit and self.replays.tally is not None:
             self.replays.tally.count(reply.hit, 1, len(body))
         # A key does not tell one range from another, and only a 206 can be cut to fit any.
-        fits_key = b"range" not in visit.headers or reply.status == 206
-        if reply.lease and fits_key and self.replays.admits(key):
-            event = _event_of(key, visit, reply, len(body), None)
-            self.replays.keep(key, Replay(head, body, reply, reply.lease, event))
+        if reply.lease and (b"range" not in visit.headers or reply.status == 206):
+            is_shared = bool(reply.also_misses) and _key_of_misses(key) not in self.replays
+            if self.replays.admits(place := _key_of_misses(key) if is_shared else key):
+                event = _event_of(key, visit, reply, len(body), None)
+                self.replays.keep(place, Replay(head, body, reply, event, is_shared))
         if self.watch:
             self.watch(_event_of(key, visit, reply, len(body), seconds), visit.sender)
         return True
@@ -301,6 +207,13 @@ class FastConnection(Connection):
     def _abandon_request(self) -> None:
         self.deferred = None
         super()._abandon_request()
+
+
+def _key_of_misses(key: Key) -> Key:
+    """Returns the key of the 404 that a site's missing paths share. No request has it."""
+    root = _SITE_ROOT.match(key[0])
+    assert root
+    return root[0] + b" ", key[1]
 
 
 def _event_of(

@@ -4,25 +4,22 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
-from gateway.conditions import wanted_span
 from gateway.public.cache import CacheStats
-from gateway.public.response import span_headers
 from gateway.server.connection import lines_of
+from gateway.server.recogniser import Key
 from gateway.server.telemetry.events import RequestEvent
 from gateway.site.traffic import Tally
-from gateway.web import Headers, Lease, Response
-
-# The method and the path, with a `?` if there is a query, and the essence of the headers.
-# It has neither the query's text, nor the language, nor the value of `Range`.
-Key = tuple[bytes, bytes]
+from gateway.web import Headers, Response, wanted_span
 
 # A body up to this size is joined to its head, since one buffer is quicker to send than two. A
 # larger one is shared with the app's own cache.
 _JOINED_BYTES = 16 * 1024
 _REPLAY_BYTES = 900
+_HEADER_BYTES = 100
 # A busy response is decided anew this often, so that the app's caches see that it is in use.
 _REPLAY_SECONDS = 10
 _MAX_SEEN = 30_000
+_PART_HEAD = b"%scontent-length: %d\r\ncontent-range: bytes %d-%d/%d\r\n\r\n"
 
 
 class Replay:
@@ -33,12 +30,14 @@ class Replay:
 
     __slots__ = (
         *("body", "cache_entry", "ends_at", "event", "is_partial", "lease", "until", "weight"),
-        *("hit", "may_replay_to", "part_bytes", "size", "uses", "wire"),
+        *("also_misses", "hit", "may_replay_to", "part_bytes", "size", "uses", "wire"),
     )
 
     def __init__(
-        self, head: bytes, body: Any, reply: Response, lease: Lease, event: RequestEvent
+        self, head: bytes, body: Any, reply: Response, event: RequestEvent, is_shared: bool
     ) -> None:
+        """One that `is_shared` also answers the other paths that get the same 404."""
+        assert reply.lease
         self.is_partial = reply.status == 206
         if self.is_partial:
             head, body = head.removesuffix(lines_of(reply.headers[-2:])), body.obj
@@ -46,10 +45,12 @@ class Replay:
         self.wire: bytes = head + body if is_joined else head
         self.body: bytes = b"" if is_joined else body
         self.cache_entry = None if is_joined else reply.cache_entry
-        self.lease = lease
+        self.lease = reply.lease
         self.may_replay_to = reply.may_replay_to
         self.event = event
-        self.hit, self.size = reply.hit, 0 if self.is_partial else len(body)
+        self.also_misses = reply.also_misses if is_shared else None
+        self.hit = reply.hit._replace(path=None) if reply.hit and is_shared else reply.hit
+        self.size = 0 if self.is_partial else len(body)
         self.uses = self.part_bytes = 0  # since it was last counted
         self.weight = _REPLAY_BYTES + len(head) + len(body)
         self.until = self.ends_at = float("-inf")
@@ -58,9 +59,10 @@ class Replay:
         """Returns the head and body of a 206, unless the range needs another status."""
         if not (span := wanted_span(range_header, len(self.body))):
             return None
-        self.part_bytes += len(span)
-        head = self.wire + lines_of(span_headers(span, len(self.body)))
-        return head, memoryview(self.body)[span.start : span.stop]
+        start, stop, size = span.start, span.stop, len(self.body)
+        self.part_bytes += stop - start
+        head = _PART_HEAD % (self.wire, stop - start, start, stop - 1, size)
+        return head, memoryview(self.body)[start:stop]
 
     def redate(self, server_headers: Headers, age: int) -> None:
         """Replaces the server's own headers, which have the date, and the `Age` after them."""
@@ -83,6 +85,9 @@ class Replays:
         self._replays = OrderedDict[Key, Replay]()
         self._seen: set[int] = set()
         self.stats = CacheStats(lambda: budget - self._free)
+
+    def __contains__(self, key: Key) -> bool:
+        return key in self._replays
 
     def find(self, key: Key, server_headers: Headers) -> Replay | None:
         if (replay := self._replays.get(key)) is None:
@@ -108,13 +113,17 @@ class Replays:
         return False
 
     def keep(self, key: Key, replay: Replay) -> None:
-        replay.weight += 2 * (len(key[0]) + len(key[1]))
+        replay.weight += 2 * len(key[0]) + sum(_HEADER_BYTES + 2 * len(each) for _, each in key[1])
         if replay.weight <= self._budget // 4 and key not in self._replays:
             replay.ends_at = self._clock() + _REPLAY_SECONDS
             self._replays[key] = replay
             self._free -= replay.weight
             while self._free < 0:
                 self._drop(next(iter(self._replays)))
+
+    def count_missing(self, shared: Replay, path: str) -> None:
+        if shared.hit and (tally := self.tally) is not None:
+            tally.count_path(tally[shared.hit.address].missing, path, 1)
 
     def count_all(self) -> None:
         """Brings the tally up to date. Counting each use as it happens would slow a replay."""

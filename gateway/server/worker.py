@@ -21,8 +21,9 @@ from gateway.proxy.app import Proxy
 from gateway.public.app import Public
 from gateway.public.cache import CacheStats
 from gateway.server.connection_pool import ConnectionPool
-from gateway.server.fast_path import FastConnection, Recogniser
+from gateway.server.fast_path import FastConnection
 from gateway.server.limits import Limits, raise_descriptor_limit
+from gateway.server.recogniser import Recogniser
 from gateway.server.replays import Replays
 from gateway.server.telemetry.events import Observer, watched
 from gateway.server.telemetry.traffic import TrafficRecorder

@@ -73,6 +73,9 @@ class Store(Protocol):
     async def read(self, key: str, span: range | None = None) -> Stored | None:
         """Returns the object, or a span that starts within it. None means surely absent."""
 
+    def peek(self, key: str, span: range) -> bytes | None:
+        """Returns a span if that takes no waiting. It may be out of date, so it must be checked."""
+
     async def stat(self, key: str) -> Info | None: ...
 
     def spool(self, *, essential: bool = True) -> AbstractAsyncContextManager[Spool]:

@@ -40,6 +40,9 @@ class StoreRecords(Records):
             raise
         return await stored.body() if stored else None
 
+    def peek(self, key: str, span: range) -> bytes | None:
+        return self.store.peek(key, span)
+
     async def measure(self, key: str) -> ArtifactFile | None:
         if (stored := await self.store.read(key)) is None:
             return None

@@ -67,6 +67,10 @@ class Records(ABC):
     ) -> bool:
         """Creates an object of at most `size` bytes. Returns False if the key exists."""
 
+    def peek(self, key: str, span: range) -> bytes | None:
+        """Does what `Store.peek` does, if the store itself is at hand."""
+        return None
+
     async def read(self, key: str, model: type[R]) -> R | None:
         return (await self.read_versioned(key, model)).record
 

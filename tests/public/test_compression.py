@@ -80,9 +80,9 @@ async def test_a_games_compressed_files_get_their_inner_types(gateway, store):
 
 async def test_a_small_page_does_not_queue_behind_larger_files(gateway, store):
     scripts = {f"{number}.js": b"%d" % number + PROSE * 30 for number in range(8)}
-    await go_live(gateway, store, scripts | {"index.html": PROSE[:1000]})
+    await go_live(gateway, store, scripts | {"index.html": PROSE[:1000] * 20})
     finish = threading.Event()
-    LANES[2].thread.submit(finish.wait, 20)
+    LANES[-2].thread.submit(finish.wait, 20)
     waiting = [asyncio.create_task(fetch(gateway, ROOT + name)) for name in scripts]
     await asyncio.sleep(0.1)
     reply, _ = await fetch(gateway, ROOT)

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.conditions import wanted_span
 from gateway.public.request import preferred_encoding
+from gateway.web import wanted_span
 
 
 @pytest.mark.parametrize(

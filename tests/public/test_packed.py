@@ -15,8 +15,9 @@ from gateway.versions.direct import StoreRecords
 from gateway.versions.site import SiteReader
 from tests.support.gateways import eventually, running_gateway
 from tests.support.interleaving import MemoryStore
+from tests.support.retention import noise
 from tests.support.sites import ADDRESS, ROOT, go_live, link_to, put_version
-from tests.support.stores import get, put, round_trips
+from tests.support.stores import fail, get, put, round_trips
 
 pytestmark = pytest.mark.anyio
 
@@ -50,6 +51,23 @@ async def test_any_range_of_a_streamed_file(gateway, store):
     for first, last in (sorted(dice.choices(edges, k=2)) for _ in range(20)):
         reply = await gateway.http.get(ROOT + "large", headers={"range": f"bytes={first}-{last}"})
         assert (reply.status_code, reply.content) == (206, LARGE[first : last + 1])
+
+
+async def test_what_the_system_has_in_memory_is_read_at_once_and_checked(
+    gateway, store, real_store, tmp_path
+):
+    files = {f"{number}.txt": noise(number, 100_000) for number in range(4)}
+    await go_live(gateway, store, files)
+    await gateway.http.get(ROOT + "0.txt")
+    (pack,) = (tmp_path / "store/files").iterdir()
+    if not real_store.peek(store.reads("pack/")[-1], range(1)):
+        pytest.skip("this file system has no reads that never wait")
+    store.peek, store.before = real_store.peek, fail
+    pack.write_bytes(pack.read_bytes().replace(files["2.txt"][:99], bytes(99)))
+    assert (await gateway.http.get(ROOT + "1.txt")).content == files["1.txt"]
+    assert (await gateway.http.get(ROOT + "2.txt")).status_code == 502
+    pack.unlink()
+    assert (await gateway.http.get(ROOT + "3.txt")).status_code == 502
 
 
 async def test_a_cold_page_takes_four_round_trips(gateway, store):

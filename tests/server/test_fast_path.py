@@ -4,22 +4,24 @@ import asyncio
 import base64
 import random
 import socket
+import uuid
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
 import h11
+import httpx
 import pytest
 import uvicorn
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gateway.app import open_gateway
 from gateway.publishing.actions.settings import protect
 from gateway.server.worker import accepting
 from signer import Grant, Signer
-from tests.support.gateways import SECRET, exchange, settings_for
+from tests.support.gateways import SECRET, eventually, exchange, settings_for
 from tests.support.recogniser import RECOGNISER, assert_the_parser_agrees
-from tests.support.sites import OwnedSite, delete, new_site, own_host, publish
+from tests.support.sites import OwnedSite, cookie_in, delete, new_site, own_host, publish
 from tests.support.stores import put
 
 pytestmark = pytest.mark.anyio
@@ -312,6 +314,96 @@ async def test_misses_of_one_size_keep_their_own_pages(tmp_path, store, clock):
         assert [body for *_, body in answers] == [b"first", b"other"] * 5
 
 
+MISS_FILES = {
+    **{f"many/{number}.html": b"" for number in range(300)},  # The index has several pages.
+    **{path: path.encode() for path in ["a.html", "B/index.html", "b/c.js", "caf\u00e9.html"]},
+    "app-0123abcd.js": b"replaced later",
+}
+MISS_SITES = {
+    "bare": {},
+    "404 pages": {"404.html": b"lost", "b/404.html": b"lost in b", "B/x/404.html": b"lost in B"},
+    "rules": {
+        "404.html": b"lost",
+        "_headers": b"/*\n  X-All: 1\n/x/*\n  X-Some: 1\nhttps://y/old/*\n  X-Host: 1",
+        "_redirects": b"""
+            /old/x /a
+            /7/* id=:id /a 302
+            /y /a 302 Language=de
+            /b/x/* /a.html 410
+            /y/:name /b/:name 404
+            https://y/x/y /a
+        """,
+    },
+    "a rule for 404s": {"lost.html": b"lost", "_redirects": b"/old /a\n/* /lost.html 404"},
+    "an application": {"index.html": b"app", "_redirects": b"/* /index.html 200"},
+}
+SEGMENTS = ["a", "A", "b", "B", "x", "y", "old", "many", "7", "7.html", "c.js", "404.html", ""]
+SEGMENTS += ["d.json", "e.png"]
+SEGMENTS += ["caf%C3%A9", "cafe%CC%81", "%61", "%FF", ".", "..", "app-0123abcd.js", "_redirects"]
+
+
+@pytest.mark.parametrize("name", MISS_SITES)
+async def test_a_shared_404_reaches_only_the_paths_that_the_app_gives_it(
+    tmp_path, store, clock, name
+):
+    dice, site_files = random.Random(name), MISS_FILES | MISS_SITES[name]
+    async with both_servers(tmp_path, store, clock) as servers:
+        await publish(servers.site, site_files)
+        site_files["app-4567cdef.js"] = site_files.pop("app-0123abcd.js")
+        await publish(servers.site, site_files)
+        await publish(other := OwnedSite(servers.site.records, "e" * 64), {"x": b"another's"})
+        root, own = servers.site.address.path, own_host(servers.site.address)
+        places = [("x", root), ("y", root), (own, "/"), (own, root), ("x", other.address.path)]
+
+        def request(host, root):
+            names = [*SEGMENTS, *(dice.randbytes(2).hex() for _ in range(8))]
+            path = root + "/".join(dice.choices(names, k=dice.choice([1, 1, 2, 3])))
+            path = dice.choice([path] * 30 + [root[:-1] or "/"]) + dice.choice(["", "", "?id=1"])
+            lines = dice.choices(
+                ["Cookie: a", "Accept-Language: de", "Range: bytes=0-1"], [8, 4, 1]
+            )
+            asked = get(path, *lines).replace(b"Host: x", b"Host: " + host.encode())
+            return [asked.replace(b"GET", dice.choice([b"GET"] * 9 + [b"HEAD"]), 1)]
+
+        for _ in range(12):
+            clock.now += 60  # Another kind of miss may then be the shared one.
+            focus = dice.sample(places, 2)
+            bursts = [request(*dice.choice(focus)) for _ in range(100)]
+            expected = await converse(servers.plain, bursts)
+            answers = await converse(servers.fast, bursts)
+            for burst, answer, wanted in zip(bursts, answers[0], expected[0], strict=True):
+                assert answer == wanted, burst
+        assert len(servers.decided) < 1150
+
+
+@pytest.mark.parametrize("name", ["bare", "404 pages", "rules", "a rule for 404s"])
+async def test_new_missing_paths_cost_no_decision(tmp_path, store, clock, name):
+    async with both_servers(tmp_path, store, clock) as servers:
+        await publish(servers.site, MISS_FILES | MISS_SITES[name])
+        root = servers.site.address.path
+
+        async def is_shared():
+            servers.decided.clear()
+            paths = ["{}.php", "wp-content/{}/a.txt?v=1", ".git/{}", "many/{}/", "%E6%BC%A2{}"]
+            misses = [[get(root + path.format(uuid.uuid4()))] for path in paths * 4]
+            answers, _ = await converse(servers.fast, misses)
+            return ({status for status, *_ in answers}, servers.decided) == ({404}, [])
+
+        await eventually(is_shared)
+
+
+async def test_a_private_sites_shared_404_needs_its_password(tmp_path, store, clock):
+    async with both_servers(tmp_path, store, clock) as servers:
+        await publish(servers.site, {"404.html": b"private"})
+        await servers.site.do(protect, "open sesame")
+        url = f"http://127.0.0.1:{servers.fast}"
+        async with httpx.AsyncClient(headers={"host": own_host(servers.site.address)}) as http:
+            cookie = {"cookie": cookie_in(await http.get(url, auth=("", "open sesame")))}
+            replies = [await http.get(f"{url}/x{n}", headers=cookie) for n in range(4)]
+            assert (replies[-1].content, "x3" in servers.decided) == (b"private", False)
+            assert (await http.get(f"{url}/x9")).status_code == 401
+
+
 async def test_replays_stay_within_their_budget(tmp_path, store, clock):
     async with both_servers(tmp_path, store, clock, budget=20_000) as servers:
         await publish(servers.site, {f"{n}.txt": b"%d" % n * 500 for n in range(30)})
@@ -334,9 +426,15 @@ async def test_made_up_paths_and_headers_displace_no_replay(tmp_path, store, clo
 
 PIECES = [b"\r\n", b"\r", b"\n", b" ", b"\t", b":", b"\0", b"#", b"a", b"\xff", b"\r\n\r\n"]
 PIECES += [b"\r\n%s" % line for line in (b"Content-Length: 1", b"Connection: close", b"Upgrade: a")]
+PIECES += [b"\r\n%s" % line for line in (b"Connection: upgrade", b"Transfer-Encoding: chunked")]
+PIECES += [b"\r\nContent-Length: 0", b"\r\nProxy-Connection: close", b"\r\n x", b"0\r\n\r\n"]
 
 
-@given(st.lists(st.tuples(st.integers(0, 60), st.sampled_from(PIECES)), max_size=2))
+PLACES = st.integers(0, 60) | st.sampled_from([-4, -2, 999])  # The last are at a line's end.
+
+
+@settings(max_examples=3000)
+@given(st.lists(st.tuples(PLACES, st.sampled_from(PIECES)), max_size=3))
 def test_a_plain_read_is_one_whole_kept_alive_request_to_the_real_parser(edits):
     data = get("/p/a?b", "Connection: keep-alive")
     for position, piece in edits:

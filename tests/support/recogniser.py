@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import httptools
 
 from gateway.public.request import DECIDING_HEADERS, deciding_headers
-from gateway.server.fast_path import Recogniser, request_of
+from gateway.server.recogniser import Recogniser, request_of
 
 RECOGNISER = Recogniser()  # It is shared, as in a worker, so one input could spoil the next.
 PLAIN = b"GET /next HTTP/1.1\r\nhost: x\r\n\r\n"
@@ -15,7 +15,7 @@ def assert_the_parser_agrees(data):
     """Whatever is taken as plain is one whole request that keeps its connection, read rightly."""
     plain = RECOGNISER.read(data)
     assert RECOGNISER.read(PLAIN)
-    if not (plain and (request := request_of(data, *plain))):
+    if not (plain and (request := request_of(data, plain))):
         return
     requests, headers, urls = [], [], []
 

@@ -91,6 +91,9 @@ class WatchedStore:
         self.calls = []
         self.before = self.after = nothing
 
+    def peek(self, *_):
+        """Gives nothing, so that every read passes the hooks."""
+
     def __getattr__(self, method):
         async def call(subject, *arguments):
             self.calls.append((method, subject))

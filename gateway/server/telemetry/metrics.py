@@ -77,7 +77,7 @@ class WorkerMetrics:
 
 class _TimedStore:
     def __init__(self, store: Store, timer: Callable[[str, Any], Awaitable[object]]) -> None:
-        self.spool = store.spool
+        self.spool, self.peek = store.spool, store.peek
         self._store = store
         self._timer = timer
 

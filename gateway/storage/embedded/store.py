@@ -1,6 +1,6 @@
 """The default store: SQLite and files in one folder, shared safely by any number of processes.
 
-The event loop never touches the disk. Writes that arrive together share one commit.
+The event loop never waits for a read or a write. Writes that arrive together share one commit.
 """
 
 import asyncio
@@ -95,6 +95,7 @@ def _attempt(job: Callable[[], Any]) -> _Outcome:
 
 _CHUNK_BYTES = 256 * 1024
 _SWEEP_SECONDS = 3600
+_MAX_KNOWN_FILES = 10_000
 
 log = logging.getLogger(__name__)
 
@@ -104,6 +105,7 @@ class EmbeddedStore:
         self._folder = folder
         self._database = database
         self._clock = clock
+        self._files: dict[str, bytes] = {}  # the file in which each key was last found
         self._reads = Batcher("store-reader", nullcontext)
         self._writes = Batcher("store-writer", database.transaction)
 
@@ -134,11 +136,29 @@ class EmbeddedStore:
         span = clamp(span, info.size)
         if not isinstance(body, Path):
             return Stored(info, body[span.start : span.stop], sha256)
+        if len(self._files) >= _MAX_KNOWN_FILES:
+            self._files.clear()
+        self._files[key] = bytes(body)
         if len(span) <= _CHUNK_BYTES:
             return Stored(info, _read_exactly(body, span.start, len(span)), sha256)
         # Until the body starts, a caller can still answer with an error.
         _read_exactly(body, info.size - 1, 1)
         return Stored(info, self._stream(body, span), sha256)
+
+    def peek(self, key: str, span: range) -> bytes | None:
+        """Reads from Linux's page cache. For a small span, a trip to a thread costs far more."""
+        if not (hasattr(os, "RWF_NOWAIT") and (file := self._files.get(key))):
+            return None
+        body = bytearray(len(span))
+        try:
+            descriptor = os.open(file, os.O_RDONLY)
+            try:
+                size = os.preadv(descriptor, [body], span.start, os.RWF_NOWAIT)
+            finally:
+                os.close(descriptor)
+        except OSError:
+            return None
+        return bytes(body) if size == len(body) else None
 
     async def stat(self, key: str) -> Info | None:
         return await self._query(lambda: self._database.stat(key))

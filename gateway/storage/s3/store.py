@@ -74,6 +74,9 @@ class S3Store:
                 return None
             raise
 
+    def peek(self, key: str, span: range) -> None:
+        return None
+
     async def stat(self, key: str) -> Info | None:
         try:
             return self._note(key, await self._bucket.head(key))
