@@ -1,7 +1,7 @@
-"""What `--help` prints. Typer's own layout cuts long options short, and shows Python's types.
+"""What `--help` prints: options and commands under headings, with no Python types.
 
 A docstring's first line sums its command up, and a paragraph that starts with `sitegate ` holds
-examples. `rich_help_panel` names the heading under which a command or an option is listed.
+examples.
 """
 
 import inspect
@@ -9,9 +9,10 @@ import shutil
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
-from typer.core import TyperCommand, TyperGroup
+import click
 
 _MAX_WIDTH = 100
 _MAX_NAME = 22  # The text of a longer name starts on the next line.
@@ -19,28 +20,37 @@ _MAX_NAME = 22  # The text of a longer name starts on the next line.
 Entries = list[tuple[str, str]]  # names, each with its text
 
 
-class Command(TyperCommand):
-    def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        arguments = (each for each in self.params if each.param_type_name == "argument")
-        return [*map(_name_of, arguments), "[OPTIONS]"]
+class Option(click.Option):
+    def __init__(self, *arguments: Any, heading: str = "Options", **more: Any) -> None:
+        super().__init__(*arguments, **more)
+        self.heading = heading
 
-    def get_help(self, ctx: Any) -> str:
+
+class Command(click.Command):
+    heading = "Commands"
+
+    def get_help(self, ctx: click.Context) -> str:
         return "\n\n".join(_paragraphs(self, ctx))
 
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        arguments = [_name_of(each) for each in self.params if isinstance(each, click.Argument)]
+        return ["COMMAND", "..."] if isinstance(self, Group) else [*arguments, "[OPTIONS]"]
 
-class Group(TyperGroup):
-    def get_help(self, ctx: Any) -> str:
-        return "\n\n".join(_paragraphs(self, ctx))
+
+class Group(Command, click.Group):
+    command_class = Command
+
+
+command = partial(click.command, cls=Command)
 
 
 def sections_of(command: Any) -> dict[str, Entries]:
     """Returns a command's subcommands, arguments and options, by heading."""
     sections: dict[str, Entries] = defaultdict(list)
     for name, each in getattr(command, "commands", {}).items():
-        sections[each.rich_help_panel or "Commands"].append((name, each.help.partition("\n")[0]))
+        sections[each.heading].append((name, each.help.partition("\n")[0]))
     for each in command.params:
-        heading = each.rich_help_panel or f"{each.param_type_name.title()}s"
-        sections[heading].append((_name_of(each), _text_of(each)))
+        sections[getattr(each, "heading", "Arguments")].append((_name_of(each), _text_of(each)))
     return sections
 
 
@@ -54,8 +64,7 @@ def _name_of(parameter: Any) -> str:
 
 
 def _text_of(parameter: Any) -> str:
-    shown = parameter.show_default
-    default = shown if isinstance(shown, str) else shown and parameter.default
+    default = getattr(parameter, "show_default", None) or parameter.to_info_dict()["default"]
     facts = {
         "required": parameter.required and parameter.param_type_name == "option",
         "can be repeated": parameter.multiple,
@@ -66,7 +75,7 @@ def _text_of(parameter: Any) -> str:
     return f"{parameter.help} [{told}]" if told else parameter.help
 
 
-def _paragraphs(command: Command | Group, ctx: Any) -> Iterator[str]:
+def _paragraphs(command: Command, ctx: click.Context) -> Iterator[str]:
     width = max(50, min(shutil.get_terminal_size().columns, _MAX_WIDTH)) - 1
 
     def wrapped(text: str, start: str = "") -> str:

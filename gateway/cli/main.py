@@ -2,13 +2,13 @@
 
 import atexit
 import gc
+import signal
 import sys
 from importlib import import_module
-from typing import Annotated
 
-import typer
+import click
 
-from gateway.cli.help import Command, Group
+from gateway.cli.help import Group, Option
 
 # Under each heading are the modules of `commands`, with the commands that they hold. Only the one
 # that runs is imported, so that a client does not wait for the server's libraries.
@@ -18,6 +18,7 @@ COMMANDS = {
         "serve": ["serve"],
         "sites": ["sites", "status", "delete"],
         "versions": ["versions", "rollback"],
+        "activity": ["activity"],
         "traffic": ["traffic"],
     },
     "Reviewing a build": {"previews": ["previews", "promote"], "files": ["diff", "pull"]},
@@ -45,56 +46,45 @@ def command_line(only: str | None = None) -> Group:
         for module, names in modules.items()
         for name in names
     }
-    root = typer.Typer(cls=Group, no_args_is_help=True, add_completion=False, rich_markup_mode=None)
-    root.callback()(_sitegate)
-    for name in listed.keys() & {only} or listed:
+    for name in [only] if only in listed else listed:
         module, heading = listed[name]
         command = getattr(import_module(f"gateway.cli.commands.{module}"), name)
-        if isinstance(command, typer.Typer):
-            for each in command.registered_commands:
-                each.cls = Command
-            root.add_typer(
-                command, name=name, cls=Group, no_args_is_help=True, rich_help_panel=heading
-            )
-        else:
-            root.command(name, cls=Command, rich_help_panel=heading)(command)
-    built = typer.main.get_command(root)
-    assert isinstance(built, Group)
-    # Typer puts groups after the other commands.
-    built.commands = {name: built.commands[name] for name in listed if name in built.commands}
-    return built
+        command.heading = heading
+        _sitegate.add_command(command, name)
+    return _sitegate
 
 
 def main() -> None:
-    # httpx would import its own command, with click, rich and Pygments, unless that import fails.
+    # httpx would import its own command, with rich and Pygments, unless that import fails.
     sys.modules["httpx._main"] = None  # type: ignore[assignment]
     # A large site's list of files is many small objects, which are not worth searching for cycles.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    if sys.argv[1:] == ["--version"]:
-        _print_version(True)
-    command = command_line(next(iter(sys.argv[1:]), None))
     try:
-        command(prog_name="sitegate")
+        command_line(next(iter(sys.argv[1:]), None))(prog_name="sitegate")
     except Exception as error:
         if (message := _explain(error)) is None:
             raise
         sys.exit(f"sitegate: {message}")
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
+class _Root(Group):
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            sys.exit(128 + signal.SIGINT)
 
-        print(f"sitegate {version('sitegate')}")
-        sys.exit()
 
-
-def _sitegate(
-    _: Annotated[
-        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
-    ] = False,
-) -> None:
+@click.group(cls=_Root)
+@click.version_option(
+    None,
+    package_name="sitegate",
+    message="%(prog)s %(version)s",
+    help="Print the version.",
+    cls=Option,
+)
+def _sitegate() -> None:
     """Publish and serve static sites from an object store.
 
     sitegate serve dist      # run a server, with this folder as a site

@@ -38,9 +38,52 @@ def printable_lines(text: str) -> str:
     return re.sub(r"[^\n\t]+", lambda part: printable(part[0]), text)
 
 
-def moment(timestamp: str) -> str:
+def moment(timestamp: str | None) -> str:
     """Returns a time from the API in the local zone, to the minute."""
-    return f"{datetime.fromisoformat(timestamp).astimezone():%Y-%m-%d %H:%M}"
+    return f"{datetime.fromisoformat(timestamp).astimezone():%Y-%m-%d %H:%M}" if timestamp else ""
+
+
+def author(by: dict[str, Any] | None) -> str:
+    return (by["label"] or by["id"] or "") if by else ""
+
+
+def policy_text(policy: dict[str, Any] | None) -> str:
+    """Says which versions a retention policy keeps."""
+    rules = {"last": "the last {:,d}", "days": "those that were live in the last {:,d} days"}
+    kept = (text.format(policy[name]) for name, text in rules.items() if policy and policy[name])
+    return ", and ".join(kept) or "all"
+
+
+def what_changed(event: dict[str, Any]) -> str:
+    """Says what an event of the activity did."""
+    it, made = event["details"], f"version {event['revision']}"
+    match event["action"]:
+        case "publish" | "patch":
+            return f"Published {made}" + (f": {it['label']}" if "label" in it else "")
+        case "rollback":
+            return (
+                f"Restored version {it['restores']} as {made}"
+                if "restores" in it
+                else f"Restored as {made}"
+            )
+        case "promote":
+            return f"Promoted {it['promotes']} as {made}"
+        case "delete":
+            return "Deleted the site"
+        case "preview":
+            return f"{'Ended' if it.get('ended') else 'Published'} the preview {it['name']}"
+        case "protect":
+            return f"{'Set' if it['protected'] else 'Removed'} the password"
+        case "domain":
+            return f"Added {it['added']}" if "added" in it else f"Removed {it['removed']}"
+        case "retention":
+            return f"Chose to keep {policy_text(it)}"
+        case "purge":
+            names = [*map("version {}".format, it["versions"]), *it["previews"]]
+            return f"Purged {', '.join(names) or 'what was left over'}"
+        case "member":
+            return f"{'Revoked' if it.get('revoked') else 'Added'} {it['label']} ({it['id']})"
+    return str(it.get("reason", ""))
 
 
 def size(count: int) -> str:

@@ -36,7 +36,9 @@ _GENERATORS = {
     **dict.fromkeys(("config/_default", "archetypes content"), "Hugo"),
     **dict.fromkeys(("_config.yml", "_config.yaml", "_config.toml", "_posts"), "Jekyll"),
     **dict.fromkeys(("dendron.yml", "root.schema.yml"), "Dendron"),
+    **dict.fromkeys(("quartz.config.ts", "quartz.config.yaml"), "Quartz"),
 }
+_PUBLISH_FILTER = re.compile(rb'"(?:in|ex)cluded"\s*:\s*\[\s*"')
 _PROJECT_FILES = ("package.json", "hugo.toml", "mkdocs.yml", "Gemfile", "pyproject.toml")
 
 
@@ -118,6 +120,16 @@ def refuse_generator_source(vault: Path, notes: Iterable[str]) -> None:
                     "syntax and privacy rules Sitegate does not follow. Publish the folder that "
                     f"{generator} builds, or add --all-notes to render the notes anyway"
                 )
+
+
+def refuse_publish_filters(vault: Path) -> None:
+    """Fails if Obsidian Publish is told to keep some of a vault's folders private."""
+    for file in (folder / ".obsidian/publish.json" for folder in (vault, *folders_above(vault))):
+        if file.is_file() and _PUBLISH_FILTER.search(file.read_bytes()):
+            raise CommandError(
+                f"{str(file)!r} includes or excludes folders, which Sitegate does not follow. "
+                "Leave the private ones out with --exclude or .sitegateignore, and add --all-notes"
+            )
 
 
 def _repository_of_job() -> str:

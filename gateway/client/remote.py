@@ -181,11 +181,11 @@ class Remote:
 class Client:
     """Which gateway a command talks to, and with which credentials."""
 
-    def __init__(self, url: str | None, data: Path) -> None:
+    def __init__(self, url: str | None, data: Path, key8: str | None = None) -> None:
         self.data = DataFolder(data)
         url = url and checked_url(url, "--url (SITEGATE_URL)")
         self.url = url or self.data.read("url") or _DEFAULT_URL
-        self.key8: str | None = None  # None is the token's own namespace, and empty is all
+        self.key8 = key8  # None is the token's own namespace, and empty is all
 
     def is_operator(self) -> bool:
         """Whether it has the secret. A token that is given outranks the data folder's secret."""

@@ -13,7 +13,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from gateway.client.output import note, printable, report, table
-from gateway.client.project import refuse_generator_source
+from gateway.client.project import refuse_generator_source, refuse_publish_filters
 from gateway.client.remote import Json
 from gateway.client.walk import Folder
 from gateway.errors import CommandError
@@ -61,6 +61,8 @@ class Vault:
             selected = select(folder.files, read, selection, datetime.now(UTC), left_out)
             if not selection.all_notes:
                 refuse_generator_source(root, (each.path for each in selected.notes))
+            if not (selection.all_notes or selection.only_marked):
+                refuse_publish_filters(root)
             for error in selected.unreadable.values():
                 note(printable(f"Withheld, because it may be private: {error}"))
             for warning in selected.warnings:

@@ -114,6 +114,12 @@ def site_decided_by(key: str) -> Address | None:
     return Address(*fields) if fields else None
 
 
+def check_key8(key8: str) -> None:
+    if not re.fullmatch(KEY8, key8):
+        message = f"{key8!r} is not a namespace, which has eight digits: see `sitegate sites --all`"
+        raise PublishError(Problem.BAD_SLUG, message)
+
+
 def check_slug(slug: str) -> None:
     if not re.fullmatch(SLUG, slug):
         raise PublishError(

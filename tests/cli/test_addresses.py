@@ -52,7 +52,7 @@ async def test_status_leaves_digests_to_json(terminal):
         line.split(maxsplit=1)
         for line in (await terminal.run("status", "docs")).stdout.splitlines()
     )
-    assert [*rows] == ["status", "address", "version", "published", "label", "files"]
+    assert " ".join(rows) == "status address version published label files versions stored"
     assert "sourceDigest" in (await terminal.run("status", "docs", "--json")).stdout
 
 

@@ -28,7 +28,7 @@ def test_beside_the_server_a_site_needs_no_set_up(serve, run, tmp_path):
     assert run("sites").stdout.splitlines()[1].split()[:2] == ["site", "1"]
     assert r"A\x1b[2J" in run("status", "site").stdout
     assert run("delete", "site").stdout == "Deleted site at revision 2\n"
-    assert run("status", "site").stdout.split() == ["status", "deleted", "revision", "2"]
+    assert run("status", "site").stdout.split()[:4] == ["status", "deleted", "revision", "2"]
     assert "committed" in run("status", "site", "--operation", receipt["operation"]["id"]).stdout
     assert "no site is live" in run("delete", "site").stderr
     elsewhere = run("sites", "--url", server.url.replace("127.0.0.1", "localhost"))
@@ -61,7 +61,8 @@ def test_an_operator_creates_revokes_and_replaces_tokens_of_a_separate_api(serve
     [
         (["publish", "site"], "no answer from http://127.0.0.1:"),
         (["publish", "site", "--markdown", "--options", "bad.json"], "selection.tag"),
-        (["status", "../tokens"], "is not a slug"),
+        (["status", ".."], "is not a slug"),
+        (["status", "../tokens"], "is not a namespace"),
         (["token", "revoke", "wc_pub_mistyped"], "give a token"),
         (["token", "create", "--label", "😀" * 41], "UTF-16"),
         (["sites", "--url", "127.0.0.1:1"], "--url (SITEGATE_URL): must be an origin"),
@@ -92,6 +93,12 @@ def test_heavy_libraries_are_imported_only_when_used(module, heavy):
     assert heavy.isdisjoint(
         subprocess.check_output([sys.executable, "-c", script], text=True).split()
     )
+
+
+def test_a_publication_never_loads_pydantic(serve, tmp_path, run):
+    serve(data=tmp_path / ".sitegate")
+    done = run("publish", "site", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert (done.returncode, "httpx" in done.stderr, "pydantic" in done.stderr) == (0, True, False)
 
 
 def test_the_version_is_the_packages(run):

@@ -80,7 +80,8 @@ async def test_the_command_survives_a_failure_of_each_store_call(
     ).hash()
 
     async def command(slug, request):
-        async with Remote(gateway.url, api.token, None, verify=False) as remote:
+        transport = httpx.AsyncHTTPTransport(verify=False)
+        async with Remote(gateway.url, api.token, None, transport) as remote:
             live = await read_baseline(remote, slug) if is_small else None
             return await Upload(remote, slug, "artifact", artifact, live, silently).deliver(
                 lambda more: remote.call("PUT", f"/sites/{slug}", json=request | more)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.api import Publisher, operation
-from tests.support.processes import Terminal
+from tests.support.processes import Terminal, sitegate
 from tests.support.sites import write_folder
 from tests.support.stores import files_with
 
@@ -149,3 +149,20 @@ async def test_a_filter_may_name_a_link_to_a_note_that_it_leaves_out(tmp_path, g
     terminal = Terminal(write_folder(tmp_path / "docs", files), gateway.url, api.token)
     await terminal.publish("--markdown", "--options", "../options.json")
     assert (await api.visit("n/emma/")).status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "stops"),
+    [
+        (".obsidian/publish.json", b'{"included": [], "excluded": [\r\n"Diary"]}', True),
+        (".obsidian/publish.json", b'{"included": ["Public"], "excluded": []}', True),
+        (".obsidian/publish.json", b'{"included": [], "excluded": []}', False),
+        ("quartz.config.ts", b'ignorePatterns: ["Diary"]', True),
+    ],
+)
+def test_another_publishers_private_folders_stop_the_command(tmp_path, path, body, stops):
+    vault = write_folder(tmp_path / "vault", {"a.md": b"A", "Diary/b.md": b"B", path: body})
+    command = ("publish", vault, "--markdown", "--dry-run")
+    done = sitegate(*command, cwd=tmp_path)
+    assert (done.returncode, "--all-notes" in done.stderr) == (int(stops), stops)
+    assert sitegate(*command, "--all-notes", cwd=tmp_path).returncode == 0

@@ -87,8 +87,9 @@ def install(environment):
 
 
 def test_the_readme(tmp_path):
-    for name in ("Makefile", "pyproject.toml", "constraints.txt"):
-        shutil.copy(ROOT / name, tmp_path)
+    for name in ("Makefile", "pyproject.toml", "constraints.txt", "gateway/emulator/plugin.py"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, tmp_path / name)
     for name in ("hello", "notes", "api_server"):
         shutil.copytree(ROOT / "examples" / name, tmp_path / "examples" / name)
     install(tmp_path / ".venv")

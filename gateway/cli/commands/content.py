@@ -1,52 +1,55 @@
 """`sitegate snippet` and `style` add and remove, and `sitegate patch` changes what they added."""
 
-from enum import StrEnum
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
-from gateway.cli.options import AsJson, Label, Slug, with_client
+from gateway.cli.help import Group, command
+from gateway.cli.options import (
+    argument,
+    flag,
+    json_flag,
+    label_option,
+    option,
+    site_argument,
+    with_client,
+    yes_flag,
+)
 from gateway.cli.patching import NOUNS, object_in, parse_edits, patch_site, read_code, restyled
 from gateway.client.output import note_issues, report_release
 from gateway.client.pending import Change
 from gateway.client.remote import Client, Json, Remote
 from gateway.errors import CommandError
 
-snippet = typer.Typer(help="Add code to every page, or remove it.")
-style = typer.Typer(help="Add a CSS rule to every page, or remove it.")
+snippet = Group(help="Add code to every page, or remove it.")
+style = Group(help="Add a CSS rule to every page, or remove it.")
 
-Id = Annotated[str, typer.Argument(metavar="ID", help="Its name, which `sitegate patch` takes.")]
-
-
-class Slot(StrEnum):
-    HEAD = "head"
-    BODY_START = "body-start"
-    BODY_END = "body-end"
+_id_argument = argument("name", "Its name, which `sitegate patch` takes.", metavar="ID")
+_SLOTS = ("head", "body-start", "body-end")
 
 
+@command()
+@site_argument
+@option("--disable ID", "Switch a snippet off.", multiple=True)
+@option("--enable ID", "Switch a snippet on.", multiple=True)
+@option("--code ID=FILE", "Replace a snippet's code.", multiple=True)
+@option("--style ID.PROPERTY=VALUE", "Set a style's property; no value removes it.", multiple=True)
+@label_option
+@yes_flag
+@json_flag
 @with_client
 def patch(
     client: Client,
-    slug: Slug,
-    disable: Annotated[
-        list[str] | None, typer.Option(metavar="ID", help="Switch a snippet off.")
-    ] = None,
-    enable: Annotated[
-        list[str] | None, typer.Option(metavar="ID", help="Switch a snippet on.")
-    ] = None,
-    code: Annotated[
-        list[str] | None, typer.Option(metavar="ID=FILE", help="Replace a snippet's code.")
-    ] = None,
-    style: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="ID.PROPERTY=VALUE", help="Set a style's property; no value removes it."
-        ),
-    ] = None,
-    label: Label = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Publish without asking.")] = False,
-    as_json: AsJson = False,
+    slug: str,
+    disable: Sequence[str],
+    enable: Sequence[str],
+    code: Sequence[str],
+    style: Sequence[str],
+    label: str | None,
+    yes: bool,
+    as_json: bool,
 ) -> None:
     """Change a site's snippets or styles.
 
@@ -55,22 +58,20 @@ def patch(
 
     sitegate patch docs --disable stats --style hero.color=navy
     """
-    edits = parse_edits(disable or (), enable or (), code or (), style or ())
+    edits = parse_edits(disable, enable, code, style)
     patch_site(client, slug, edits, label, ask=not yes, as_json=as_json)
 
 
 @snippet.command("add")
+@site_argument
+@_id_argument
+@argument("file", "Markup if it starts with <, or else a script.", type=Path)
+@option(f"--slot {'|'.join(_SLOTS)}", "Where it goes.", type=click.Choice(_SLOTS), default="head")
+@flag("--disabled", "Leave it off, to preview it with `patch --enable`.")
+@json_flag
 @with_client
 def add_snippet(
-    client: Client,
-    slug: Slug,
-    name: Id,
-    file: Annotated[Path, typer.Argument(help="Markup if it starts with <, or else a script.")],
-    slot: Annotated[Slot, typer.Option(metavar="|".join(Slot), help="Where it goes.")] = Slot.HEAD,
-    disabled: Annotated[
-        bool, typer.Option("--disabled", help="Leave it off, to preview it with `patch --enable`.")
-    ] = False,
-    as_json: AsJson = False,
+    client: Client, slug: str, name: str, file: Path, slot: str, disabled: bool, as_json: bool
 ) -> None:
     """Publish the live site with one more snippet.
 
@@ -84,22 +85,23 @@ def add_snippet(
 
 
 @snippet.command("remove")
+@site_argument
+@_id_argument
+@json_flag
 @with_client
-def remove_snippet(client: Client, slug: Slug, name: Id, as_json: AsJson = False) -> None:
+def remove_snippet(client: Client, slug: str, name: str, as_json: bool) -> None:
     """Publish the live site without a snippet."""
     _publish(client, slug, "codeSnippets", name, None, as_json)
 
 
 @style.command("add")
+@site_argument
+@argument("name", "The CSS class; also the id.", metavar="CLASS")
+@argument("declarations", "CSS declarations.", nargs=-1, required=True, metavar="PROPERTY=VALUE")
+@json_flag
 @with_client
 def add_style(
-    client: Client,
-    slug: Slug,
-    name: Annotated[str, typer.Argument(metavar="CLASS", help="The CSS class; also the id.")],
-    declarations: Annotated[
-        list[str], typer.Argument(metavar="PROPERTY=VALUE", help="CSS declarations.")
-    ],
-    as_json: AsJson = False,
+    client: Client, slug: str, name: str, declarations: Sequence[str], as_json: bool
 ) -> None:
     """Publish the live site with one more style class.
 
@@ -113,8 +115,11 @@ def add_style(
 
 
 @style.command("remove")
+@site_argument
+@_id_argument
+@json_flag
 @with_client
-def remove_style(client: Client, slug: Slug, name: Id, as_json: AsJson = False) -> None:
+def remove_style(client: Client, slug: str, name: str, as_json: bool) -> None:
     """Publish the live site without a style class."""
     _publish(client, slug, "styleClasses", name, None, as_json)
 

@@ -1,31 +1,27 @@
 """`sitegate domain`. These are the operator's, and reach storage with the signing secret."""
 
 import os
-from typing import Annotated
 from urllib.parse import urlsplit
 
-import typer
-
-from gateway.cli.options import AsJson, with_client
+from gateway.cli.help import Group
+from gateway.cli.options import argument, json_flag, with_client
 from gateway.client.output import report, table
 from gateway.client.remote import Client
 from gateway.errors import CommandError
 from gateway.publishing.actions.domains import add_domain, domain_name, read_domains, remove_domain
 from gateway.publishing.signed import SignedRecords
 
-domain = typer.Typer(help="Serve sites at domains of their own.")
+domain = Group(help="Serve sites at domains of their own.")
 
-_Host = Annotated[str, typer.Argument(help="A name such as www.example.com.")]
+_host_argument = argument("host", "A name such as www.example.com.")
 
 
 @domain.command()
+@_host_argument
+@argument("site", "As in its address under /p/.", metavar="KEY8/SLUG")
+@json_flag
 @with_client
-def add(
-    client: Client,
-    host: _Host,
-    site: Annotated[str, typer.Argument(metavar="KEY8/SLUG", help="As in its address under /p/.")],
-    as_json: AsJson = False,
-) -> None:
+def add(client: Client, host: str, site: str, as_json: bool) -> None:
     """Serve a site at a domain.
 
     Point the domain's DNS at the server yourself. Every gateway follows within a minute.
@@ -41,8 +37,9 @@ def add(
 
 
 @domain.command("list")
+@json_flag
 @with_client
-def list_domains(client: Client, as_json: AsJson = False) -> None:
+def list_domains(client: Client, as_json: bool) -> None:
     """List the domains, apart from those of --custom-host."""
     found = client.run_signed(lambda storage: read_domains(SignedRecords(storage)))
     rows = [[host, "/".join(address)] for host, address in sorted(found.items())]
@@ -51,8 +48,10 @@ def list_domains(client: Client, as_json: AsJson = False) -> None:
 
 
 @domain.command()
+@_host_argument
+@json_flag
 @with_client
-def remove(client: Client, host: _Host, as_json: AsJson = False) -> None:
+def remove(client: Client, host: str, as_json: bool) -> None:
     """Stop serving a site at a domain."""
     host = domain_name(host)
     client.run_signed(lambda storage: remove_domain(SignedRecords(storage), host))

@@ -2,21 +2,20 @@
 
 import os
 import signal
-from typing import Annotated
 
-import typer
+import click
 
+from gateway.cli.help import command
+from gateway.cli.options import flag, option
 from gateway.client.output import note, result
 from gateway.errors import CommandError
 from signer.signing import MIN_SECRET_LENGTH
 
 
-def emulate(
-    port: Annotated[int, typer.Option(min=0, max=65_535, help="To listen on; 0 picks any.")] = 8787,
-    strict: Annotated[
-        bool, typer.Option("--strict", help="Answer as the Worker's proxy does where it differs.")
-    ] = False,
-) -> None:
+@command()
+@option("--port PORT", "To listen on; 0 picks any.", type=click.IntRange(0, 65_535), default=8787)
+@flag("--strict", "Answer as the Worker's proxy does where it differs.")
+def emulate(port: int, strict: bool) -> None:
     """Run a throwaway gateway for an API server's tests.
 
     It can inject faults and move its clock. It prints its address, and takes its secret from

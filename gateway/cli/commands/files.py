@@ -2,11 +2,9 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
 
-import typer
-
-from gateway.cli.options import AsJson, Slug, with_client
+from gateway.cli.help import command
+from gateway.cli.options import argument, flag, json_flag, option, site_argument, with_client
 from gateway.client.download import Stored, patches, pull_into
 from gateway.client.output import note, progress_bars, report, result, table
 from gateway.client.remote import Client, Json, Refused, Remote, preview_name
@@ -18,14 +16,15 @@ _NAME = "A version's number or id, or a preview's name."
 _VERSION = re.compile(f"[0-9]+|{OPERATION_ID}")
 
 
+@command()
+@site_argument
+@argument("old", _NAME, required=False, metavar="A")
+@argument("new", _NAME, required=False, metavar="B")
+@flag("--patch", "Show how their text differs.")
+@json_flag
 @with_client
 def diff(
-    client: Client,
-    slug: Slug,
-    old: Annotated[str | None, typer.Argument(metavar="A", help=_NAME)] = None,
-    new: Annotated[str | None, typer.Argument(metavar="B", help=_NAME)] = None,
-    patch: Annotated[bool, typer.Option("--patch", help="Show how their text differs.")] = False,
-    as_json: AsJson = False,
+    client: Client, slug: str, old: str | None, new: str | None, patch: bool, as_json: bool
 ) -> None:
     """List the files that differ between versions or previews.
 
@@ -56,16 +55,13 @@ def diff(
         note("No file differs.")
 
 
+@command()
+@site_argument
+@argument("folder", "A new or empty folder.", type=Path)
+@option("--version NAME", _NAME, show_default="the live one")
+@json_flag
 @with_client
-def pull(
-    client: Client,
-    slug: Slug,
-    folder: Annotated[Path, typer.Argument(help="A new or empty folder.")],
-    version: Annotated[
-        str | None, typer.Option(metavar="NAME", help=_NAME, show_default="the live one")
-    ] = None,
-    as_json: AsJson = False,
-) -> None:
+def pull(client: Client, slug: str, folder: Path, version: str | None, as_json: bool) -> None:
     """Download a version or a preview.
 
     The files are as they were published, without snippets, styles or kept assets. If a name could

@@ -1,60 +1,43 @@
 """The options that `publish` and `serve` share. Other commands need not load what they import."""
 
-from collections.abc import Callable
-from inspect import signature
-from typing import Annotated, Any
+from functools import partial, wraps
+from typing import Any
 
-import typer
-
-from gateway.cli.options import Command, option_group, setting
+from gateway.cli.options import Decorator, Handler, option, setting, slug_of
 from gateway.client.folder import FolderOptions
 from gateway.client.walk import FolderRules
 
 
-def with_folder_options(*, from_variables: bool) -> Callable[[Command], Command]:
-    """Gives a command the options that say how a folder is published, as `FolderOptions`.
+def with_folder_options(*, of_server: bool) -> Decorator:
+    """Gives a command the options that say how a folder is published, as `folder_options`.
 
     Only `serve` reads them from variables too. In a server's environment those describe the
     server's folder, and not the one that `publish` is given.
     """
+    declare = partial(setting if of_server else option, heading="What the folder publishes")
+    globs, flag = partial(declare, multiple=True), partial(declare, is_flag=True)
 
-    def option(name: str, description: str, metavar: str | None = None) -> Any:
-        more: Any = {"metavar": metavar, "rich_help_panel": "What the folder publishes"}
-        if from_variables:
-            return setting(name, description, **more)
-        return typer.Option(name, help=description, **more)
+    def decorate(handler: Handler) -> Handler:
+        @declare(
+            "--slug SLUG",
+            "The site's name in its address. By default the folder's.",
+            callback=None if of_server else slug_of,
+        )
+        @globs("--exclude GLOB", "Leave out matching files and folders.")
+        @globs("--include-hidden GLOB", "Publish matching dot files, backups or secrets.")
+        @flag("--follow-links", "Follow symbolic links that lead out of the folder.")
+        @globs("--keep-assets GLOB", "Keep the live build's matching files for open tabs.")
+        @flag(
+            "--skip-unsupported-rules",
+            "Skip redirects and headers that cannot be applied, unless they restrict access.",
+        )
+        @flag("--allow-no-index", "Go on if it has no home page, or looks like source code.")
+        @wraps(handler)
+        def run(**values: Any) -> None:
+            rules = FolderRules(*map(values.pop, ("exclude", "include_hidden", "follow_links")))
+            own = {name: values.pop(name) for name in FolderOptions._fields if name != "rules"}
+            handler(folder_options=FolderOptions(rules=rules, **own), **values)
 
-    def build(
-        slug: Annotated[
-            str | None, option("--slug", "The site's name in its address. By default the folder's.")
-        ] = None,
-        exclude: Annotated[
-            list[str] | None, option("--exclude", "Leave out matching files and folders.", "GLOB")
-        ] = None,
-        include_hidden: Annotated[
-            list[str] | None,
-            option("--include-hidden", "Publish matching dot files, backups or secrets.", "GLOB"),
-        ] = None,
-        follow_links: Annotated[
-            bool, option("--follow-links", "Follow symbolic links that lead out of the folder.")
-        ] = False,
-        keep_assets: Annotated[
-            list[str] | None,
-            option("--keep-assets", "Keep the live build's matching files for open tabs.", "GLOB"),
-        ] = None,
-        skip_unsupported_rules: Annotated[
-            bool,
-            option(
-                "--skip-unsupported-rules",
-                "Skip redirects and headers that cannot be applied, unless they restrict access.",
-            ),
-        ] = False,
-        allow_no_index: Annotated[
-            bool,
-            option("--allow-no-index", "Go on if it has no home page, or looks like source code."),
-        ] = False,
-    ) -> FolderOptions:
-        rules = FolderRules(exclude or (), include_hidden or (), follow_links)
-        return FolderOptions(slug, rules, keep_assets or (), skip_unsupported_rules, allow_no_index)
+        return run
 
-    return option_group("folder_options", build, signature(build).parameters.values())
+    return decorate

@@ -1,31 +1,30 @@
 """`sitegate member`. These are a namespace owner's, and need only that token."""
 
 import re
-from typing import Annotated
+from collections.abc import Sequence
 
-import typer
-
-from gateway.cli.options import AsJson, with_client
+from gateway.cli.help import Group
+from gateway.cli.options import argument, json_flag, namespace_option, option, slug_of, with_client
 from gateway.client.output import moment, note, printable, report, table
 from gateway.client.remote import Client, given
 from gateway.errors import CommandError
 
-member = typer.Typer(help="Give others tokens for your sites, with fewer rights.")
+member = Group(help="Give others tokens for your sites, with fewer rights.")
 
 
 @member.command()
+@argument("label", "Who or what the token is for.")
+@option(
+    "--scope SCOPE",
+    "sites:read, draft:write, preview:write or publish:write.",
+    multiple=True,
+    required=True,
+)
+@option("--site SLUG", "Allow nothing on any other site.", callback=slug_of)
+@namespace_option
+@json_flag
 @with_client
-def add(
-    client: Client,
-    label: Annotated[str, typer.Argument(help="Who or what the token is for.")],
-    scope: Annotated[
-        list[str], typer.Option(help="sites:read, draft:write, preview:write or publish:write.")
-    ],
-    site: Annotated[
-        str | None, typer.Option(metavar="SLUG", help="Allow nothing on any other site.")
-    ] = None,
-    as_json: AsJson = False,
-) -> None:
+def add(client: Client, label: str, scope: Sequence[str], site: str | None, as_json: bool) -> None:
     """Print a new token for your sites.
 
     Every command needs sites:read, except `publish --preview` and `previews --delete`, which need
@@ -39,8 +38,10 @@ def add(
 
 
 @member.command("list")
+@namespace_option
+@json_flag
 @with_client
-def list_members(client: Client, as_json: AsJson = False) -> None:
+def list_members(client: Client, as_json: bool) -> None:
     """List the member tokens, by ids that are not secret."""
     reply, rows = client.call("GET", "/members"), []
     for each in reply["members"]:
@@ -51,12 +52,11 @@ def list_members(client: Client, as_json: AsJson = False) -> None:
 
 
 @member.command()
+@argument("which", "An id from the list.", metavar="ID")
+@namespace_option
+@json_flag
 @with_client
-def revoke(
-    client: Client,
-    which: Annotated[str, typer.Argument(metavar="ID", help="An id from the list.")],
-    as_json: AsJson = False,
-) -> None:
+def revoke(client: Client, which: str, as_json: bool) -> None:
     """Refuse a member's token from now on."""
     if not re.fullmatch("[0-9a-f]+", which):
         raise CommandError("give an id from `sitegate member list`")

@@ -1,33 +1,29 @@
 """`sitegate previews` and `promote`."""
 
-from typing import Annotated
-
-import typer
-
-from gateway.cli.options import AllowNoIndex, AsJson, Expect, Label, Slug, with_client
+from gateway.cli.help import command
+from gateway.cli.options import (
+    argument,
+    expect_option,
+    json_flag,
+    label_option,
+    no_index_flag,
+    option,
+    site_argument,
+    with_client,
+)
 from gateway.client.output import SHORT_DIGITS, moment, report, report_release, table
 from gateway.client.pending import Change
 from gateway.client.publish import explained
-from gateway.client.remote import (
-    Client,
-    Json,
-    Refused,
-    Remote,
-    given,
-    preview_name,
-    preview_route,
-)
+from gateway.client.remote import Client, Json, Refused, Remote, given, preview_name, preview_route
 from gateway.errors import CommandError
-from gateway.site.keys import check_slug
 
 
+@command()
+@site_argument
+@option("--delete NAME", "End this preview.")
+@json_flag
 @with_client
-def previews(
-    client: Client,
-    slug: Slug,
-    delete: Annotated[str | None, typer.Option(metavar="NAME", help="End this preview.")] = None,
-    as_json: AsJson = False,
-) -> None:
+def previews(client: Client, slug: str, delete: str | None, as_json: bool) -> None:
     """List a site's previews, or end one.
 
     `sitegate publish --preview NAME` makes one, which lasts 30 days.
@@ -35,7 +31,6 @@ def previews(
     if delete is not None:
         report(client.call("DELETE", preview_route(slug, delete)), as_json, f"Ended {delete}")
         return
-    check_slug(slug)
     reply = client.call("GET", f"/sites/{slug}/previews")
     rows = [
         [
@@ -50,19 +45,24 @@ def previews(
     report(reply, as_json, table([["NAME", "ID", "COMMIT", "UPDATED", "LABEL", "ADDRESS"], *rows]))
 
 
+@command()
+@site_argument
+@argument("name", "The preview's name.")
+@expect_option
+@option("--id ID", "Fail unless it still has this id in the list.", name="reviewed")
+@label_option
+@no_index_flag
+@json_flag
 @with_client
 def promote(
     client: Client,
-    slug: Slug,
-    name: Annotated[str, typer.Argument(help="The preview's name.")],
-    expect: Expect = None,
-    reviewed: Annotated[
-        str | None,
-        typer.Option("--id", metavar="ID", help="Fail unless it still has this id in the list."),
-    ] = None,
-    label: Label = None,
-    allow_no_index: AllowNoIndex = False,
-    as_json: AsJson = False,
+    slug: str,
+    name: str,
+    expect: int | None,
+    reviewed: str | None,
+    label: str | None,
+    allow_no_index: bool,
+    as_json: bool,
 ) -> None:
     """Make a preview live.
 

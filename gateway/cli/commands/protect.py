@@ -1,27 +1,23 @@
 """`sitegate protect`."""
 
 import sys
-from typing import Annotated
 
-import typer
+import click
 
-from gateway.cli.options import AsJson, Slug, with_client
+from gateway.cli.help import command
+from gateway.cli.options import flag, json_flag, site_argument, with_client
 from gateway.client.output import note, printable, report
 from gateway.client.remote import Client, settled_by_rerun
 from gateway.errors import CommandError
-from gateway.site.keys import check_slug
 
 
+@command()
+@site_argument
+@flag("--password-stdin", "Read it from standard input.", name="from_stdin")
+@flag("--off", "Make the site public again.")
+@json_flag
 @with_client
-def protect(
-    client: Client,
-    slug: Slug,
-    from_stdin: Annotated[
-        bool, typer.Option("--password-stdin", help="Read it from standard input.")
-    ] = False,
-    off: Annotated[bool, typer.Option("--off", help="Make the site public again.")] = False,
-    as_json: AsJson = False,
-) -> None:
+def protect(client: Client, slug: str, from_stdin: bool, off: bool, as_json: bool) -> None:
     """Ask a site's visitors for a password.
 
     The password guards its previews too. Set it before the first publication, and the site is never
@@ -29,7 +25,6 @@ def protect(
 
     sitegate protect docs --password-stdin < password.txt
     """
-    check_slug(slug)
     if off and from_stdin:
         raise CommandError("--off cannot be combined with --password-stdin")
     body = None if off else {"password": _read_password() if from_stdin else _ask_for_password()}
@@ -51,7 +46,7 @@ def protect(
 def _ask_for_password() -> str:
     if not sys.stdin.isatty():
         raise CommandError("there is no terminal to ask for the password: add --password-stdin")
-    return str(typer.prompt("Password", hide_input=True, confirmation_prompt=True, err=True))
+    return str(click.prompt("Password", hide_input=True, confirmation_prompt=True, err=True))
 
 
 def _read_password() -> str:

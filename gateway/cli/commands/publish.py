@@ -1,13 +1,20 @@
 """`sitegate publish`."""
 
-from functools import partial
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from gateway.cli.commands.folder_options import with_folder_options
-from gateway.cli.options import AsJson, Expect, Label, with_client
+from gateway.cli.help import command
+from gateway.cli.options import (
+    argument,
+    expect_option,
+    flag,
+    json_flag,
+    label_option,
+    option,
+    with_client,
+)
 from gateway.client.folder import FolderOptions, open_folder
 from gateway.client.output import (
     A_MINUTE,
@@ -35,51 +42,52 @@ from gateway.client.walk import Folder
 from gateway.errors import CommandError
 from gateway.site.artifact import Artifact
 
-_of_notes = partial(typer.Option, rich_help_panel="Markdown")
+_NOTES = "Markdown"
 
 
+@command()
+@argument("folder", "A built site, or with --markdown its notes.", type=Path)
+@option("--preview NAME", "Show it at a secret address, and not as the site.")
+@flag("--dry-run", "List what would change, and store nothing.")
+@label_option
+@option("--title TEXT", "The site's title.")
+@flag("--fresh", "Upload every file again, which repairs a damaged site.")
+@option(
+    "--markdown/--no-markdown",
+    "Have the server render the notes, or publish them as files.",
+    default=None,
+    heading=_NOTES,
+)
+@flag("--only-marked", "Render only notes with `publish: true`.", heading=_NOTES)
+@flag("--all-notes", "Render unmarked notes too, and a generator's sources.", heading=_NOTES)
+@option("--options FILE", "A JSON file of options, such as `selection`.", type=Path, heading=_NOTES)
+@expect_option
+@option(
+    "--sequence N",
+    "The CI run's number. Fail after a higher one.",
+    type=click.IntRange(0, 2**53 - 1),
+)
+@option("--commit SHA", "What was built.", show_default="the CI's or checkout's")
+@json_flag
+@with_folder_options(of_server=False)
 @with_client
-@with_folder_options(from_variables=False)
 def publish(
     client: Client,
     folder_options: FolderOptions,
-    folder: Annotated[Path, typer.Argument(help="A built site, or with --markdown its notes.")],
-    preview: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="Show it at a secret address, and not as the site."),
-    ] = None,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="List what would change, and store nothing.")
-    ] = False,
-    label: Label = None,
-    title: Annotated[str | None, typer.Option(metavar="TEXT", help="The site's title.")] = None,
-    fresh: Annotated[
-        bool, typer.Option("--fresh", help="Upload every file again, which repairs a damaged site.")
-    ] = False,
-    markdown: Annotated[
-        bool | None, _of_notes(help="Have the server render the notes, or publish them as files.")
-    ] = None,
-    only_marked: Annotated[
-        bool, _of_notes("--only-marked", help="Render only notes with `publish: true`.")
-    ] = False,
-    all_notes: Annotated[
-        bool, _of_notes("--all-notes", help="Render unmarked notes too, and a generator's sources.")
-    ] = False,
-    options: Annotated[
-        Path | None, _of_notes(metavar="FILE", help="A JSON file of options, such as `selection`.")
-    ] = None,
-    expect: Expect = None,
-    sequence: Annotated[
-        int | None,
-        typer.Option(
-            min=0, max=2**53 - 1, metavar="N", help="The CI run's number. Fail after a higher one."
-        ),
-    ] = None,
-    commit: Annotated[
-        str | None,
-        typer.Option(metavar="SHA", help="What was built.", show_default="the CI's or checkout's"),
-    ] = None,
-    as_json: AsJson = False,
+    folder: Path,
+    preview: str | None,
+    dry_run: bool,
+    label: str | None,
+    title: str | None,
+    fresh: bool,
+    markdown: bool | None,
+    only_marked: bool,
+    all_notes: bool,
+    options: Path | None,
+    expect: int | None,
+    sequence: int | None,
+    commit: str | None,
+    as_json: bool,
 ) -> None:
     """Publish a folder, and print its address.
 

@@ -3,30 +3,37 @@
 import base64
 import codecs
 import sys
-from typing import Annotated, BinaryIO
+from collections.abc import Sequence
+from typing import BinaryIO
 
-import typer
+import click
 
-from gateway.cli.options import AsJson, Slug, with_client
-from gateway.client.output import note, printable, report
+from gateway.cli.help import command
+from gateway.cli.options import (
+    argument,
+    confirm,
+    flag,
+    json_flag,
+    option,
+    site_argument,
+    with_client,
+    yes_flag,
+)
+from gateway.client.output import note, policy_text, printable, report
 from gateway.client.remote import Client, Json, given, settled_by_rerun
 from gateway.errors import CommandError
 from gateway.site.contract import MAX_NEEDLE_BYTES, MIN_NEEDLE_BYTES
-from gateway.site.keys import check_slug
 
 
+@command()
+@site_argument
+@option("--last N", "Keep the newest N versions.", type=click.IntRange(1))
+@option("--days D", "Keep what was live in the last D days.", type=click.IntRange(1))
+@flag("--all", "Keep every version.", name="keep_all")
+@json_flag
 @with_client
 def retention(
-    client: Client,
-    slug: Slug,
-    last: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Keep the newest N versions.")
-    ] = None,
-    days: Annotated[
-        int | None, typer.Option(min=1, metavar="D", help="Keep what was live in the last D days.")
-    ] = None,
-    keep_all: Annotated[bool, typer.Option("--all", help="Keep every version.")] = False,
-    as_json: AsJson = False,
+    client: Client, slug: str, last: int | None, days: int | None, keep_all: bool, as_json: bool
 ) -> None:
     """Show or set which versions are kept.
 
@@ -35,31 +42,31 @@ def retention(
 
     sitegate retention docs --last 20 --days 90
     """
-    check_slug(slug)
     path, rules = f"/sites/{slug}/retention", given(last=last, days=days)
     if keep_all and rules:
         raise CommandError("--all cannot be combined with --last or --days")
     policy = client.call("PUT", path, json=rules) if keep_all or rules else client.call("GET", path)
-    kept = [f"the last {policy['last']:,d}"] if policy["last"] else []
-    kept += [f"those that were live in the last {policy['days']:,d} days"] if policy["days"] else []
     if not policy["live"]:
         note(f"Nothing is live at {slug!r}. The policy holds for whatever is published there.")
-    report(policy, as_json, f"Versions kept: {', and '.join(kept) or 'all'}")
+    report(policy, as_json, f"Versions kept: {policy_text(policy)}")
 
 
+@command()
+@site_argument
+@argument("versions", "Numbers or ids.", nargs=-1, metavar="VERSION")
+@option(
+    "--containing FILE", "Erase all that has this file's bytes; - is stdin.", type=click.File("rb")
+)
+@yes_flag
+@json_flag
 @with_client
 def purge(
     client: Client,
-    slug: Slug,
-    versions: Annotated[
-        list[str] | None, typer.Argument(metavar="VERSION", help="Numbers or ids.")
-    ] = None,
-    containing: Annotated[
-        typer.FileBinaryRead | None,
-        typer.Option(metavar="FILE", help="Erase all that has this file's bytes; - is stdin."),
-    ] = None,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
-    as_json: AsJson = False,
+    slug: str,
+    versions: Sequence[str],
+    containing: BinaryIO | None,
+    yes: bool,
+    as_json: bool,
 ) -> None:
     """Erase versions for good, as after a leaked secret.
 
@@ -69,7 +76,6 @@ def purge(
     sitegate purge docs 14 15
     sitegate purge docs --containing secret.txt
     """
-    check_slug(slug)
     if bool(versions) == bool(containing):
         raise CommandError("give either the versions to erase, or --containing FILE")
     wanted = {"containing": _needle_in(containing)} if containing else {"versions": versions}
@@ -84,8 +90,7 @@ def purge(
         if not sys.stdin.isatty():
             raise CommandError("a purge cannot be undone: add --yes")
         names = ", ".join(versions or [each["name"] for each in rehearsed["found"]])
-        question = f"Erase {printable(names) or 'what is left over'} of {slug} for good?"
-        typer.confirm(question, abort=True, err=True)
+        confirm(f"Erase {printable(names) or 'what is left over'} of {slug} for good?")
     with settled_by_rerun("the purge"):
         reply = ask(dry_run=False)
     outcome = reply["report"]

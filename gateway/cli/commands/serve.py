@@ -1,18 +1,17 @@
 """`sitegate serve` and `sitegate api`. Most of their options are the fields of `Settings`."""
 
-from collections.abc import Iterable, Iterator
-from inspect import Parameter
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, get_origin
+from typing import Any, get_origin
 
-import typer
 from pydantic import ValidationError
 
 from gateway.cli.commands.folder_options import with_folder_options
-from gateway.cli.options import option_group, setting, with_client
+from gateway.cli.help import command
+from gateway.cli.options import Decorator, argument, combined, setting, with_client
 from gateway.client.folder import FolderOptions
 from gateway.client.output import note
-from gateway.client.remote import Client, given
+from gateway.client.remote import Client
 from gateway.errors import CommandError
 from gateway.settings import Settings
 
@@ -24,21 +23,26 @@ _OF_API = (
 )
 
 
-def _options(names: Iterable[str]) -> Iterator[Parameter]:
-    """Yields an option for each setting. Its value stays as typed, so only `Settings` checks it."""
-    for name in names:
+def _options(names: Iterable[str]) -> Decorator:
+    """Declares an option for each setting. A value stays as typed, so only `Settings` checks it."""
+
+    def declare(name: str) -> Decorator:
         field = Settings.model_fields[name]
-        kind: Any = bool if field.annotation is bool else str
-        kind = list[str] if get_origin(field.annotation) is list else kind
-        flag, text = "--" + name.replace("_", "-"), field.description or ""
-        option = setting(flag, text, field.default or None, metavar=field.title)
-        annotation = Annotated[kind | None, option]
-        yield Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+        usage, is_flag = "--" + name.replace("_", "-"), field.annotation is bool
+        return setting(
+            usage if is_flag else f"{usage} {field.title or name.upper()}",
+            field.description or "",
+            is_flag=is_flag or None,
+            multiple=get_origin(field.annotation) is list,
+            show_default=str(field.default) if field.default else None,
+        )
+
+    return combined(*map(declare, names))
 
 
 def _settings(**values: Any) -> Settings:
     try:
-        return Settings(**values)
+        return Settings(**{name: it for name, it in values.items() if it not in (None, (), False)})
     except ValidationError as error:
         first = error.errors()[0]
         name = str(first["loc"][0])
@@ -47,18 +51,14 @@ def _settings(**values: Any) -> Settings:
         raise CommandError(f"{name}: {first['msg'].removeprefix('Value error, ')}") from None
 
 
-@option_group("options", given, _options(_OF_SERVE))
-@with_folder_options(from_variables=True)
-def serve(
-    options: dict[str, Any],
-    folder_options: FolderOptions,
-    folder: Annotated[
-        Path | None, typer.Argument(help="A site to publish at start.", envvar="SITEGATE_FOLDER")
-    ] = None,
-    watch: Annotated[
-        bool, setting("--watch", "Publish the folder whenever it changes, and reload its pages.")
-    ] = False,
-) -> None:
+@command()
+@argument(
+    "folder", "A site to publish at start.", type=Path, required=False, envvar="SITEGATE_FOLDER"
+)
+@setting("--watch", "Publish the folder whenever it changes, and reload its pages.", is_flag=True)
+@_options(_OF_SERVE)
+@with_folder_options(of_server=True)
+def serve(folder: Path | None, watch: bool, folder_options: FolderOptions, **options: Any) -> None:
     """Run the server. With a folder, publish that too.
 
     It prints the site's address once that is live, and runs until Ctrl-C. The signing secret is
@@ -78,18 +78,16 @@ def serve(
         serve_folder(settings, folder, folder_options, watch)
 
 
-@option_group("options", given, _options(_OF_API))
+@command()
+@setting("--port PORT", "To listen on; 0 picks any.", default="8788")
+@_options(_OF_API)
 @with_client
-def api(
-    client: Client,
-    options: dict[str, Any],
-    port: Annotated[int, setting("--port", "To listen on; 0 picks any.", 8788)] = 8788,
-) -> None:
+def api(client: Client, **options: Any) -> None:
     """Run the publication API alone.
 
     It reaches storage through the server at --url, which may then run with --no-api.
     """
     from gateway.supervisor import run_api
 
-    settings = _settings(OBJECT_PROXY_SECRET=client.secret(), port=port, **options)
+    settings = _settings(OBJECT_PROXY_SECRET=client.secret(), **options)
     run_api(settings, client.url, lambda own: note(f"Listening on {own}"))

@@ -2,11 +2,11 @@
 
 import hashlib
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-from gateway.cli.options import with_client
+from gateway.cli.help import command
+from gateway.cli.options import argument, flag, option, with_client
 from gateway.client.remote import Client
 from gateway.errors import CommandError
 from signer import Condition, Grant, Refusal, Signer
@@ -25,29 +25,30 @@ _ADVICE = {
 }
 
 
+@command()
+@argument("method", "GET, HEAD, PUT, DELETE or LIST.")
+@argument("key", "The key, or for LIST the prefix.")
+@option("--file FILE", "The body to be PUT. It gives --max and --sha256.", type=Path)
+@option("--max BYTES", "The most to PUT.", type=int, name="max_bytes")
+@option("--sha256 HEX", "A conditional PUT's digest.", default="")
+@flag("--if-absent", "Only create the key.")
+@option("--if-match ETAG", "Only replace the object with this x-object-etag.")
+@option(
+    "--expires SECONDS", "How long it works, up to 3600.", type=click.IntRange(1, 3600), default=300
+)
+@option("--limit N", "Keys in a LIST, up to 512.", type=click.IntRange(1, 512), default=100)
 @with_client
 def sign(
     client: Client,
-    method: Annotated[str, typer.Argument(help="GET, HEAD, PUT, DELETE or LIST.")],
-    key: Annotated[str, typer.Argument(help="The key, or for LIST the prefix.")],
-    file: Annotated[
-        Path | None, typer.Option(help="The body to be PUT. It gives --max and --sha256.")
-    ] = None,
-    max_bytes: Annotated[
-        int | None, typer.Option("--max", metavar="BYTES", help="The most to PUT.")
-    ] = None,
-    sha256: Annotated[str, typer.Option(metavar="HEX", help="A conditional PUT's digest.")] = "",
-    if_absent: Annotated[bool, typer.Option("--if-absent", help="Only create the key.")] = False,
-    if_match: Annotated[
-        str | None,
-        typer.Option(metavar="ETAG", help="Only replace the object with this x-object-etag."),
-    ] = None,
-    expires: Annotated[
-        int, typer.Option(min=1, max=3600, metavar="SECONDS", help="How long it works, up to 3600.")
-    ] = 300,
-    limit: Annotated[
-        int, typer.Option(min=1, max=512, metavar="N", help="Keys in a LIST, up to 512.")
-    ] = 100,
+    method: str,
+    key: str,
+    file: Path | None,
+    max_bytes: int | None,
+    sha256: str,
+    if_absent: bool,
+    if_match: str | None,
+    expires: int,
+    limit: int,
 ) -> None:
     """Print a signed URL for one storage request.
 

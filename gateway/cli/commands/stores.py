@@ -5,15 +5,15 @@ import tempfile
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import get_args
 
-import typer
+import click
 
-from gateway.cli.options import AsJson, Data, setting
+from gateway.cli.help import command
+from gateway.cli.options import argument, data_option, flag, json_flag, option, setting
 from gateway.client.output import note, printable, progress_bars, report, result
-from gateway.data_folder import DEFAULT_PATH, DataFolder
+from gateway.data_folder import DataFolder
 from gateway.errors import CommandError
 from gateway.maintenance.check import Finding, Verdict, check_sites, count_objects
 from gateway.maintenance.copy import Copied, copy_store
@@ -29,18 +29,15 @@ from signer.keys import AREAS
 
 _PLACE = "s3://bucket/prefix, or a data folder."
 
-
-_Place = Annotated[
-    str | None, typer.Argument(help=_PLACE, envvar="SITEGATE_STORE", show_default="--data")
-]
-
-
-class _Layout(StrEnum):
-    PACKED = "packed"
-    WORKER = "worker"
+_store_argument = argument(
+    "store", f"{_PLACE} By default --data.", required=False, envvar="SITEGATE_STORE"
+)
 
 
-def check(store: _Place = None, data: Data = DEFAULT_PATH) -> None:
+@command()
+@_store_argument
+@data_option
+def check(store: str | None, data: Path) -> None:
     """Verify that every kept version and preview is whole.
 
     It reads every byte, changes nothing, and fails if a site is damaged.
@@ -67,16 +64,11 @@ def check(store: _Place = None, data: Data = DEFAULT_PATH) -> None:
         raise CommandError(f"{place} has sites that are damaged or unreadable")
 
 
-def copy(
-    source: Annotated[str, typer.Argument(metavar="FROM", help=_PLACE)],
-    target: Annotated[str, typer.Argument(metavar="TO", help=_PLACE)],
-    prune: Annotated[
-        bool,
-        typer.Option(
-            "--prune", help="Remove all that FROM has deleted, not only tokens and pointers."
-        ),
-    ] = False,
-) -> None:
+@command()
+@argument("source", _PLACE, metavar="FROM")
+@argument("target", _PLACE, metavar="TO")
+@flag("--prune", "Remove all that FROM has deleted, not only tokens and pointers.")
+def copy(source: str, target: str, prune: bool) -> None:
     """Back up or move a store, even one in use.
 
     Run it again to resume, or to catch up. A bucket's credentials are in the AWS_* variables.
@@ -108,15 +100,18 @@ def copy(
         raise CommandError("the copy is incomplete: deal with what is named, and run it again")
 
 
-def gc(
-    store: _Place = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Report, and remove nothing.")] = False,
-    grace: Annotated[
-        int, typer.Option(min=0, metavar="SECONDS", help="Spare what was in use this recently.")
-    ] = GRACE_SECONDS,
-    data: Data = DEFAULT_PATH,
-    as_json: AsJson = False,
-) -> None:
+@command()
+@_store_argument
+@flag("--dry-run", "Report, and remove nothing.")
+@option(
+    "--grace SECONDS",
+    "Spare what was in use this recently.",
+    type=click.IntRange(0),
+    default=GRACE_SECONDS,
+)
+@data_option
+@json_flag
+def gc(store: str | None, dry_run: bool, grace: int, data: Path, as_json: bool) -> None:
     """Free the space that no kept version needs.
 
     It applies each site's retention policy first. The server does this by itself once a day.
@@ -147,14 +142,17 @@ def gc(
     _fail_on(done.problems, "whatever these might need was kept")
 
 
-def layout(
-    name: Annotated[
-        _Layout | None,
-        typer.Argument(metavar="packed|worker", help="The layout to change to."),
-    ] = None,
-    store: Annotated[str | None, setting("--store", _PLACE, "--data")] = None,
-    data: Data = DEFAULT_PATH,
-) -> None:
+@command()
+@argument(
+    "name",
+    "The layout to change to.",
+    type=click.Choice(get_args(LayoutName)),
+    required=False,
+    metavar="packed|worker",
+)
+@setting("--store STORE", _PLACE, show_default="--data")
+@data_option
+def layout(name: LayoutName | None, store: str | None, data: Path) -> None:
     """Show or set whether a Worker also serves the store.
 
     A Cloudflare Worker cannot read packs. In the layout `worker`, each file is also stored as an
@@ -169,7 +167,7 @@ def layout(
             problems = []
             if name:
                 with progress_bars(of_bytes=False) as progress:
-                    problems = await set_layout(records, name.value, progress)
+                    problems = await set_layout(records, name, progress)
             return await _layout_of(records, place), problems
 
     raise_descriptor_limit()

@@ -3,12 +3,11 @@
 import os
 import re
 from collections.abc import Awaitable, Callable
-from typing import Annotated, TypeVar
+from typing import TypeVar
 
-import typer
-
-from gateway.cli.options import AsJson, with_client
-from gateway.client.output import note, report, table
+from gateway.cli.help import Group
+from gateway.cli.options import argument, confirm, json_flag, option, with_client, yes_flag
+from gateway.client.output import note, printable, report, table
 from gateway.client.remote import Client, checked_url
 from gateway.errors import CommandError
 from gateway.publishing.access.actor import ID_DIGITS
@@ -19,21 +18,15 @@ from gateway.site.records import cut_to_units
 
 T = TypeVar("T")
 
-token = typer.Typer(help="Create, list and revoke publishers' tokens.")
+token = Group(help="Create, list and revoke publishers' tokens.")
 
 
 @token.command()
+@option("--label TEXT", "What the token is for.")
+@option("--namespace KEY8", "Use this namespace, as after a lost token.")
+@json_flag
 @with_client
-def create(
-    client: Client,
-    label: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="What the token is for.")
-    ] = None,
-    namespace: Annotated[
-        str | None, typer.Option(metavar="KEY8", help="Use this namespace, as after a lost token.")
-    ] = None,
-    as_json: AsJson = False,
-) -> None:
+def create(client: Client, label: str | None, namespace: str | None, as_json: bool) -> None:
     """Print a new token, which may publish any files.
 
     It gets a namespace of its own, with room for 50 sites. Its eight digits, the KEY8, are part of
@@ -59,8 +52,9 @@ def create(
 
 
 @token.command("list")
+@json_flag
 @with_client
-def list_tokens(client: Client, as_json: AsJson = False) -> None:
+def list_tokens(client: Client, as_json: bool) -> None:
     """List every token, by an id that is not secret."""
     found = _run(client, lambda tokens: tokens.listing())
     rows = [
@@ -84,22 +78,30 @@ def list_tokens(client: Client, as_json: AsJson = False) -> None:
 
 
 @token.command()
+@argument("which", "An id from the list, or the token.", metavar="ID")
+@yes_flag
+@json_flag
 @with_client
-def revoke(
-    client: Client,
-    which: Annotated[str, typer.Argument(metavar="ID", help="An id from the list, or the token.")],
-    as_json: AsJson = False,
-) -> None:
-    """Refuse a token from now on. Its sites stay live."""
+def revoke(client: Client, which: str, yes: bool, as_json: bool) -> None:
+    """Refuse a token from now on.
+
+    Its sites stay live. The members that it added end with it, so it names them, and asks.
+    """
     prefix = digest_of(which) if TOKEN_FORMAT.fullmatch(which) else which
     if not re.fullmatch("[0-9a-f]{8,64}", prefix):
         raise CommandError("give a token, or its id from `sitegate token list`")
     found = _run(client, lambda tokens: tokens.listing(prefix))
     if len(found) != 1:
         raise CommandError(f"{len(found) or 'no'} tokens have the id {prefix[:ID_DIGITS]}")
-    _run(client, lambda tokens: tokens.revoke(found[0].digest))
-    token_id = found[0].digest[:ID_DIGITS]
-    report({"revoked": token_id, "key8": found[0].key8}, as_json, f"Revoked {token_id}")
+    digest, key8 = found[0].digest, found[0].key8
+    token_id, members = digest[:ID_DIGITS], _run(client, lambda tokens: tokens.added_by(found[0]))
+    for member in members:
+        note(printable(f"Member {member.digest[:ID_DIGITS]} ends with it: {member.label}"))
+    if members and not yes:
+        confirm(f"Revoke {token_id} and these members?")
+    _run(client, lambda tokens: tokens.revoke(digest))
+    ended = [member.digest[:ID_DIGITS] for member in members]
+    report({"revoked": token_id, "key8": key8, "members": ended}, as_json, f"Revoked {token_id}")
 
 
 def _publishes(info: TokenInfo) -> str:

@@ -2,14 +2,11 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Annotated
 
-import typer
-
-from gateway.cli.options import AsJson, Slug, with_client
+from gateway.cli.help import command
+from gateway.cli.options import json_flag, option, site_argument, with_client
 from gateway.client.output import report, table
 from gateway.client.remote import Client, Json
-from gateway.site.keys import check_slug
 
 _TITLES = {
     "pageViews": "Page views",
@@ -22,18 +19,16 @@ _BARS = "·▁▂▃▄▅▆▇█"
 _SHOWN_PATHS = 10
 
 
+@command()
+@site_argument
+@option("--days N", "How many days, up to 90.", type=int, default=30)
+@json_flag
 @with_client
-def traffic(
-    client: Client,
-    slug: Slug,
-    days: Annotated[int, typer.Option(metavar="N", help="How many days, up to 90.")] = 30,
-    as_json: AsJson = False,
-) -> None:
+def traffic(client: Client, slug: str, days: int, as_json: bool) -> None:
     """Show a site's visits.
 
     It gives the counts by day, the top pages and the top missing paths.
     """
-    check_slug(slug)
     reply = client.call("GET", f"/sites/{slug}/traffic", params={"days": days})
     report(reply, as_json, "\n\n".join(_paragraphs(reply)))
 

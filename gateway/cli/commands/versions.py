@@ -1,10 +1,16 @@
 """`sitegate versions` and `rollback`."""
 
-from typing import Annotated
+import click
 
-import typer
-
-from gateway.cli.options import AsJson, Expect, Slug, with_client
+from gateway.cli.help import command
+from gateway.cli.options import (
+    argument,
+    expect_option,
+    json_flag,
+    option,
+    site_argument,
+    with_client,
+)
 from gateway.client.output import (
     SHORT_DIGITS,
     moment,
@@ -22,20 +28,15 @@ from gateway.errors import CommandError
 _VERSION = "A version's number or id."
 
 
+@command()
+@site_argument
+@argument("version", f"{_VERSION} Show its details, and a link to it.", required=False)
+@option("--limit N", "How many, up to 100.", type=click.IntRange(1, 100), default=20)
+@option("--before NUMBER", "List only those before it.", type=click.IntRange(1))
+@json_flag
 @with_client
 def versions(
-    client: Client,
-    slug: Slug,
-    version: Annotated[
-        str | None, typer.Argument(help=f"{_VERSION} Show its details, and a link to it.")
-    ] = None,
-    limit: Annotated[
-        int, typer.Option(min=1, max=100, metavar="N", help="How many, up to 100.")
-    ] = 20,
-    before: Annotated[
-        int | None, typer.Option(min=1, metavar="NUMBER", help="List only those before it.")
-    ] = None,
-    as_json: AsJson = False,
+    client: Client, slug: str, version: str | None, limit: int, before: int | None, as_json: bool
 ) -> None:
     """List a site's versions, or show one.
 
@@ -47,13 +48,14 @@ def versions(
         _show_version(client, slug, version, as_json)
 
 
+@command()
+@site_argument
+@argument("version", _VERSION, required=False)
+@expect_option
+@json_flag
 @with_client
 def rollback(
-    client: Client,
-    slug: Slug,
-    version: Annotated[str | None, typer.Argument(help=_VERSION)] = None,
-    expect: Expect = None,
-    as_json: AsJson = False,
+    client: Client, slug: str, version: str | None, expect: int | None, as_json: bool
 ) -> None:
     """Make an earlier version live again.
 

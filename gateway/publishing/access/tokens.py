@@ -218,10 +218,22 @@ class Tokens:
                 found.append(TokenInfo(digest, *facts, digest in revoked))
         delegates = await self._digests(DELEGATE, prefix)
         delegates += await self._digests(NARROW_DELEGATE, prefix)
-        found += filter(None, await for_each(delegates, self.describe_delegate))
+        found += filter(None, await for_each(delegates, self._describe_delegate))
         return sorted(found, key=lambda each: (each.key8, each.created_at))
 
-    async def describe_delegate(self, digest: str) -> TokenInfo | None:
+    async def members(self, owner: str, id_prefix: str = "") -> list[TokenInfo]:
+        """Lists a namespace's members, the oldest first."""
+        prefix = MEMBER.prefix(owner)
+        digests = (key.removeprefix(prefix) for key in await self._records.keys(prefix + id_prefix))
+        found = filter(None, await for_each(digests, self._describe_delegate))
+        return sorted(found, key=lambda member: member.created_at)
+
+    async def added_by(self, token: TokenInfo) -> list[TokenInfo]:
+        """Lists the members that would end with a token."""
+        members = await self.members(await self._owner_of(token.key8))
+        return [each for each in members if each.issuer == token.digest and not each.revoked]
+
+    async def _describe_delegate(self, digest: str) -> TokenInfo | None:
         if (delegate := await self._delegate(digest)) is None:
             return None
         trusted = await self._is(TRUST, delegate.owner_digest)
@@ -325,10 +337,7 @@ class Members:
         return token, delegate.listed(digest, owner_trusted=self._actor.trusted, revoked=False)
 
     async def listing(self, id_prefix: str = "") -> list[TokenInfo]:
-        keys = await self._records.keys(self._prefix + id_prefix)
-        digests = (key.removeprefix(self._prefix) for key in keys)
-        found = filter(None, await for_each(digests, self._tokens.describe_delegate))
-        return sorted(found, key=lambda member: member.created_at)
+        return await self._tokens.members(self._actor.namespace.owner, id_prefix)
 
     async def changes(self) -> list[tuple[Marker, Json]]:
         """Returns when and by whom each member was added, and revoked, with what changed."""

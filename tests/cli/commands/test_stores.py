@@ -55,7 +55,7 @@ async def test_a_store_copied_to_minio_and_back_serves_the_same(
             assert await served(other) == wanted
             moved = new_site(other.storage, owner=site.namespace.owner)
             for head, *_ in receipts:
-                assert (await moved.reconcile(head.operation.id)).result == head
+                assert await moved.result_of(head.operation.id) == head
             assert (await moved.state()).revision == 2
 
 
