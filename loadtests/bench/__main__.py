@@ -2,12 +2,13 @@ import argparse
 import asyncio
 import operator
 import tempfile
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
-from loadtests.bench import deploys, emulator, memory, servers, watch
+from loadtests.bench import costs, deploys, emulator, memory, servers, watch
 from loadtests.bench.chart import chart
 from loadtests.bench.content import fill_folder, fill_store
 from loadtests.bench.rates import Row, rows
@@ -29,10 +30,12 @@ def main() -> None:
         data, root = scratch / "data", scratch / "root"
         fill_folder(root)
         asyncio.run(fill_store(data / "store"))
+        (data / "collected").write_text(str(time.time()))  # The daily gc would share the core.
 
         print("| Work | Requests a second | Ratio (range) | Target |\n|---|---|---|---|")
         with servers.sitegate(data) as gateway:
-            chosen = [row for row in rows(gateway, root, running, scratch) if wanted(row.work)]
+            every = rows(gateway, root, running, scratch)
+            chosen = [row for row in every if wanted("serving") or wanted(row.work)]
             rates = {row.work: measure(row, options.rounds, options.seconds) for row in chosen}
         if options.chart:
             options.chart.write_text(chart({k: v for k, v in rates.items() if "nginx" in v}))
@@ -42,6 +45,11 @@ def main() -> None:
             with servers.sitegate(data) as gateway:
                 for load, peak, target in memory.peaks(gateway):
                     show(load, f"{peak:.0f} MiB", verdict(f"{target} MiB", peak <= target))
+
+        if wanted("costs"):
+            print("\n| In a minute | Store requests |\n|---|---|")
+            for site, calls in costs.in_a_minute(scratch):
+                show(site, ", ".join(f"{name} {count}" for name, count in calls.items()) or "none")
 
         if wanted("emulator"):
             print("\n| The emulator's cost | Median | Target |\n|---|---|---|")
@@ -96,9 +104,9 @@ def main() -> None:
 def measure(row: Row, rounds: int, seconds: int) -> dict[str, float]:
     loads = row.loads()
     for name, load in loads.items():
-        load.run(row.warm_up if name == "Sitegate" else 1)
+        load.run(1 if name in servers.PEERS else row.warm_up)
     results = []
-    for number in range(rounds):
+    for number in range(rounds * row.repeats):
         order = reversed(loads) if number % 2 else loads  # In this way, drift favours nobody.
         results.append({name: loads[name].run(seconds) for name in order})
     rates = [{name: runs[name].requests_a_second for name in loads} for runs in results]

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 
 import httpx
 
+from gateway.api.routes.traffic import daily_totals
+from gateway.publishing.signed import SignedRecords
 from gateway.server.limits import raise_descriptor_limit
-from loadtests.bench.content import COLD_PAGES, SITE, publish
+from loadtests.bench.content import COLD_PAGES, MANY_SITES, SITE, numbered_site, publish
 from loadtests.bench.rates import cold_pages
 from loadtests.bench.wrk import Load, Request
 from tests.support.api import operation
@@ -21,16 +23,16 @@ LOADED_MIB = IDLE_MIB + 256 + 100
 def peaks(gateway: ServerProcess) -> Iterator[tuple[str, float, int]]:
     """The load, the peak so far in MiB, and its target. Each load comes on top of the last."""
     yield "Idle", gateway.peak_mib(), IDLE_MIB
-    for load in (_fill_the_cache, _miss_a_million_paths, _upload, _send_unknown_members):
+    misses = _miss_a_million_paths, _miss_in_many_sites
+    for load in (_fill_the_cache, *misses, _upload, _send_unknown_members):
         load(gateway)
         yield str(load.__doc__), gateway.peak_mib(), LOADED_MIB
     raise_descriptor_limit()
     root = publish(gateway, flood_files())
     for name, requests in FLOODS.items():
         with flooding(gateway, requests(root)):
-            _send(
-                cold_pages(gateway.url), COLD_PAGES
-            )  # Then only the clients still hold their files.
+            # After this, only the clients still hold their files.
+            _send(cold_pages(gateway.url), COLD_PAGES)
         yield name, gateway.peak_mib(), LOADED_MIB
 
 
@@ -43,6 +45,22 @@ def _miss_a_million_paths(gateway: ServerProcess) -> None:
     """A million distinct missing paths"""
     paths = [Request(f"{SITE.path}missing/{number}/", status=404) for number in range(10**6)]
     _send(Load(gateway.url, paths), len(paths))
+
+
+def _miss_in_many_sites(gateway: ServerProcess) -> None:
+    """Another million over 10,000 sites, counted and written"""
+    roots = [numbered_site(number).path for number in range(MANY_SITES)]
+    paths = [Request(f"{roots[n % MANY_SITES]}missing/{n}/", status=404) for n in range(10**6)]
+    _send(load := Load(gateway.url, paths), len(paths))
+
+    async def counted() -> int:
+        async with gateway.storage() as storage:
+            totals = await daily_totals(SignedRecords(storage), (), 2)
+        return sum(sum(site.not_found) for site in totals.sites if site.slug == "site")
+
+    load.run(61)  # The worker writes once a minute.
+    if (misses := asyncio.run(counted())) < 2 * len(paths):
+        raise SystemExit(f"only {misses:,} misses were recorded")
 
 
 def _send_unknown_members(gateway: ServerProcess) -> None:

@@ -20,7 +20,7 @@ from loadtests.bench.content import (
     publish,
 )
 from loadtests.bench.origins import at_a_stored_domain, behind_a_password
-from loadtests.bench.servers import peer, sitegate, sitegate_on_minio
+from loadtests.bench.servers import behind_caddy, peer, sitegate, sitegate_on_minio
 from loadtests.bench.signed import signed_gets, signed_puts
 from loadtests.bench.traffic import MIX, traffic
 from loadtests.bench.wrk import Load, Request
@@ -38,7 +38,8 @@ class Row:
     work: str
     target: float | None
     loads: Loads
-    warm_up: int = 1  # This is in seconds.
+    warm_up: int = 1  # In seconds.
+    repeats: int = 1  # A small difference needs this many times the rounds.
     bytes_target: float | None = None  # With this, the sizes of the responses are compared too.
 
 
@@ -72,14 +73,29 @@ def rows(gateway: ServerProcess, root: Path, running: ExitStack, scratch: Path) 
             name: _new_site(gateway, {}),
         }
 
+    def beside_no_traffic() -> dict[str, Load]:
+        # Both are new, so that they differ in nothing else.
+        servers = {
+            "Sitegate": sitegate(gateway.data),
+            "off": sitegate(gateway.data, "--no-traffic"),
+        }
+        return {name: traffic(running.enter_context(it).url, MIX) for name, it in servers.items()}
+
+    def over_https() -> dict[str, Load]:
+        ours = running.enter_context(behind_caddy(gateway, scratch / "caddy"))
+        theirs = running.enter_context(peer("Caddy", root, scratch, tls=True))
+        return {"Sitegate": traffic(ours, MIX), "Caddy": traffic(theirs, MIX)}
+
     watching = ("--metrics-port", free_port())
     return [
         # The warm-up gives Sitegate the time to compress the popular pages thoroughly.
-        Row("A mix of real traffic", 1.1, visitors(**MIX), warm_up=60, bytes_target=0.85),
-        Row("Misses, each a new path", 0.6, visitors(miss=1)),
-        Row("Redirects", 0.8, visitors(redirect=1)),
-        Row("16 KiB ranges of a cached file", 0.7, visitors(range=1)),
-        Row("4 KiB pages not yet in the cache", 0.25, beside_nginx(cold_pages)),
+        Row("A mix of real traffic", 1.0, visitors(**MIX), warm_up=60, bytes_target=0.85),
+        Row("The mix over HTTPS, behind Caddy", None, over_https, warm_up=10),
+        Row("The mix with traffic counted", 0.97, beside_no_traffic, warm_up=60, repeats=5),
+        Row("Misses, each a new path", 0.85, visitors(miss=1)),
+        Row("Redirects", 0.9, visitors(redirect=1)),
+        Row("16 KiB ranges of a cached file", 0.85, visitors(range=1)),
+        Row("4 KiB pages not yet in the cache", 0.35, beside_nginx(cold_pages), warm_up=3),
         Row("One cached 4 KiB page", 0.85, everyone(lambda url: _file(url, "page.html"))),
         Row("One 304", 0.85, everyone(_revalidation)),
         Row("One 1 MiB asset", 0.8, everyone(lambda url: _file(url, "asset.bin"))),

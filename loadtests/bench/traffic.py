@@ -10,7 +10,7 @@ from loadtests.bench.wrk import Load, Request
 from loadtests.visitors import browser_headers
 
 MIX = {"page": 70, "revalidation": 20, "miss": 5, "redirect": 3, "range": 2}
-REQUESTS = 50_000  # Sitegate remembers fewer missing paths than this, so each one is new to it.
+REQUESTS = 50_000
 
 _RANGE_BYTES = 16 * 1024
 
@@ -43,5 +43,7 @@ def traffic(url: str, weights: Mapping[str, int]) -> Load:
 
 
 def _etags(url: str, pages: list[str]) -> dict[str, str]:
-    with httpx.Client(base_url=url, headers=browser_headers(random.Random(0))) as http:
+    with httpx.Client(
+        base_url=url, verify=False, headers=browser_headers(random.Random(0))
+    ) as http:
         return {page: http.get(MANUAL_SITE.path + page).headers["etag"] for page in pages}

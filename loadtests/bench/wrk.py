@@ -41,7 +41,7 @@ class Load:
 
     def checked(self) -> "Load":
         """wrk looks at little more than the status, so some real answers are looked at first."""
-        with httpx.Client(base_url=self.url) as http:
+        with httpx.Client(base_url=self.url, verify=False) as http:
             for path, own, status, body in self.requests[-_CHECKED:]:
                 reply = http.get(
                     path, headers={"accept-encoding": "identity", **self.headers, **own}
