@@ -4,7 +4,8 @@ Space is what the store lists, so it counts all that `gc` has yet to remove, and
 """
 
 from collections import Counter
-from contextlib import aclosing
+from collections.abc import Iterator
+from contextlib import aclosing, contextmanager
 from dataclasses import dataclass, field
 
 from gateway.concurrency import for_each, together
@@ -19,8 +20,10 @@ from gateway.site.keys import (
     POINTER,
     Address,
     Sites,
+    Template,
     artifact_prefix,
 )
+from gateway.site.records import Head
 from gateway.versions.site import Change, SiteReader, SiteState
 
 _HEADS_AT_ONCE = 32
@@ -32,29 +35,38 @@ class Holding:
     """What is known of one site."""
 
     address: Address
-    stored_bytes: int
+    stored_bytes: int | None = None
     state: SiteState | None = None
     change: Change = field(default_factory=Change)  # that made its head
     pointer: str | None = None  # the artifact that a legacy pointer names
-    versions: int = 0  # that have not expired
+    versions: int | None = None  # that have not expired
     damage: str | None = None
+
+    @contextmanager
+    def noting_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except DamagedObject as error:
+            self.damage = str(error)
 
 
 async def take_inventory(
     records: SignedRecords, scope: Sites, after: str, limit: int
 ) -> tuple[list[Holding], str | None]:
     """Returns about `limit` sites, in whole namespaces, and the last `key8` if more may follow."""
-    start, first, more = "/".join(scope), after and after + _LAST, None
+    first, more = after and after + _LAST, None
     if not scope:
         heads = await records.keys(HEAD.prefix(), limit, HEAD.prefix() + first)
         more = heads[-1].split("/")[1] if len(heads) == limit else None
     last = (more or "") + _LAST
 
+    async def listing_of(template: Template) -> dict[str, int]:
+        area = template.prefix()
+        return await records.sizes(template.prefix(*scope), area + first, area + last)
+
     templates = (HEAD, POINTER, LEDGER, PACK, INDEX)
-    areas = (each.prefix() for each in templates)
     listings, flat = await together(
-        for_each(areas, lambda area: records.sizes(area + start, area + first, area + last)),
-        _with_flat_files(records, start[:8], first, last),
+        for_each(templates, listing_of), _with_flat_files(records, "".join(scope[:1]), first, last)
     )
     sizes = Counter[Address]()
     for template, listing in zip(templates, listings, strict=True):
@@ -62,15 +74,27 @@ async def take_inventory(
             if (fields := template.parse(key)) and fields[: len(scope)] == scope:
                 sizes[Address(*fields[:2])] += size if template in (PACK, INDEX) else 0
 
-    async def look_at(address: Address) -> Holding:
-        holding = Holding(address, sizes[address])
-        try:
-            await _fill(holding, SiteReader(records, address), records, address.key8 in flat)
-        except DamagedObject as error:
-            holding.damage = str(error)
+    async def measured(address: Address) -> Holding:
+        holding = await look_at(records, address)
+        holding.stored_bytes, holding.versions = sizes[address], 0
+        if not holding.damage:
+            with holding.noting_damage():
+                holding.stored_bytes += await _measure(holding, records, address.key8 in flat)
         return holding
 
-    return await for_each(sorted(sizes), look_at), more
+    return await for_each(sorted(sizes), measured), more
+
+
+async def look_at(records: SignedRecords, address: Address) -> Holding:
+    """Returns all that three reads tell of a site, which is neither its space nor its versions."""
+    holding, site = Holding(address), SiteReader(records, address)
+    with holding.noting_damage():
+        holding.state = await site.state()
+        if holding.state.head:
+            holding.change = await site.change(holding.state.head)
+        else:
+            holding.pointer = await site.pointer()
+    return holding
 
 
 async def _with_flat_files(records: SignedRecords, start: str, first: str, last: str) -> set[str]:
@@ -82,15 +106,13 @@ async def _with_flat_files(records: SignedRecords, start: str, first: str, last:
     return found
 
 
-async def _fill(holding: Holding, site: SiteReader, records: SignedRecords, is_flat: bool) -> None:
-    holding.state = state = await site.state()
-    flat: dict[str, int | None] = {}  # each artifact that it may have, with its size if known
-    if state.head is None:
-        holding.pointer = await site.pointer()
-        flat = {holding.pointer: None} if holding.pointer else {}
-    else:
-        holding.change = await site.change(state.head)
-        holding.versions, flat = await _versions(site, state, is_flat)
+async def _measure(holding: Holding, records: SignedRecords, is_flat: bool) -> int:
+    """Counts a site's versions, and returns the size of its flat artifacts."""
+    site = SiteReader(records, holding.address)
+    # Each artifact that it may have, with its size if known.
+    flat: dict[str, int | None] = {holding.pointer: None} if holding.pointer else {}
+    if holding.state and holding.state.head:
+        holding.versions, flat = await _versions(site, holding.state, is_flat)
 
     async def size_of(digest: str) -> int:
         prefix = artifact_prefix(site.address.key8, digest)
@@ -98,7 +120,7 @@ async def _fill(holding: Holding, site: SiteReader, records: SignedRecords, is_f
             return size if await records.keys(prefix, 1) else 0
         return sum((await records.sizes(prefix)).values())
 
-    holding.stored_bytes += sum(await for_each(flat, size_of))
+    return sum(await for_each(flat, size_of))
 
 
 async def _versions(
@@ -110,7 +132,10 @@ async def _versions(
     """
     assert state.head
     ledger = state.ledger.current(state.head, 0)
-    before_expired = ledger.expired[0].first - 1 if ledger.expired else 0  # may precede a v1 head
+    before_expired = ledger.expired[0].first - 1 if ledger.expired else 0
+    # Those revisions are versions, unless the history starts later, at a v1 head.
+    if before_expired and isinstance(state.head, Head):
+        before_expired = 0 if await site.replaced(state.head.owner_digest, 1) else before_expired
     start = state.revision if is_flat else max(ledger.last_deletion, before_expired)
     heads = []
     if start:

@@ -14,7 +14,7 @@ from gateway.concurrency import together
 from gateway.errors import Problem, PublishError
 from gateway.publishing.access.tokens import Members
 from gateway.publishing.activity import Entry, read_activity
-from gateway.publishing.inventory import Holding, take_inventory
+from gateway.publishing.inventory import Holding, look_at, take_inventory
 from gateway.site.addresses import AddressBook, Addresses
 from gateway.site.events import Author
 from gateway.site.keys import Address
@@ -27,6 +27,12 @@ routes = Routes()
 class PageOfSites(RequestModel):
     limit: int = Field(500, ge=1, le=1000, strict=False, description="A namespace is never split")
     after: Key8 | None = Field(None, description="The last reply's `nextAfter`")
+
+
+class OfRow(InSite):
+    brief: bool = Field(
+        False, strict=False, description="Leave out what takes longer with a long history"
+    )
 
 
 class PageOfEvents(RequestModel):
@@ -50,13 +56,13 @@ class InventoryRow(Addresses):
     updated_by: Author | None
     retention: Retention | None = Field(description="Null if every version is kept")
     settings_id: Digest = Field(description="It changes with the password and the retention")
-    versions: int = Field(description="How many have not expired")
+    versions: int | None = Field(description="How many have not expired. Null if `brief`")
     previews: int
     digest: Digest | None = Field(description="Of the live version, as are the next three")
     notes: int
     files: int
     bytes: int
-    stored_bytes: int = Field(description="All that it occupies, old versions included")
+    stored_bytes: int | None = Field(description="With its old versions. Null if `brief`")
 
 
 class Inventory(Success):
@@ -94,13 +100,17 @@ async def list_inventory(call: Call[PageOfSites, None]) -> Inventory:
 
 
 @routes.add("GET", "/inventory/{slug}", scope="sites:read", opens_site=False)
-async def get_inventory(call: Call[InSite, None]) -> SiteFound:
+async def get_inventory(call: Call[OfRow, None]) -> SiteFound:
     """Read one site's addresses, settings, last change and space, whether or not it is live."""
     address = call.actor.namespace.address(call.params.slug)
-    (holdings, _), book = await together(
-        take_inventory(call.service.records, address, "", 1), address_book(call)
-    )
-    return SiteFound(site=_row(holdings[0] if holdings else Holding(address, 0), book))
+
+    async def holding() -> Holding:
+        if call.params.brief:
+            return await look_at(call.service.records, address)
+        found, _ = await take_inventory(call.service.records, address, "", 1)
+        return found[0] if found else Holding(address, stored_bytes=0, versions=0)
+
+    return SiteFound(site=_row(*await together(holding(), address_book(call))))
 
 
 @routes.add("GET", "/activity", scope="sites:read", is_safe_without_slug=True)

@@ -213,3 +213,17 @@ async def test_each_change_has_one_event_and_a_refused_one_none(gateway, api, sc
     assert [authors[each] for each in (1, 5, 6)] == [member.id, None, api.owner[:16]]
     assert of_site[-1]["details"]["commit"] == "abc123"
     assert "sesame" not in str(whole)
+
+
+async def test_a_row_reads_no_history_after_a_purge_and_a_brief_one_lists_nothing(api, store):
+    async def row(**query):
+        store.calls.clear()
+        return (await api.call("GET", "/inventory/docs", params=query)).json()["site"]
+
+    for revision in range(8):
+        await api.publish({"index.html": b"%d" % revision}, revision)
+    await api.call("POST", "/sites/docs/purge", {"versions": ["7"]})
+    whole = await row()
+    assert (whole["versions"], len(store.reads("history/"))) == (7, 1)
+    assert await row(brief=True) == whole | {"versions": None, "storedBytes": None}
+    assert {method for method, _ in store.calls} <= {"read", "stat"}
