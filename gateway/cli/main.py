@@ -20,6 +20,7 @@ COMMANDS = {
         "versions": ["versions", "rollback"],
         "activity": ["activity"],
         "traffic": ["traffic"],
+        "console": ["console"],
     },
     "Reviewing a build": {"previews": ["previews", "promote"], "files": ["diff", "pull"]},
     "Changing a site without a build": {"content": ["snippet", "style", "patch"]},

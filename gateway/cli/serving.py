@@ -1,6 +1,7 @@
 """Runs the gateway with a token of its own, which publishes the folder of `serve FOLDER`."""
 
 import asyncio
+import shlex
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from gateway.client.publish import Publication, publish_build, read_baseline
 from gateway.client.remote import Json, Remote
 from gateway.client.watch import Watcher
 from gateway.concurrency import Progress, silently
-from gateway.data_folder import DataFolder
+from gateway.data_folder import DEFAULT_PATH, DataFolder
 from gateway.errors import CommandError, SitegateError
 from gateway.publishing.access.tokens import Tokens
 from gateway.publishing.signed import SignedRecords
@@ -34,7 +35,7 @@ def serve_only(settings: Settings) -> None:
                 await _own_token(gateway, data)
         except (SitegateError, OSError) as error:  # Visitors can still be served.
             note(f"The token in {data.path} cannot publish: {error}")
-        note(f"Listening on {url}")
+        _greet(settings, url)
 
     run(settings, announce)
 
@@ -62,7 +63,7 @@ def serve_folder(settings: Settings, path: Path, options: FolderOptions, watch: 
 
     async def start(gateway: Gateway, url: str) -> None:
         nonlocal publication, settled
-        note(f"Listening on {url}")
+        _greet(settings, url)
         token, transport = await _own_token(gateway, data), httpx.ASGITransport(gateway.api)
         async with Remote(url, token, data, transport=transport) as remote:
             earlier = await _earlier_version(remote, slug, first.source_digest)
@@ -95,6 +96,13 @@ def serve_folder(settings: Settings, path: Path, options: FolderOptions, watch: 
         raise CommandError(
             "stopped before the publication was confirmed: run this again to finish it"
         )
+
+
+def _greet(settings: Settings, url: str) -> None:
+    if not settings.no_api:
+        data = "" if settings.data == DEFAULT_PATH else f" --data {shlex.quote(str(settings.data))}"
+        note(f"To see your sites in a browser: sitegate console{data}")
+    note(f"Listening on {url}")
 
 
 def _size_of(artifact: Artifact) -> str:

@@ -57,7 +57,10 @@ def test_sigterm_stops_every_worker_quietly(serve):
     server = serve("--workers", 3)
     assert server.stop() == 0
     assert is_closed(server.port)
-    assert server.stderr == f"Listening on {server.url}\n"
+    assert server.stderr.splitlines() == [
+        f"To see your sites in a browser: sitegate console --data {server.data}",
+        f"Listening on {server.url}",
+    ]
 
 
 def test_no_worker_outlives_a_killed_parent(serve):

@@ -12,10 +12,10 @@ def view(address, path=""):
     return Hit(address, path, 200, is_page_view=True)
 
 
-async def record(store, hits, days_ago=0):
-    """Stores the day's record of one more worker, in which each hit has 10 bytes."""
+async def record(store, hits, days_ago=0, size=10):
+    """Stores the day's record of one more worker, in which each hit has `size` bytes."""
     recorder = TrafficRecorder(store, lambda: time.time() - days_ago * DAY)
     for hit in hits:
-        recorder.recent.count(hit, 1, 10)
+        recorder.recent.count(hit, 1, size)
     await recorder.write()
     return recorder
