@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
-from loadtests.bench import costs, deploys, emulator, memory, servers, watch
+from loadtests.bench import console, costs, deploys, emulator, memory, servers, watch
 from loadtests.bench.chart import chart
 from loadtests.bench.content import fill_folder, fill_store
 from loadtests.bench.rates import Row, rows
@@ -89,6 +89,11 @@ def main() -> None:
             print("\n| Seconds | Embedded, 1,000 files | 10,000 | MinIO, 1,000 | 10,000 |")
             print("|---|---|---|---|---|")
             for cells in deploys.upkeep(scratch):
+                show(*cells)
+
+        if wanted("console"):
+            print("\n| Seconds | Embedded, few | Many | MinIO, few | Many |\n|---|---|---|---|---|")
+            for cells in console.timings(scratch / "console", min(options.rounds, 5)):
                 show(*cells)
 
         if wanted("watch"):

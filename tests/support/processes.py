@@ -18,13 +18,13 @@ from signer import Signer, StorageClient
 SITEGATE = Path(sys.executable).with_name("sitegate")
 
 
-def sitegate(*arguments, env=None, cwd=None, stdin=None):
+def sitegate(*arguments, env=None, cwd=None, stdin=None, timeout=120):
     return subprocess.run(
         [SITEGATE, *map(str, arguments)],
         input=stdin,
         capture_output=True,
         text=True,
-        timeout=120,
+        timeout=timeout,
         env=os.environ | (env or {}),
         cwd=cwd,
     )
