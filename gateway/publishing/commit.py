@@ -279,6 +279,8 @@ async def _save_version(site: Site, head: Head, candidate: Candidate) -> None:
     ledger, layout = await together(site.ledger(), site.records.layout())
     check_admitted(ledger, candidate.epoch, candidate.bases)
     if layout == "worker":
+        assert head.site
+        check_fits_worker(head.site)
         check_fits_worker(candidate.files)
         # A private site is never written flat, even if its password and the layout have crossed.
         if candidate.index and not ledger.password:

@@ -80,10 +80,10 @@ async def run_operation(
 
     key = _journal_key(site, intent.operation.id, "prepared")
     earlier = None if is_first else await records.read(key, Head)
-    head = earlier or await prepare(intent)
-    if head.site and head.site.excess_for_worker() and await records.layout() == "worker":
-        check_fits_worker(head.site)
-    head = _checked(key, earlier or await records.create(key, head), intent)
+    # The layout may have changed since an earlier try.
+    if earlier and earlier.site and await records.layout() == "worker":
+        check_fits_worker(earlier.site)
+    head = _checked(key, earlier or await records.create(key, await prepare(intent)), intent)
     if seen.head:
         await together(keep_receipt(site, seen.head), _note_deletions(site), _note_date(site, head))
     if await records.swap(site.address.head_key, head, seen.unchanged, namespace.check_rights):

@@ -258,7 +258,8 @@ async def test_a_copy_keeps_versions_drafts_and_members(gateway, store, target, 
     assert [finding.verdict for finding in await check_sites(target)] == [Verdict.WHOLE]
     async with running_gateway(tmp_path / "other", target, clock) as other:
         member.http = other.http
-        assert await member.versions() == await api.versions()
+        copied = json.dumps(await member.versions()).replace(f":{other.port}/", f":{gateway.port}/")
+        assert json.loads(copied) == await api.versions()
         assert (await member.draft()).json() == (await api.draft()).json()
         restored = (await member.restore(1, 2)).json()["version"]
         assert (await member.visit()).content == old

@@ -59,7 +59,7 @@ def sites(client: Client, everywhere: bool, as_json: bool) -> None:
         state = "private" * site["protected"] if site["status"] == "live" else site["status"]
         change = moment(site["updatedAt"]), author(site["updatedBy"])
         stored = size(site["storedBytes"])
-        rows.append([name, site["revision"], state, *change, stored, site["workingUrl"]])
+        rows.append([name, site["revision"] or "-", state, *change, stored, site["workingUrl"]])
     if not reply["sites"]:
         note("There is no site" + (_in_namespace(client, reply["key8"]) if reply["key8"] else "."))
     if reply["sites"] or as_json:
