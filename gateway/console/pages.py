@@ -17,7 +17,7 @@ _SITES_A_PAGE = 50
 _VERSIONS_A_PAGE = 25
 _FILES_A_PAGE = 25
 _RECENT_EVENTS = 6
-_MANY_SITES = 200  # A longer inventory is kept for a while, so that sorting it is quick.
+_MANY_SITES = 100  # A longer inventory is kept for a while, so that sorting it is quick.
 
 # What each column sorts by, and whether the largest comes first.
 _ORDERS: dict[str, tuple[Callable[[Json], Any], bool]] = {
