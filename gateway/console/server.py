@@ -4,6 +4,7 @@ import secrets
 import socket
 import threading
 import webbrowser
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import uvicorn
 from starlette.requests import Request
-from starlette.responses import FileResponse, PlainTextResponse
+from starlette.responses import FileResponse, PlainTextResponse, RedirectResponse
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -59,17 +60,19 @@ def run_console(client: Client, port: int, *, open_browser: bool) -> None:
     except OSError as error:
         raise CommandError(f"port {port}: {error.strerror}. Choose another with --port") from None
     port, root = listener.getsockname()[1], f"/{secrets.token_hex(16)}"
-    app = console_app(client, root, port)
+    # Other users can read a browser's command line, so it gets a path that works only once.
+    entrances = [f"/{secrets.token_hex(16)}"] if open_browser else []
+    app, origin = console_app(client, root, port, entrances), f"http://127.0.0.1:{port}"
     note(f"The console for {client.url} runs until Ctrl-C. Keep its address to yourself:")
-    result(url := f"http://127.0.0.1:{port}{root}/")
-    if open_browser:  # Some browsers return only when they are closed.
-        threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+    result(f"{origin}{root}/")
+    for path in entrances:  # Some browsers return only when they are closed.
+        threading.Thread(target=webbrowser.open, args=[origin + path], daemon=True).start()
     config = uvicorn.Config(app, ws="none", lifespan="off", log_level="error", proxy_headers=False)
     with listener, suppress(KeyboardInterrupt):
         uvicorn.Server(config).run([listener])
 
 
-def console_app(client: Client, root: str, port: int) -> ASGIApp:
+def console_app(client: Client, root: str, port: int, entrances: Iterable[str] = ()) -> ASGIApp:
     console = Console(client, root)
     routes = [
         Route(root + path, partial(console.answer, handler), methods=[method])
@@ -77,7 +80,7 @@ def console_app(client: Client, root: str, port: int) -> ASGIApp:
         for method, handler in zip(("GET", "POST"), handlers, strict=False)
     ]
     routes.append(Route(f"{root}/console.css", lambda _: FileResponse(_STYLESHEET)))
-    return _Guarded(Router(routes), root, port)
+    return _Guarded(Router(routes), root, port, {*entrances})
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,7 @@ class _Guarded:
     app: ASGIApp
     root: str  # the random start of every path
     port: int
+    entrances: set[str]  # paths that each lead to `root` once
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def with_headers(message: Message) -> None:
@@ -94,13 +98,16 @@ class _Guarded:
                 message["headers"] = [*message["headers"], *_HEADERS.items()]
             await send(message)
 
-        await (self._refusal(Request(scope)) or self.app)(scope, receive, with_headers)
+        await (self._own_answer(Request(scope)) or self.app)(scope, receive, with_headers)
 
-    def _refusal(self, request: Request) -> ASGIApp | None:
+    def _own_answer(self, request: Request) -> ASGIApp | None:
         host, origin = request.headers.get("host"), request.headers.get("origin")
         port = f":{self.port}".removesuffix(":80")
         if host not in (f"127.0.0.1{port}", f"localhost{port}"):
             return PlainTextResponse("The console answers only at 127.0.0.1.", 403)
+        if (path := request.scope["path"]) in self.entrances:
+            self.entrances.remove(path)
+            return RedirectResponse(f"{self.root}/", 303)
         start = request.scope["raw_path"][: len(self.root)]
         if not secrets.compare_digest(start, self.root.encode()):
             return PlainTextResponse("Use the address that `sitegate console` last printed.", 404)

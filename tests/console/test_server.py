@@ -86,7 +86,10 @@ def test_the_command_prints_its_address_opens_it_and_stops_on_ctrl_c(serve, tmp_
     with closing(console):
         url = console.site_url()
         assert re.fullmatch(r"http://127\.0\.0\.1:\d+/[0-9a-f]{32}/\n", console.stdout)
-        assert wait_for(lambda: opened.exists() and opened.read_text()) == console.stdout
+        entrance = wait_for(lambda: opened.exists() and opened.read_text()).strip()
+        assert url.split("/")[3] not in entrance
+        assert url.endswith(ask("GET", entrance, timeout=30).headers["location"])
+        assert ask("GET", entrance).status_code == 404
         assert "hello" in ask("GET", url, timeout=30).text
         console.process.send_signal(signal.SIGINT)
         assert (console.process.wait(30), console.stderr.count("\n")) == (0, 1)
