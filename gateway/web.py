@@ -40,6 +40,7 @@ HIT = "sitegate.hit"  # Here it holds what its answer counts as in a site's traf
 # left unparsed because few answers need them.
 Sender = tuple[tuple[str, int] | None, bytes]
 
+_PERCENT = ord("%")  # As a number, it is found several times as fast.
 _FORWARDED_FOR = re.compile(rb"\nx-forwarded-for:([^\r\n]*)", re.IGNORECASE)
 _RANGE = re.compile(rb"bytes=([0-9]{0,30})-([0-9]{0,30})", re.IGNORECASE)
 
@@ -181,7 +182,7 @@ def client_address(peer: str, forwarded_for: str, proxies: Sequence[Network]) ->
 
 def decode_path(raw: bytes) -> str:
     """Decodes exactly once. Invalid UTF-8 becomes lone surrogates, which no key may hold."""
-    return (unquote_to_bytes(raw) if b"%" in raw else raw).decode("utf-8", "surrogateescape")
+    return (unquote_to_bytes(raw) if _PERCENT in raw else raw).decode("utf-8", "surrogateescape")
 
 
 class RawRoute(BaseRoute):

@@ -17,7 +17,7 @@ from starlette.types import Receive, Scope, Send
 from gateway.errors import BackendError, DamagedObject
 from gateway.public import dead_ends
 from gateway.public.bodies import Bodies
-from gateway.public.cache import Loaded, NotLoaded
+from gateway.public.cache import Loaded, NotLoaded, once_loaded
 from gateway.public.dead_ends import not_found, notice
 from gateway.public.headers import never_stored, private, sandboxed, unlisted
 from gateway.public.heads import CachedHead, Heads
@@ -38,8 +38,6 @@ _HOST = re.compile(rb"(?:\[[:.0-9A-Za-z%]+\]|[-.\w~%!$&'()*+;=]*)(?::[0-9]*)?")
 _METHODS = ("GET", "HEAD", "OPTIONS")
 _ROUTED = "sitegate.routed"
 _LOADED = "sitegate.loaded"
-_MAX_LOADS = 100
-_TOO_SLOW = "the store is too slow to confirm the head"
 
 log = logging.getLogger(__name__)
 
@@ -179,12 +177,7 @@ class Public(BaseRoute):
         A preview's may only if it needs a key. A password is not enough, as it can be removed.
         """
         loaded: Loaded = {}
-        for _ in range(_MAX_LOADS):
-            try:
-                return self._may_certify(host, loaded)
-            except NotLoaded as missing:
-                await missing.load_into(loaded)
-        raise BackendError(_TOO_SLOW)
+        return await once_loaded(partial(self._may_certify, host, loaded), loaded)
 
     def _may_certify(self, host: str, loaded: Loaded) -> bool:
         origin = self._origins.at(host, b"/", loaded)
@@ -226,19 +219,11 @@ class Public(BaseRoute):
     async def _loaded_answer(
         self, visit: Visit, missing: NotLoaded | None, starts_stream: bool
     ) -> Response:
-        for _ in range(_MAX_LOADS):
-            if missing:
-                await missing.load_into(visit.loaded)
-            try:
-                reply = self.decide(visit)
-            except NotLoaded as error:
-                missing = error.with_traceback(None)
-                continue
-            if starts_stream and isinstance(reply.content, AsyncIterator):
-                visit.loaded.clear()  # The stream may have to wait for room.
-                reply.content = _resumed([await anext(reply.content, b"")], reply.content)
-            return reply
-        raise BackendError(_TOO_SLOW)
+        reply = await once_loaded(partial(self.decide, visit), visit.loaded, missing)
+        if starts_stream and isinstance(reply.content, AsyncIterator):
+            visit.loaded.clear()  # The stream may have to wait for room.
+            reply.content = _resumed([await anext(reply.content, b"")], reply.content)
+        return reply
 
     def matches(self, scope: Scope) -> tuple[Match, Scope]:
         if scope["type"] != "http":

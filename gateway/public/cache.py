@@ -20,6 +20,7 @@ Loaded = dict[Hashable, Any]
 Loads = Mapping[Hashable, Callable[[], Awaitable[T]]]
 
 _LOAD_SECONDS = 45
+_MAX_LOADS = 100
 
 
 class NotLoaded(Exception):
@@ -33,6 +34,18 @@ class NotLoaded(Exception):
         # Gathering one future would only cost another turn of the event loop.
         values = await asyncio.gather(*futures) if len(futures) > 1 else [await futures[0]]
         loaded.update(zip(self.loads, values, strict=True))
+
+
+async def once_loaded(get: Callable[[], T], loaded: Loaded, missing: NotLoaded | None = None) -> T:
+    """Loads whatever `get` lacks, starting with `missing`, until it returns."""
+    for _ in range(_MAX_LOADS):
+        if missing:
+            await missing.load_into(loaded)
+        try:
+            return get()
+        except NotLoaded as error:
+            missing = error.with_traceback(None)
+    raise BackendError("the store is too slow to confirm the head")
 
 
 def read_ahead(get: Callable[[Loaded], object]) -> None:

@@ -20,7 +20,7 @@ _STEP_BYTES = 256 * 1024
 
 class Lane(NamedTuple):
     max_bytes: int
-    at_once: int  # This many files are read ahead of the lane's one thread.
+    at_once: int  # Files that are read ahead of the lane's one thread.
     thread: ThreadPoolExecutor
 
 

@@ -34,13 +34,13 @@ class Objects:
         self._misses = TTLCache[str, bool](_MAX_MISSES, _MISS_SECONDS, clock)
 
     def loads(self, prefix: str, path: str) -> Loads[object]:
-        """It is empty if the file is known not to be there."""
+        """Returns the read of a file, or none if it is known not to be there."""
         key = prefix + path
         may_exist = path not in RULE_FILES and key not in self._misses and is_key(key)
         return {key: partial(self._load, key, path)} if may_exist else {}
 
     async def _load(self, key: str, path: str) -> File | None:
-        """One read gives both the description and the bytes."""
+        """Reads both the description and the bytes."""
         self._bodies.stats.misses += 1
         async with self._bodies.turn_to_read(0):
             stored = await self.store.read(key)
@@ -107,7 +107,7 @@ class FlatFiles(Files):
         return found
 
     def preload(self) -> None:
-        """A flat version has no list of its files to read."""
+        """Does nothing, since a flat version has no list of its files."""
 
     def _loads_for(self, path: str) -> Loads[object]:
         return self._objects.loads(self._prefix, candidate_pairs(path)[0][0])

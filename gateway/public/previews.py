@@ -95,7 +95,7 @@ class Previews:
         raise NotLoaded({label: partial(self._listings.join, label, forget)})
 
     def _is_deleted_after(self, revision: int, head: CachedHead, loaded: Loaded) -> bool:
-        """Whether another API server has since deleted the site, and published it again."""
+        """Returns whether another API server has since deleted the site and published it again."""
         live = head.state.version and head.state.version.publication
         if not live or live.revision < revision + 2:
             return False

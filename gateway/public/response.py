@@ -137,7 +137,7 @@ class Responder:
         )
 
     def _hiding_rule(self, file: File) -> Action | None:
-        """A page has several addresses, and a forced error that names one hides it at all."""
+        """Returns a forced error for another of the page's addresses, which hides it at all."""
         host = self._visit.headers.get(b"host", b"")
         for path in addresses_of(file.path):
             rule = path != self._path and self._rules.action(path, file_exists=True, host=host)
@@ -146,7 +146,7 @@ class Responder:
         return None
 
     def _is_fallback(self, rule: Action) -> bool:
-        """Whether the rule stands in for any missing file, as `/* /index.html 200` does."""
+        """Returns whether the rule stands in for any missing file, like `/* /index.html 200`."""
         return rule.is_wildcard and not rule.is_redirect and not self._rule(file_exists=True)
 
     def _instead_of_a_miss(self, near: Found | None) -> Response | None:
@@ -212,7 +212,7 @@ class Responder:
     # Sending the file
 
     def _send(self, file: File, *, own_file: bool) -> Response:
-        """Conditions are weighed in the order of RFC 9110, section 13.2.2."""
+        """Answers with the file, and weighs conditions in the order of RFC 9110, section 13.2.2."""
         file = self._at_this_address(file)
         visit, asked, tag = self._visit, self._visit.headers, file.tag()
         etag = b'"' + tag + fingerprint(self._changes) if self._changes else b'"' + tag
@@ -246,7 +246,10 @@ class Responder:
         headers += (b"etag", b'%s%s"' % (etag, body.suffix)), _object_etag(tag), _ACCEPT_RANGES
         if dated:
             headers.append((b"last-modified", dated.http_date))
-        headers += _span_headers(span, file.size) if span else [content_length(body.size)]
+        headers.append(content_length(len(span) if span else body.size))
+        if span:  # A replay rewrites these last two for each range.
+            position = b"bytes %d-%d/%d" % (span.start, span.stop - 1, file.size)
+            headers.append((b"content-range", position))
         content = self._bodies.content(body, span, visit.room)
         return Response(206 if span else 200, headers, content, body)
 
@@ -261,7 +264,7 @@ class Responder:
         return _Readdressed(file, stored.data or b"", visit)
 
     def _stored_form(self, file: File, *, own_file: bool) -> tuple[str, bytes | None]:
-        """The type of what the file holds, and the encoding that its bytes are already in."""
+        """Returns the type of what the file holds, and the encoding that it is already in."""
         if own_file and self._changes and (declared := self._changes.get(b"content-encoding")):
             inner = precompressed(file.path)
             return inner.content_type if inner else file.content_type, declared
@@ -273,7 +276,7 @@ class Responder:
         return file.content_type, None
 
     def _span(self, file: File, etag: bytes) -> range | None:
-        """Only GET has ranges, and an empty file has none that a 206 could name."""
+        """Returns the range to send. Only GET has any, and an empty file has none."""
         asked = self._visit.headers
         if self._visit.method != "GET" or not file.size:
             return None
@@ -297,7 +300,7 @@ class Responder:
         return second is None or self._is_unchanged(second)
 
     def _held(self, etags: list[bytes]) -> bytes | None:
-        """If the visitor's copy is current, its ETag, or nothing if the request names none."""
+        """Returns the ETag of the visitor's copy if that is current, or b"" if it names none."""
         asked = self._visit.headers
         if (known := asked.get(b"if-none-match")) is not None:
             tags = (tag.removeprefix(b"W/") for tag in entity_tags(known))
@@ -383,12 +386,6 @@ def _root_url(visit: Visit) -> str:
     return f"{gateway.scheme}://{(visit.root != '/' and gateway.netloc) or host}{visit.root}"
 
 
-def _span_headers(span: range, size: int) -> Headers:
-    """Returns a 206's last headers, which are the only ones that depend on its span."""
-    position = b"bytes %d-%d/%d" % (span.start, span.stop - 1, size)
-    return [content_length(len(span)), (b"content-range", position)]
-
-
 def _object_etag(tag: bytes) -> Header:
     return b"x-object-etag", b'"%s"' % tag
 
@@ -415,7 +412,7 @@ def _joined(names: bytes, name: bytes) -> bytes:
 
 
 def location_of(visit: Visit, path: str) -> bytes:
-    """A backslash is encoded like the rest, because a browser reads `/\\host` as `//host`."""
+    """Returns a `Location`. A backslash is encoded, as a browser reads `/\\host` as `//host`."""
     location = (visit.root + quote(path, "/!$&'()*+,;=:@", errors="surrogateescape")).encode()
     return b"%s?%s" % (location, visit.query) if visit.query else location
 

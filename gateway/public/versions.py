@@ -37,7 +37,7 @@ class Publication(NamedTuple):
 
 
 class VersionId(NamedTuple):
-    """With an `index_id` the version is packed, unless there is no such index."""
+    """Names a version. With an `index_id` it is packed, unless there is no such index."""
 
     address: Address
     digest: str
@@ -61,14 +61,14 @@ def _second_of(site: SiteRecord) -> int:
 
 
 def _may_hide(rules: Rules, path: str, visit: Visit) -> bool:
-    """A file that its own version kept from visitors must not become public by being removed."""
+    """Returns whether the rules may hide a file. Its removal must not then make it public."""
     _, reads_query, reads_language = rules.dependencies(path)
     forced = rules.action(path, file_exists=True, host=visit.headers.get(b"host", b""))
     return bool(forced) or reads_query or reads_language
 
 
 def _has_ended(earlier: Predecessor, ledger: Ledger, is_preview: bool) -> bool:
-    """Whether a tab that still has a replaced version or preview open gets no more of it."""
+    """Returns whether an open tab gets no more of a replaced version or preview."""
     if time.time() - earlier.replaced_at > OPEN_TAB_SECONDS:
         return True
     if not is_preview:
@@ -120,7 +120,7 @@ class Versions:
         return None
 
     def is_unchanged_since(self, name: VersionId, second: int, loaded: Loaded) -> bool:
-        """Whether a visitor who got that date can only have got it from this revision.
+        """Returns whether a visitor who got that date can only have got it from this revision.
 
         A date has whole seconds, so the revision before may have had the same one.
         """

@@ -40,7 +40,7 @@ _STATUS_LINES = {
 
 
 def head_of(status: int, headers: Headers) -> bytes:
-    """The status line and the headers, as uvicorn would write them."""
+    """Returns the status line and the headers, as uvicorn would write them."""
     return (_STATUS_LINES.get(status) or b"HTTP/1.1 %d \r\n" % status) + lines_of(headers)
 
 
@@ -63,17 +63,17 @@ class Connection(HttpToolsProtocol):
         super().connection_made(transport)
         self.receiving: _Part | None = None
         self.running: RequestResponseCycle | None = None
-        self.allowed = MAX_HEAD_BYTES  # This much may come before a head ends or a body goes on.
+        self.allowed = MAX_HEAD_BYTES  # Bytes left until a head must end or a body go on.
         self.given_up = False  # Nothing more is parsed once this is set.
         self.used = False  # Until it is, the time for a head runs from the connection's start.
         self.progress_at = self.loop.time()
-        self.unsent = 0  # This is as of the last check.
+        self.unsent = 0  # Bytes unsent at the last check.
         self.unsent_bodies: list[tuple[int, int, weakref.ref[object] | None]] = []
         self._start_afresh()
         self.pool.add(self)
 
     def _start_afresh(self) -> None:
-        """These count from the last moment at which the connection was at rest."""
+        """Resets what counts from the last moment at which the connection was at rest."""
         self.head_bytes = self.body_bytes = 0
         self.seconds_left = self.pool.limits.request
 
@@ -87,7 +87,7 @@ class Connection(HttpToolsProtocol):
         self._forget_finished_request()
 
     def _forget_finished_request(self) -> None:
-        """An idle connection is counted as holding nothing, so it must not keep its request."""
+        """Drops the request, since an idle connection is counted as holding nothing."""
         if not (self.running or self.pipeline or self.receiving):
             self.head_bytes = self.body_bytes = 0
             self.cycle = self.scope = self.headers = None  # type: ignore[assignment]
@@ -103,7 +103,7 @@ class Connection(HttpToolsProtocol):
         self.pool.note_growth(self._received_bytes() - before)
 
     def _received_bytes(self) -> int:
-        """The memory of the unanswered requests. A pipeline may never come to rest."""
+        """Returns the memory of the unanswered requests. A pipeline may never come to rest."""
         heads = min(self.head_bytes, (len(self.pipeline) + 2) * _LARGEST_REQUEST_BYTES)
         return heads + min(self.body_bytes, _BUFFERED_BODY_BYTES)
 
@@ -126,7 +126,7 @@ class Connection(HttpToolsProtocol):
                 self._give_up(431)
 
     def _decline_upgrade(self) -> None:
-        """httptools skips the body of a request that offers an upgrade. Parse it again without."""
+        """Parses a request again without its offer of an upgrade, or its body would be skipped."""
         method, version = self.parser.get_method(), self.parser.get_http_version().encode()
         lines = [b"%s: %s\r\n" % header for header in self.headers if header[0] != b"upgrade"]
         if method == b"CONNECT":
@@ -159,7 +159,7 @@ class Connection(HttpToolsProtocol):
             self.receiving = _Part.BODY
 
     def _take_host_from_target(self) -> None:
-        """RFC 9112 says in section 3.2.2 that an absolute target overrides the `Host` header."""
+        """Lets an absolute target override `Host`, as RFC 9112 says in section 3.2.2."""
         if target := _ABSOLUTE_TARGET.fullmatch(self.url):
             self.url = b"/" + target[2]
             hosts = [at for at, (name, _) in enumerate(self.headers) if name == b"host"]
@@ -191,7 +191,7 @@ class Connection(HttpToolsProtocol):
         super()._start_asgi_task(cycle, partial(self._run, app))
 
     async def _run(self, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
-        """The app is held back while the client is behind, so that it holds no body in waiting."""
+        """Runs the app, but not while the client is behind, so that it holds no waiting body."""
 
         async def send_and_note(message: Message) -> None:
             await send(message)
@@ -209,7 +209,7 @@ class Connection(HttpToolsProtocol):
             self.pool.release_room(self)
 
     async def _wait_for_room(self) -> int:
-        """A chunk stays in memory until its last byte is sent, so the last one must be gone."""
+        """Returns a stream's next allowance, once its last chunk has left memory."""
         if self.transport.get_write_buffer_size() and not self.transport.is_closing():
             self.transport.set_write_buffer_limits(0)
             await self.flow.drain()
@@ -218,7 +218,7 @@ class Connection(HttpToolsProtocol):
         return await self.pool.wait_for_room(self)
 
     def _note_sent(self, body: bytes | memoryview, cache_entry: object) -> None:
-        """The transport keeps a whole body alive until the last of it has been sent."""
+        """Accounts for a body, which the transport keeps whole until the last of it is sent."""
         self.seconds_left += len(body) / self.pool.limits.bytes_a_second
         whole: Any = body.obj if isinstance(body, memoryview) else body
         if len(whole) > TRACKED_BODY_BYTES:
@@ -296,7 +296,7 @@ class Connection(HttpToolsProtocol):
         self.seconds_left += size / self.pool.limits.bytes_a_second
 
     def _count_unsent(self) -> int:
-        """With Linux's own queue: it holds megabytes, and only there does a slow reader show."""
+        """Returns the unsent bytes, with Linux's own queue, where alone a slow reader shows."""
         waiting, queued = self.transport.get_write_buffer_size(), array.array("i", [0])
         if waiting:
             with suppress(OSError):
@@ -304,7 +304,7 @@ class Connection(HttpToolsProtocol):
         return waiting + queued[0]
 
     def _give_up(self, status: int) -> None:
-        """Parse no more. If earlier requests are unanswered, their answers are the last."""
+        """Parses no more. If earlier requests are unanswered, their answers are the last."""
         if self.given_up:
             return
         self.given_up = True

@@ -59,7 +59,7 @@ class _Essences(dict[bytes, Header]):
 
 
 class Recogniser:
-    """All of a worker's connections share one, whose parser is always between two requests."""
+    """Reads plain requests. Connections share it, so its parser never stays in mid-request."""
 
     def __init__(self) -> None:
         self._parser = httptools.HttpRequestParser(self)

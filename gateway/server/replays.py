@@ -30,13 +30,13 @@ class Replay:
 
     __slots__ = (
         *("body", "cache_entry", "ends_at", "event", "is_partial", "lease", "until", "weight"),
-        *("also_misses", "hit", "may_replay_to", "part_bytes", "size", "uses", "wire"),
+        *("also_misses", "hit", "may_replay_to", "part_bytes", "uses", "wire"),
     )
 
     def __init__(
         self, head: bytes, body: Any, reply: Response, event: RequestEvent, is_shared: bool
     ) -> None:
-        """One that `is_shared` also answers the other paths that get the same 404."""
+        """Keeps a reply that was sent. With `is_shared`, it is for all paths with this 404."""
         assert reply.lease
         self.is_partial = reply.status == 206
         if self.is_partial:
@@ -50,7 +50,6 @@ class Replay:
         self.event = event
         self.also_misses = reply.also_misses if is_shared else None
         self.hit = reply.hit._replace(path=None) if reply.hit and is_shared else reply.hit
-        self.size = 0 if self.is_partial else len(body)
         self.uses = self.part_bytes = 0  # since it was last counted
         self.weight = _REPLAY_BYTES + len(head) + len(body)
         self.until = self.ends_at = float("-inf")
@@ -132,7 +131,8 @@ class Replays:
 
     def _count(self, replay: Replay) -> None:
         if replay.uses and replay.hit and self.tally is not None:
-            self.tally.count(replay.hit, replay.uses, replay.uses * replay.size + replay.part_bytes)
+            size = replay.part_bytes or replay.uses * replay.event.size
+            self.tally.count(replay.hit, replay.uses, size)
         replay.uses = replay.part_bytes = 0
 
     def _drop(self, key: Key) -> None:

@@ -51,14 +51,14 @@ def configure_logging() -> None:
 
 
 def _shorten_store_errors(record: logging.LogRecord) -> bool:
-    """The app raises one to have a connection cut in mid-body. That is no bug to trace."""
+    """Drops the traceback of a store error, which the app raises to cut a body short."""
     if record.exc_info and isinstance(error := record.exc_info[1], BackendError):
         record.msg, record.args, record.exc_info = "a response was cut short: %s", (error,), None
     return True
 
 
 def stop_signal() -> asyncio.Event:
-    """An event that SIGINT and SIGTERM set. A second Ctrl-C ends the process at once.
+    """Returns an event that SIGINT and SIGTERM set. A second Ctrl-C ends the process at once.
 
     SIGHUP sets it only in a terminal, where it means that the window has closed. Elsewhere it comes
     from a tool that expects a reload, such as logrotate, and must not take the sites down.
@@ -92,7 +92,7 @@ async def accepting(
     watch: Observer | None = None,
     traffic: TrafficRecorder | None = None,
 ) -> AsyncIterator[CacheStats]:
-    """Serve for the length of the block, then let the requests under way finish."""
+    """Serves for the length of the block, then lets the requests under way finish."""
     limits = limits or Limits(connections=raise_descriptor_limit())
     tally = traffic.recent if traffic else None
     replays, pool = Replays(gateway.replay_budget, clock, tally), ConnectionPool(limits)

@@ -175,3 +175,14 @@ def test_a_log_that_nobody_reads_stops_neither_visits_nor_the_shutdown(serve, fo
         url = server.site_url()
         assert {http.get(url + "a" * 900).status_code for _ in range(200)} == {404}
         assert server.stop() == 0
+
+
+def test_misses_that_share_a_replay_are_logged_with_their_own_paths(serve, folder, tmp_path):
+    server = serve(folder, "--access-log", log := tmp_path / "access.log")
+    urls = [httpx.URL(f"{server.site_url()}missing-{number}?q") for number in range(5)]
+    with httpx.Client() as http:
+        assert {http.get(url).status_code for url in urls} == {404}
+    server.stop()
+    entries = [json.loads(line) for line in log.read_text().splitlines()][-5:]
+    assert [entry["path"] for entry in entries] == [url.path for url in urls]
+    assert entries[-1]["replayed"]
