@@ -1,6 +1,8 @@
 """Finding which of a site's versions and previews have a secret, by its bytes or by its files."""
 
+import html
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import get_args
@@ -9,14 +11,19 @@ from cachetools import LRUCache
 
 from gateway.concurrency import for_each
 from gateway.site.artifact import ArtifactFile, Extent
+from gateway.site.contract import MIN_NEEDLE_BYTES
 from gateway.site.index import Stage
-from gateway.site.version import Json
 from gateway.versions.packed import PackedVersion
 from gateway.versions.packs import PackReader
 from gateway.versions.version import Version
 
 _MAX_REMEMBERED = 200_000
 _SNAPSHOT = "snippets, styles or a document"
+
+_TAG = re.compile(rb"<[^<>]*>")
+_ESCAPE = re.compile(rb"&#?\w{1,31};|%[0-9A-Fa-f]{2}|(?:\\u[0-9A-Fa-f]{4})+|\\[nrt]")
+_LOST_IN_RENDERING = b" \t\r\n*_~`\\"  # white space, and Markdown's marks
+_MAX_GROWTH = 64  # of a needle, by the escapes and tags in it
 
 
 class Search(ABC):
@@ -74,27 +81,30 @@ class SameFiles(Search):
 
 
 class Containing(Search):
-    """Seeks bytes anywhere in a file or its path, with either kind of line break."""
+    """Seeks bytes in a file or its path, also as a renderer or a build may have written them.
+
+    It does not open compressed files.
+    """
 
     def __init__(self, needle: bytes) -> None:
         super().__init__()
-        unix = needle.replace(b"\r\n", b"\n")
-        self._needles = {needle, unix, unix.replace(b"\n", b"\r\n")}
-        self._overlap = max(map(len, self._needles)) - 1
+        self._needle = needle
+        forms = {needle.translate(None, _LOST_IN_RENDERING), _plain(needle)}
+        self._plain_forms = [form for form in forms if 2 * len(form) >= MIN_NEEDLE_BYTES]
+        self._overlap = _MAX_GROWTH * len(needle)
         self._has_it = LRUCache[str, bool](_MAX_REMEMBERED)  # by a file's SHA-256
 
     def is_in(self, body: bytes) -> bool:
-        return any(needle in body for needle in self._needles)
+        # Tags may split the needle, as in highlighted code, or hold it, as in a link.
+        readings = map(_plain, (body, _TAG.sub(b"", body)))
+        is_rewritten = (form in text for text in readings for form in self._plain_forms)
+        return self._needle in body or any(is_rewritten)
 
-    def is_in_json(self, value: Json | str | None) -> bool:
-        """Whether any string in it has the bytes. JSON escapes each character on its own."""
-        text = json.dumps(value)
-        needles = (needle.decode(errors="surrogateescape") for needle in self._needles)
-        return any(json.dumps(needle)[1:-1] in text for needle in needles)
+    def is_in_json(self, value: object) -> bool:
+        return self.is_in(json.dumps(value).encode())
 
     async def in_content(self, version: Version) -> bool:
-        contents = {"snapshot": await version.content("snapshot")}
-        return self.is_in_json(contents | {"report": await version.content("report")})
+        return self.is_in_json([await version.content("snapshot"), await version.content("report")])
 
     async def among(self, packs: PackReader, files: Sequence[ArtifactFile]) -> set[ArtifactFile]:
         has_it = {file.sha256: self._has_it.get(file.sha256) for file in files}
@@ -114,6 +124,18 @@ class Containing(Search):
         await packs.scan(small, lambda extent, body: note(small[extent], self.is_in(body)))
         await for_each((each for each in unread.values() if len(each.extents) != 1), search, 2)
         return {file for file in files if has_it[file.sha256] or self.is_in(file.path.encode())}
+
+
+def _plain(body: bytes) -> bytes:
+    """Undoes the escapes of HTML, URLs and JSON, and drops what rendering may add or lose."""
+    return _ESCAPE.sub(_unescaped, body).translate(None, _LOST_IN_RENDERING)
+
+
+def _unescaped(escape: re.Match[bytes]) -> bytes:
+    if (text := escape[0].decode()).startswith("%"):
+        return bytes.fromhex(text[1:])
+    character: str = html.unescape(text) if text.startswith("&") else json.loads(f'"{text}"')
+    return character.encode(errors="replace")
 
 
 async def all_files(version: Version) -> list[ArtifactFile]:

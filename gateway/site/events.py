@@ -27,6 +27,8 @@ class Author(Record):
 
 
 class Event(Record):
+    size_limit: ClassVar = 2**20  # A purge lists every version that it erased.
+
     v: V1 = 1
     key8: Key8
     slug: Slug

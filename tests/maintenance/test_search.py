@@ -1,8 +1,11 @@
 """Purging whatever contains some bytes."""
 
 import base64
+import html
+import json
 import logging
 from collections import Counter
+from urllib.parse import quote
 
 import pytest
 
@@ -142,3 +145,33 @@ async def test_a_purge_leaves_another_sites_unfinished_upload(gateway, api, stor
     assert (await api.call("POST", "/sites/docs/purge", {"versions": ["1"]})).is_success
     assert await keys_under(store, artifact_prefix(api.key8, upload.digest))
     assert not any(SECRET in body for body in (await objects_in(store)).values())
+
+
+@pytest.mark.parametrize(
+    ("secret", "note"),
+    [
+        ("p&ss<w0rd>\"x'9", "The key is `%s`."),
+        ("key = 4eC39HqLyjW", "# Keys\n\nFirst.\n\n```python\n%s\n```"),
+        ("ab*cdefgh*ij__kl__mn", "%s"),
+        ("https://u:pä55&word@db.example/x?k=1&t=9", "[The database](%s)"),
+        ("first line\r\nsecond line", "- %s"),
+    ],
+)
+async def test_it_is_found_in_a_note_as_that_was_rendered(api, secret, note):
+    await api.publish({"index.md": (note % secret).encode()}, kind="vault")
+    assert refusal(await purge(api, secret.encode())) == (409, "VERSION_LIVE")
+
+
+async def test_it_is_found_however_a_build_escaped_it(api):
+    secret = "k&y/0123+ä😀\\new"
+    forms = {
+        "a.html": html.escape(secret).replace("ä", "&auml;").encode(),
+        "b.json": json.dumps(secret).replace("/", "\\/").encode(),
+        "c.js": quote(secret, safe="").encode(),
+        "d.html": f"<i>{secret[:6]}</i><b class=x>{secret[6:]}</b>".encode(),
+        "e.js": bytes(BLOCK_BYTES - 30) + quote(secret, safe="").encode(),
+    }
+    await api.publish(CLEAN | forms | {"near.html": secret.replace("+", "-").encode()})
+    await api.publish(CLEAN, 1)
+    assert found_in(await purge(api, secret.encode())) == {"version 1": [*forms]}
+    assert found_in(await purge(api, b"********")) == {}

@@ -165,8 +165,9 @@ async def collect_garbage(call: Call[RequestModel, Collection]) -> Collected:
 async def purge_versions(call: Call[InSite, NewPurge]) -> Collected:
     """Expire versions now, and erase the bytes that no other version has. This cannot be undone.
 
-    With `containing`, the report's `found` are the versions and previews that have those bytes.
-    With `versions`, its `holders` still have a file of theirs that the live build lacks.
+    With `containing`, the report's `found` are the versions and previews that have those bytes,
+    plain or escaped. Compressed files are not opened. With `versions`, its `holders` still have a
+    file of theirs that the live build lacks.
     """
     body = call.body
     return Collected(

@@ -95,8 +95,9 @@ def purge(
         reply = ask(dry_run=False)
     outcome = reply["report"]
     _tell(outcome, told)
-    if containing and not outcome["found"]:
-        note("No kept version or preview has those bytes.")
+    if containing:
+        verdict = "" if outcome["found"] else "No kept version or preview has those bytes. "
+        note(f"{verdict}Compressed files, such as archives and PDFs, were not opened.")
     removed, erased = outcome["removedBytes"], outcome["erasedBytes"]
     report(reply, as_json, f"Removed {removed:,d} bytes, and zeroed {erased:,d} in shared packs")
     if outcome["problems"]:
