@@ -23,7 +23,7 @@ from typing import NamedTuple
 from gateway.concurrency import Progress, for_each, in_chunks, in_thread, run_stage, silently
 from gateway.errors import BackendError, CommandError, DamagedObject, InvalidRecord, PublishError
 from gateway.maintenance.layout import flatten, has_sites, settle_layout
-from gateway.maintenance.lineage import Listing, check_lineage
+from gateway.maintenance.lineage import Lineage, Listing
 from gateway.site.artifact import Extent
 from gateway.site.index import PackName
 from gateway.site.keys import (
@@ -83,7 +83,7 @@ async def copy_store(
     # A publisher stores a thing before whatever names it, so they are listed the other way round.
     order = dict.fromkeys([*_BY_SITE, *reversed(_ACCESS), *AREAS])
     theirs, ours = await _listing(target, order), await _listing(source, order)
-    conditions = await check_lineage(source, ours, target, theirs)
+    await (lineage := Lineage(source, target, ours, theirs)).check()
     # An empty target takes the source's layout, so a Worker's bucket is restored as one.
     if await has_sites(target):
         if to_bucket:
@@ -91,7 +91,9 @@ async def copy_store(
     elif from_bucket or to_bucket or LAYOUT in ours["layout"]:
         await settle_layout(target, like=source)
 
-    copy = _Copy(source, target, ours, theirs, conditions, await target.layout() == "worker")
+    copy = _Copy(
+        source, target, ours, theirs, lineage.conditions, await target.layout() == "worker"
+    )
     # Tokens and pointers that the source has deleted would come back to life with a restore.
     deletable = (name for name, area in AREAS.items() if area.deletable)
     surplus = [key for area in deletable for key in theirs[area].keys() - ours[area].keys()]
@@ -262,8 +264,9 @@ class _Copy:
             "previews": previews,
             "password": ours.password or (theirs.password if keep_password else None),
         }
-        if (merged := ours.model_copy(update=members).encode()) != theirs.encode():
-            await self._replace(LEDGER(*address), merged)
+        merged = ours.expiring(theirs.expired_revisions()).model_copy(update=members)
+        if merged.encode() != theirs.encode():
+            await self._replace(LEDGER(*address), merged.encode())
 
     async def _replace(self, key: str, body: bytes) -> None:
         """Writes a head or a ledger, unless the target has changed its own since the comparison."""

@@ -171,7 +171,7 @@ async def _collect_site(run: Run, address: Address) -> None:
     async def edit(ledger: Ledger) -> Ledger:
         now = run.clock()
         if ledger.retention:
-            ledger = ledger.expiring(await _due_to_expire(run, address, ledger))
+            ledger = ledger.expiring(await due_to_expire(run, address, ledger))
         ledger = ledger.current(None, now)
         return ledger.advanced(now, run.grace) if has_packs else ledger
 
@@ -185,10 +185,10 @@ async def weigh(run: Run, key8: str, proposal: Proposal) -> None:
     address = Address(key8, proposal.slug)
     ledger = await SiteReader(run.records, address).ledger()
     proposed = ledger.model_copy(update={"retention": proposal.policy})
-    run.report.expiring = await _due_to_expire(run, address, proposed)
+    run.report.expiring = await due_to_expire(run, address, proposed)
 
 
-async def _due_to_expire(run: Run, address: Address, ledger: Ledger) -> list[int]:
+async def due_to_expire(run: Run, address: Address, ledger: Ledger) -> list[int]:
     """Returns the versions that the policy ends. Each one's age counts from its replacement."""
     if not ((policy := ledger.retention) and (policy.last or policy.days)):
         return []

@@ -1,5 +1,6 @@
 """A copy that succeeds leaves the target as the source was. Any other changes nothing."""
 
+import json
 import random
 import secrets
 from contextlib import AsyncExitStack, suppress
@@ -14,9 +15,10 @@ from gateway.publishing.actions.publish import end_preview
 from tests.support.api import Publisher, site_of, tokens_of
 from tests.support.gateways import running_gateway
 from tests.support.interleaving import MemoryStore
-from tests.support.maintenance import copy_store, gc, verdicts
+from tests.support.maintenance import copy_store, gc, keys_under, verdicts
 from tests.support.retention import files_of, keep, losses, objects_in, preview, roll_back
 from tests.support.sites import delete, publish, publish_flat
+from tests.support.stores import get, put
 
 pytestmark = pytest.mark.anyio
 
@@ -128,3 +130,49 @@ async def test_seeded_copies_in_both_directions(places, seed):
             await assert_refused(behind, ahead)
         await assert_copied(ahead, behind)
         ahead, behind = dice.sample([ahead, behind], 2)
+
+
+async def test_a_backup_may_be_collected_before_its_source_is(places):
+    data, backup = places
+    await keep(data.site, last=1)
+    await copy_store(data.store, backup.store)
+    assert (await gc(backup.store)).expired_versions == 1
+    await roll_back(data.site, 1)
+    assert (await copy_store(data.store, backup.store)).held_back == {}
+    assert (await backup.site.ledger()).has_expired(1)
+    assert await verdicts(backup.store) == [Verdict.WHOLE]
+    await keep(data.site, last=9)
+    await assert_refused(data, backup)
+
+
+async def without_events(place, change):
+    """Makes a change as format 2 did, which recorded no event."""
+    await place.change(change)
+    for key in [
+        *await keys_under(place.store, "ledger/"),
+        *await keys_under(place.store, "domains/"),
+    ]:
+        if (record := json.loads(await get(place.store, key))).pop("event", None):
+            await put(place.store, key, json.dumps(record).encode())
+
+
+@pytest.mark.parametrize("change", ["protect", "unprotect", "retention", "remove domain"])
+async def test_a_backup_from_before_events_is_caught_up_and_never_copied_back(places, change):
+    data, backup = places
+    for each in ("protect", "add domain"):
+        await without_events(data, each)
+    await copy_store(data.store, backup.store)
+    await without_events(data, change)
+    await gc(backup.store)
+    await assert_refused(backup, data)
+    await gc(data.store)
+    await assert_copied(data, backup)
+
+
+async def test_a_restored_store_keeps_a_password_from_before_events(places):
+    first, restored = places
+    await without_events(first, "retention")
+    await copy_store(first.store, restored.store)
+    await without_events(restored, "protect")
+    await gc(first.store)
+    await assert_refused(first, restored)
