@@ -117,7 +117,7 @@ async def _verify_for_worker(live: Version, verified: Verified) -> None:
         raise DamagedObject(f"the store has the worker layout, but {excess}")
     if isinstance(live, PackedVersion):
         try:
-            await FlatVersion(live.name, live.digest, live.record, live.head, live.packs).files()
+            await FlatVersion(live.digest, live.record, live.head, live.packs).files()
         except DamagedObject as error:
             advice = "Its packs are whole: `sitegate layout worker` writes missing files again"
             raise DamagedObject(f"{error}. {advice}") from None

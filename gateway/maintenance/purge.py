@@ -131,9 +131,8 @@ async def _name_what_stays(run: Run, search: Containing, survey: Survey) -> None
         texts = {"label": version.record.label, "title": version.site.title}
         for what, text in (texts | {"commit": (await version.provenance()).commit}).items():
             if search.is_in_json(text):
-                problems.append(
-                    f"the {what} of {version.name} has those bytes, and is never erased"
-                )
+                name = f"the {what} of version {head.revision}"
+                problems.append(f"{name} has those bytes, and is never erased")
     for name, preview in survey.state.ledger.previews.items():
         if search.is_in_json(preview.label):
             problems.append(f"the label of preview {name} has those bytes: end that preview")

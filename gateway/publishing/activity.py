@@ -59,7 +59,7 @@ async def read_activity(
     domains = await records.read(DOMAINS, DomainTable) or DomainTable()
     logs = [_given(others, after)]
     for site in (SiteReader(records, address) for address in sites):
-        before = cursor.get(site.address.slug)
+        before = cursor.get(site.address.slug, "1" if cursor else None)  # It may be new since.
         logs.append(_or_damage(site, _heads(site, int(before) if before else None, batch), cursor))
         events = _events(site, records, domains.event, after, batch)
         logs.append(_or_damage(site, events, cursor))
@@ -76,7 +76,11 @@ async def read_activity(
             if following := await anext(logs[number], None):
                 heapq.heappush(waiting, (following.order, number, following))
 
-    reached = {**cursor, **{item.log: item.position for item in page}}
+    # Each log is pinned where it stands, so that no later page has what happens meanwhile.
+    heads = (item for *_, item in waiting if not item.log.startswith("_"))
+    reached = {item.log: str(int(item.position) + 1) for item in heads}
+    reached |= {**cursor, **{item.log: item.position for item in page}}
+    reached[_EVENTS] = max([after, *(item.order for item in page)])
     return await for_each(page, lambda item: item.entry()), reached if waiting else None
 
 
@@ -142,7 +146,11 @@ async def _events(
 
 
 async def _given(entries: Sequence[Entry], after: str) -> _Log:
-    named = {f"{countdown(each.at or '')}-{number}": each for number, each in enumerate(entries)}
+    """Yields the changes to members, of which several may have one time."""
+    named = {
+        f"{countdown(each.at or '')}-{each.details['id']}-{'revoked' not in each.details:d}": each
+        for each in entries
+    }
     for name in sorted(name for name in named if name > after):
         yield _Item(name, _EVENTS, name, partial(_itself, named[name]))
 

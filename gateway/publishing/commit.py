@@ -273,8 +273,7 @@ async def _save_version(site: Site, head: Head, candidate: Candidate) -> None:
         _save_index(site, name, candidate, live, own),
     )
     if index:
-        facts = (f"version {head.revision}", index.digest, record, head, site.packs)
-        site.saved = PackedVersion(*facts, name, index)
+        site.saved = PackedVersion(index.digest, record, head, site.packs, name, index)
     # These are read only now, so that whoever changes them afterwards finds the records above.
     ledger, layout = await together(site.ledger(), site.records.layout())
     check_admitted(ledger, candidate.epoch, candidate.bases)

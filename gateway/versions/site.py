@@ -6,13 +6,12 @@ notes its id under its revision, in `history/`. That note is a hint. Where it is
 after another API server's write, all receipts are read.
 """
 
-import asyncio
 import re
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Awaitable
+from contextlib import aclosing, suppress
 from functools import partial
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
@@ -22,7 +21,7 @@ from gateway.site.contract import OPERATION_ID
 from gateway.site.events import Author
 from gateway.site.index import Index, index_id
 from gateway.site.keys import HISTORY, INDEX, JOURNAL, LEDGER, VERSION, Address
-from gateway.site.ledger import Ledger, Preview
+from gateway.site.ledger import Ledger
 from gateway.site.records import (
     AnyHead,
     Head,
@@ -37,8 +36,10 @@ from gateway.versions.flat import FlatVersion
 from gateway.versions.packed import PackedVersion
 from gateway.versions.packs import PackReader
 from gateway.versions.records import Records, Versioned, fault_in
-from gateway.versions.version import GoneVersion, Version, expired
+from gateway.versions.version import GoneVersion, Version
 from signer import ABSENT, Code, Condition
+
+T = TypeVar("T")
 
 _NUMBER = re.compile("[1-9][0-9]{0,15}")
 _HEADS_IN_JOURNAL = ("prepared", "receipt")
@@ -148,9 +149,15 @@ class SiteReader:
             yield present
         if not isinstance(present, Head):
             return
+
+        async def hinted(revision: int) -> AnyHead | None:
+            with suppress(DamagedObject):
+                return await self.replaced(present.owner_digest, revision)
+            return None
+
         for top in range(min(start, present.revision - 1), 0, -batch):
             revisions = range(top, max(top - batch, 0), -1)
-            heads = await for_each(revisions, partial(self.replaced, present.owner_digest))
+            heads = await for_each(revisions, hinted)
             for revision, head in zip(revisions, heads, strict=True):
                 if head is None:
                     replaced, _ = await self.journal(present.owner_digest)
@@ -172,7 +179,7 @@ class SiteReader:
                 async for each in heads:
                     if each.site is None:
                         return each.revision
-                    if await self.record_of(each):
+                    if (await self.unopened(each)).record.kind != "foreign":
                         break
         return 0
 
@@ -181,67 +188,77 @@ class SiteReader:
             key = VERSION(head.owner_digest, head.slug, head.operation.id, "deletion")
             deletion = await self.records.read(key, Deletion)
             return Change(deletion.at, deletion.by) if deletion else Change()
-        version = await self.unopened(head)
+        if isinstance((version := await self.unopened(head)).error, DamagedObject):
+            raise version.error
         provenance = await version.provenance()
         record = version.record.model_copy(update={"provenance": provenance})
         return Change(head.site.updated_at, provenance.author, record)
 
     # Versions
 
-    async def unopened(self, head: AnyHead) -> Version:
+    async def unopened(self, head: AnyHead) -> GoneVersion:
         """Returns a version as far as its record tells, which is as if it had expired."""
         assert head.site
-        name, digest = f"version {head.revision}", head.site.digest
-        record = await self.record_of(head) or _foreign(digest)
-        return GoneVersion(name, digest, record, head, self.packs, expired(head.revision))
+        digest = head.site.digest
+        try:
+            record = await self._record(_record_key(head)) or _foreign(digest)
+        except DamagedObject as error:
+            return GoneVersion(digest, _foreign(digest), head, self.packs, error)
+        message = f"Version {head.revision} has expired, and its files are no longer kept"
+        expiry = PublishError(Problem.VERSION_EXPIRED, message)
+        return GoneVersion(digest, record, head, self.packs, expiry)
 
     async def open(self, head: AnyHead, state: SiteState | None = None) -> Version:
         """Opens the version that a head names. Only with a `state` can it be found expired."""
         assert head.site
-        name, digest = f"version {head.revision}", head.site.digest
         if state and state.has_expired(head.revision):
             return await self.unopened(head)
         if isinstance(head, SiteRecord):
-            return FlatVersion(name, digest, _foreign(digest), head, self.packs)
-        version = await self.locate(digest, index_id(head), _record_key(head))
-        version.name, version.head = name, head
-        return version
+            return self.open_artifact(head.digest, head)
+        return await self.locate(head.site.digest, index_id(head), _record_key(head), head)
 
-    async def locate(self, digest: str, index_id: str, record_key: str | None = None) -> Version:
+    async def locate(
+        self, digest: str, index_id: str, record_key: str | None = None, head: Head | None = None
+    ) -> Version:
         """Finds whether files are packed, flat or lost. A link names digest and index alike."""
-        reading = self.records.read(record_key, VersionRecord) if record_key else asyncio.sleep(0)
-        own, index = await together(reading, self._index(index_id))
-        if isinstance(index, Index) and digest in (index.digest, index_id):
-            record = own or _record_in(index)
-            return PackedVersion(digest, index.digest, record, None, self.packs, index_id, index)
-        known = (digest, digest, own or _foreign(digest), None, self.packs)
-        flat, key = FlatVersion(*known), INDEX(*self.address, index_id)
-        if index:
-            other = DamagedObject(f"{key} is another version's index")
-            return GoneVersion(*known, other if isinstance(index, Index) else index)
-        # Only its index says that a version is packed, so one that has lost it has no flat files.
-        if own and not await self.records.keys(flat.prefix(), 1):
-            return GoneVersion(*known, DamagedObject(f"its index {key} is missing"))
-        return flat
+        key, damage = INDEX(*self.address, index_id), list[DamagedObject]()
 
-    async def open_index(self, name: str, index_id: str) -> Version:
+        async def if_whole(reading: Awaitable[T]) -> T | None:
+            try:
+                return await reading
+            except DamagedObject as error:
+                damage.append(error)
+            return None
+
+        own, index = await together(
+            if_whole(self._record(record_key)), if_whole(self.records.read(key, Index))
+        )
+        record = own or (_record_in(index) if index else _foreign(digest))
+        flat = FlatVersion(digest, record, head, self.packs)
+        if index and ("served" not in index.trees or digest not in (index.digest, index_id)):
+            damage.append(InvalidRecord(key, "it does not list this version's files"))
+        # Only its index says that a version is packed, so one that has lost it has no flat files.
+        if own and not index and not await self.records.keys(flat.prefix(), 1):
+            damage.append(DamagedObject(f"its index {key} is missing"))
+        if damage:
+            return GoneVersion(digest, record, head, self.packs, damage[0])
+        return (
+            PackedVersion(index.digest, record, head, self.packs, index_id, index)
+            if index
+            else flat
+        )
+
+    async def open_index(self, index_id: str) -> Version:
         """Opens a preview, or any other index that no head leads to."""
         version = await self.locate(index_id, index_id)
         if isinstance(version, FlatVersion):
             lost = DamagedObject(f"its index {INDEX(*self.address, index_id)} is missing")
-            version = GoneVersion(name, index_id, version.record, None, self.packs, lost)
-        version.name = name
+            return GoneVersion(index_id, version.record, None, self.packs, lost)
         return version
 
-    async def open_preview(self, name: str, preview: Preview) -> Version:
-        version = await self.open_index(f"preview {name}", preview.index_id)
-        own = {member: getattr(preview, member) for member in ("label", "provenance", "link_base")}
-        version.record = version.record.model_copy(update=own)
-        return version
-
-    def open_artifact(self, digest: str) -> FlatVersion:
-        """Opens a flat artifact that no head describes, such as a legacy pointer's."""
-        return FlatVersion("the pointer's artifact", digest, _foreign(digest), None, self.packs)
+    def open_artifact(self, digest: str, head: SiteRecord | None = None) -> FlatVersion:
+        """Opens the flat artifact of a v1 head or of a legacy pointer."""
+        return FlatVersion(digest, _foreign(digest), head, self.packs)
 
     async def find(self, state: SiteState, name: str) -> Version:
         """Opens the version with this id or number."""
@@ -276,25 +293,14 @@ class SiteReader:
                         heads = []
         yield await for_each(heads, partial(self.open, state=state))
 
-    async def record_of(self, head: AnyHead) -> VersionRecord | None:
+    async def _record(self, key: str | None) -> VersionRecord | None:
         """Returns None for a version that another API server published."""
-        if isinstance(head, Head) and head.site:
-            return await self.records.read(_record_key(head), VersionRecord)
+        return await self.records.read(key, VersionRecord) if key else None
+
+
+def _record_key(head: AnyHead) -> str | None:
+    if not (isinstance(head, Head) and head.site):
         return None
-
-    async def _index(self, index_id: str) -> Index | DamagedObject | None:
-        key = INDEX(*self.address, index_id)
-        try:
-            index = await self.records.read(key, Index)
-        except DamagedObject as error:
-            return error
-        if index and "served" not in index.trees:
-            return InvalidRecord(key, "it lists no files")
-        return index
-
-
-def _record_key(head: Head) -> str:
-    assert head.site
     return VERSION(head.owner_digest, head.slug, head.operation.id, head.site.digest)
 
 

@@ -67,8 +67,9 @@ class Survey:
         if kept.head:
             return await self.site.open(kept.head)
         if kept.needs.index_id:
-            return await self.site.open_index(kept.name, kept.needs.index_id)
-        return self.site.open_artifact(*kept.needs.artifacts)
+            return await self.site.open_index(kept.needs.index_id)
+        [digest] = kept.needs.artifacts
+        return self.site.open_artifact(digest)
 
     async def is_current(self, *, with_head: bool = True) -> bool:
         """Whether the site is as it was surveyed. If not, what looks damaged may be collected."""
@@ -144,8 +145,10 @@ class _Surveyor:
             state.ledger.previews, lambda name: self._preview(name, state)
         )
         if state.head is None and (digest := await site.pointer()):
-            pointed = site.open_artifact(digest)
-            survey.kept.append(Kept(pointed.name, pointed.needs(), is_promised=True, is_live=True))
+            needs = site.open_artifact(digest).needs()
+            survey.kept.append(
+                Kept("the pointer's artifact", needs, is_promised=True, is_live=True)
+            )
 
         named = index_ids(heads) | {preview.index_id for preview in state.ledger.previews.values()}
         expired = index_ids(committed) - named
@@ -166,19 +169,16 @@ class _Surveyor:
     async def _version(self, head: AnyHead, state: SiteState) -> Kept:
         is_committed = head.revision <= state.revision
         name = f"version {head.revision}" if is_committed else UNFINISHED
-        try:
-            needs, damage = _needs_of(await self.site.open(head))
-        except DamagedObject as error:
-            needs, damage = Needs(), str(error)
+        needs, damage = _needs_of(await self.site.open(head))
         return Kept(name, needs, head, head.revision, is_committed, head == state.head, damage)
 
     async def _preview(self, name: str, state: SiteState) -> Kept:
-        version = await self.site.open_preview(name, state.ledger.previews[name])
+        version = await self.site.open_index(state.ledger.previews[name].index_id)
         for earlier in version.index.predecessors if isinstance(version, PackedVersion) else ():
             if self.now - earlier.replaced_at < OPEN_TAB_SECONDS:
                 self._for_open_tabs.add(earlier.index_id)
         needs, damage = _needs_of(version)
-        return Kept(version.name, needs, is_promised=True, damage=damage)
+        return Kept(f"preview {name}", needs, is_promised=True, damage=damage)
 
     async def _place_index(self, survey: Survey, entry: Entry, name: str, is_expired: bool) -> None:
         """Keeps an index that no kept head and no named preview leads to, or finds it dead."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gateway.concurrency import in_thread
-from gateway.errors import Problem, PublishError, SitegateError
+from gateway.errors import SitegateError
 from gateway.site.artifact import HOME_PAGE, ArtifactFile, Extent, home_page_in
 from gateway.site.index import Page, Stage, tree_order
 from gateway.site.keys import PROVENANCE
@@ -49,7 +49,6 @@ class Needs(NamedTuple):
 class Version(ABC):
     """Whatever reads its files raises `DamagedObject` rather than give fewer or other ones."""
 
-    name: str  # such as "version 4" or "preview pr-12"
     digest: str  # of the files that visitors get
     record: VersionRecord
     head: AnyHead | None  # a preview and a legacy pointer have none
@@ -130,10 +129,6 @@ class GoneVersion(Version):
 
     error: SitegateError
 
-    @property
-    def has_expired(self) -> bool:
-        return isinstance(self.error, PublishError)
-
     async def files(self, stage: Stage = "served") -> Sequence[ArtifactFile]:
         raise self.error
 
@@ -145,11 +140,6 @@ class GoneVersion(Version):
 
     async def _content(self, name: ContentName) -> Json:
         raise self.error
-
-
-def expired(number: int) -> PublishError:
-    message = f"Version {number} has expired, and its files are no longer kept"
-    return PublishError(Problem.VERSION_EXPIRED, message)
 
 
 async def home_pages(rule_files: Mapping[str, bytes | None]) -> list[str] | None:

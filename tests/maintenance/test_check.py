@@ -135,7 +135,7 @@ async def test_a_file_must_have_the_hash_that_its_index_gives(store, size):
             v=1, digest=digest_of_files([file]), epoch=0, packs=["0-1-a", "0-1-b"], **parts
         )
         await put(store, INDEX(*address, "id"), index.encode())
-        version = await SiteReader(direct.StoreRecords(store), address).open_index("it", "id")
+        version = await SiteReader(direct.StoreRecords(store), address).open_index("id")
         await version.verify(set())
 
     await verify(sha256(body))

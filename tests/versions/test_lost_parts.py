@@ -4,7 +4,7 @@ import pytest
 
 from gateway.maintenance.check import Verdict
 from gateway.site.index import index_id
-from gateway.site.keys import DOMAINS, INDEX, artifact_prefix
+from gateway.site.keys import DOMAINS, HISTORY, INDEX, artifact_prefix
 from tests.support.api import refusal, site_of
 from tests.support.content import DECORATIONS, page
 from tests.support.interleaving import MemoryStore
@@ -74,3 +74,35 @@ async def test_check_covers_previews_and_domains(api, site, store):
     site_finding, domains_finding = await check_sites(store)
     assert (site_finding.verdict, site_finding.reason[:13]) == (Verdict.DAMAGED, "preview next:")
     assert domains_finding[:2] == (DOMAINS, Verdict.DAMAGED)
+
+
+@pytest.mark.parametrize("area", ["version/", "index/"])
+@pytest.mark.parametrize("is_deleted_first", [False, True])
+async def test_a_version_whose_record_is_damaged_can_be_replaced_and_purged(
+    api, store, area, is_deleted_first
+):
+    await api.publish(files_of("a"))
+    await put(store, *await keys_under(store, area), b"{")
+    assert await verdicts(store) == [Verdict.DAMAGED]
+    if is_deleted_first:
+        assert (await api.delete(1)).is_success
+    lists = {"codeSnippets": [], "styleClasses": []}
+    assert (await api.publish(files_of("b"), 1 + is_deleted_first, fresh=True, **lists)).is_success
+    assert [each["damaged"] for each in await api.versions()] == [False, True]
+    purged = await api.call("POST", "/sites/docs/purge", {"versions": ["1"]})
+    assert (purged.json()["report"]["problems"], await verdicts(store)) == ([], [Verdict.WHOLE])
+
+
+async def test_a_damaged_note_of_history_is_only_a_hint(api, store):
+    for revision in range(3):
+        await api.publish(files_of(str(revision)), revision)
+    await put(store, HISTORY(api.owner, "docs", 2), b"{")
+    assert [each["versionNumber"] for each in await api.versions()] == [3, 2, 1]
+
+
+async def test_damaged_domains_do_not_make_a_commit_look_failed(api, store):
+    await put(store, DOMAINS, b"{")
+    request = await api.staged(files_of("a"))
+    assert (await api.call("PUT", "/sites/docs?details=true", request)).status_code == 201
+    assert (await api.restore(1, 1)).is_success
+    assert refusal(await api.call("GET", "/inventory")) == DAMAGED

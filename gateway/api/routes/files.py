@@ -168,8 +168,7 @@ async def _open(call: Call[InSite, object], name: str | None) -> Version:
         raise PublishError(Problem.NOT_FOUND, "No site is live at this slug")
     if _OF_A_VERSION.match(name):
         return await site.find(site.seen, name.removeprefix("version:"))
-    name = name.removeprefix("preview:")
-    return await site.open_preview(name, await site.preview(name))
+    return await site.open_index((await site.preview(name.removeprefix("preview:"))).index_id)
 
 
 def _piece(span: Span, body: bytes | None) -> ReadPiece:

@@ -9,10 +9,9 @@ from pydantic import Field
 from gateway.api.call import Call
 from gateway.api.endpoint import Routes
 from gateway.api.models import InSite, RequestModel, Success
-from gateway.api.routes.sites import address_book
 from gateway.concurrency import together
-from gateway.errors import Problem, PublishError
 from gateway.publishing.access.tokens import Members
+from gateway.publishing.actions.domains import read_domains
 from gateway.publishing.activity import Entry, read_activity
 from gateway.publishing.inventory import Holding, look_at, take_inventory
 from gateway.site.addresses import AddressBook, Addresses
@@ -20,6 +19,8 @@ from gateway.site.events import Author
 from gateway.site.keys import Address
 from gateway.site.ledger import Ledger, Retention
 from gateway.site.records import Digest, Key8
+
+_MARK = "(_=[-.:~0-9a-zTZ]{0,80}|[-_0-9a-z]+=[0-9]{1,16})"  # one log's part of a cursor
 
 routes = Routes()
 
@@ -37,7 +38,9 @@ class OfRow(InSite):
 
 class PageOfEvents(RequestModel):
     limit: int = Field(50, ge=1, le=200, strict=False, description="The most events to list")
-    before: str = Field("", description="The last reply's `nextBefore`")
+    before: str = Field(
+        "", pattern=f"^({_MARK}(&{_MARK})*)?$", description="The last reply's `nextBefore`"
+    )
 
 
 class PageOfSiteEvents(InSite, PageOfEvents):
@@ -92,7 +95,7 @@ async def list_inventory(call: Call[PageOfSites, None]) -> Inventory:
     scope, page = call.actor.reach, call.params
     (holdings, more), book = await together(
         take_inventory(call.service.records, scope, page.after or "", page.limit),
-        address_book(call),
+        _whole_book(call),
     )
     rows = (_row(each, book) for each in holdings)
     shown = [row for row in rows if row.status != "deleted" or row.stored_bytes or row.domains]
@@ -110,7 +113,7 @@ async def get_inventory(call: Call[OfRow, None]) -> SiteFound:
         found, _ = await take_inventory(call.service.records, address, "", 1)
         return found[0] if found else Holding(address, stored_bytes=0, versions=0)
 
-    return SiteFound(site=_row(*await together(holding(), address_book(call))))
+    return SiteFound(site=_row(*await together(holding(), _whole_book(call))))
 
 
 @routes.add("GET", "/activity", scope="sites:read", is_safe_without_slug=True)
@@ -133,16 +136,17 @@ async def get_activity(call: Call[PageOfSiteEvents, None]) -> Activity:
     return await _activity(call, [call.site.address], [])
 
 
+async def _whole_book(call: Call[object, object]) -> AddressBook:
+    domains = await read_domains(call.service.records)
+    return AddressBook(call.caller.origin, call.service.options.hosts, domains)
+
+
 async def _activity(
     call: Call[PageOfEvents, None], sites: list[Address], others: list[Entry]
 ) -> Activity:
-    cursor = dict(parse_qsl(call.params.before))
-    revisions = (position for log, position in cursor.items() if not log.startswith("_"))
-    if not all(each.isascii() and each.isdigit() and len(each) < 17 for each in revisions):
-        raise PublishError(Problem.BAD_REQUEST, "before is not the nextBefore of an earlier reply")
-    page = call.params.limit
+    cursor, page = dict(parse_qsl(call.params.before)), call.params.limit
     events, reached = await read_activity(call.service.records, sites, others, cursor, page)
-    return Activity(events=events, next_before=urlencode(reached) if reached else None)
+    return Activity(events=events, next_before=urlencode(reached, safe=":") if reached else None)
 
 
 def _row(holding: Holding, book: AddressBook) -> InventoryRow:

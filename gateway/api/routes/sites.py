@@ -334,8 +334,11 @@ async def get_addresses(call: Call[InSite, None]) -> SiteAddresses:
 
 
 async def address_book(call: Call[object, object]) -> AddressBook:
-    domains = await read_domains(call.service.records)
-    return AddressBook(call.caller.origin, call.service.options.hosts, domains)
+    """Leaves damaged domains out, so that a reply which only mentions an address does not fail."""
+    book = AddressBook(call.caller.origin, call.service.options.hosts, {})
+    with suppress(DamagedObject):
+        return book._replace(domains=await read_domains(call.service.records))
+    return book
 
 
 async def own_url_of(call: Call[InSite, object]) -> str | None:
@@ -343,9 +346,7 @@ async def own_url_of(call: Call[InSite, object]) -> str | None:
 
 
 async def _record_of(site: SiteReader, head: AnyHead | None) -> VersionRecord | None:
-    with suppress(DamagedObject):  # A damaged site still has an address.
-        return await site.record_of(head) if head else None
-    return None
+    return (await site.unopened(head)).record if head and head.site else None
 
 
 def published(call: Call[InSite, object], receipt: Receipt) -> Published:

@@ -81,7 +81,7 @@ async def publish_preview(
     await site.spend("previews")
     await site.namespace.reserve(site.address.slug)
     old = seen.previews.get(name)
-    replaces = await site.open_preview(name, old) if old else None
+    replaces = await site.open_index(old.index_id) if old else None
     async with unless_overtaken(site):
         candidate = await _build(site, submission, "preview")
 
@@ -177,12 +177,13 @@ async def promote(
 
     async def make() -> Candidate:
         _check_reviewed(name, preview := await site.preview(name), reviewed)
-        version = await site.open_preview(name, preview)
+        version = await site.open_index(preview.index_id)
         if not (isinstance(version, PackedVersion) and version.index.candidate):
             raise DamagedObject(f"The preview {name!r} has lost its index: publish it again")
         candidate = await load(site, version, About.of(version.index.candidate), preview.index_id)
         text = label or preview.label or f"Promotion of {name}"
-        return candidate.recorded(label=text, promotes=name)
+        known = {"provenance": preview.provenance.inherited(), "link_base": preview.link_base}
+        return candidate.recorded(label=text, promotes=name, **known)
 
     if await find_intent(site, request.operation.id) is None:
         await site.preview(name)  # An operation would use up a slot for a mistyped slug.

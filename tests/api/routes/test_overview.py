@@ -7,10 +7,10 @@ import pytest
 
 from gateway.publishing.actions.domains import add_domain, remove_domain
 from gateway.site.contract import NAMESPACE_HEADER
-from gateway.site.keys import LEDGER
+from gateway.site.keys import JOURNAL, LEDGER
 from gateway.site.operator import OperatorCredentials
 from gateway.versions.direct import StoreRecords
-from tests.support.api import Publisher, operation, refusal, site_of
+from tests.support.api import Publisher, operation, refusal, site_of, tokens_of
 from tests.support.content import DECORATIONS, page
 from tests.support.gateways import SECRET
 from tests.support.maintenance import gc, set_layout
@@ -227,3 +227,38 @@ async def test_a_row_reads_no_history_after_a_purge_and_a_brief_one_lists_nothin
     assert (whole["versions"], len(store.reads("history/"))) == (7, 1)
     assert await row(brief=True) == whole | {"versions": None, "storedBytes": None}
     assert {method for method, _ in store.calls} <= {"read", "stat"}
+
+
+async def test_later_pages_have_only_what_the_first_left_out(gateway, api):
+    for slug in ("older", "newer", "newer"):
+        await publish(site_of(gateway, api, slug), HOME)
+    issuer = Publisher(gateway.http, await tokens_of(gateway.storage).replace(api.key8))
+    members = [await each.member("sites:read") for each in (api, issuer, issuer, issuer)]
+    await tokens_of(gateway.storage).revoke(issuer.owner)  # which ends three at one moment
+    await publish(site_of(gateway, api, "newer"), HOME)
+    whole = await events(api, "/activity")
+    for limit in (1, 2):
+        first = (await api.call("GET", "/activity", params={"limit": limit})).json()
+        wanted = whole if limit == 1 else await events(api, "/activity")
+        await api.call("DELETE", f"/members/{members[0].id}")
+        for slug in ("older", f"new-{limit}"):
+            await publish(site := site_of(gateway, api, slug), HOME)
+            await keep(site, last=limit)
+        rest = await events(api, "/activity", limit=limit, before=first["nextBefore"])
+        assert first["events"] + rest == wanted
+
+
+async def test_a_damaged_receipt_hides_no_later_change(api, store):
+    for revision in range(4):
+        await api.publish(HOME, revision)
+    receipt = JOURNAL(api.owner, "docs", (await api.version(1))["version"]["id"], "receipt")
+    await put(store, receipt, b"{")
+    for limit in (1, 50):
+        assert [each["revision"] for each in await events(api, limit=limit)] == [4, 3, 2, None]
+
+
+@pytest.mark.parametrize("before", ["_=%00", "_=../../", "_=" + "x" * 3000, "docs=x", "nonsense"])
+async def test_a_made_up_cursor_is_refused(api, before):
+    await api.publish(HOME)
+    reply = await api.call("GET", "/activity", params={"before": before})
+    assert refusal(reply) == (400, "BAD_REQUEST")
