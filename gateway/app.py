@@ -16,7 +16,7 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
-from gateway.api.call import Options, Service
+from gateway.api.call import Service
 from gateway.api.rest import Api
 from gateway.data_folder import DataFolder
 from gateway.errors import BackendError, SitegateError
@@ -33,6 +33,8 @@ from gateway.public.origins import Origins
 from gateway.public.passwords import Passwords
 from gateway.public.previews import Previews
 from gateway.public.versions import Versions
+from gateway.publishing.renders import RenderQueue
+from gateway.publishing.signed import SignedRecords
 from gateway.settings import Settings
 from gateway.site.keys import READINESS, TRUST
 from gateway.stamps import Stamps
@@ -187,17 +189,19 @@ def _wire(
 def _api(
     settings: Settings, storage: StorageClient, public_url: str | None, scratch: Path | None = None
 ) -> Api:
-    options = Options(
+    service = Service(
+        SignedRecords(storage),
+        settings.secrets(),
         public_url=public_url,
         hosts=settings.hosts(),
-        preview_links=settings.preview_links(),
+        previews=settings.preview_links(),
         open_registration=settings.open_registration,
         trusted_proxies=settings.trusted_proxy,
         organization_id=settings.organization_id,
         preview_seconds=settings.preview_seconds,
-        scratch=scratch,
+        renders=RenderQueue(scratch),
     )
-    return Api(Service(storage, settings.secrets(), options))
+    return Api(service)
 
 
 async def _healthz(_: Request) -> JSONResponse:

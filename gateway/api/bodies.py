@@ -14,7 +14,6 @@ from gateway.api.call import Caller
 from gateway.api.models import RequestModel
 from gateway.concurrency import in_thread
 from gateway.errors import Problem, PublishError
-from gateway.publishing.access.actor import Shares
 from gateway.publishing.operations import REQUEST_SHAPE
 from gateway.render.content import MAX_VALUES
 from gateway.render.errors import explain
@@ -49,43 +48,36 @@ ARTIFACT = Limits(32 * 2**20, _manifest_of(MAX_SITE_FILES))
 VAULT = Limits(PUBLICATION.size, _manifest_of(50_000))  # no more entries fit in that size
 
 
-class Bodies:
-    def __init__(self) -> None:
-        self._bytes = Shares("large requests", trusted=64 * 2**20, untrusted=16 * 2**20)
-        self._values = Shares("large requests", trusted=2**19, untrusted=2**18)
+async def read_body(
+    request: Request, caller: Caller, limits: Limits, model: type[RequestModel] = RequestModel
+) -> Any:
+    """Returns the decoded body. `model` has the route's names for what may be wrong with it."""
+    body = await _receive(request, caller, limits.size)
+    values = await in_thread(count_values, body, limits.shape.values + 1)
+    if values > limits.shape.values:
+        message = f"The request has over {limits.shape.values:,} values"
+        raise PublishError(_problem(model), message)
+    if values > SMALL.shape.values:
+        await caller.hold(caller.service.body_values, values)
+    return await in_thread(_parse, body, model)
 
-    async def read(
-        self,
-        request: Request,
-        caller: Caller,
-        limits: Limits,
-        model: type[RequestModel] = RequestModel,
-    ) -> Any:
-        """The decoded body. `model` has the route's names for what may be wrong with it."""
-        body = await self._receive(request, caller, limits.size)
-        values = await in_thread(count_values, body, limits.shape.values + 1)
-        if values > limits.shape.values:
-            raise _refusal(model, "", f"The request has over {limits.shape.values:,} values")
-        if values > SMALL.shape.values:
-            await caller.hold(self._values, values)
-        return await in_thread(_parse, body, model)
 
-    async def _receive(self, request: Request, caller: Caller, max_bytes: int) -> bytearray:
-        declared, allowed, body = declared_length(request.scope), SMALL_BODY_BYTES, bytearray()
+async def _receive(request: Request, caller: Caller, max_bytes: int) -> bytearray:
+    declared, allowed, body = declared_length(request.scope), SMALL_BODY_BYTES, bytearray()
 
-        async def make_room(size: int) -> None:
-            nonlocal allowed
-            if size > max_bytes:
-                raise PublishError(Problem.TOO_LARGE, f"The body is over {max_bytes:,} bytes")
-            if size > allowed:
-                allowed = declared or max_bytes
-                await caller.hold(self._bytes, allowed)
+    async def make_room(size: int) -> None:
+        nonlocal allowed
+        if size > max_bytes:
+            raise PublishError(Problem.TOO_LARGE, f"The body is over {max_bytes:,} bytes")
+        if size > allowed:
+            allowed = declared or max_bytes
+            await caller.hold(caller.service.body_bytes, allowed)
 
-        await make_room(declared or 0)
-        async for chunk in request.stream():
-            await make_room(len(body) + len(chunk))
-            body += chunk
-        return body
+    await make_room(declared or 0)
+    async for chunk in request.stream():
+        await make_room(len(body) + len(chunk))
+        body += chunk
+    return body
 
 
 def _parse(body: bytearray, model: type[RequestModel]) -> Any:
@@ -102,30 +94,23 @@ def _parse(body: bytearray, model: type[RequestModel]) -> Any:
         )
     except (ValueError, RecursionError) as error:
         reason = "is nested too deeply" if isinstance(error, RecursionError) else str(error)
-    raise NotJson(_problem(model, ""), f"The body is not usable JSON: {reason}")
+    raise NotJson(_problem(model), f"The body is not usable JSON: {reason}")
 
 
 def validate(value: object, model: type[M], shape: Shape) -> M:
-    """The shape comes first, because pydantic collects every error before it reports one."""
+    """Returns the model. The shape is checked first, since pydantic collects every error."""
     if excess := shape.excess(value):
         members = value.items() if isinstance(value, dict) else ()
         member = next((name for name, held in members if shape.excess({name: held})), "")
-        raise _refusal(model, member, f"The request {excess}{member and f', in {member!r:.80}'}")
+        message = f"The request {excess}{member and f', in {member!r:.80}'}"
+        raise PublishError(_problem(model, member), message)
     try:
         return model.model_validate(value, by_name=False)
     except ValidationError as invalid:
         faults = invalid.errors(include_url=False, include_context=False, include_input=False)
-    fault = min(faults, key=lambda each: _problem(model, _member_at(each["loc"])).status)
-    raise _refusal(model, _member_at(fault["loc"]), explain(fault, "The request"))
+    fault = min(faults, key=lambda each: _problem(model, *each["loc"][:1]).status)
+    raise PublishError(_problem(model, *fault["loc"][:1]), explain(fault, "The request"))
 
 
-def _refusal(model: type[RequestModel], member: str, message: str) -> PublishError:
-    return PublishError(_problem(model, member), message)
-
-
-def _member_at(location: tuple[int | str, ...]) -> str:
-    return str(location[0]) if location else ""
-
-
-def _problem(model: type[RequestModel], member: str) -> Problem:
-    return model.problems.get(member) or model.problems.get("", Problem.BAD_REQUEST)
+def _problem(model: type[RequestModel], member: int | str = "") -> Problem:
+    return model.problems.get(str(member)) or model.problems.get("", Problem.BAD_REQUEST)

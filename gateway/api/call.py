@@ -2,18 +2,16 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any, Generic, Self, TypeVar
 
 from starlette.requests import Request
 
-from gateway.concurrency import for_trusted, together
+from gateway.concurrency import Semaphores, for_trusted, together
 from gateway.errors import SitegateError
 from gateway.publishing.access.actor import Actor, Shares
 from gateway.publishing.access.quotas import Counters, Quota
 from gateway.publishing.access.tokens import Tokens
-from gateway.publishing.actions.content import RunningPatches
 from gateway.publishing.renders import RenderQueue
 from gateway.publishing.signed import SignedRecords
 from gateway.publishing.site import Site
@@ -24,7 +22,7 @@ from gateway.site.hosts import Hosts
 from gateway.site.preview_links import PreviewLinks
 from gateway.versions.site import SiteReader, SiteState
 from gateway.web import Network, client_address
-from signer import Signer, StorageClient
+from signer import Signer
 
 _LOOPBACK = "127.0.0.1"
 
@@ -32,36 +30,32 @@ P = TypeVar("P", covariant=True)
 B = TypeVar("B", covariant=True)
 
 
-@dataclass(frozen=True)
-class Options:
-    """The operator's settings that the API follows."""
+@dataclass
+class Service:
+    """What all requests share, and the operator's settings that the API follows."""
 
+    records: SignedRecords
+    secrets: Sequence[str] = field(repr=False)
     public_url: str | None
     hosts: Hosts
-    preview_links: PreviewLinks
+    previews: PreviewLinks
     open_registration: bool
     trusted_proxies: Sequence[Network]
     organization_id: str
     preview_seconds: int
-    scratch: Path | None
+    renders: RenderQueue
 
-
-class Service:
-    """What all requests share."""
-
-    def __init__(self, storage: StorageClient, secrets: Sequence[str], options: Options) -> None:
-        self.options = options
-        self.signer = Signer(*secrets)
-        self.records = SignedRecords(storage)
+    def __post_init__(self) -> None:
+        self.signer = Signer(*self.secrets)
         self.counters = Counters(self.records)
-        self.tokens = Tokens(self.records, secrets)
-        self.grants = UploadTickets(self.records, secrets)
+        self.tokens = Tokens(self.records, self.secrets)
+        self.grants = UploadTickets(self.records, self.secrets)
         self.bases = Bases()
-        self.previews = options.preview_links
-        self.renders = RenderQueue(options.scratch)
-        self.patches = RunningPatches()
+        self.patches = Semaphores()
         self.requests = Shares("requests", trusted=256, untrusted=32)
         self.downloads = Shares("downloads", trusted=16, untrusted=6)
+        self.body_bytes = Shares("large requests", trusted=64 * 2**20, untrusted=16 * 2**20)
+        self.body_values = Shares("large requests", trusted=2**19, untrusted=2**18)
 
 
 @dataclass
@@ -85,8 +79,8 @@ class Caller:
             service,
             token.strip() if scheme.lower() == "bearer" else "",
             request.headers.get(NAMESPACE_HEADER, ""),
-            client_address(peer, forwarded, service.options.trusted_proxies),
-            service.options.public_url or _origin_of_socket(request),
+            client_address(peer, forwarded, service.trusted_proxies),
+            service.public_url or _origin_of_socket(request),
             until_answered,
         )
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from types import NoneType
 from typing import Any, get_args, get_type_hints
 
@@ -55,8 +56,8 @@ class Endpoint:
     is_tool: bool = True
     # Each call adds something and removes nothing. Other changes may replace, and are idempotent.
     only_adds: bool = False
-    # Before an invalid body is refused, this may find that the same request was once accepted.
-    earlier_reply: Callable[[Call[Any, None]], Awaitable[Reply | None]] | None = None
+    # Gets an invalid body and its refusal, in case the same request was once accepted.
+    if_invalid: Callable[[PublishError, Call[Any, None]], Awaitable[Reply]] | None = None
 
     def __post_init__(self) -> None:
         hints = get_type_hints(self.handler)
@@ -71,12 +72,7 @@ class Endpoint:
         self, caller: Caller, params: Mapping[str, Any], read_body: Callable[[], Awaitable[Any]]
     ) -> Reply:
         try:
-            call, invalid = await self._check(caller, params, read_body)
-            if invalid is None:
-                return await self.handler(call)
-            if self.earlier_reply and (reply := await self.earlier_reply(call)):
-                return reply
-            raise invalid
+            return await self._answer(caller, params, read_body)
         except BackendError as error:
             raise PublishError(error.problem, str(error)) from error
         except PublishError as error:
@@ -84,11 +80,12 @@ class Endpoint:
                 error.problem, error.code = problem, problem.code
             raise
 
-    async def _check(
+    async def _answer(
         self, caller: Caller, params: Mapping[str, Any], read_body: Callable[[], Awaitable[Any]]
-    ) -> tuple[Call[Any, Any], PublishError | None]:
-        """Returns the call, and any fault in its body. The token is checked before that is read."""
-        actor = seen = site = raw = body = invalid = None
+    ) -> Reply:
+        """Checks the request and hands it on. The token is checked before the body is read."""
+        handler: Handler = self.handler
+        actor = seen = site = raw = body = None
         if self.scope:
             actor, seen = await caller.authenticate(params.get("slug"))
             if not (actor.reach or self.spans_all):
@@ -109,9 +106,9 @@ class Endpoint:
             try:
                 body = await in_thread(validate, raw, self.body, self.limits.shape)
             except PublishError as error:
-                if not self.earlier_reply:
+                if not self.if_invalid:
                     raise
-                invalid = error
+                handler = partial(self.if_invalid, error)
             if actor and time.monotonic() - authenticated_at > _PROMPT_SECONDS:
                 _, seen = await caller.authenticate(slug)
         # The request counts only from here, so that a body that never ends blocks no other.
@@ -121,7 +118,7 @@ class Endpoint:
             reader = SiteReader(actor.namespace.records, actor.namespace.address(slug))
             seen = seen or await reader.state()
             site = Site(actor, slug, seen, caller.service.renders, caller.quota())
-        return Call(caller, actor, site, valid_params, body, raw), invalid
+        return await handler(Call(caller, actor, site, valid_params, body, raw))
 
 
 class Routes(list[Endpoint]):

@@ -11,7 +11,7 @@ from starlette.routing import compile_path
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gateway import web
-from gateway.api.bodies import Bodies, NotJson
+from gateway.api.bodies import NotJson, read_body
 from gateway.api.call import Caller, Service
 from gateway.api.endpoint import ROOT, Endpoint
 from gateway.api.models import Reply, RequestModel, failure_of
@@ -35,7 +35,6 @@ log = logging.getLogger(__name__)
 class Api:
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._bodies = Bodies()
         paths: dict[str, dict[str, _Handler]] = {
             "/openapi.json": {"GET": self._describe},
             "/mcp": {"POST": self._mcp},
@@ -71,16 +70,13 @@ class Api:
 
     async def _call(self, endpoint: Endpoint, request: Request) -> ASGIApp:
         caller, params = self._caller(request), _params(request, endpoint.params)
-        model = endpoint.body or RequestModel
-        read_body = partial(self._bodies.read, request, caller, endpoint.limits, model)
-        reply = await endpoint.answer(caller, params, read_body)
+        read = partial(read_body, request, caller, endpoint.limits, endpoint.body or RequestModel)
+        reply = await endpoint.answer(caller, params, read)
         return _encoded(reply.status, reply)
 
     async def _redeem(self, request: Request) -> ASGIApp:
-        grant = request.path_params["grant"]
-        await self._service.grants.redeem(
-            grant, web.declared_length(request.scope), request.stream()
-        )
+        grant, size = request.path_params["grant"], web.declared_length(request.scope)
+        await self._service.grants.redeem(grant, size, request.stream())
         return _encoded(200, Stored())
 
     async def _describe(self, _: Request) -> ASGIApp:
@@ -91,7 +87,7 @@ class Api:
         tools = await in_thread(import_module, "gateway.api.tools")
         caller = self._caller(request)
         try:
-            message = await self._bodies.read(request, caller, tools.MESSAGE)
+            message = await read_body(request, caller, tools.MESSAGE)
         except NotJson as error:
             return _json(400, tools.parse_error(str(error)))
         return partial(tools.serve, caller, *await in_thread(tools.take_apart, message))
@@ -101,7 +97,7 @@ class Api:
 
 
 async def _send_in_pieces(send: Send, message: Message) -> None:
-    """Wait on a client that does not read, so that its request still counts against its share."""
+    """Waits on a client that does not read, so that its request still counts against its share."""
     body = message.get("body", b"")
     while len(body) > web.SMALL_BODY_BYTES:
         piece, body = bytes(body[: web.SMALL_BODY_BYTES]), memoryview(body)[web.SMALL_BODY_BYTES :]

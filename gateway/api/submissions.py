@@ -37,7 +37,8 @@ MAX_GLOB_LENGTH = 200
 MAX_UPLOADS = 32
 MAX_INLINE_BYTES = 4 * 2**20
 
-_VAULT_ONLY = {"files", "vault", *map(to_camel, VaultOptions.model_fields)} - {"title"}
+_OPTIONS = tuple(VaultOptions.model_fields)
+_VAULT_ONLY = {"files", "vault", *map(to_camel, _OPTIONS)} - {"title"}
 
 
 class ListedFile(RequestModel):
@@ -60,11 +61,8 @@ class ListedFile(RequestModel):
         return self
 
     def file(self) -> ArtifactFile:
-        parts, content_type = (
-            self.parts if self.size > PACK_BYTES else (),
-            content_type_of(self.path),
-        )
-        return ArtifactFile(self.path, self.size, self.sha256, content_type, None, (), (*parts,))
+        file = ArtifactFile(self.path, self.size, self.sha256, content_type_of(self.path))
+        return file._replace(parts=tuple(self.parts)) if self.size > PACK_BYTES else file
 
 
 class SentFile(ListedFile):
@@ -73,7 +71,7 @@ class SentFile(ListedFile):
     def file(self) -> ArtifactFile:
         if self.base64 is None:
             return super().file()
-        file = file_of(self.path, body := _decode_base64(self.base64))
+        file = file_of(self.path, body := bytes_of(self.path, Encoded(base64=self.base64)))
         if (file.size, file.sha256) != (self.size, self.sha256):
             raise mismatch(self.path)
         return file._replace(content_type=sniffed_type(self.path, body[:SNIFF_BYTES]))
@@ -196,27 +194,10 @@ class NewFiles(Decorations, VaultOptions):
             check_vault_path(path)
         return files
 
-    @field_validator("files")
-    @classmethod
-    def _files_fit(cls, files: dict[str, _File] | None) -> dict[str, _File] | None:
-        entries = files or {}
-        if sum(isinstance(entry, Uploaded) for entry in entries.values()) > MAX_UPLOADS:
-            raise ValueError(f"has over {MAX_UPLOADS} uploads")
-        if sum(map(len, _inline(entries).values())) > MAX_INLINE_BYTES:
-            raise ValueError(f"has over {MAX_INLINE_BYTES // 2**20} MiB inline: use uploads")
-        return files
-
-    def options(self) -> VaultOptions:
-        return VaultOptions.model_construct(
-            **{name: getattr(self, name) for name in VaultOptions.model_fields}
-        )
-
-    def inline_files(self) -> dict[str, bytes]:
-        return _inline(self.files or {})
-
-    def uploads(self) -> dict[str, str]:
-        entries = (self.files or {}).items()
-        return {path: entry.upload for path, entry in entries if isinstance(entry, Uploaded)}
+    @model_validator(mode="after")
+    def _files_fit(self) -> Self:
+        _sent_files(self.files or {})
+        return self
 
 
 async def submission_in(call: Call[InSite, NewFiles], *, is_preview: bool = False) -> Submission:
@@ -227,8 +208,9 @@ async def submission_in(call: Call[InSite, NewFiles], *, is_preview: bool = Fals
         manifest = body.changes.manifest(call) if body.changes else None
         files = Prebuilt(body.artifact, manifest, body.title)
     else:
-        inline = await in_thread(body.inline_files)
-        files = Vault(body.vault, inline, body.uploads(), body.options(), call.caller.origin)
+        options = VaultOptions.model_construct(**{name: getattr(body, name) for name in _OPTIONS})
+        sent = await in_thread(_sent_files, body.files or {})
+        files = Vault(body.vault, sent, options, call.caller.origin)
     # Kept files may be behind a password or a rule, and a preview or its report would show them.
     if body.keep_assets and is_preview and "sites:read" not in call.actor.scopes:
         message = "Keeping the live site's files in a preview needs the scope sites:read too"
@@ -237,20 +219,25 @@ async def submission_in(call: Call[InSite, NewFiles], *, is_preview: bool = Fals
     return Submission(files, decorations_in(call.raw), body.keep_assets, body.label, provenance)
 
 
-def _inline(files: Mapping[str, _File]) -> dict[str, bytes]:
-    inline = ((path, entry) for path, entry in files.items() if not isinstance(entry, Uploaded))
-    return {path: bytes_of(path, entry, Problem.BAD_FILES) for path, entry in inline}
+def _sent_files(files: Mapping[str, _File]) -> dict[str, bytes | str]:
+    uploads = {path: it.upload for path, it in files.items() if isinstance(it, Uploaded)}
+    inline = ((path, it) for path, it in files.items() if not isinstance(it, Uploaded))
+    bodies = {path: bytes_of(path, it, Problem.BAD_FILES) for path, it in inline}
+    if len(uploads) > MAX_UPLOADS:
+        raise PublishError(Problem.BAD_FILES, f"files has over {MAX_UPLOADS} uploads")
+    if sum(map(len, bodies.values())) > MAX_INLINE_BYTES:
+        message = f"files has over {MAX_INLINE_BYTES // 2**20} MiB inline: use uploads"
+        raise PublishError(Problem.BAD_FILES, message)
+    return {**bodies, **uploads}
 
 
 def bytes_of(name: str, entry: str | Encoded, problem: Problem = Problem.BAD_REQUEST) -> bytes:
+    """Returns an entry's bytes. Base64 may be wrapped, unpadded or URL-safe, as for the Worker."""
     try:
-        return entry.encode() if isinstance(entry, str) else _decode_base64(entry.base64)
+        if isinstance(entry, str):
+            return entry.encode()
+        digits = entry.base64.encode("ascii").translate(None, b" \t\r\n").rstrip(b"=")
+        return base64.b64decode(digits + b"=" * (-len(digits) % 4), b"-_", validate=True)
     except ValueError:
         form = "Unicode" if isinstance(entry, str) else "base64"
         raise PublishError(problem, f"{name!r} is not valid {form}") from None
-
-
-def _decode_base64(text: str) -> bytes:
-    """Decodes base64, which may be wrapped, unpadded or URL-safe as for the Worker."""
-    digits = text.encode("ascii").translate(None, b" \t\r\n").rstrip(b"=")
-    return base64.b64decode(digits + b"=" * (-len(digits) % 4), b"-_", validate=True)

@@ -9,7 +9,7 @@ from gateway.errors import BackendError, DamagedObject
 from gateway.maintenance.traffic import unreadable_traffic
 from gateway.site.artifact import excess_for_worker
 from gateway.site.domains import DomainTable
-from gateway.site.keys import DOMAINS, HEAD, LEDGER, POINTER, Address, site_decided_by
+from gateway.site.keys import DOMAINS, HEAD, LEDGER, POINTER, Address
 from gateway.site.ledger import LayoutName
 from gateway.versions.direct import StoreRecords
 from gateway.versions.flat import FlatVersion
@@ -42,34 +42,29 @@ async def count_objects(records: StoreRecords) -> dict[str, int]:
     return {area: count for area, count in counts.items() if count}
 
 
-async def check_sites(
-    records: StoreRecords, layout: LayoutName, progress: Progress = silently
-) -> list[Finding]:
+async def check_sites(records: StoreRecords, progress: Progress = silently) -> list[Finding]:
     """Returns a finding for each site, and one for each other record that is at fault."""
+    heads, layout = await records.keys(HEAD.prefix()), await records.layout()
+    strays = (key for key in heads if not HEAD.parse(key))
+    findings = [Finding(key, Verdict.DAMAGED, "this key is no site's head") for key in strays]
     sites: dict[Address, str] = {}
-    findings = []
-    for key in await records.keys(HEAD.prefix()):
-        if address := site_decided_by(key):
-            sites[address] = key
-        else:
-            findings.append(Finding(key, Verdict.DAMAGED, "this key is no site's head"))
-    for template in (POINTER, LEDGER):  # A site with only a ledger may have previews.
+    for template in (HEAD, POINTER, LEDGER):  # A site with only a ledger may have previews.
         for fields in filter(None, map(template.parse, await records.keys(template.prefix()))):
             sites.setdefault(Address(*fields), template(*fields))
 
-    advance = progress("Sites", len(sites))
-    for address, key in [*sites.items(), (None, DOMAINS)]:
+    failures, advance = dict[str, BackendError](), progress("Sites", len(sites))
+    for address, key in sites.items():
         try:
-            if address is None:
-                await records.read(DOMAINS, DomainTable)
-            elif judged := await _judge_site(records, address, layout):
+            if judged := await _judge_site(records, address, layout):
                 findings.append(Finding(key, *judged))
-        except DamagedObject as error:
-            findings.append(Finding(key, Verdict.DAMAGED, str(error)))
         except BackendError as error:
-            findings.append(Finding(key, Verdict.UNREADABLE, str(error)))
-        advance(address is not None)
-    for key, failure in (await unreadable_traffic(records)).items():
+            failures[key] = error
+        advance(1)
+    try:
+        await records.read(DOMAINS, DomainTable)
+    except BackendError as error:
+        failures[DOMAINS] = error
+    for key, failure in (failures | await unreadable_traffic(records)).items():
         verdict = Verdict.DAMAGED if isinstance(failure, DamagedObject) else Verdict.UNREADABLE
         findings.append(Finding(key, verdict, str(failure)))
     return findings

@@ -22,7 +22,7 @@ from typing import NamedTuple
 
 from gateway.concurrency import Progress, for_each, in_chunks, in_thread, run_stage, silently
 from gateway.errors import BackendError, CommandError, DamagedObject, InvalidRecord, PublishError
-from gateway.maintenance.layout import flatten, has_sites, settle_layout
+from gateway.maintenance.layout import flatten, settle_layout
 from gateway.maintenance.lineage import Lineage, Listing
 from gateway.site.artifact import Extent
 from gateway.site.index import PackName
@@ -33,7 +33,6 @@ from gateway.site.keys import (
     HISTORY,
     INDEX,
     JOURNAL,
-    LAYOUT,
     LEDGER,
     PACK,
     POINTER,
@@ -75,8 +74,6 @@ async def copy_store(
     source: StoreRecords,
     target: StoreRecords,
     *,
-    from_bucket: bool = False,
-    to_bucket: bool = False,
     prune: bool = False,
     progress: Progress = silently,
 ) -> Copied:
@@ -85,11 +82,9 @@ async def copy_store(
     theirs, ours = await _listing(target, order), await _listing(source, order)
     await (lineage := Lineage(source, target, ours, theirs)).check()
     # An empty target takes the source's layout, so a Worker's bucket is restored as one.
-    if await has_sites(target):
-        if to_bucket:
-            await settle_layout(target)
-    elif from_bucket or to_bucket or LAYOUT in ours["layout"]:
-        await settle_layout(target, like=source)
+    like = target if await target.has_sites() else source
+    if target.is_bucket or (like is source and (source.is_bucket or ours["layout"])):
+        await settle_layout(target, like)
 
     copy = _Copy(
         source, target, ours, theirs, lineage.conditions, await target.layout() == "worker"

@@ -27,8 +27,7 @@ async def collecting_daily(url: str | None, data: DataFolder) -> AsyncIterator[N
     async def collect() -> None:
         with Stamps.open(data.stamps) as stamps:
             async with open_store(url, data.store) as store:
-                records = StoreRecords(store)
-                run = Run(records, await records.layout(), stamps=stamps)
+                run = Run(StoreRecords(store), stamps=stamps)
                 await collect_store(run, forecast=False)
         for problem in run.report.problems:
             log.warning("gc kept what it could not read or remove: %s", problem)

@@ -16,7 +16,7 @@ from gateway.concurrency import Progress, for_each, silently
 from gateway.errors import BackendError, DamagedObject
 from gateway.maintenance.marks import Mark
 from gateway.maintenance.traffic import condense_traffic
-from gateway.site.collection import GRACE_SECONDS, Proposal, Report
+from gateway.site.collection import GRACE_SECONDS, Report
 from gateway.site.index import Plan
 from gateway.site.keys import (
     ARTIFACT_FILE,
@@ -30,7 +30,7 @@ from gateway.site.keys import (
     Address,
     artifact_prefix,
 )
-from gateway.site.ledger import LayoutName, Ledger
+from gateway.site.ledger import Ledger
 from gateway.site.records import Head, seconds_of
 from gateway.stamps import Stamps
 from gateway.storage.store import Attributes, Entry
@@ -47,7 +47,7 @@ class Rehearsal(StoreRecords):
     """Changes nothing in the store, yet reads as if its changes had been made."""
 
     def __init__(self, records: StoreRecords) -> None:
-        super().__init__(records.store)
+        super().__init__(records.store, records.is_bucket)
         self._changes: dict[str, bytes | None] = {}  # None stands for a deletion
         if isinstance(records, Rehearsal):
             self._changes |= records._changes
@@ -84,7 +84,6 @@ class Run:
     """One run of the collector. A dry run has a `Rehearsal` for its records."""
 
     records: StoreRecords
-    layout: LayoutName = "packed"
     grace: float = GRACE_SECONDS
     stamps: Stamps | None = None  # without them, gateways see a new ledger within a minute
     clock: Callable[[], float] = time.time
@@ -155,11 +154,11 @@ async def collect_namespace(run: Run, key8: str, *, forecast: bool = True) -> No
         for template in FORMAT_1_UPLOADS:
             await run.remove(await _past_grace(run, template.prefix(key8)))
         # A Worker has a proxy of its own, which does not look at marks.
-        if run.layout == "packed":
+        if await run.records.layout() == "packed":
             await collect_artifacts(run, key8)
             await collect_contents(run, key8)
     if forecast and run.grace:
-        later = Run(Rehearsal(run.records), run.layout, grace=0, clock=run.clock)
+        later = Run(Rehearsal(run.records), grace=0, clock=run.clock)
         await collect_namespace(later, key8)
         run.report.waiting_bytes += later.report.removed_bytes
 
@@ -178,14 +177,6 @@ async def _collect_site(run: Run, address: Address) -> None:
     await run.change_ledger(address, edit)
     if has_packs:
         await remove_unneeded(run, await run.survey(address))
-
-
-async def weigh(run: Run, key8: str, proposal: Proposal) -> None:
-    """Reports the versions that a policy would expire."""
-    address = Address(key8, proposal.slug)
-    ledger = await SiteReader(run.records, address).ledger()
-    proposed = ledger.model_copy(update={"retention": proposal.policy})
-    run.report.expiring = await due_to_expire(run, address, proposed)
 
 
 async def due_to_expire(run: Run, address: Address, ledger: Ledger) -> list[int]:

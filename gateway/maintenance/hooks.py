@@ -5,17 +5,18 @@ import time
 from collections.abc import Callable
 
 from gateway.errors import BackendError
-from gateway.maintenance.gc import Rehearsal, Run, collect_namespace, weigh
+from gateway.maintenance.gc import Rehearsal, Run, collect_namespace, due_to_expire
 from gateway.maintenance.marks import Mark
 from gateway.maintenance.purge import purge
 from gateway.site.collection import Order
 from gateway.site.index import index_id
-from gateway.site.keys import INDEX, site_decided_by
+from gateway.site.keys import INDEX, Address, site_decided_by
 from gateway.site.records import AnyHead, Head, Pointer, decode_head
 from gateway.stamps import Stamps
 from gateway.storage.spool import Spool
 from gateway.storage.store import Store
 from gateway.versions.direct import StoreRecords
+from gateway.versions.site import SiteReader
 from signer import Code, Refusal
 
 
@@ -49,13 +50,15 @@ class Collector:
             raise Refusal(Code.INVALID_COLLECT, "the body is not an order to collect") from None
         records = Rehearsal(self._records) if asked.dry_run else self._records
         async with self._turn:
-            grace = 0 if asked.purge else asked.grace
-            run = Run(records, await records.layout(), grace, self._stamps, self._clock)
+            run = Run(records, 0 if asked.purge else asked.grace, self._stamps, self._clock)
             try:
                 if asked.purge:
                     await purge(run, key8, asked.purge)
                 elif asked.proposal:
-                    await weigh(run, key8, asked.proposal)
+                    site = SiteReader(records, Address(key8, asked.proposal.slug))
+                    ledger = await site.ledger()
+                    proposed = ledger.model_copy(update={"retention": asked.proposal.policy})
+                    run.report.expiring = await due_to_expire(run, site.address, proposed)
                 else:
                     await collect_namespace(run, key8)
             except BackendError as error:

@@ -5,26 +5,15 @@ from time import time
 from gateway.concurrency import Progress, for_each, silently, swap_attempts
 from gateway.errors import BackendError, CommandError, DamagedObject, PublishError, SitegateError
 from gateway.maintenance.marks import Mark
-from gateway.site.keys import HEAD, INDEX, LAYOUT, LEDGER, POINTER, Address, site_decided_by
-from gateway.site.ledger import Layout, LayoutName, Ledger
+from gateway.site.keys import LAYOUT, Address
+from gateway.site.ledger import Layout, LayoutName
 from gateway.versions.direct import StoreRecords
 from gateway.versions.flat import check_fits_worker, write_flat
 from gateway.versions.packed import PackedVersion
+from gateway.versions.site import SiteReader
 from gateway.versions.survey import index_ids, survey_site
 from gateway.versions.version import Version
 from signer import ABSENT, Refusal
-
-
-async def layout_of_bucket(records: StoreRecords) -> LayoutName:
-    """Returns the layout. With no record, a bucket that has only flat sites may be a Worker's."""
-    if record := await records.read(LAYOUT, Layout):
-        return record.layout
-    is_all_flat = await has_sites(records) and not await records.keys(INDEX.prefix(), 1)
-    return "worker" if is_all_flat else "packed"
-
-
-async def has_sites(records: StoreRecords) -> bool:
-    return bool(await records.keys(HEAD.prefix(), 1) or await records.keys(POINTER.prefix(), 1))
 
 
 async def settle_layout(
@@ -33,7 +22,7 @@ async def settle_layout(
     """Records a store's layout, or that of `like`. Returns None if there already was a record."""
     if await records.store.stat(LAYOUT):
         return None
-    layout = await layout_of_bucket(like or records)
+    layout = await StoreRecords((like or records).store, is_bucket=True).layout()
     try:
         return layout if await records.swap(LAYOUT, Layout(layout=layout), ABSENT) else None
     except BackendError:
@@ -62,11 +51,8 @@ async def set_layout(
         await _write_layout(records, "packed")
         raise
 
-    sites = set(filter(None, map(site_decided_by, await records.keys(HEAD.prefix()))))
-    for key8 in await records.folders(INDEX.prefix()):
-        sites.update(Address(key8, slug) for slug in await records.folders(INDEX.prefix(key8)))
     problems = []
-    for address in sorted(sites):
+    for address in await records.sites():
         try:
             await _flatten_site(records, address, progress)
         except SitegateError as error:
@@ -98,15 +84,14 @@ async def _write_layout(records: StoreRecords, layout: LayoutName) -> None:
 
 
 async def _refuse_private_sites(records: StoreRecords) -> None:
-    async def refuse_if_private(key: str) -> None:
-        site = LEDGER.parse(key)
-        if site and (ledger := await records.read(key, Ledger)) and ledger.password:
+    async def refuse_if_private(address: Address) -> None:
+        if (await SiteReader(records, address).ledger()).password:
             raise CommandError(
-                f"{Address(*site)} has a password, which a Worker would not ask for: "
+                f"{address} has a password, which a Worker would not ask for: "
                 "see `sitegate protect --off`"
             )
 
-    await for_each(await records.keys(LEDGER.prefix()), refuse_if_private)
+    await for_each(await records.sites(), refuse_if_private)
 
 
 async def _flatten_site(records: StoreRecords, address: Address, progress: Progress) -> None:

@@ -11,7 +11,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from itertools import chain
-from typing import Any
 
 from gateway.concurrency import for_each, in_chunks, in_thread, swap_attempts
 from gateway.errors import BackendError, DamagedObject
@@ -37,14 +36,13 @@ from gateway.site.keys import (
     Address,
 )
 from gateway.site.ledger import Ledger
-from gateway.site.records import Head, timestamp
+from gateway.site.records import Head
 from gateway.site.version import DraftRecord, Pin
 from gateway.storage.store import Entry
 from gateway.versions.packed import PackedVersion
 from gateway.versions.survey import UNFINISHED, Kept, Survey, is_before_cutoff
 from gateway.versions.version import Verified
 from signer import Code, Condition, Refusal
-from signer.grants import MAX_OBJECT_BYTES
 
 _PACKS_AT_ONCE = 2  # Each is in memory twice while it is rewritten.
 _MAX_PATHS = 10
@@ -145,8 +143,8 @@ async def _name_what_stays(run: Run, search: Containing, survey: Survey) -> None
 async def _expire(
     run: Run, address: Address, order: Purge, revisions: list[int], previews: list[str]
 ) -> None:
-    at, what = timestamp(run.clock()), dict[str, Any](versions=sorted(revisions), previews=previews)
-    event = Event(**address._asdict(), at=at, action="purge", by=order.by, details=what)
+    details = {"versions": sorted(revisions), "previews": previews}
+    event = Event.of(address, "purge", order.by, run.clock(), details)
 
     async def edit(ledger: Ledger) -> Ledger:
         others = {name: each for name, each in ledger.previews.items() if name not in previews}
@@ -196,12 +194,8 @@ async def _remove_uploads(run: Run, search: Search, survey: Survey) -> None:
     """Removes the uploads that have the secret. They belong to no site, so the others stay."""
 
     async def remove_if_found(entry: Entry) -> None:
-        async def fetch() -> bytes:
-            stored = await run.records.get(entry.key, MAX_OBJECT_BYTES)
-            return stored.body if stored else b""
-
-        file = await run.records.measure(entry.key)
-        if file and await search.among(survey.site.packs, [file._replace(source=fetch)]):
+        file = await run.records.as_file(entry.key, entry.key)
+        if file and await search.among(survey.site.packs, [file]):
             await run.remove([entry])
 
     for template in (UPLOAD, *FORMAT_1_UPLOADS):

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from gateway.concurrency import for_each, in_thread, together
-from gateway.errors import BackendError, DamagedObject, Problem, PublishError, SitegateError
+from gateway.errors import BackendError, DamagedObject, Problem, PublishError
 from gateway.publishing.operations import Receipt, Request, head_of, run_operation
 from gateway.publishing.site import Site
 from gateway.render.quality import QualityReport
@@ -27,7 +27,6 @@ from gateway.site.rules import RULE_FILES
 from gateway.site.version import Base, Provenance, VersionRecord
 from gateway.versions.flat import check_fits_worker, write_flat
 from gateway.versions.packed import PackedVersion
-from gateway.versions.records import no_check
 from gateway.versions.version import GoneVersion, Verified, Version, home_pages
 
 _MAX_PREDECESSORS = 32
@@ -118,7 +117,6 @@ async def commit(
     A cheap one is made all the same, while that is being found out. Like an upload, it then
     leaves only packs for the collector.
     """
-    early: asyncio.Future[Candidate] | None = None
 
     async def make_checked() -> Candidate:
         await guards.check_origin(site)
@@ -127,18 +125,19 @@ async def commit(
             await guards.check_files(site, candidate)
         return candidate
 
-    async def make_early() -> None:
-        nonlocal early
-        with suppress(SitegateError):  # It counts only once the candidate turns out to be needed.
-            await (early := asyncio.ensure_future(make_checked()))
-
     async def prepare(intent: Intent) -> Head:
         candidate = await (early or make_checked())
         head = head_of(intent, _site_record(site, candidate))
         await _save_version(site, head, candidate)
         return head
 
-    return await run_operation(site, request, prepare, make_early if is_cheap else no_check)
+    is_due = request.operation.expected_revision == site.seen.revision
+    early = asyncio.create_task(make_checked()) if is_cheap and is_due else None
+    try:
+        return await run_operation(site, request, prepare)
+    finally:
+        if early:  # Its failure counts only if the candidate was needed.
+            await asyncio.gather(early, return_exceptions=True)
 
 
 async def load(site: Site, version: Version, about: About, base: Base) -> Candidate:
@@ -179,10 +178,8 @@ async def save_preview(
     """
     record, name = candidate.record, secrets.token_hex(32)
     made_of = record.model_dump(include={"kind", "build", "source"})
-    own = {
-        "candidate": Origin(**made_of, **candidate.about._asdict()),
-        "expires_at": seconds and timestamp(time.time() + seconds),
-    }
+    origin = Origin(**made_of, **candidate.about._asdict())
+    own = {"candidate": origin, "expires_at": seconds and timestamp(time.time() + seconds)}
     await _save_index(site, name, candidate, replaces, own)
     return name
 
@@ -238,7 +235,7 @@ async def _drops_home_page(site: Site, files: Sequence[ArtifactFile]) -> bool:
     paths = {file.path for file in files}
     if HOME_PAGE in paths or not (live := await site.live()):
         return False
-    rules = {file.path: await site.packs.body(file) for file in files if file.path in RULE_FILES}
+    rules = await site.packs.bodies([file for file in files if file.path in RULE_FILES])
     if (wanted := await home_pages(rules)) is None or not paths.isdisjoint(wanted):
         return False
     with suppress(DamagedObject):  # It must be possible to replace a damaged version.
@@ -273,7 +270,7 @@ async def _save_version(site: Site, head: Head, candidate: Candidate) -> None:
         _save_index(site, name, candidate, live, own),
     )
     if index:
-        site.saved = PackedVersion(index.digest, record, head, site.packs, name, index)
+        site.remember(PackedVersion(index.digest, record, head, site.packs, name, index))
     # These are read only now, so that whoever changes them afterwards finds the records above.
     ledger, layout = await together(site.ledger(), site.records.layout())
     check_admitted(ledger, candidate.epoch, candidate.bases)

@@ -53,24 +53,16 @@ class Receipt(NamedTuple):
 
 
 async def run_operation(
-    site: Site,
-    request: Request,
-    prepare: Callable[[Intent], Awaitable[Head]],
-    meanwhile: Callable[[], Awaitable[None]] = no_check,
+    site: Site, request: Request, prepare: Callable[[Intent], Awaitable[Head]]
 ) -> Receipt:
     """Commits a request at most once, and returns its receipt.
 
     `prepare` makes durable all that the new head names, and returns that head. It is not called if
-    an earlier try got that far. `meanwhile` may work ahead for it, while the intent is written.
+    an earlier try got that far.
     """
     records, namespace, seen = site.records, site.namespace, site.seen
     intent = await intent_of(site, request)
-    is_due = request.operation.expected_revision == seen.revision
-    is_first, is_reserved, _ = await together(
-        _bind(site, intent, is_due),
-        namespace.has_reserved(site.address.slug),
-        meanwhile() if is_due else no_check(),
-    )
+    is_first, is_reserved = await together(_bind(site, intent), namespace.has_reserved(intent.slug))
     # If this try wrote the intent, then no other had begun when the head was read.
     if not is_first and (result := await result_of(site, intent, seen.head)):
         return Receipt(result, idempotent=True)
@@ -174,11 +166,11 @@ def request_digest(kind: Kind, body: Any) -> str:
         raise PublishError(Problem.BAD_REQUEST, "The request holds an unsafe number") from error
 
 
-async def _bind(site: Site, intent: Intent, is_due: bool) -> bool:
+async def _bind(site: Site, intent: Intent) -> bool:
     """Binds the operation's id to this request. Returns whether this try was the first."""
     key, bound = _journal_key(site, intent.operation.id, "intent"), None
     # A request that is due is most likely new, so it is written unread. Only a quota must know.
-    if not (is_due and site.actor.trusted):
+    if not (intent.operation.expected_revision == site.seen.revision and site.actor.trusted):
         bound = await site.records.read(key, Intent)
     if bound is None:
         await site.count_operation(intent.kind)

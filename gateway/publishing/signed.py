@@ -8,7 +8,6 @@ from typing import TypeVar
 
 from gateway.concurrency import in_thread, with_retries
 from gateway.errors import BackendError, InvalidRecord, Problem, PublishError
-from gateway.site.artifact import ArtifactFile
 from gateway.site.collection import Order, Report
 from gateway.site.records import Record
 from gateway.versions.records import Check, Records, no_check
@@ -62,12 +61,12 @@ class SignedRecords(Records):
                     return b""
                 raise
 
-    async def measure(self, key: str) -> ArtifactFile | None:
+    async def _measure(self, key: str) -> tuple[int, str, str] | None:
         async with self._measuring:
             if (stored := await self.get(key, MAX_OBJECT_BYTES)) is None:
                 return None
             sha256 = (await in_thread(hashlib.sha256, stored.body)).hexdigest()
-            return ArtifactFile(key, len(stored.body), sha256, stored.content_type)
+            return len(stored.body), sha256, stored.content_type
 
     async def keys(self, prefix: str, limit: int | None = None, after: str = "") -> list[str]:
         found: list[str] = []

@@ -2,16 +2,16 @@
 
 import time
 from collections.abc import Callable
-from typing import Any
 
 from gateway.errors import Problem, PublishError
 from gateway.publishing.access.actor import Actor
 from gateway.publishing.access.quotas import Quota
 from gateway.publishing.renders import RenderQueue
-from gateway.site.events import Event
+from gateway.site.events import Event, EventAction
 from gateway.site.keys import LEDGER
 from gateway.site.ledger import Ledger, Preview
-from gateway.site.records import AnyHead, Head, Kind, timestamp
+from gateway.site.records import AnyHead, Head, Kind
+from gateway.site.version import Json
 from gateway.versions.records import Check
 from gateway.versions.site import SiteReader, SiteState
 from gateway.versions.version import Version
@@ -37,32 +37,29 @@ class Site(SiteReader):
         self.seen = seen
         self.renders = renders
         self.clock = clock
-        self.saved: Version | None = None
         self._quota = quota
-        self._live: Version | None = None
+        self._opened: dict[AnyHead | None, Version] = {}
         self._is_counted = False
 
+    def remember(self, version: Version) -> None:
+        """Spares later reads of a version that is open already."""
+        self._opened[version.head] = version
+
     async def open(self, head: AnyHead, state: SiteState | None = None) -> Version:
-        """Opens a version, with no read if it is the one that this request has just stored."""
-        is_saved = self.saved and self.saved.head == head
-        if self.saved and is_saved and not (state and state.has_expired(head.revision)):
-            return self.saved
+        if head in self._opened and not (state and state.has_expired(head.revision)):
+            return self._opened[head]
         return await super().open(head, state)
 
     async def live(self) -> Version | None:
         """Opens the version that was live, once."""
-        if self._live is None and self.seen.head and self.seen.live:
-            self._live = await self.open(self.seen.head)
-        return self._live
-
-    def take_over(self, opened: Version | None) -> None:
-        """Uses what an earlier request has read of a version, if that is still the live one."""
-        if opened and opened.head == self.seen.head:
-            self._live, self.packs = opened, opened.packs
+        if self.seen.head and self.seen.live:
+            self.remember(await self.open(self.seen.head))
+        return self._opened.get(self.seen.head)
 
     async def unnoted_deletion(self) -> int:
         """Returns what `last_deletion` does, with no read if the live version is known as ours."""
-        is_ours = self._live is not None and self._live.record.kind != "foreign"
+        live = self._opened.get(self.seen.head)
+        is_ours = live is not None and live.record.kind != "foreign"
         return 0 if is_ours else await self.last_deletion(self.seen.head)
 
     async def current_ledger(self) -> Ledger:
@@ -90,13 +87,12 @@ class Site(SiteReader):
         check = check or self.namespace.check_rights
         return await self.records.change(LEDGER(*self.address), Ledger, edited, check)
 
-    def logged(self, ledger: Ledger, event: Event, **members: object) -> Ledger:
-        """Returns the ledger with these members, and with the event if they change it."""
+    def logged(
+        self, ledger: Ledger, action: EventAction, details: Json, **members: object
+    ) -> Ledger:
+        """Returns the ledger with these members, and with an event if they change it."""
+        event = Event.of(self.address, action, self.actor.author, self.clock(), details)
         return ledger.changed(LEDGER(*self.address), event, **members)
-
-    def event(self, action: Any, **details: Any) -> Event:
-        at, by = timestamp(self.clock()), self.actor.author
-        return Event(**self.address._asdict(), at=at, action=action, by=by, details=details)
 
     async def spend(self, name: str, amount: int = 1) -> None:
         if self._quota:

@@ -75,7 +75,10 @@ class Bases:
         return None
 
     def hand_to(self, site: Site) -> None:
-        site.take_over(self._opened.pop(site.address, None))
+        """Gives a request what an earlier one has read, if that version is still the live one."""
+        if (opened := self._opened.pop(site.address, None)) and opened.head == site.seen.head:
+            site.remember(opened)
+            site.packs = opened.packs
 
 
 def _weight(version: Version) -> int:
@@ -188,11 +191,9 @@ def _plan_key(site: Site, kind: PlanKind, digest: str) -> str:
 async def _save(site: Site, key: str, plan: Plan) -> None:
     """Stores a plan. R2 takes one write a second to a key, so a twin's write has to do as well."""
     async for _ in swap_attempts():
-        if await site.records.swap(key, plan, None):
-            return
-        if (
-            stored := await site.records.read(key, Plan)
-        ) and stored.fingerprint == plan.fingerprint:
+        stored = plan if await site.records.swap(key, plan, None) else None
+        stored = stored or await site.records.read(key, Plan)
+        if stored and stored.fingerprint == plan.fingerprint:
             return
     raise BackendError(f"Storage failed to write {key}")
 

@@ -21,7 +21,7 @@ from gateway.site.artifact import (
     checked_artifact,
     file_of,
 )
-from gateway.site.content_types import OCTETS, is_note
+from gateway.site.content_types import is_note
 from gateway.site.contract import WORKER_BYTES, WORKER_FILES
 from gateway.site.keys import UPLOAD
 from gateway.versions.packed import PackedVersion
@@ -37,9 +37,8 @@ _BAD_PATH = re.compile(r"[\\\x00-\x1f\x7f-\x9f\ud800-\udfff]|(\A|/)(\.|/|\Z)")
 class Vault(NamedTuple):
     """Notes and attachments that the server renders."""
 
-    digest: str | None  # names an uploaded manifest; without one, the next two have the files
-    inline: Mapping[str, bytes]
-    uploads: Mapping[str, str]  # the id of each path's presigned upload
+    digest: str | None  # names an uploaded manifest; without one, `files` has them
+    files: Mapping[str, bytes | str]  # each path's bytes, or the id of its presigned upload
     options: VaultOptions
     origin: str
 
@@ -70,11 +69,11 @@ async def render_vault(site: Site, vault: Vault, *, is_preview: bool) -> Source:
         if plan:
             files = await collect(site.packs, "vault", plan)
         else:
-            files = await in_thread(lambda: [file_of(*each) for each in vault.inline.items()])
-            files += [await _presigned(site, *each) for each in vault.uploads.items()]
+            files = [await _sent_file(site, *each) for each in vault.files.items()]
         await in_thread(check_vault, files)
         is_fresh = bool(plan and plan.fresh)
-        notes, live = await together(_read_notes(site, files), _read_live(site, is_fresh=is_fresh))
+        reading = site.packs.bodies([file for file in files if is_note(file.path)])
+        notes, live = await together(reading, _read_live(site, is_fresh=is_fresh))
         others = {file.path: file for file in files if file.path not in notes}
         attachments = {path: Attachment(file.size, file.sha256) for path, file in others.items()}
         rendered: RenderedVault = await in_child(
@@ -109,27 +108,12 @@ async def render_document(site: Site, content: Content) -> Source:
     return Source("rendered", artifact, about, issues=issues)
 
 
-async def _presigned(site: Site, path: str, upload_id: str) -> ArtifactFile:
-    """Describes a file that came by presigned URL. Its bytes are read again if they are needed."""
-    key = UPLOAD(site.address.key8, upload_id)
-
-    async def fetch() -> bytes:
-        if stored := await site.records.get(key, MAX_UPLOAD_BYTES):
-            return stored.body
-        raise not_uploaded(path)
-
-    if file := await site.records.measure(key):
-        return file._replace(path=path, content_type=OCTETS, source=fetch)
+async def _sent_file(site: Site, path: str, sent: bytes | str) -> ArtifactFile:
+    if isinstance(sent, bytes):
+        return await in_thread(file_of, path, sent)
+    if file := await site.records.as_file(UPLOAD(site.address.key8, sent), path):
+        return file
     raise not_uploaded(path)
-
-
-async def _read_notes(site: Site, files: Sequence[ArtifactFile]) -> dict[str, bytes]:
-    notes = [file for file in files if is_note(file.path)]
-    parts = await site.packs.gather(extent for note in notes for extent in note.extents)
-    unpacked = [note for note in notes if not note.extents]
-    bodies = {note.path: b"".join(parts[extent] for extent in note.extents) for note in notes}
-    read = await for_each(unpacked, site.packs.body)
-    return bodies | {note.path: body for note, body in zip(unpacked, read, strict=True)}
 
 
 async def _read_live(site: Site, *, is_fresh: bool) -> dict[str, bytes]:

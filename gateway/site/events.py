@@ -8,10 +8,12 @@ came first.
 
 import hashlib
 from collections.abc import Set
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
-from gateway.site.keys import EVENT
-from gateway.site.records import V1, Key8, Moment, Record, Slug, TupleRecord
+from gateway.site.keys import EVENT, Address
+from gateway.site.records import V1, Key8, Moment, Record, Slug, TupleRecord, timestamp
+
+EventAction = Literal["preview", "protect", "domain", "retention", "purge"]
 
 _COMPLEMENT = str.maketrans("0123456789", "9876543210")
 
@@ -33,10 +35,16 @@ class Event(Record):
     key8: Key8
     slug: Slug
     at: Moment
-    action: Literal["preview", "protect", "domain", "retention", "purge"]
+    action: EventAction
     by: Author | None
     details: dict[str, str | int | bool | list[int] | list[str] | None]
     before: str = ""  # the fingerprint of the state that it replaced
+
+    @classmethod
+    def of(
+        cls, site: Address, action: EventAction, by: Author | None, now: float, details: Any
+    ) -> Self:
+        return cls(**site._asdict(), at=timestamp(now), action=action, by=by, details=details)
 
     @property
     def key(self) -> str:

@@ -4,8 +4,8 @@ from collections.abc import AsyncIterable
 
 from gateway.concurrency import in_chunks
 from gateway.errors import BackendError, InvalidRecord
-from gateway.site.artifact import ArtifactFile
-from gateway.site.keys import HEAD, INDEX, JOURNAL, LEDGER, PACK, PLAN, POINTER, Address
+from gateway.site.keys import HEAD, INDEX, JOURNAL, LAYOUT, LEDGER, PACK, PLAN, POINTER, Address
+from gateway.site.ledger import Layout, LayoutName
 from gateway.site.records import Record
 from gateway.storage.store import Attributes, Entry, Store, sha256_of
 from gateway.versions.records import Check, Records, no_check
@@ -19,8 +19,9 @@ BINARY = Attributes("application/octet-stream", {})
 class StoreRecords(Records):
     """Also does what no signature may: it lists sizes and times, replaces and deletes."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, is_bucket: bool = False) -> None:
         self.store = store
+        self.is_bucket = is_bucket
 
     async def get(self, key: str, max_bytes: int) -> StoredObject | None:
         if (stored := await self.store.read(key)) is None:
@@ -43,11 +44,11 @@ class StoreRecords(Records):
     def peek(self, key: str, span: range) -> bytes | None:
         return self.store.peek(key, span)
 
-    async def measure(self, key: str) -> ArtifactFile | None:
+    async def _measure(self, key: str) -> tuple[int, str, str] | None:
         if (stored := await self.store.read(key)) is None:
             return None
         stored.verify(key, sha256 := await sha256_of(stored))
-        return ArtifactFile(key, stored.info.size, sha256, stored.info.attributes.content_type)
+        return stored.info.size, sha256, stored.info.attributes.content_type
 
     async def keys(self, prefix: str, limit: int | None = None) -> list[str]:
         if limit:
@@ -77,17 +78,31 @@ class StoreRecords(Records):
                 return sorted(names)
             after = max(after, page[-1].key)
 
-    async def sites(self, key8: str) -> list[Address]:
-        """Lists every site of a namespace that has any record or upload."""
-        slugs: set[str] = set()
+    async def sites(self, key8: str = "") -> list[Address]:
+        """Lists every site that has any record or upload, in one namespace or in all."""
+        found: set[tuple[str, ...]] = set()
         for template in (HEAD, POINTER, LEDGER):
-            found = map(template.parse, await self.keys(template.prefix(key8)))
-            slugs.update(fields[1] for fields in found if fields)
-        owners = await self.folders(JOURNAL.prefix() + key8)
-        uploads = (template.prefix(key8) for template in (PACK, INDEX, PLAN))
-        for prefix in (*uploads, *map(JOURNAL.prefix, owners)):
-            slugs.update(await self.folders(prefix))
-        return [Address(key8, slug) for slug in sorted(slugs)]
+            found.update(
+                filter(None, map(template.parse, await self.keys(template.prefix() + key8)))
+            )
+        for template in (PACK, INDEX, PLAN, JOURNAL):
+            for owner in await self.folders(template.prefix() + key8):
+                found.update(
+                    (owner[:8], slug) for slug in await self.folders(template.prefix(owner))
+                )
+        return [Address(*each) for each in sorted(found)]
+
+    async def has_sites(self) -> bool:
+        return bool(await self.keys(HEAD.prefix(), 1) or await self.keys(POINTER.prefix(), 1))
+
+    async def layout(self) -> LayoutName:
+        """Returns the layout. With no record, a bucket of only flat sites may be a Worker's."""
+        if record := await self.read(LAYOUT, Layout):
+            return record.layout
+        is_flat = (
+            self.is_bucket and await self.has_sites() and not await self.keys(INDEX.prefix(), 1)
+        )
+        return "worker" if is_flat else "packed"
 
     async def swap(
         self, key: str, record: Record, condition: Condition | None, check: Check = no_check

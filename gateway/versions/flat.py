@@ -18,7 +18,6 @@ from gateway.site.records import SiteRecord
 from gateway.site.version import ContentName, Json, StoredContent
 from gateway.versions.packs import PackReader
 from gateway.versions.version import Span, Verified, Version
-from signer.grants import MAX_OBJECT_BYTES
 
 _SMALL_FILE_BYTES = 2**20
 
@@ -76,13 +75,8 @@ class FlatVersion(Version):
         raise DamagedObject(f"{key} is missing")
 
     async def _measure(self, prefix: str, key: str) -> ArtifactFile:
-        async def fetch() -> bytes:
-            if stored := await self.packs.records.get(key, MAX_OBJECT_BYTES):
-                return stored.body
-            raise DamagedObject(f"{key} is missing")
-
-        if file := await self.packs.records.measure(key):
-            return file._replace(path=key.removeprefix(prefix), source=fetch)
+        if file := await self.packs.records.as_file(key, key.removeprefix(prefix)):
+            return file
         raise DamagedObject(f"{key} is listed, but is not there")
 
     def _judge(self, prefix: str, files: list[ArtifactFile]) -> None:

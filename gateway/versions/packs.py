@@ -49,6 +49,13 @@ class PackReader:
             return await file.source()
         return file.source if isinstance(file.source, bytes) else await self.join(file.extents)
 
+    async def bodies(self, files: Sequence[ArtifactFile]) -> dict[str, bytes]:
+        """Returns the bytes of many files by path, with few requests for those that are packed."""
+        parts = await self.gather(extent for file in files for extent in file.extents)
+        bodies = {file.path: b"".join(map(parts.__getitem__, file.extents)) for file in files}
+        loose = {file.path: file for file in files if not file.extents}
+        return bodies | dict(zip(loose, await for_each(loose.values(), self.body), strict=True))
+
     async def join(self, extents: Iterable[Extent]) -> bytes:
         return b"".join([part async for part in self.stream(extents)])
 

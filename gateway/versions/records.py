@@ -7,13 +7,14 @@ from typing import Generic, NamedTuple, TypeVar
 from pydantic import ValidationError
 
 from gateway.concurrency import swap_attempts
-from gateway.errors import BackendError, InvalidRecord
+from gateway.errors import BackendError, DamagedObject, InvalidRecord
 from gateway.site.artifact import ArtifactFile
 from gateway.site.events import Logged
 from gateway.site.keys import LAYOUT
 from gateway.site.ledger import Layout, LayoutName
 from gateway.site.records import Record
 from signer import ABSENT, Condition, StoredObject
+from signer.grants import MAX_OBJECT_BYTES
 
 R = TypeVar("R", bound=Record)
 L = TypeVar("L", bound=Logged)
@@ -44,8 +45,8 @@ class Records(ABC):
         """Reads as much of a range as the object has."""
 
     @abstractmethod
-    async def measure(self, key: str) -> ArtifactFile | None:
-        """Reads an object for its size, hash and type. The result's path is the key."""
+    async def _measure(self, key: str) -> tuple[int, str, str] | None:
+        """Reads an object for its size, its SHA-256 and its content type."""
 
     @abstractmethod
     async def keys(self, prefix: str, limit: int | None = None) -> list[str]:
@@ -70,6 +71,17 @@ class Records(ABC):
     def peek(self, key: str, span: range) -> bytes | None:
         """Does what `Store.peek` does, if the store itself is at hand."""
         return None
+
+    async def as_file(self, key: str, path: str) -> ArtifactFile | None:
+        """Describes an object as a file, whose bytes are read again if they are needed."""
+
+        async def fetch() -> bytes:
+            if stored := await self.get(key, MAX_OBJECT_BYTES):
+                return stored.body
+            raise DamagedObject(f"{key} is missing")
+
+        facts = await self._measure(key)
+        return ArtifactFile(path, *facts, fetch) if facts else None
 
     async def read(self, key: str, model: type[R]) -> R | None:
         return (await self.read_versioned(key, model)).record

@@ -8,6 +8,7 @@ still reading. That takes a change to the ledger, so a survey counts only if the
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import NamedTuple
 
 from gateway.concurrency import for_each, swap_attempts
@@ -53,12 +54,9 @@ class Survey:
         """Returns all that the site needs. Raises `DamagedObject` if that is not known."""
         for each in self.kept:
             if each.damage:
-                advice = (
-                    f"; to go on without it, purge {each.name}"
-                    if each.head and not each.is_live
-                    else ""
-                )
-                raise DamagedObject(f"{each.name}: {each.damage}{advice}")
+                advice = f"; to go on without it, purge {each.name}"
+                can_go = each.head and not each.is_live
+                raise DamagedObject(f"{each.name}: {each.damage}{advice if can_go else ''}")
         return [each.needs for each in self.kept] + self.unfinished
 
     async def open(self, kept: Kept) -> Version:
@@ -86,7 +84,10 @@ async def survey_site(
     A draft that was pinned before `abandoned_by`, and still has no operation, is not needed.
     """
     async for _ in swap_attempts():
-        survey = await _Surveyor(records, SiteReader(records, address), now, abandoned_by).run()
+        site = SiteReader(records, address)
+        # A writer stores its records and then reads the ledger, so here the ledger comes first.
+        survey = await read_history(records, site, await site.ledger())
+        await _Surveyor(records, survey, now, abandoned_by).run()
         if await survey.is_current(with_head=any(each.damage for each in survey.kept)):
             return survey
     raise BackendError("its ledger keeps changing")
@@ -127,23 +128,21 @@ def index_ids(heads: Iterable[AnyHead]) -> set[str]:
 
 @dataclass
 class _Surveyor:
+    """Adds to a site's history all that it keeps, and the indexes that it does not."""
+
     records: StoreRecords
-    site: SiteReader
+    survey: Survey
     now: float
     abandoned_by: float
     _for_open_tabs: set[str | None] = field(default_factory=set)  # the indexes of earlier previews
 
-    async def run(self) -> Survey:
-        # A writer stores its records and then reads the ledger, so here the ledger comes first.
-        survey = await read_history(self.records, self.site, await self.site.ledger())
-        state, site = survey.state, self.site
+    async def run(self) -> None:
+        survey, site, state = self.survey, self.survey.site, self.survey.state
         committed = [head for head in survey.committed.values() if head.site]
         heads = [head for head in committed if not state.has_expired(head.revision)]
-        heads += self._could_commit(survey)
-        survey.kept += await for_each(heads, lambda head: self._version(head, state))
-        survey.kept += await for_each(
-            state.ledger.previews, lambda name: self._preview(name, state)
-        )
+        heads += self._could_commit()
+        survey.kept += await for_each(heads, self._version)
+        survey.kept += await for_each(state.ledger.previews, self._preview)
         if state.head is None and (digest := await site.pointer()):
             needs = site.open_artifact(digest).needs()
             survey.kept.append(
@@ -155,62 +154,64 @@ class _Surveyor:
 
         async def place(entry: Entry) -> None:
             if (fields := INDEX.parse(entry.key)) and fields[2] not in named:
-                await self._place_index(survey, entry, fields[2], fields[2] in expired)
+                await self._place_index(entry, fields[2], fields[2] in expired)
 
         await for_each(await self.records.entries(INDEX.prefix(*site.address)), place)
-        survey.unfinished = await self._unfinished(survey)
-        return survey
+        survey.unfinished = await self._unfinished()
 
-    def _could_commit(self, survey: Survey) -> list[Head]:
-        return [
-            each for each in survey.prepared if each.site and each.revision > survey.state.revision
-        ]
+    def _could_commit(self) -> list[Head]:
+        revision = self.survey.state.revision
+        return [each for each in self.survey.prepared if each.site and each.revision > revision]
 
-    async def _version(self, head: AnyHead, state: SiteState) -> Kept:
+    async def _version(self, head: AnyHead) -> Kept:
+        state = self.survey.state
         is_committed = head.revision <= state.revision
         name = f"version {head.revision}" if is_committed else UNFINISHED
-        needs, damage = _needs_of(await self.site.open(head))
+        needs, damage = _needs_of(await self.survey.site.open(head))
         return Kept(name, needs, head, head.revision, is_committed, head == state.head, damage)
 
-    async def _preview(self, name: str, state: SiteState) -> Kept:
-        version = await self.site.open_index(state.ledger.previews[name].index_id)
+    async def _preview(self, name: str) -> Kept:
+        version = await self.survey.site.open_index(
+            self.survey.state.ledger.previews[name].index_id
+        )
         for earlier in version.index.predecessors if isinstance(version, PackedVersion) else ():
             if self.now - earlier.replaced_at < OPEN_TAB_SECONDS:
                 self._for_open_tabs.add(earlier.index_id)
         needs, damage = _needs_of(version)
         return Kept(f"preview {name}", needs, is_promised=True, damage=damage)
 
-    async def _place_index(self, survey: Survey, entry: Entry, name: str, is_expired: bool) -> None:
+    async def _place_index(self, entry: Entry, name: str, is_expired: bool) -> None:
         """Keeps an index that no kept head and no named preview leads to, or finds it dead."""
+        kept, dead = self.survey.kept, self.survey.dead
         try:
             index = await self.records.read(entry.key, Index)
         except DamagedObject as error:
             if is_expired:
-                survey.dead.append(entry)
+                dead.append(entry)
             else:
-                survey.kept.append(Kept("an index", Needs(), damage=str(error)))
+                kept.append(Kept("an index", Needs(), damage=str(error)))
             return
-        if index and (self._is_in_use(survey, name, index) or self._is_recent(survey, index)):
+        if index and (self._is_in_use(name, index) or self._is_recent(index)):
             what = UNFINISHED if index.revision else "a preview link"
             what = f"version {index.revision}" if is_expired else what
-            survey.kept.append(Kept(what, Needs(name, index.packs), revision=index.revision))
+            kept.append(Kept(what, Needs(name, index.packs), revision=index.revision))
         elif index:
-            survey.dead.append(entry)
+            dead.append(entry)
 
-    def _is_in_use(self, survey: Survey, name: str, index: Index) -> bool:
-        if index.revision is None:
+    def _is_in_use(self, name: str, index: Index) -> bool:
+        if (revision := index.revision) is None:
             lasts_until = seconds_of(index.expires_at) if index.expires_at else -math.inf
             return self.now < lasts_until or name in self._for_open_tabs
         # Unless another try is known to have got the revision, this one has it or may get it.
-        return not (index.revision in survey.committed or survey.state.has_expired(index.revision))
+        return not (revision in self.survey.committed or self.survey.state.has_expired(revision))
 
-    def _is_recent(self, survey: Survey, index: Index) -> bool:
+    def _is_recent(self, index: Index) -> bool:
         """Whether its writer may be about to name it in the ledger."""
-        return index.epoch >= survey.state.ledger.cutoff
+        return index.epoch >= self.survey.state.ledger.cutoff
 
-    async def _unfinished(self, survey: Survey) -> list[Needs]:
+    async def _unfinished(self) -> list[Needs]:
         """Returns what the version records and pinned drafts of operations under way name."""
-        slug, revision = self.site.address.slug, survey.state.revision
+        survey, slug = self.survey, self.survey.site.address.slug
         done = {head.operation.id for head in survey.committed.values() if isinstance(head, Head)}
 
         async def needs_of(entry: Entry) -> Needs:
@@ -218,9 +219,9 @@ class _Surveyor:
             if operation in done or name == "deletion":
                 return Needs()
             intent = await self.records.read(JOURNAL(owner, slug, operation, "intent"), Intent)
-            # A draft is pinned before its operation has an intent.
-            if intent and intent.operation.expected_revision < revision:
+            if intent and intent.operation.expected_revision < survey.state.revision:
                 return Needs()
+            # A draft is pinned before its operation has an intent.
             if not intent and entry.written_at <= self.abandoned_by:
                 return Needs()
             if name == "draft":
@@ -229,12 +230,8 @@ class _Surveyor:
             record = await self.records.read(entry.key, VersionRecord)
             return Needs.if_flat(name, record) if record else Needs()
 
-        found = []
-        for owner in survey.owners:
-            found += await for_each(
-                await self.records.entries(VERSION.prefix(owner, slug)), needs_of
-            )
-        return found
+        prefixes = (VERSION.prefix(owner, slug) for owner in survey.owners)
+        return await for_each(chain(*await for_each(prefixes, self.records.entries)), needs_of)
 
 
 def _needs_of(version: Version) -> tuple[Needs, str]:

@@ -19,7 +19,7 @@ from signer import Code, Refusal
 from tests.support.api import Publisher
 from tests.support.content import document
 from tests.support.gateways import Clock, eventually
-from tests.support.maintenance import gc, keys_under
+from tests.support.maintenance import gc, keys_under, set_layout
 from tests.support.retention import files_of, keep, losses, noise, objects_in, roll_back
 from tests.support.sites import artifact_of, delete, new_site, publish, publish_flat
 from tests.support.stores import fail, nothing, put
@@ -206,8 +206,10 @@ async def test_flat_artifacts_stay_for_other_sites_pointers_and_a_worker(gateway
     pointer = json.dumps({"digest": artifact_of(files_of("b")).digest}).encode()
     await put(store, f"m/{site.address.key8}/legacy", pointer)
     await keep(site, last=1)
-    await gc(store, "worker")
+    await set_layout(store, "worker")
+    await gc(store)
     assert await stored_files(store, "abcd") == "abcd"
+    await set_layout(store, "packed")
     await gc(store)
     assert await stored_files(store, "abcd") == "abd"
 

@@ -167,9 +167,7 @@ async def none(*_):
 
 
 def forgets_unfinished_versions(is_in_use):
-    return lambda self, survey, name, index: (
-        index.revision is None and is_in_use(self, survey, name, index)
-    )
+    return lambda self, name, index: index.revision is None and is_in_use(self, name, index)
 
 
 async def skips_the_scan(run, key8, marked):

@@ -7,41 +7,41 @@ from gateway.site.collection import Purge
 from gateway.versions.direct import StoreRecords
 
 
-def _on_stores(function, stores=1):
-    def call(*arguments, **options):
-        records = map(StoreRecords, arguments[:stores])
-        return function(*records, *arguments[stores:], **options)
-
-    return call
+def _on_store(function):
+    return lambda store, *rest, **options: function(StoreRecords(store), *rest, **options)
 
 
-copy_store = _on_stores(copy.copy_store, stores=2)
-set_layout = _on_stores(layout.set_layout)
-settle_layout = _on_stores(layout.settle_layout)
-layout_of_bucket = _on_stores(layout.layout_of_bucket)
-read_layout = _on_stores(StoreRecords.layout)
-keys_under = _on_stores(StoreRecords.keys)
+set_layout = _on_store(layout.set_layout)
+settle_layout = _on_store(layout.settle_layout)
+read_layout = _on_store(StoreRecords.layout)
+keys_under = _on_store(StoreRecords.keys)
+check_sites = _on_store(check.check_sites)
 
 
-async def check_sites(store):
-    return await check.check_sites(StoreRecords(store), await read_layout(store))
+def layout_of_bucket(store):
+    return StoreRecords(store, is_bucket=True).layout()
+
+
+def copy_store(source, target, from_bucket=False, to_bucket=False, **options):
+    stores = StoreRecords(source, from_bucket), StoreRecords(target, to_bucket)
+    return copy.copy_store(*stores, **options)
 
 
 async def verdicts(store):
     return [finding.verdict for finding in await check_sites(store)]
 
 
-def _run(store, layout, grace, dry_run=False, **options):
+def _run(store, grace, dry_run=False, **options):
     records = StoreRecords(store)
-    return Run(Rehearsal(records) if dry_run else records, layout, grace, **options)
+    return Run(Rehearsal(records) if dry_run else records, grace, **options)
 
 
-async def gc(store, layout="packed", grace=0, **options):
-    await collect_store(run := _run(store, layout, grace, **options))
+async def gc(store, grace=0, **options):
+    await collect_store(run := _run(store, grace, **options))
     return run.report
 
 
-async def purge_now(store, site, *revisions, layout="packed", **options):
-    run = _run(store, layout, 0, **options)
+async def purge_now(store, site, *revisions, **options):
+    run = _run(store, 0, **options)
     await purge(run, site.address.key8, Purge(slug=site.address.slug, revisions=revisions))
     return run.report

@@ -181,7 +181,7 @@ def _patch_in(call: Call[InSite, ProposedPatch]) -> Patch:
     body = call.body
     if body.site_id not in (None, call.params.slug):
         raise PublishError(Problem.SITE_IDENTITY_MISMATCH, "siteId is not the slug in the path")
-    scope = (call.service.options.organization_id, call.actor.namespace.key8)
+    scope = (call.service.organization_id, call.actor.namespace.key8)
     if (body.organization_id, body.workspace_id) != scope:
         message = "The token is of the organization {!r} and the workspace {!r}".format(*scope)
         raise PublishError(Problem.SITE_NOT_FOUND, message)
@@ -205,7 +205,7 @@ async def _site_and_preview(
     site = PatchedSite(
         **facts.model_dump(include={"slug", "created_at", "updated_at"}),
         id=facts.slug,
-        organization_id=call.service.options.organization_id,
+        organization_id=call.service.organization_id,
         workspace_id=facts.key8,
         name=facts.title or facts.slug,
         status="published" if live else "deleted",

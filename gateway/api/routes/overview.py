@@ -9,9 +9,8 @@ from pydantic import Field
 from gateway.api.call import Call
 from gateway.api.endpoint import Routes
 from gateway.api.models import InSite, RequestModel, Success
+from gateway.api.routes.sites import address_book
 from gateway.concurrency import together
-from gateway.publishing.access.tokens import Members
-from gateway.publishing.actions.domains import read_domains
 from gateway.publishing.activity import Entry, read_activity
 from gateway.publishing.inventory import Holding, look_at, take_inventory
 from gateway.site.addresses import AddressBook, Addresses
@@ -95,7 +94,7 @@ async def list_inventory(call: Call[PageOfSites, None]) -> Inventory:
     scope, page = call.actor.reach, call.params
     (holdings, more), book = await together(
         take_inventory(call.service.records, scope, page.after or "", page.limit),
-        _whole_book(call),
+        address_book(call, may_be_partial=False),
     )
     rows = (_row(each, book) for each in holdings)
     shown = [row for row in rows if row.status != "deleted" or row.stored_bytes or row.domains]
@@ -113,7 +112,9 @@ async def get_inventory(call: Call[OfRow, None]) -> SiteFound:
         found, _ = await take_inventory(call.service.records, address, "", 1)
         return found[0] if found else Holding(address, stored_bytes=0, versions=0)
 
-    return SiteFound(site=_row(*await together(holding(), _whole_book(call))))
+    return SiteFound(
+        site=_row(*await together(holding(), address_book(call, may_be_partial=False)))
+    )
 
 
 @routes.add("GET", "/activity", scope="sites:read", is_safe_without_slug=True)
@@ -122,9 +123,10 @@ async def list_activity(call: Call[PageOfEvents, None]) -> Activity:
     actor, members = call.actor, []
     slugs = [actor.site] if actor.site else await actor.namespace.known_slugs()
     if actor.role == "owner":
+        changes = await call.service.tokens.changes_to_members(actor.namespace.owner)
         members = [
             Entry(at=marker.created_at, action="member", by=marker.by, slug=None, details=details)
-            for marker, details in await Members(call.service.tokens, actor).changes()
+            for marker, details in changes
         ]
     return await _activity(call, [*map(actor.namespace.address, slugs)], members)
 
@@ -134,11 +136,6 @@ async def get_activity(call: Call[PageOfSiteEvents, None]) -> Activity:
     """List who changed a site, and when: publications, deletions, previews and settings."""
     await call.site.require_known()
     return await _activity(call, [call.site.address], [])
-
-
-async def _whole_book(call: Call[object, object]) -> AddressBook:
-    domains = await read_domains(call.service.records)
-    return AddressBook(call.caller.origin, call.service.options.hosts, domains)
 
 
 async def _activity(

@@ -1,7 +1,7 @@
 """Reading, publishing and deleting sites."""
 
 from collections.abc import Awaitable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, ValidationError
@@ -34,7 +34,6 @@ from gateway.site.ledger import PreviewName
 from gateway.site.records import (
     MAX_SAFE_INTEGER,
     OMITTABLE,
-    AnyHead,
     CommittedOperation,
     Digest,
     Head,
@@ -45,7 +44,7 @@ from gateway.site.records import (
     SiteRecord,
     Slug,
 )
-from gateway.site.version import Json, Provenance, VersionRecord
+from gateway.site.version import Json, Provenance
 from gateway.versions.site import SiteReader
 from gateway.versions.version import GoneVersion, Version
 
@@ -233,10 +232,9 @@ async def list_sites(call: Call[RequestModel, None]) -> Sites:
             return DamagedSite(slug=slug, url=book.origin + site.address.path, damaged=str(error))
         if not (head and head.site):
             return None
-        facts = head.site.model_dump(by_alias=False, include={*SiteSummary.model_fields})
-        return SiteSummary(
-            **facts, **dict(book.of_site(site.address, await _record_of(site, head)))
-        )
+        facts = head.site.model_dump(include={*SiteSummary.model_fields})
+        addresses = book.of_site(site.address, (await site.unopened(head)).record)
+        return SiteSummary(**facts, **dict(addresses))
 
     rows = await for_each([call.actor.site] if call.actor.site else await namespace.slugs(), row_of)
     found = [row for row in rows if row]
@@ -257,33 +255,24 @@ async def get_site(call: Call[Lookup, None]) -> Live | Absent | _Fate:
     return Absent(error=error, revision=state.revision, deleted=state.head is not None)
 
 
-async def _finish_earlier(call: Call[WithDetails, None]) -> Published | None:
+async def _finish_earlier(invalid: PublishError, call: Call[WithDetails, None]) -> Published:
     """Finishes a request that another release or server took, and that this one would refuse."""
+
+    async def refuse(_: object) -> Head:
+        raise invalid
+
     try:
         request = _request(Operation.from_wire(call.raw["operation"]), call.raw)
         intent = await operations.intent_of(call.site, request)
     except (KeyError, TypeError, ValidationError, PublishError):
-        return None
-    if await operations.find_intent(call.site, intent.operation.id) == intent:
-        with suppress(_NotPrepared):
-            return await _receipt_of(call, operations.run_operation(call.site, request, _refuse))
-    return None
-
-
-class _NotPrepared(Exception):
-    pass
-
-
-async def _refuse(_: object) -> Head:
-    raise _NotPrepared
+        raise invalid from None
+    if await operations.find_intent(call.site, intent.operation.id) != intent:
+        raise invalid
+    return await _receipt_of(call, operations.run_operation(call.site, request, refuse))
 
 
 @routes.add(
-    "PUT",
-    "/sites/{slug}",
-    scope="publish:write",
-    limits=PUBLICATION,
-    earlier_reply=_finish_earlier,
+    "PUT", "/sites/{slug}", scope="publish:write", limits=PUBLICATION, if_invalid=_finish_earlier
 )
 async def publish_site(call: Call[WithDetails, Publish]) -> Published | Created:
     """Publish Markdown `files`, or an uploaded `vault` or `artifact`, in place of the whole site.
@@ -329,24 +318,21 @@ async def delete_site(call: Call[InSite, Delete]) -> Deleted:
 @routes.add("GET", "/sites/{slug}/addresses", scope="sites:read")
 async def get_addresses(call: Call[InSite, None]) -> SiteAddresses:
     """Learn a site's addresses, and the one at which the links of its live version work."""
-    book, record = await together(address_book(call), _record_of(call.site, call.site.seen.head))
-    return SiteAddresses(**dict(book.of_site(call.site.address, record)))
+    site, head = call.site, call.site.seen.head
+    record = (await site.unopened(head)).record if head and head.site else None
+    return SiteAddresses(**dict((await address_book(call)).of_site(site.address, record)))
 
 
-async def address_book(call: Call[object, object]) -> AddressBook:
+async def address_book(call: Call[object, object], *, may_be_partial: bool = True) -> AddressBook:
     """Leaves damaged domains out, so that a reply which only mentions an address does not fail."""
-    book = AddressBook(call.caller.origin, call.service.options.hosts, {})
-    with suppress(DamagedObject):
-        return book._replace(domains=await read_domains(call.service.records))
-    return book
+    domains = {}
+    with suppress(DamagedObject) if may_be_partial else nullcontext():
+        domains = await read_domains(call.service.records)
+    return AddressBook(call.caller.origin, call.service.hosts, domains)
 
 
 async def own_url_of(call: Call[InSite, object]) -> str | None:
     return (await address_book(call)).of_site(call.site.address, None).own_url
-
-
-async def _record_of(site: SiteReader, head: AnyHead | None) -> VersionRecord | None:
-    return (await site.unopened(head)).record if head and head.site else None
 
 
 def published(call: Call[InSite, object], receipt: Receipt) -> Published:

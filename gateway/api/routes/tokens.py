@@ -9,7 +9,7 @@ from gateway.api.endpoint import Routes
 from gateway.api.models import RequestModel, Success
 from gateway.errors import BackendError, DamagedObject, Problem, PublishError
 from gateway.publishing.access.actor import ID_DIGITS, Role, Scope
-from gateway.publishing.access.tokens import MAX_LABEL, Members, TokenInfo, digest_of
+from gateway.publishing.access.tokens import MAX_LABEL, TokenInfo, digest_of
 from gateway.site.records import Key8, Record, Slug, check_units
 
 routes = Routes()
@@ -68,14 +68,7 @@ class Member(Record):
 
     @classmethod
     def of(cls, token: TokenInfo) -> Self:
-        return cls(
-            id=token.digest[:ID_DIGITS],
-            label=token.label,
-            scopes=sorted(token.scopes),
-            site=token.site,
-            created_at=token.created_at,
-            revoked=token.revoked,
-        )
+        return cls(**{name: getattr(token, name) for name in cls.model_fields})
 
 
 class MemberAdded(Success):
@@ -103,7 +96,7 @@ async def create_token(call: Call[RequestModel, NewToken]) -> Minted:
 
     Send it as `Authorization: Bearer <token>` from then on. It is shown only once.
     """
-    if not call.service.options.open_registration:
+    if not call.service.open_registration:
         message = "Registration is closed: the operator makes tokens with `sitegate token create`"
         raise PublishError(Problem.REGISTRATION_CLOSED, message)
     try:
@@ -129,22 +122,24 @@ async def get_token(call: Call[RequestModel, None]) -> Rights:
 @routes.add("GET", "/members", scope="sites:read", owners_only=True)
 async def list_members(call: Call[RequestModel, None]) -> MemberList:
     """List the namespace's member tokens, by ids that are not secret."""
-    return MemberList(members=list(map(Member.of, await _members(call).listing())))
+    members = await call.service.tokens.members(call.actor.namespace.owner)
+    return MemberList(members=list(map(Member.of, members)))
 
 
 @routes.add("POST", "/members", scope="publish:write", owners_only=True, only_adds=True)
 async def add_member(call: Call[RequestModel, NewMember]) -> MemberAdded:
     """Issue a token for this namespace with the given scopes. It lasts as long as this token."""
     await call.quota.spend("members")
-    token, member = await _members(call).add(call.body.label, call.body.scopes, call.body.site)
+    token, member = await call.service.tokens.add_member(call.actor, **dict(call.body))
     return MemberAdded(token=token, member=Member.of(member))
 
 
 @routes.add("DELETE", "/members/{memberId}", scope="publish:write", owners_only=True)
 async def revoke_member(call: Call[OfMember, None]) -> MemberRevoked:
     """Refuse a member's token from now on. What it published stays live."""
-    return MemberRevoked(member=Member.of(await _members(call).revoke(call.params.member_id)))
-
-
-def _members(call: Call[RequestModel, object]) -> Members:
-    return Members(call.service.tokens, call.actor)
+    tokens, namespace = call.service.tokens, call.actor.namespace
+    for member in await tokens.members(namespace.owner, call.params.member_id):
+        await namespace.check_rights()
+        await tokens.revoke(member.digest, call.actor.author)
+        return MemberRevoked(member=Member.of(member.model_copy(update={"revoked": True})))
+    raise PublishError(Problem.NOT_FOUND, f"No member has the id {call.params.member_id}")

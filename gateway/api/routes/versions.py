@@ -180,7 +180,7 @@ async def _summary(
     return VersionSummary(
         **dict(book.of_site(call.site.address, record)),
         id=version.id,
-        organization_id=call.service.options.organization_id,
+        organization_id=call.service.organization_id,
         workspace_id=site.key8,
         site_id=site.slug,
         version_number=version.number,
@@ -223,7 +223,7 @@ async def released(call: Call[InSite, object], receipt: Receipt) -> Released:
 
 async def preview_urls(call: Call[InSite, object], candidate: Candidate) -> Urls:
     """Keeps a candidate for as long as a link to it works, and returns that link."""
-    site, seconds = call.site, call.service.options.preview_seconds + _LINK_MARGIN_SECONDS
+    site, seconds = call.site, call.service.preview_seconds + _LINK_MARGIN_SECONDS
     index_id = await save_preview(site, candidate, seconds=seconds)
     # A preview has no commit at which to check the token again, yet its link will outlast it.
     ledger, _ = await together(site.ledger(), site.namespace.check_rights())
@@ -242,7 +242,7 @@ async def _urls(
     shown = expiry = None
     if artifact and state:
         deletion = max(state.ledger.last_deletion, await site.last_deletion(state.head))
-        link = links.issue(artifact, call.service.options.preview_seconds, deletion)
+        link = links.issue(artifact, call.service.preview_seconds, deletion)
         shown = preferring_own_origin(links.urls(site.address, link, origin), record.link_base)
         expiry = timestamp(link.expires)
     return Urls(

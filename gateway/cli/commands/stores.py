@@ -18,7 +18,7 @@ from gateway.errors import CommandError
 from gateway.maintenance.check import Finding, Verdict, check_sites, count_objects
 from gateway.maintenance.copy import Copied, copy_store
 from gateway.maintenance.gc import Rehearsal, Run, collect_store
-from gateway.maintenance.layout import layout_of_bucket, set_layout
+from gateway.maintenance.layout import set_layout
 from gateway.server.limits import raise_descriptor_limit
 from gateway.site.collection import GRACE_SECONDS
 from gateway.site.ledger import LayoutName
@@ -46,9 +46,8 @@ def check(store: str | None, data: Path) -> None:
 
     async def work() -> tuple[dict[str, int], list[Finding]]:
         async with _open_source(place) as records:
-            layout = await _layout_of(records, place)
             with progress_bars(of_bytes=False) as progress:
-                return await count_objects(records), await check_sites(records, layout, progress)
+                return await count_objects(records), await check_sites(records, progress)
 
     objects, findings = asyncio.run(work())
     for key, verdict, reason in findings:
@@ -80,14 +79,7 @@ def copy(source: str, target: str, prune: bool) -> None:
     async def work() -> Copied:
         async with _open_source(source) as origin, _open(target, writing=True) as destination:
             with progress_bars(of_bytes=False) as progress:
-                return await copy_store(
-                    origin,
-                    destination,
-                    from_bucket="://" in source,
-                    to_bucket="://" in target,
-                    prune=prune,
-                    progress=progress,
-                )
+                return await copy_store(origin, destination, prune=prune, progress=progress)
 
     raise_descriptor_limit()  # Each large object waits in an open file.
     done = asyncio.run(work())
@@ -121,8 +113,7 @@ def gc(store: str | None, dry_run: bool, grace: int, data: Path, as_json: bool) 
     async def work() -> Run:
         async with _open_source(place, writing=not dry_run) as records:
             with ExitStack() as resources:
-                layout = await _layout_of(records, place)
-                run = Run(Rehearsal(records) if dry_run else records, layout, grace)
+                run = Run(Rehearsal(records) if dry_run else records, grace)
                 stamps = DataFolder(data if "://" in place else Path(place)).stamps
                 if stamps.exists() and not dry_run:
                     run.stamps = resources.enter_context(Stamps.open(stamps))
@@ -168,16 +159,12 @@ def layout(name: LayoutName | None, store: str | None, data: Path) -> None:
             if name:
                 with progress_bars(of_bytes=False) as progress:
                     problems = await set_layout(records, name, progress)
-            return await _layout_of(records, place), problems
+            return await records.layout(), problems
 
     raise_descriptor_limit()
     present, problems = asyncio.run(work())
     result(present)
     _fail_on(problems, "a Worker cannot serve these sites yet")
-
-
-async def _layout_of(records: StoreRecords, place: str) -> LayoutName:
-    return await (layout_of_bucket(records) if "://" in place else records.layout())
 
 
 def _fail_on(problems: list[str], consequence: str) -> None:
@@ -203,7 +190,7 @@ async def _open(place: str, *, writing: bool) -> AsyncIterator[StoreRecords]:
     if "://" in place:
         with tempfile.TemporaryDirectory() as scratch:
             async with open_store(place, Path(scratch), probe=writing) as store:
-                yield StoreRecords(store)
+                yield StoreRecords(store, is_bucket=True)
     else:
         data = DataFolder(Path(place))
         data.create()

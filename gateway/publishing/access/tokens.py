@@ -6,13 +6,16 @@ delegate/   the token acts in another token's namespace, with at most its trust
 revoked/    the token is refused, and so are the members that it issued
 """
 
+import asyncio
 import hashlib
 import re
 import secrets
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
-from typing import Annotated, NamedTuple
+from itertools import chain
+from operator import attrgetter
+from typing import Annotated
 
 from cachetools import LRUCache
 from pydantic import Field
@@ -53,7 +56,9 @@ MAX_LABEL = 80
 
 _DRAWS = 5
 _MAX_REMEMBERED = 1000
+_RECORDS_OF_TOKENS = (TOKEN, DELEGATE, NARROW_DELEGATE)
 _UNKNOWN = "The token is not known here"
+_REVOKED = "The token has been revoked"
 
 _Label = Annotated[str, Field(max_length=MAX_LABEL), MENDED] | None
 
@@ -70,19 +75,6 @@ class TokenRecord(Record):
     created_at: Moment
 
 
-class TokenInfo(NamedTuple):
-    digest: str
-    key8: str
-    label: str | None
-    created_at: str
-    trusted: bool
-    revoked: bool
-    role: Role = "owner"
-    scopes: frozenset[Scope] = OWNER_SCOPES
-    site: str | None = None
-    issuer: str | None = None  # the token with which it ends
-
-
 class Delegate(Record):
     v: V1
     owner_digest: Digest
@@ -94,10 +86,20 @@ class Delegate(Record):
     label: _Label
     created_at: Moment
 
-    def listed(self, digest: str, *, owner_trusted: bool, revoked: bool) -> TokenInfo:
-        facts = (self.owner_digest[:8], self.label, self.created_at, self.trusted and owner_trusted)
-        rights = (self.role, frozenset(self.scopes), self.site)
-        return TokenInfo(digest, *facts, revoked, *rights, self.issuer_digest)
+
+class TokenInfo(Delegate):
+    """Any token as it stands. A namespace's first token is described as its own delegate."""
+
+    digest: str
+    revoked: bool
+
+    @property
+    def id(self) -> str:
+        return self.digest[:ID_DIGITS]
+
+    @property
+    def key8(self) -> str:
+        return self.owner_digest[:8]
 
 
 class Marker(Record):
@@ -148,17 +150,27 @@ class Tokens:
     async def replace(self, key8: str, label: str | None = None) -> str:
         """Makes another token for a namespace, with all of its rights. The others stay valid."""
         owner = await self._owner_of(key8)
-        delegate = Delegate(
-            v=1,
-            owner_digest=owner,
-            role="owner",
-            scopes=sorted(OWNER_SCOPES),
-            trusted=await self._is(TRUST, owner),
-            label=label,
-            created_at=now(),
-        )
+        delegate = _owner_rights(owner, await self._is(TRUST, owner), label, now())
         await self._records.create(DELEGATE(digest_of(token := draw())), delegate)
         return token
+
+    async def add_member(
+        self, issuer: Actor, label: str, scopes: Collection[Scope], site: str | None
+    ) -> tuple[str, TokenInfo]:
+        """Makes a token with some of an owner's rights. Returns it, and its description."""
+        for scope in scopes:
+            issuer.require(scope)
+        owner, digest = issuer.namespace.owner, digest_of(token := draw())
+        rights = {"role": "member", "scopes": sorted(set(scopes)), "site": site}
+        delegate = _owner_rights(owner, issuer.trusted, label, now()).model_copy(
+            update=rights | {"issuer_digest": issuer.digest or None}
+        )
+        # The member is listed first, so that no token works which its owner cannot find.
+        listed = Marker(v=1, created_at=delegate.created_at, by=issuer.author)
+        await self._records.create(MEMBER(owner, digest), listed)
+        await issuer.namespace.check_rights()
+        await self._records.create(DELEGATE(digest), delegate)
+        return token, TokenInfo.model_construct(**dict(delegate), digest=digest, revoked=False)
 
     async def revoke(self, digest: str, by: Author = OPERATOR) -> None:
         await self._records.ensure(REVOKED(digest), Marker(v=1, created_at=now(), by=by))
@@ -191,73 +203,76 @@ class Tokens:
         return actor
 
     async def _look_up(self, digest: str) -> Actor:
-        if (record := await self._owner_record(digest) or await self._delegate(digest)) is None:
+        if (token := await self._describe(digest)) is None:
             raise _unauthorized(_UNKNOWN)
-        delegate = record if isinstance(record, Delegate) else None
-        owner = delegate.owner_digest if delegate else digest
-        _, owns, trusted = await together(
-            self._check_not_revoked(digest, delegate),
-            self._owns_namespace(owner),
-            self._is(TRUST, owner),
-        )
-        if not owns:
+        if token.revoked:
+            raise _unauthorized(_REVOKED)
+        if not await self._owns_namespace(token.owner_digest):
             raise _unauthorized("The token does not own its namespace")
-        namespace = Namespace(self._records, owner, partial(self._check_again, digest, delegate))
-        if delegate is None:
-            return Actor(namespace, digest, trusted, label=record.label)
-        trusted, scopes = trusted and delegate.trusted, frozenset(delegate.scopes)
-        return Actor(namespace, digest, trusted, delegate.role, scopes, record.label, delegate.site)
+        namespace = Namespace(self._records, token.owner_digest, partial(self._check_again, token))
+        rights = (token.trusted, token.role, frozenset(token.scopes))
+        return Actor(namespace, digest, *rights, token.label, token.site)
+
+    async def _check_again(self, token: TokenInfo) -> None:
+        """Repeats the checks whose answer can change. Only a record under `tok/` can be deleted."""
+        is_first = token.digest == token.owner_digest
+        is_known, revocation = await together(
+            self._owner_record(token.digest) if is_first else asyncio.sleep(0, True),
+            self._revocation(token.digest, token.issuer_digest),
+        )
+        if revocation or not is_known:
+            raise _unauthorized(_REVOKED if is_known else _UNKNOWN)
 
     async def listing(self, prefix: str = "") -> list[TokenInfo]:
         """Lists the tokens whose digests start with `prefix`, by namespace and age."""
-        trusted, revoked = set(await self._digests(TRUST)), set(await self._digests(REVOKED))
-        found = []
-        for digest in await self._digests(TOKEN, prefix):
-            if record := await self._owner_record(digest):
-                facts = (record.key8, record.label, record.created_at, digest in trusted)
-                found.append(TokenInfo(digest, *facts, digest in revoked))
-        delegates = await self._digests(DELEGATE, prefix)
-        delegates += await self._digests(NARROW_DELEGATE, prefix)
-        found += filter(None, await for_each(delegates, self._describe_delegate))
-        return sorted(found, key=lambda each: (each.key8, each.created_at))
+        return await self._listed(each.prefix() + prefix for each in _RECORDS_OF_TOKENS)
 
     async def members(self, owner: str, id_prefix: str = "") -> list[TokenInfo]:
         """Lists a namespace's members, the oldest first."""
-        prefix = MEMBER.prefix(owner)
-        digests = (key.removeprefix(prefix) for key in await self._records.keys(prefix + id_prefix))
-        found = filter(None, await for_each(digests, self._describe_delegate))
-        return sorted(found, key=lambda member: member.created_at)
+        return await self._listed([MEMBER.prefix(owner) + id_prefix])
 
     async def added_by(self, token: TokenInfo) -> list[TokenInfo]:
         """Lists the members that would end with a token."""
-        members = await self.members(await self._owner_of(token.key8))
-        return [each for each in members if each.issuer == token.digest and not each.revoked]
+        members = await self.members(token.owner_digest)
+        return [each for each in members if each.issuer_digest == token.digest and not each.revoked]
 
-    async def _describe_delegate(self, digest: str) -> TokenInfo | None:
-        if (delegate := await self._delegate(digest)) is None:
+    async def changes_to_members(self, owner: str) -> list[tuple[Marker, Json]]:
+        """Returns when and by whom each member was added, and revoked, with what changed."""
+
+        async def of(member: TokenInfo) -> list[tuple[Marker, Json]]:
+            facts: Json = {"id": member.id, "label": member.label}
+            added = await self._records.read(MEMBER(owner, member.digest), Marker)
+            ended = await self._revocation(member.digest, member.issuer_digest)
+            found = (
+                (added, facts | {"scopes": member.scopes, "site": member.site}),
+                (ended, facts | {"revoked": True}),
+            )
+            return [(marker, details) for marker, details in found if marker]
+
+        return list(chain.from_iterable(await for_each(await self.members(owner), of)))
+
+    async def _listed(self, prefixes: Iterable[str]) -> list[TokenInfo]:
+        keys = chain.from_iterable(await for_each(prefixes, self._records.keys))
+        found = await for_each((key.rpartition("/")[2] for key in keys), self._describe)
+        return sorted(filter(None, found), key=attrgetter("key8", "created_at"))
+
+    async def _describe(self, digest: str) -> TokenInfo | None:
+        rights: Delegate | None
+        if first := await self._owner_record(digest):
+            rights = _owner_rights(digest, True, first.label, first.created_at)
+        elif (rights := await self._delegate(digest)) is None:
             return None
-        trusted = await self._is(TRUST, delegate.owner_digest)
-        revoked = await self._is_revoked(digest, delegate)
-        return delegate.listed(digest, owner_trusted=trusted, revoked=revoked)
-
-    async def _check_again(self, digest: str, delegate: Delegate | None) -> None:
-        """Repeats only the checks whose answer can change after `authenticate`, side by side."""
-        known, _ = await together(
-            self._delegate(digest) if delegate else self._owner_record(digest),
-            self._check_not_revoked(digest, delegate),
+        is_owner_trusted, revocation = await together(
+            self._is(TRUST, rights.owner_digest), self._revocation(digest, rights.issuer_digest)
         )
-        if not known:
-            raise _unauthorized(_UNKNOWN)
+        facts: Json = dict(rights, trusted=rights.trusted and is_owner_trusted)
+        return TokenInfo.model_construct(**facts, digest=digest, revoked=revocation is not None)
 
-    async def _check_not_revoked(self, digest: str, delegate: Delegate | None) -> None:
-        if await self._is_revoked(digest, delegate):
-            raise _unauthorized("The token has been revoked")
-
-    async def _is_revoked(self, digest: str, delegate: Delegate | None) -> bool:
-        """Whether it or its issuer is revoked, since a thief could keep access through a member."""
-        issuer = delegate and delegate.issuer_digest
-        marks = (self._is(REVOKED, each) for each in (digest, issuer) if each)
-        return any(await together(*marks))
+    async def _revocation(self, digest: str, issuer: str | None) -> Marker | None:
+        """Returns its own or its issuer's, since a thief could keep access through a member."""
+        keys = (REVOKED(each) for each in (digest, issuer) if each)
+        markers = await together(*(self._records.read(key, Marker) for key in keys))
+        return min(filter(None, markers), key=attrgetter("created_at"), default=None)
 
     async def _owner_record(self, digest: str) -> TokenRecord | None:
         record = await self._records.read(TOKEN(digest), TokenRecord)
@@ -281,16 +296,17 @@ class Tokens:
         if re.fullmatch(KEY8, key8):
             if ownership := await self._records.read(NAMESPACE(key8), Ownership):
                 return ownership.digest
-            if len(digests := await self._digests(TOKEN, key8)) == 1:
-                return digests[0]
+            if len(keys := await self._records.keys(TOKEN(key8))) == 1:
+                return keys[0].removeprefix(TOKEN.prefix())
         raise PublishError(Problem.NOT_FOUND, f"No token owns the namespace {key8!r:.20}")
 
     async def _others_share(self, owner: str) -> bool:
-        return any(digest != owner for digest in await self._digests(TOKEN, owner[:8]))
+        return any(key != TOKEN(owner) for key in await self._records.keys(TOKEN(owner[:8])))
 
-    async def _digests(self, records: Template, start: str = "") -> list[str]:
-        prefix = records.prefix()
-        return [key.removeprefix(prefix) for key in await self._records.keys(prefix + start)]
+
+def _owner_rights(owner: str, trusted: bool, label: str | None, created_at: str) -> Delegate:
+    rights: Json = {"role": "owner", "scopes": sorted(OWNER_SCOPES), "trusted": trusted}
+    return Delegate(v=1, owner_digest=owner, **rights, label=label, created_at=created_at)
 
 
 def draw() -> str:
@@ -303,64 +319,3 @@ def now() -> str:
 
 def _unauthorized(message: str) -> PublishError:
     return PublishError(Problem.UNAUTHORIZED, message)
-
-
-class Members:
-    """The member tokens of a namespace. The caller has checked that `actor` owns it."""
-
-    def __init__(self, tokens: Tokens, actor: Actor) -> None:
-        self._tokens = tokens
-        self._actor = actor
-        self._records = actor.namespace.records
-        self._prefix = MEMBER.prefix(actor.namespace.owner)
-
-    async def add(
-        self, label: str, scopes: Collection[Scope], site: str | None = None
-    ) -> tuple[str, TokenInfo]:
-        for scope in scopes:
-            self._actor.require(scope)
-        delegate = Delegate(
-            v=1,
-            owner_digest=self._actor.namespace.owner,
-            role="member",
-            scopes=sorted(set(scopes)),
-            trusted=self._actor.trusted,
-            label=label,
-            created_at=now(),
-        ).model_copy(update={"site": site, "issuer_digest": self._actor.digest or None})
-        digest = digest_of(token := draw())
-        # The member is listed first, so that no token works which its owner cannot find.
-        listed = Marker(v=1, created_at=delegate.created_at, by=self._actor.author)
-        await self._records.create(self._prefix + digest, listed)
-        await self._actor.namespace.check_rights()
-        await self._records.create(DELEGATE(digest), delegate)
-        return token, delegate.listed(digest, owner_trusted=self._actor.trusted, revoked=False)
-
-    async def listing(self, id_prefix: str = "") -> list[TokenInfo]:
-        return await self._tokens.members(self._actor.namespace.owner, id_prefix)
-
-    async def changes(self) -> list[tuple[Marker, Json]]:
-        """Returns when and by whom each member was added, and revoked, with what changed."""
-
-        async def of(member: TokenInfo) -> list[tuple[Marker, Json]]:
-            facts: Json = {"id": member.digest[:ID_DIGITS], "label": member.label}
-            added: Json = facts | {"scopes": sorted(member.scopes), "site": member.site}
-            since = await self._records.read(self._prefix + member.digest, Marker)
-            # Its own revocation comes first, and then that of the token which issued it.
-            ends = await for_each(
-                map(
-                    REVOKED, filter(None, (member.digest, member.issuer)) if member.revoked else ()
-                ),
-                lambda key: self._records.read(key, Marker),
-            )
-            found = [(since, added), (next(filter(None, ends), None), {**facts, "revoked": True})]
-            return [(marker, details) for marker, details in found if marker]
-
-        return [each for changes in await for_each(await self.listing(), of) for each in changes]
-
-    async def revoke(self, member_id: str) -> TokenInfo:
-        for member in await self.listing(member_id):
-            await self._actor.namespace.check_rights()
-            await self._tokens.revoke(member.digest, self._actor.author)
-            return member._replace(revoked=True)
-        raise PublishError(Problem.NOT_FOUND, f"No member has the id {member_id}")

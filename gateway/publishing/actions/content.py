@@ -5,11 +5,10 @@ last, after every check, so that a refused request does not use up its key.
 """
 
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gateway.concurrency import in_thread
+from gateway.concurrency import Semaphores, in_thread
 from gateway.errors import Problem, PublishError
 from gateway.publishing.actions.drafts import find_draft
 from gateway.publishing.builder import Purpose, Snapshot, check_content, redecorate
@@ -35,23 +34,6 @@ class Patch(NamedTuple):
     expected_version: str
     replacements: Mapping[str, Sequence[Replacement]]  # by the member of content that they are in
     label: str | None
-
-
-class RunningPatches:
-    """The patches under way in this process. A twin in another process is a harmless racer."""
-
-    def __init__(self) -> None:
-        self._requests: set[tuple[str, str]] = set()
-
-    @contextmanager
-    def claim(self, site_key: str, digest: str) -> Iterator[None]:
-        if (request := (site_key, digest)) in self._requests:
-            raise PublishError(Problem.PATCH_IN_PROGRESS, "This request is running: ask again soon")
-        self._requests.add(request)
-        try:
-            yield
-        finally:
-            self._requests.remove(request)
 
 
 async def set_decorations(
@@ -83,8 +65,9 @@ async def build_patch(site: Site, patch: Patch, purpose: Purpose) -> tuple[Candi
 
 
 async def commit_patch(
-    site: Site, patch: Patch, key: str, body: Any, running: RunningPatches
+    site: Site, patch: Patch, key: str, body: Any, running: Semaphores
 ) -> Receipt:
+    """Refuses a twin that is `running` in this process. One in another is a harmless racer."""
     digest = await in_thread(request_digest, "publish", body)
     operation_id = str(uuid.uuid5(_KEYS, key))
     # The head was read first, so if a twin of this request has moved it, its intent is found.
@@ -94,7 +77,9 @@ async def commit_patch(
         if result := await result_of(site, earlier, site.seen.head):
             return Receipt(result, idempotent=True)
 
-    with running.claim(site.address.head_key, digest):
+    if (turn := running.of(f"{site.address} {digest}")).locked():
+        raise PublishError(Problem.PATCH_IN_PROGRESS, "This request is running: ask again soon")
+    async with turn:
         checked = None if earlier else await build_patch(site, patch, "publication")
 
         async def make() -> Candidate:

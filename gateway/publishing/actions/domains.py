@@ -9,7 +9,6 @@ from gateway.site.domains import MAX_DOMAINS, DomainTable
 from gateway.site.events import Event
 from gateway.site.hosts import in_ascii, is_domain
 from gateway.site.keys import DOMAINS, KEY8, SLUG, Address
-from gateway.site.records import timestamp
 from gateway.versions.records import Records
 from gateway.versions.site import SiteReader
 
@@ -34,7 +33,7 @@ async def add_domain(records: Records, host: str, site: str) -> None:
             raise PublishError(Problem.BAD_REQUEST, message)
         if len(sites) > MAX_DOMAINS:
             raise PublishError(Problem.BAD_REQUEST, f"A store has up to {MAX_DOMAINS:,} domains")
-        event = _event(reader.address, added=host)
+        event = Event.of(reader.address, "domain", OPERATOR, time.time(), {"added": host})
         return table.changed(DOMAINS, event, sites={**table.sites, host: site})
 
     await records.change(DOMAINS, DomainTable, with_host)
@@ -46,7 +45,8 @@ async def remove_domain(records: Records, host: str) -> None:
 
     async def without_host(table: DomainTable) -> DomainTable:
         sites = {name: site for name, site in table.sites.items() if name != host}
-        return table.changed(DOMAINS, _event(address, removed=host), sites=sites)
+        event = Event.of(address, "domain", OPERATOR, time.time(), {"removed": host})
+        return table.changed(DOMAINS, event, sites=sites)
 
     await records.change(DOMAINS, DomainTable, without_host)
 
@@ -59,8 +59,3 @@ def domain_name(text: str) -> str:
             "it takes no scheme, port or wildcard",
         )
     return name
-
-
-def _event(address: Address, **details: str) -> Event:
-    at = timestamp(time.time())
-    return Event(**address._asdict(), at=at, action="domain", by=OPERATOR, details={**details})

@@ -97,7 +97,6 @@ async def publish_preview(
         provenance=provenance,
         link_base=candidate.record.link_base,
     )
-    event = site.event("preview", name=name, commit=provenance.commit)
     told = (candidate.digest, new.label, provenance)
     is_repeat = old and replaces and (replaces.digest, old.label, old.provenance) == told
 
@@ -113,7 +112,8 @@ async def publish_preview(
         previews = {**ledger.previews, name: own}
         if is_repeat and ledger.previews.get(name) == old:
             return ledger.model_copy(update={"previews": previews})
-        return site.logged(ledger, event, previews=previews)
+        details = {"name": name, "commit": provenance.commit}
+        return site.logged(ledger, "preview", details, previews=previews)
 
     return (await site.change_ledger(with_preview)).previews[name], candidate.report
 
@@ -121,13 +121,12 @@ async def publish_preview(
 async def end_preview(site: Site, name: str, reviewed: str | None = None) -> None:
     """Ends a preview. The next collection returns its space."""
     await site.preview(name)
-    event = site.event("preview", name=name, ended=True)
 
     def without_preview(ledger: Ledger) -> Ledger:
         if name in ledger.previews:
             _check_reviewed(name, ledger.previews[name], reviewed)
         others = {each: preview for each, preview in ledger.previews.items() if each != name}
-        return site.logged(ledger, event, previews=others)
+        return site.logged(ledger, "preview", {"name": name, "ended": True}, previews=others)
 
     await site.change_ledger(without_preview)
 

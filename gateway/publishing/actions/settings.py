@@ -11,9 +11,10 @@ from gateway.errors import BackendError, Problem, PublishError
 from gateway.publishing.namespace import Namespace
 from gateway.publishing.site import Site
 from gateway.site.collection import Order, Proposal, Purge, Report
-from gateway.site.events import Event
+from gateway.site.events import EventAction
 from gateway.site.ledger import Ledger, Retention
 from gateway.site.password import PasswordHash
+from gateway.site.version import Json
 
 
 async def protect(site: Site, password: str, reviewed: str | None = None) -> None:
@@ -27,8 +28,7 @@ async def protect(site: Site, password: str, reviewed: str | None = None) -> Non
     await site.spend("passwords")
     await site.namespace.reserve(site.address.slug)
     earlier = site.seen.ledger.password
-    is_repeat = await in_thread(earlier.matches, password) if earlier else False
-    if is_repeat:
+    if earlier is not None and await in_thread(earlier.matches, password):
         return
     await _store_password(site, await in_thread(PasswordHash.of, password), reviewed)
     try:
@@ -50,8 +50,7 @@ async def set_policy(site: Site, policy: Retention | None, reviewed: str | None 
     """Replaces the retention policy. The site need not exist yet."""
     await site.spend("collections")
     await site.namespace.reserve(site.address.slug)
-    event = site.event("retention", **dict(policy or Retention()))
-    await _store(site, event, reviewed, retention=policy)
+    await _store(site, "retention", dict(policy or Retention()), reviewed, retention=policy)
 
 
 async def expiring_under(site: Site, policy: Retention) -> list[int]:
@@ -89,13 +88,16 @@ async def collect(namespace: Namespace, order: Order) -> Report:
 async def _store_password(
     site: Site, password: PasswordHash | None, reviewed: str | None, **more: int
 ) -> None:
-    event = site.event("protect", protected=password is not None)
-    await _store(site, event, reviewed, password=password, **more)
+    await _store(
+        site, "protect", {"protected": bool(password)}, reviewed, password=password, **more
+    )
 
 
-async def _store(site: Site, event: Event, reviewed: str | None, **settings: object) -> None:
+async def _store(
+    site: Site, action: EventAction, details: Json, reviewed: str | None, **settings: object
+) -> None:
     def edit(ledger: Ledger) -> Ledger:
-        new = site.logged(ledger, event, **settings)
+        new = site.logged(ledger, action, details, **settings)
         if new != ledger and reviewed not in (None, ledger.settings_id):
             message = "The site's password or retention has been changed meanwhile: look once more"
             raise PublishError(Problem.SETTINGS_CHANGED, message)
