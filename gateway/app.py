@@ -20,7 +20,7 @@ from gateway.api.call import Service
 from gateway.api.rest import Api
 from gateway.data_folder import DataFolder
 from gateway.errors import BackendError, SitegateError
-from gateway.maintenance.hooks import Collector
+from gateway.maintenance.hooks import StoreCollector
 from gateway.maintenance.layout import settle_layout
 from gateway.proxy.app import Proxy, no_such_route
 from gateway.public.app import Public
@@ -147,7 +147,7 @@ def _wire(
     find_client = partial(client_address, proxies=settings.trusted_proxy)
     passwords = Passwords(settings.secrets(), find_client, clock)
     public = Public(heads, versions, bodies, origins, previews, passwords, settings.watched_slug)
-    proxy = Proxy(store, signer, stamps, Collector(store, stamps, signer.clock))
+    proxy = Proxy(store, signer, stamps, StoreCollector(store, stamps, signer.clock))
 
     async def readyz(_: Request) -> JSONResponse:
         try:

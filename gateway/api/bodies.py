@@ -30,7 +30,7 @@ class NotJson(PublishError):
     """A body cannot be decoded. MCP has an error of its own for that."""
 
 
-class Limits(NamedTuple):
+class BodyLimits(NamedTuple):
     size: int
     shape: Shape
 
@@ -40,16 +40,16 @@ def _manifest_of(files: int) -> Shape:
     return Shape(depth=5, values=1000 + 4 * files + parts, members=files)
 
 
-SMALL = Limits(16 * 1024, REQUEST_SHAPE._replace(values=512))
-PUBLICATION = Limits(4608 * 1024, REQUEST_SHAPE)
+SMALL = BodyLimits(16 * 1024, REQUEST_SHAPE._replace(values=512))
+PUBLICATION = BodyLimits(4608 * 1024, REQUEST_SHAPE)
 # This is a little over the limits of content, whose own check gives a better message.
-DRAFT = Limits(PUBLICATION.size, Shape(64, MAX_VALUES + 10_000, MAX_VALUES + 10_000))
-ARTIFACT = Limits(32 * 2**20, _manifest_of(MAX_SITE_FILES))
-VAULT = Limits(PUBLICATION.size, _manifest_of(50_000))  # no more entries fit in that size
+DRAFT = BodyLimits(PUBLICATION.size, Shape(64, MAX_VALUES + 10_000, MAX_VALUES + 10_000))
+ARTIFACT = BodyLimits(32 * 2**20, _manifest_of(MAX_SITE_FILES))
+VAULT = BodyLimits(PUBLICATION.size, _manifest_of(50_000))  # no more entries fit in that size
 
 
 async def read_body(
-    request: Request, caller: Caller, limits: Limits, model: type[RequestModel] = RequestModel
+    request: Request, caller: Caller, limits: BodyLimits, model: type[RequestModel] = RequestModel
 ) -> Any:
     """Returns the decoded body. `model` has the route's names for what may be wrong with it."""
     body = await _receive(request, caller, limits.size)

@@ -14,7 +14,7 @@ from gateway.publishing.access.quotas import Counters, Quota
 from gateway.publishing.access.tokens import Tokens
 from gateway.publishing.renders import RenderQueue
 from gateway.publishing.signed import SignedRecords
-from gateway.publishing.site import Site
+from gateway.publishing.site import OpenSite
 from gateway.publishing.tickets import UploadTickets
 from gateway.publishing.uploads import Bases
 from gateway.site.contract import NAMESPACE_HEADER
@@ -92,20 +92,21 @@ class Caller:
         for_trusted.set(self._actor.trusted)
         return self._actor, state
 
+    @property
     def quota(self) -> Quota:
         return Quota(self.service.counters, self.address, self._actor)
 
     async def hold(self, shares: Shares, units: int = 1) -> None:
         """Takes from the token's share until the reply is sent. Without a token there is none."""
         actor = self._actor or (await self.authenticate())[0]
-        self.until_answered.enter_context(shares.hold(actor.holder, units))
+        self.until_answered.enter_context(shares.hold(actor.tenant, units))
 
 
 @dataclass(frozen=True)
 class Call(Generic[P, B]):
     caller: Caller
     authenticated: Actor | None  # None only where the endpoint needs no scope
-    opened: Site | None  # None only where the path has no slug
+    opened: OpenSite | None  # None only where the path has no slug
     params: P
     body: B
     raw: Any  # the body as it was sent, which is what identifies a request
@@ -116,17 +117,13 @@ class Call(Generic[P, B]):
         return self.authenticated
 
     @property
-    def site(self) -> Site:
+    def site(self) -> OpenSite:
         assert self.opened
         return self.opened
 
     @property
     def service(self) -> Service:
         return self.caller.service
-
-    @property
-    def quota(self) -> Quota:
-        return self.caller.quota()
 
 
 async def _read_ahead(known: Actor | None, slug: object) -> SiteState | None:

@@ -7,13 +7,13 @@ from functools import partial
 from types import NoneType
 from typing import Any, get_args, get_type_hints
 
-from gateway.api.bodies import SMALL, Limits, validate
+from gateway.api.bodies import SMALL, BodyLimits, validate
 from gateway.api.call import Call, Caller
 from gateway.api.models import InSite, Reply, RequestModel
 from gateway.concurrency import in_thread
 from gateway.errors import BackendError, Problem, PublishError
 from gateway.publishing.access.actor import Scope
-from gateway.publishing.site import Site
+from gateway.publishing.site import OpenSite
 from gateway.site.contract import NAMESPACE_HEADER
 from gateway.versions.site import SiteReader
 
@@ -45,7 +45,7 @@ class Endpoint:
     method: str
     path: str  # below ROOT
     scope: Scope | None  # None if no token is needed
-    limits: Limits = SMALL  # the body's
+    limits: BodyLimits = SMALL  # the body's
     trusted_only: bool = False
     owners_only: bool = False
     # A route that has no slug is refused to a token for one site, unless it shows no other site.
@@ -117,7 +117,7 @@ class Endpoint:
         if actor and slug and self.opens_site:
             reader = SiteReader(actor.namespace.records, actor.namespace.address(slug))
             seen = seen or await reader.state()
-            site = Site(actor, slug, seen, caller.service.renders, caller.quota())
+            site = OpenSite(actor, slug, seen, caller.service.renders, caller.quota)
         return await handler(Call(caller, actor, site, valid_params, body, raw))
 
 

@@ -10,7 +10,7 @@ from pydantic.json_schema import JsonSchemaMode, models_json_schema
 from gateway.api.endpoint import ROOT, Endpoint
 from gateway.api.models import VERSION, BareFailure, Failure, Reply
 from gateway.api.routes import ENDPOINTS
-from gateway.api.routes.uploads import GRANT_PATH, Stored
+from gateway.api.routes.uploads import GRANT_PATH, PackStored
 
 _Json = dict[str, Any]
 _Use = tuple[Any, JsonSchemaMode]  # a model, and the direction it is used in
@@ -22,7 +22,7 @@ def document() -> bytes:
     replies = [
         Failure,
         BareFailure,
-        Stored,
+        PackStored,
         *(reply for each in ENDPOINTS for reply in each.replies),
     ]
     uses: list[_Use] = [(reply, "serialization") for reply in replies]
@@ -86,7 +86,7 @@ def _redemption(references: _References) -> _Json:
             {"name": "grant", "in": "path", "required": True, "schema": {"type": "string"}}
         ],
         "requestBody": {"content": {"application/octet-stream": {}}},
-        "responses": _responses([Stored], references),
+        "responses": _responses([PackStored], references),
     }
 
 

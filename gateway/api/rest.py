@@ -17,7 +17,7 @@ from gateway.api.endpoint import ROOT, Endpoint
 from gateway.api.models import Reply, RequestModel, failure_of
 from gateway.api.openapi import document
 from gateway.api.routes import ENDPOINTS
-from gateway.api.routes.uploads import GRANT_PATH, Stored
+from gateway.api.routes.uploads import GRANT_PATH, PackStored
 from gateway.concurrency import for_trusted, in_thread
 from gateway.errors import BackendError, Problem, PublishError
 
@@ -77,7 +77,7 @@ class Api:
     async def _redeem(self, request: Request) -> ASGIApp:
         grant, size = request.path_params["grant"], web.declared_length(request.scope)
         await self._service.grants.redeem(grant, size, request.stream())
-        return _encoded(200, Stored())
+        return _encoded(200, PackStored())
 
     async def _describe(self, _: Request) -> ASGIApp:
         return _json(200, await in_thread(document))

@@ -30,7 +30,7 @@ class Verdict(Enum):
     UNREADABLE = "unreadable"
 
 
-class Finding(NamedTuple):
+class Diagnosis(NamedTuple):
     key: str  # of a site's head or legacy pointer, or of the record at fault
     verdict: Verdict
     reason: str = ""
@@ -42,11 +42,11 @@ async def count_objects(records: StoreRecords) -> dict[str, int]:
     return {area: count for area, count in counts.items() if count}
 
 
-async def check_sites(records: StoreRecords, progress: Progress = silently) -> list[Finding]:
+async def check_sites(records: StoreRecords, progress: Progress = silently) -> list[Diagnosis]:
     """Returns a finding for each site, and one for each other record that is at fault."""
     heads, layout = await records.keys(HEAD.prefix()), await records.layout()
     strays = (key for key in heads if not HEAD.parse(key))
-    findings = [Finding(key, Verdict.DAMAGED, "this key is no site's head") for key in strays]
+    findings = [Diagnosis(key, Verdict.DAMAGED, "this key is no site's head") for key in strays]
     sites: dict[Address, str] = {}
     for template in (HEAD, POINTER, LEDGER):  # A site with only a ledger may have previews.
         for fields in filter(None, map(template.parse, await records.keys(template.prefix()))):
@@ -56,7 +56,7 @@ async def check_sites(records: StoreRecords, progress: Progress = silently) -> l
     for address, key in sites.items():
         try:
             if judged := await _judge_site(records, address, layout):
-                findings.append(Finding(key, *judged))
+                findings.append(Diagnosis(key, *judged))
         except BackendError as error:
             failures[key] = error
         advance(1)
@@ -66,7 +66,7 @@ async def check_sites(records: StoreRecords, progress: Progress = silently) -> l
         failures[DOMAINS] = error
     for key, failure in (failures | await unreadable_traffic(records)).items():
         verdict = Verdict.DAMAGED if isinstance(failure, DamagedObject) else Verdict.UNREADABLE
-        findings.append(Finding(key, verdict, str(failure)))
+        findings.append(Diagnosis(key, verdict, str(failure)))
     return findings
 
 

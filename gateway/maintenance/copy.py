@@ -62,7 +62,7 @@ _SMALL_PACK_BYTES = 2**20
 _TRIES = 3
 
 
-class Copied(NamedTuple):
+class CopyReport(NamedTuple):
     copied: int
     present: int
     removed: int
@@ -76,7 +76,7 @@ async def copy_store(
     *,
     prune: bool = False,
     progress: Progress = silently,
-) -> Copied:
+) -> CopyReport:
     # A publisher stores a thing before whatever names it, so they are listed the other way round.
     order = dict.fromkeys([*_BY_SITE, *reversed(_ACCESS), *AREAS])
     theirs, ours = await _listing(target, order), await _listing(source, order)
@@ -105,7 +105,7 @@ async def copy_store(
 
     common = {key for area in AREAS for key in ours[area].keys() & theirs[area].keys()}
     counts = (len(copy.written), len(common - copy.written), len(deleted))
-    return Copied(*counts, len(surplus) - len(deleted), copy.held_back)
+    return CopyReport(*counts, len(surplus) - len(deleted), copy.held_back)
 
 
 @dataclass

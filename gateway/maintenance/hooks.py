@@ -20,7 +20,7 @@ from gateway.versions.site import SiteReader
 from signer import Code, Refusal
 
 
-class Collector:
+class StoreCollector:
     def __init__(
         self, store: Store, stamps: Stamps, clock: Callable[[], float] = time.time
     ) -> None:

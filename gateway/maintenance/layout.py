@@ -6,7 +6,7 @@ from gateway.concurrency import Progress, for_each, silently, swap_attempts
 from gateway.errors import BackendError, CommandError, DamagedObject, PublishError, SitegateError
 from gateway.maintenance.marks import Mark
 from gateway.site.keys import LAYOUT, Address
-from gateway.site.ledger import Layout, LayoutName
+from gateway.site.ledger import LayoutName, LayoutRecord
 from gateway.versions.direct import StoreRecords
 from gateway.versions.flat import check_fits_worker, write_flat
 from gateway.versions.packed import PackedVersion
@@ -24,7 +24,7 @@ async def settle_layout(
         return None
     layout = await StoreRecords((like or records).store, is_bucket=True).layout()
     try:
-        return layout if await records.swap(LAYOUT, Layout(layout=layout), ABSENT) else None
+        return layout if await records.swap(LAYOUT, LayoutRecord(layout=layout), ABSENT) else None
     except BackendError:
         if await records.store.stat(LAYOUT) is None:
             raise
@@ -77,8 +77,8 @@ async def flatten(records: StoreRecords, version: Version, progress: Progress = 
 
 async def _write_layout(records: StoreRecords, layout: LayoutName) -> None:
     async for _ in swap_attempts():
-        _, unchanged = await records.read_versioned(LAYOUT, Layout)
-        if await records.swap(LAYOUT, Layout(layout=layout), unchanged):
+        _, unchanged = await records.read_versioned(LAYOUT, LayoutRecord)
+        if await records.swap(LAYOUT, LayoutRecord(layout=layout), unchanged):
             return
     raise BackendError(f"{LAYOUT} keeps changing")
 

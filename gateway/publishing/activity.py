@@ -25,7 +25,7 @@ _EVENTS = "_"  # In a cursor this stands for all events, and a slug for that sit
 _ACTIONS = {"restore": "rollback", "patch": "patch", "content": "patch"}
 
 
-class Entry(Record):
+class ActivityEntry(Record):
     at: str | None = Field(description="Null for a deletion that recorded no time")
     action: Literal[
         "publish", "rollback", "promote", "patch", "delete",
@@ -41,7 +41,7 @@ class _Item(NamedTuple):
     order: str  # the newest sorts first
     log: str
     position: str
-    entry: Callable[[], Awaitable[Entry]]
+    entry: Callable[[], Awaitable[ActivityEntry]]
 
 
 _Log = AsyncGenerator[_Item]
@@ -50,10 +50,10 @@ _Log = AsyncGenerator[_Item]
 async def read_activity(
     records: SignedRecords,
     sites: Sequence[Address],
-    others: Sequence[Entry],
+    others: Sequence[ActivityEntry],
     cursor: Mapping[str, str],
     limit: int,
-) -> tuple[list[Entry], dict[str, str] | None]:
+) -> tuple[list[ActivityEntry], dict[str, str] | None]:
     """Returns a page of these sites' entries and the `others`, and the next page's cursor."""
     batch, after = limit // max(len(sites), 1) + 1, cursor.get(_EVENTS, "")
     domains = await records.read(DOMAINS, DomainTable) or DomainTable()
@@ -102,7 +102,7 @@ async def _heads(site: SiteReader, before: int | None, batch: int) -> _Log:
             yield _Item("~", each.slug, str(each.revision), partial(_entry_of, site, each))
 
 
-async def _entry_of(site: SiteReader, head: AnyHead) -> Entry:
+async def _entry_of(site: SiteReader, head: AnyHead) -> ActivityEntry:
     action: Any = "publish" if head.site else "delete"
     try:
         at, by, record = await site.change(head)
@@ -114,7 +114,7 @@ async def _entry_of(site: SiteReader, head: AnyHead) -> Entry:
         details |= record.model_dump(include={"label", "restores", "promotes"}, exclude_none=True)
         if record.provenance and record.provenance.commit:
             details["commit"] = record.provenance.commit
-    return Entry(
+    return ActivityEntry(
         at=at, action=action, by=by, slug=head.slug, revision=head.revision, details=details
     )
 
@@ -126,14 +126,14 @@ async def _events(
     prefix, latest = EVENT.prefix(*site.address), ((await site.ledger()).event, of_domains)
     unfiled = {each.key: each for each in latest if each and each.key.startswith(prefix)}
 
-    async def entry(key: str) -> Entry:
+    async def entry(key: str) -> ActivityEntry:
         try:
             event = unfiled.get(key) or await records.read(key, Event)
             if event is None:
                 raise DamagedObject(f"{key} is missing")
         except DamagedObject as error:
             return _damage(site, error)
-        return Entry(**event.model_dump(include={*Entry.model_fields}))
+        return ActivityEntry(**event.model_dump(include={*ActivityEntry.model_fields}))
 
     last, is_full = prefix + after, True
     while is_full:
@@ -145,7 +145,7 @@ async def _events(
             yield _Item(name, _EVENTS, name, partial(entry, last))
 
 
-async def _given(entries: Sequence[Entry], after: str) -> _Log:
+async def _given(entries: Sequence[ActivityEntry], after: str) -> _Log:
     """Yields the changes to members, of which several may have one time."""
     named = {
         f"{countdown(each.at or '')}-{each.details['id']}-{'revoked' not in each.details:d}": each
@@ -166,10 +166,12 @@ async def _or_damage(site: SiteReader, log: _Log, cursor: Mapping[str, str]) -> 
             yield _Item("", name, "1", partial(_itself, _damage(site, error)))
 
 
-def _damage(site: SiteReader, error: DamagedObject) -> Entry:
+def _damage(site: SiteReader, error: DamagedObject) -> ActivityEntry:
     details = {"reason": str(error)}
-    return Entry(at=None, action="damaged", by=None, slug=site.address.slug, details=details)
+    return ActivityEntry(
+        at=None, action="damaged", by=None, slug=site.address.slug, details=details
+    )
 
 
-async def _itself(entry: Entry) -> Entry:
+async def _itself(entry: ActivityEntry) -> ActivityEntry:
     return entry

@@ -8,9 +8,9 @@ from typing import Literal, NamedTuple
 
 from gateway.concurrency import for_each, in_thread
 from gateway.errors import Problem, PublishError
-from gateway.publishing.commit import About, Candidate, check_quality
+from gateway.publishing.commit import Candidate, HeadFacts, check_quality
 from gateway.publishing.decorate import Decorated, decorated
-from gateway.publishing.site import Site
+from gateway.publishing.site import OpenSite
 from gateway.publishing.writer import PackWriter
 from gateway.render.content import Content, parse_content
 from gateway.render.decoration.page import Decoration
@@ -42,12 +42,12 @@ class Snapshot(NamedTuple):
     content: Content
 
 
-class Source(NamedTuple):
+class SiteSource(NamedTuple):
     """A site's files before any snippet or style is added, which is where every change starts."""
 
     kind: SourceKind
     build: Artifact
-    about: About
+    about: HeadFacts
     provenance: Provenance = Provenance()
     keep_assets: Sequence[str] = ()  # globs for the files of the live build to keep,
     kept: Artifact | None = None  # or else the build with those that it has kept already
@@ -56,7 +56,7 @@ class Source(NamedTuple):
     plan: Plan | None = None  # the upload that brought the files
 
 
-async def check_content(site: Site, json: Json) -> Snapshot:
+async def check_content(site: OpenSite, json: Json) -> Snapshot:
     """Refuses content that is invalid, or that the token may not publish."""
     try:
         content = await in_thread(parse_content, json)
@@ -68,7 +68,12 @@ async def check_content(site: Site, json: Json) -> Snapshot:
 
 
 async def build(
-    site: Site, source: Source, snapshot: Snapshot, purpose: Purpose, *, always_check: bool = True
+    site: OpenSite,
+    source: SiteSource,
+    snapshot: Snapshot,
+    purpose: Purpose,
+    *,
+    always_check: bool = True,
 ) -> Candidate:
     """Builds on the live version. Without `always_check`, only decorated pages are checked."""
     plan = source.plan
@@ -85,7 +90,7 @@ async def build(
         working.callback(finding_base.cancel)
         if always_check or not (await in_thread(Decoration, snapshot.content)).is_empty:
             site.actor.require_trust_for(source.kind, snapshot.json)
-            await working.enter_async_context(site.renders.turn(site.actor.holder))
+            await working.enter_async_context(site.renders.turn(site.actor.tenant))
             is_same = kin and kin.record.snapshot == await in_thread(content_digest, snapshot.json)
             done = kin if is_same and isinstance(kin, PackedVersion) else None
             pages = decorated(
@@ -134,22 +139,26 @@ async def build(
     return Candidate(served.digest, files, source.about, record, report, index, *relied_on)
 
 
-async def redecorate(site: Site, live: Version, snapshot: Snapshot, purpose: Purpose) -> Candidate:
+async def redecorate(
+    site: OpenSite, live: Version, snapshot: Snapshot, purpose: Purpose
+) -> Candidate:
     """Builds the live files with other content, even if a newer renderer would make other files."""
     record = live.record
     site.actor.require_trust_for(record.kind, snapshot.json)
     await site.spend("previews" if purpose == "preview" else "publishes")
-    async with site.renders.turn(site.actor.holder):
+    async with site.renders.turn(site.actor.tenant):
         kept = made = await in_thread(Artifact, await live.files("source"))
         if record.build != record.source:
             made = await in_thread(Artifact, await live.files("build"))
     provenance = (await live.provenance()).inherited()
     vault = live.index.vault if isinstance(live, PackedVersion) else None
-    source = Source(record.kind, made, About.of(live.site), provenance, kept=kept, vault=vault)
+    source = SiteSource(
+        record.kind, made, HeadFacts.of(live.site), provenance, kept=kept, vault=vault
+    )
     return await build(site, source, snapshot, purpose)
 
 
-async def _check_rules(site: Site, files: Artifact, kin: Version | None) -> None:
+async def _check_rules(site: OpenSite, files: Artifact, kin: Version | None) -> None:
     """Refuses bad rule files, unless they are the live ones. Little of a huge one is read."""
     rules = [file for file in files.files if file.path in RULE_FILES]
     live = kin.index.rule_files if isinstance(kin, PackedVersion) else {}
@@ -157,7 +166,7 @@ async def _check_rules(site: Site, files: Artifact, kin: Version | None) -> None
         await in_thread(check_rules, await _starts(site, rules))
 
 
-async def _link_base(site: Site, source: Source, kin: Version | None) -> LinkBase:
+async def _link_base(site: OpenSite, source: SiteSource, kin: Version | None) -> LinkBase:
     if source.kind != "prebuilt":
         return LinkBase()
     if kin and kin.record.link_base and kin.record.build == source.build.digest:
@@ -168,7 +177,7 @@ async def _link_base(site: Site, source: Source, kin: Version | None) -> LinkBas
     return await in_thread(link_base, files, await _starts(site, telling))
 
 
-async def _starts(site: Site, files: Sequence[ArtifactFile]) -> dict[str, bytes]:
+async def _starts(site: OpenSite, files: Sequence[ArtifactFile]) -> dict[str, bytes]:
     """Reads the first block of each file, or of a rule file enough to tell that it is too large."""
 
     async def read(file: ArtifactFile) -> tuple[str, bytes]:
@@ -180,7 +189,7 @@ async def _starts(site: Site, files: Sequence[ArtifactFile]) -> dict[str, bytes]
 
 
 async def _with_kept_assets(
-    site: Site, source: Source, kin: Version | None, purpose: Purpose
+    site: OpenSite, source: SiteSource, kin: Version | None, purpose: Purpose
 ) -> Artifact:
     if not (source.keep_assets and kin):
         return source.build
@@ -192,7 +201,7 @@ async def _with_kept_assets(
     return kept
 
 
-def _undecorated(site: Site, files: Artifact, issues: Sequence[Issue]) -> Decorated:
+def _undecorated(site: OpenSite, files: Artifact, issues: Sequence[Issue]) -> Decorated:
     """Leaves the pages unchecked, and reports only what the renderer found."""
     if not issues:
         return Decorated(files, (), None)

@@ -15,10 +15,17 @@ from typing import Any, NamedTuple
 from gateway.concurrency import for_each, in_thread, together
 from gateway.errors import BackendError, DamagedObject, Problem, PublishError
 from gateway.publishing.operations import Receipt, Request, head_of, run_operation
-from gateway.publishing.site import Site
+from gateway.publishing.site import OpenSite
 from gateway.render.quality import QualityReport
 from gateway.site.artifact import HOME_PAGE, ArtifactFile, excess_for_worker
-from gateway.site.index import OPEN_TAB_SECONDS, Index, Origin, Predecessor, index_id, path_hash
+from gateway.site.index import (
+    OPEN_TAB_SECONDS,
+    Index,
+    Predecessor,
+    PreviewFacts,
+    index_id,
+    path_hash,
+)
 from gateway.site.keys import INDEX, VERSION
 from gateway.site.ledger import Ledger
 from gateway.site.lookup import replaced_assets
@@ -33,7 +40,7 @@ _MAX_PREDECESSORS = 32
 _VERSIONS_AT_ONCE = 100
 
 
-class About(NamedTuple):
+class HeadFacts(NamedTuple):
     """What a head says of a version, apart from its files."""
 
     source_digest: str  # of what the files were made from
@@ -42,7 +49,7 @@ class About(NamedTuple):
     skipped_assets: int | None = 0
 
     @classmethod
-    def of(cls, facts: SiteRecord | Origin) -> "About":
+    def of(cls, facts: SiteRecord | PreviewFacts) -> "HeadFacts":
         return cls(facts.source_digest, facts.title, facts.notes, facts.skipped_assets)
 
 
@@ -52,7 +59,7 @@ class Candidate:
 
     digest: str
     files: Sequence[ArtifactFile]  # as visitors would get them
-    about: About
+    about: HeadFacts
     record: VersionRecord
     report: QualityReport | None  # None if there was nothing to add or to warn of
     index: Index | None  # a flat version has none
@@ -74,7 +81,7 @@ class Guards(NamedTuple):
     same_project: bool = False
     keep_home_page: bool = False
 
-    async def check_origin(self, site: Site) -> None:
+    async def check_origin(self, site: OpenSite) -> None:
         """Makes the checks that need no files, and so come before any are built."""
         live = await site.live()
         # A site whose project is unknown may be replaced, or older sites could not be updated.
@@ -85,7 +92,7 @@ class Guards(NamedTuple):
         if self.provenance.sequence is not None:
             check_sequence(self.provenance, await _highest_sequence(site))
 
-    async def check_files(self, site: Site, candidate: Candidate) -> None:
+    async def check_files(self, site: OpenSite, candidate: Candidate) -> None:
         check_quality(candidate.report)
         if self.keep_home_page and await _drops_home_page(site, candidate.files):
             message = f"The live site has a home page, and this build has no {HOME_PAGE}"
@@ -105,7 +112,7 @@ NO_GUARDS = Guards()
 
 
 async def commit(
-    site: Site,
+    site: OpenSite,
     request: Request,
     make: Callable[[], Awaitable[Candidate]],
     guards: Guards = NO_GUARDS,
@@ -140,7 +147,7 @@ async def commit(
             await asyncio.gather(early, return_exceptions=True)
 
 
-async def load(site: Site, version: Version, about: About, base: Base) -> Candidate:
+async def load(site: OpenSite, version: Version, about: HeadFacts, base: Base) -> Candidate:
     """Makes a candidate of a stored version or preview, if it is whole and the token may show it.
 
     A bucket's own rules, or a mistake, may have removed what Sitegate would keep. So whatever it
@@ -170,7 +177,10 @@ async def load(site: Site, version: Version, about: About, base: Base) -> Candid
 
 
 async def save_preview(
-    site: Site, candidate: Candidate, replaces: Version | None = None, seconds: int | None = None
+    site: OpenSite,
+    candidate: Candidate,
+    replaces: Version | None = None,
+    seconds: int | None = None,
 ) -> str:
     """Stores a candidate's index, and returns its id. The caller then checks the ledger.
 
@@ -178,7 +188,7 @@ async def save_preview(
     """
     record, name = candidate.record, secrets.token_hex(32)
     made_of = record.model_dump(include={"kind", "build", "source"})
-    origin = Origin(**made_of, **candidate.about._asdict())
+    origin = PreviewFacts(**made_of, **candidate.about._asdict())
     own = {"candidate": origin, "expires_at": seconds and timestamp(time.time() + seconds)}
     await _save_index(site, name, candidate, replaces, own)
     return name
@@ -191,7 +201,7 @@ def check_admitted(ledger: Ledger, epoch: int, bases: Collection[Base]) -> None:
 
 
 @asynccontextmanager
-async def unless_overtaken(site: Site) -> AsyncIterator[None]:
+async def unless_overtaken(site: OpenSite) -> AsyncIterator[None]:
     """Tells damage from the work of a collector, which a new try gets past."""
     try:
         yield
@@ -213,13 +223,13 @@ def check_sequence(provenance: Provenance, highest: int | None) -> None:
         raise PublishError(Problem.SUPERSEDED, message)
 
 
-async def check_layout(site: Site, files: Collection[ArtifactFile]) -> None:
+async def check_layout(site: OpenSite, files: Collection[ArtifactFile]) -> None:
     """Refuses files that a Worker could not serve, if one serves the store."""
     if excess_for_worker(files) and await site.records.layout() == "worker":
         check_fits_worker(files)
 
 
-async def _highest_sequence(site: Site) -> int | None:
+async def _highest_sequence(site: OpenSite) -> int | None:
     """Numbers never fall, so the latest version that has one has the highest."""
     if (live := await site.live()) and (number := (await live.provenance()).sequence) is not None:
         return number
@@ -231,7 +241,7 @@ async def _highest_sequence(site: Site) -> int | None:
     return None
 
 
-async def _drops_home_page(site: Site, files: Sequence[ArtifactFile]) -> bool:
+async def _drops_home_page(site: OpenSite, files: Sequence[ArtifactFile]) -> bool:
     paths = {file.path for file in files}
     if HOME_PAGE in paths or not (live := await site.live()):
         return False
@@ -243,7 +253,7 @@ async def _drops_home_page(site: Site, files: Sequence[ArtifactFile]) -> bool:
     return False
 
 
-def _site_record(site: Site, candidate: Candidate) -> SiteRecord:
+def _site_record(site: OpenSite, candidate: Candidate) -> SiteRecord:
     now, live, about = timestamp(site.clock()), site.seen.live, candidate.about
     about = about._replace(title=about.title and cut_to_units(about.title, MAX_TITLE))
     return SiteRecord(
@@ -259,7 +269,7 @@ def _site_record(site: Site, candidate: Candidate) -> SiteRecord:
     )
 
 
-async def _save_version(site: Site, head: Head, candidate: Candidate) -> None:
+async def _save_version(site: OpenSite, head: Head, candidate: Candidate) -> None:
     """Stores the records that a head leads to, and makes sure that a collector respects them."""
     provenance = (candidate.record.provenance or Provenance()).signed(site.actor.author)
     key = VERSION(head.owner_digest, head.slug, head.operation.id, candidate.digest)
@@ -284,7 +294,7 @@ async def _save_version(site: Site, head: Head, candidate: Candidate) -> None:
 
 
 async def _save_index(
-    site: Site, name: str, candidate: Candidate, replaces: Version | None, own: dict[str, Any]
+    site: OpenSite, name: str, candidate: Candidate, replaces: Version | None, own: dict[str, Any]
 ) -> Index | None:
     if candidate.index is None:
         return None
@@ -298,7 +308,7 @@ async def _save_index(
     return index
 
 
-async def _succession(site: Site, candidate: Candidate, old: Version | None) -> dict[str, Any]:
+async def _succession(site: OpenSite, candidate: Candidate, old: Version | None) -> dict[str, Any]:
     """Returns the members of an index by which open tabs still get the assets that it replaced."""
     if old is None or isinstance(old, GoneVersion):
         return {"predecessors": [], "replaced": []}

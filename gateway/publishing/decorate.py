@@ -17,7 +17,7 @@ from gateway.concurrency import for_each, in_thread, together
 from gateway.errors import BackendError, Problem, PublishError
 from gateway.publishing.access.quotas import PER_NAMESPACE
 from gateway.publishing.renders import in_child
-from gateway.publishing.site import Site
+from gateway.publishing.site import OpenSite
 from gateway.render.content import Content
 from gateway.render.decoration import site as page_work
 from gateway.render.decoration.site import Job, Outcome, Span
@@ -49,7 +49,7 @@ class _DonePage(NamedTuple):
 
 @asynccontextmanager
 async def decorated(
-    site: Site,
+    site: OpenSite,
     source: Artifact,
     kind: SourceKind,
     content: Content,

@@ -24,7 +24,7 @@ from gateway.site.keys import (
     artifact_prefix,
 )
 from gateway.site.records import Head
-from gateway.versions.site import Change, SiteReader, SiteState
+from gateway.versions.site import HeadChange, SiteReader, SiteState
 
 _HEADS_AT_ONCE = 32
 _LAST = "\U0010fffd"  # sorts after any real name
@@ -37,7 +37,7 @@ class Holding:
     address: Address
     stored_bytes: int | None = None
     state: SiteState | None = None
-    change: Change = field(default_factory=Change)  # that made its head
+    change: HeadChange = field(default_factory=HeadChange)  # that made its head
     pointer: str | None = None  # the artifact that a legacy pointer names
     versions: int | None = None  # that have not expired
     damage: str | None = None

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from gateway.concurrency import in_thread, together
 from gateway.errors import BackendError, InvalidRecord, Problem, PublishError
-from gateway.publishing.site import Site
+from gateway.publishing.site import OpenSite
 from gateway.site.json_shape import Shape
 from gateway.site.keys import HISTORY, JOURNAL, VERSION
 from gateway.site.records import (
@@ -53,7 +53,7 @@ class Receipt(NamedTuple):
 
 
 async def run_operation(
-    site: Site, request: Request, prepare: Callable[[Intent], Awaitable[Head]]
+    site: OpenSite, request: Request, prepare: Callable[[Intent], Awaitable[Head]]
 ) -> Receipt:
     """Commits a request at most once, and returns its receipt.
 
@@ -83,7 +83,7 @@ async def run_operation(
     return await _recover(site, intent)
 
 
-async def delete(site: Site, operation: Operation, body: Any) -> Receipt:
+async def delete(site: OpenSite, operation: Operation, body: Any) -> Receipt:
     async def prepare(intent: Intent) -> Head:
         key = VERSION(site.namespace.owner, site.address.slug, operation.id, "deletion")
         await site.records.create(key, Deletion(at=timestamp(site.clock()), by=site.actor.author))
@@ -107,7 +107,7 @@ def head_of(intent: Intent, site: SiteRecord | None) -> Head:
     )
 
 
-async def intent_of(site: Site, request: Request) -> Intent:
+async def intent_of(site: OpenSite, request: Request) -> Intent:
     return Intent(
         v=1,
         owner_digest=site.namespace.owner,
@@ -118,7 +118,7 @@ async def intent_of(site: Site, request: Request) -> Intent:
     )
 
 
-async def find_intent(site: Site, operation_id: str) -> Intent | None:
+async def find_intent(site: OpenSite, operation_id: str) -> Intent | None:
     """Returns None if the operation has never been seen."""
     intent = await site.records.read(key := _journal_key(site, operation_id, "intent"), Intent)
     mine = (site.namespace.owner, site.address.slug, operation_id)
@@ -127,7 +127,7 @@ async def find_intent(site: Site, operation_id: str) -> Intent | None:
     return intent
 
 
-async def result_of(site: Site, intent: Intent, present: AnyHead | None) -> Head | None:
+async def result_of(site: OpenSite, intent: Intent, present: AnyHead | None) -> Head | None:
     """Returns the head that an operation committed, if any. `present` was read before this."""
     if isinstance(present, Head) and present.operation.id == intent.operation.id:
         return _checked(site.address.head_key, present, intent)
@@ -135,7 +135,7 @@ async def result_of(site: Site, intent: Intent, present: AnyHead | None) -> Head
     return receipt and _checked(key, receipt, intent)
 
 
-async def keep_receipt(site: Site, head: AnyHead) -> None:
+async def keep_receipt(site: OpenSite, head: AnyHead) -> None:
     """Keeps a head findable by id and by revision, as must be done before it is replaced."""
     note = Replaced(v=1, head=head.operation.id if isinstance(head, Head) else head)
     noting = site.records.create(HISTORY(site.namespace.owner, head.slug, head.revision), note)
@@ -166,7 +166,7 @@ def request_digest(kind: Kind, body: Any) -> str:
         raise PublishError(Problem.BAD_REQUEST, "The request holds an unsafe number") from error
 
 
-async def _bind(site: Site, intent: Intent) -> bool:
+async def _bind(site: OpenSite, intent: Intent) -> bool:
     """Binds the operation's id to this request. Returns whether this try was the first."""
     key, bound = _journal_key(site, intent.operation.id, "intent"), None
     # A request that is due is most likely new, so it is written unread. Only a quota must know.
@@ -182,7 +182,7 @@ async def _bind(site: Site, intent: Intent) -> bool:
     return False
 
 
-async def _recover(site: Site, intent: Intent) -> Receipt:
+async def _recover(site: OpenSite, intent: Intent) -> Receipt:
     """Settles a head write that was not acknowledged, since the head may be its own."""
     message = f"Operation {intent.operation.id} may have committed: repeat the exact request"
     uncertain = PublishError(Problem.OPERATION_UNCERTAIN, message)
@@ -197,13 +197,13 @@ async def _recover(site: Site, intent: Intent) -> Receipt:
     raise uncertain
 
 
-async def _note_deletions(site: Site) -> None:
+async def _note_deletions(site: OpenSite) -> None:
     """Notes the latest tombstone before a new head hides it, whichever server wrote it."""
     if (deletion := await site.unnoted_deletion()) > site.seen.ledger.last_deletion:
         await _end_previews(site, deletion)
 
 
-async def _note_date(site: Site, head: Head) -> None:
+async def _note_date(site: OpenSite, head: Head) -> None:
     """Notes a live date that is later than the new head's, since visitors will send it back."""
     new = seconds_of(head.site.updated_at) if head.site else site.clock()
     if site.seen.live and (date := int(seconds_of(site.seen.live.updated_at))) > new:
@@ -212,7 +212,7 @@ async def _note_date(site: Site, head: Head) -> None:
         )
 
 
-async def _end_previews(site: Site, deletion: int) -> None:
+async def _end_previews(site: OpenSite, deletion: int) -> None:
     # The deletion has committed, so it must not look refused if its token has just been revoked.
     await site.change_ledger(lambda ledger: ledger.current(None, site.clock(), deletion), no_check)
 
@@ -224,5 +224,5 @@ def _checked(key: str, head: Head, intent: Intent) -> Head:
     return head
 
 
-def _journal_key(site: Site, operation_id: str, record: str = "receipt") -> str:
+def _journal_key(site: OpenSite, operation_id: str, record: str = "receipt") -> str:
     return JOURNAL(site.namespace.owner, site.address.slug, operation_id, record)

@@ -11,7 +11,7 @@ from typing import Any
 
 from gateway.concurrency import Semaphores, in_thread
 from gateway.errors import Problem, PublishError
-from gateway.publishing.access.actor import Holder, Shares
+from gateway.publishing.access.actor import Shares, Tenant
 from gateway.render.errors import RenderError
 
 MAX_RUNNING = 2
@@ -30,16 +30,16 @@ class RenderQueue:
         self._running = asyncio.Semaphore(MAX_RUNNING)
 
     @asynccontextmanager
-    async def turn(self, holder: Holder) -> AsyncIterator[None]:
+    async def turn(self, tenant: Tenant) -> AsyncIterator[None]:
         """Waits for a turn, which is held while a site is read as well as rendered, to bound both.
 
-        A holder has no more in the common line than could run at once, so holders take turns.
+        A tenant has no more in the common line than could run at once, so tenants take turns.
         """
-        own_line = self._turns.of(holder.name, MAX_RUNNING if holder.trusted else 1)
-        with self._places.hold(holder):
+        own_line = self._turns.of(tenant.name, MAX_RUNNING if tenant.trusted else 1)
+        with self._places.hold(tenant):
             async with (
                 own_line,
-                nullcontext() if holder.trusted else self._untrusted,
+                nullcontext() if tenant.trusted else self._untrusted,
                 self._running,
             ):
                 yield

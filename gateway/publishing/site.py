@@ -17,7 +17,7 @@ from gateway.versions.site import SiteReader, SiteState
 from gateway.versions.version import Version
 
 
-class Site(SiteReader):
+class OpenSite(SiteReader):
     """A change builds on `seen`, and its commit fails if the head has moved since."""
 
     def __init__(

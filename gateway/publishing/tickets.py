@@ -13,7 +13,7 @@ from itsdangerous import BadData, URLSafeSerializer
 
 from gateway.concurrency import in_chunks
 from gateway.errors import DamagedObject, Problem, PublishError
-from gateway.publishing.access.actor import Holder, Shares
+from gateway.publishing.access.actor import Shares, Tenant
 from gateway.publishing.commit import check_admitted
 from gateway.publishing.packs import Pack, Piece, receive_pack
 from gateway.publishing.uploads import read_listing
@@ -42,15 +42,15 @@ class UploadTickets:
             signer_kwargs={"digest_method": hashlib.sha256},
         )
 
-    def issue(self, address: Address, pack: Pack, listing: Extent | None, holder: Holder) -> str:
+    def issue(self, address: Address, pack: Pack, listing: Extent | None, tenant: Tenant) -> str:
         """Returns a ticket. It has room for one piece, or for the place of a list of them."""
         expires, pieces = int(self._clock()) + MAX_LIFETIME, [] if listing else pack.pieces
-        return self._serializer.dumps([expires, address, holder, pack.name, pieces, listing])
+        return self._serializer.dumps([expires, address, tenant, pack.name, pieces, listing])
 
     async def redeem(self, ticket: str, size: int | None, body: AsyncIterable[bytes]) -> None:
         """Stores the pack that a ticket is for. `size` is the length of the body's frame."""
         try:
-            expires, address, holder, name, pieces, listing = self._serializer.loads(ticket)
+            expires, address, tenant, name, pieces, listing = self._serializer.loads(ticket)
         except BadData:
             raise PublishError(Problem.FORBIDDEN, "The grant is not valid") from None
         if expires <= self._clock():
@@ -64,7 +64,7 @@ class UploadTickets:
         # A slow sender would keep a connection to storage, so it is either waited for or counted.
         if is_small := size <= _SMALL_PACK_BYTES and not listing:
             body = in_chunks(b"".join([chunk async for chunk in body]))
-        with nullcontext() if is_small else self._uploads.hold(Holder(*holder)):
+        with nullcontext() if is_small else self._uploads.hold(Tenant(*tenant)):
             pack = Pack(name, [Piece(*piece) for piece in pieces])
             try:
                 pack = await read_listing(site.packs, Extent(*listing)) if listing else pack

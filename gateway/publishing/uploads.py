@@ -20,7 +20,7 @@ from gateway.concurrency import for_each, in_thread, swap_attempts, together
 from gateway.errors import BackendError, DamagedObject, Problem, PublishError
 from gateway.publishing.commit import check_admitted, check_layout, unless_overtaken
 from gateway.publishing.packs import Findings, Pack, Piece, mismatch, pieces_of, read_findings
-from gateway.publishing.site import Site
+from gateway.publishing.site import OpenSite
 from gateway.publishing.writer import PackWriter
 from gateway.site.artifact import Artifact, ArtifactFile, Extent, checked_artifact, fingerprint
 from gateway.site.content_types import SNIFF_BYTES, is_note, sniffed_type
@@ -49,7 +49,7 @@ class Wanted(NamedTuple):
     listing: Extent | None  # where its pieces are listed, if it has several
 
 
-async def live_build(site: Site) -> PackedVersion | None:
+async def live_build(site: OpenSite) -> PackedVersion | None:
     """Returns the live version, if a manifest of prebuilt files may name it as its base."""
     live = await site.live()
     return live if isinstance(live, PackedVersion) and live.record.kind == "prebuilt" else None
@@ -63,7 +63,7 @@ class Bases:
             MAX_SITE_FILES + _OVERHEAD_FILES, _BASE_SECONDS, getsizeof=_weight
         )
 
-    async def fingerprints(self, site: Site) -> str | None:
+    async def fingerprints(self, site: OpenSite) -> str | None:
         """Returns the fingerprints of the live build, if it can be read and can be a base."""
         self._opened.pop(site.address, None)
         with suppress(DamagedObject):
@@ -74,7 +74,7 @@ class Bases:
                 return await in_thread(lambda: "".join(map(fingerprint, files)))
         return None
 
-    def hand_to(self, site: Site) -> None:
+    def hand_to(self, site: OpenSite) -> None:
         """Gives a request what an earlier one has read, if that version is still the live one."""
         if (opened := self._opened.pop(site.address, None)) and opened.head == site.seen.head:
             site.remember(opened)
@@ -85,7 +85,7 @@ def _weight(version: Version) -> int:
     return version.site.files + _OVERHEAD_FILES
 
 
-async def place(site: Site, manifest: Manifest) -> Artifact:
+async def place(site: OpenSite, manifest: Manifest) -> Artifact:
     """Returns all the files of a prebuilt site. Those with stored content have their extents."""
     live, base = None if manifest.fresh else await site.live(), await live_build(site)
     unchanged: list[ArtifactFile] = []
@@ -107,7 +107,7 @@ async def place(site: Site, manifest: Manifest) -> Artifact:
     return await in_thread(checked_artifact, files, unchanged)
 
 
-async def make_plan(site: Site, kind: PlanKind, manifest: Manifest) -> tuple[str, list[Wanted]]:
+async def make_plan(site: OpenSite, kind: PlanKind, manifest: Manifest) -> tuple[str, list[Wanted]]:
     """Stores a plan. Returns the manifest's digest, and the packs that are still to be sent."""
     base = None if manifest.fresh else await site.live()
     writer = PackWriter(
@@ -150,7 +150,7 @@ async def make_plan(site: Site, kind: PlanKind, manifest: Manifest) -> tuple[str
     return artifact.digest, [Wanted(pack, places.get(pack.name)) for pack in lacking]
 
 
-async def find_plan(site: Site, kind: PlanKind, digest: str) -> Plan:
+async def find_plan(site: OpenSite, kind: PlanKind, digest: str) -> Plan:
     if (plan := await site.records.read(_plan_key(site, kind, digest), Plan)) is None:
         message = f"No {kind} manifest of this site has the digest {digest}: send it first"
         raise PublishError(Problem.UPLOAD_MISSING, message)
@@ -183,12 +183,12 @@ def _encode(pack: Pack) -> bytes:
     return json.dumps([pack], ensure_ascii=False, separators=(",", ":")).encode()
 
 
-def _plan_key(site: Site, kind: PlanKind, digest: str) -> str:
+def _plan_key(site: OpenSite, kind: PlanKind, digest: str) -> str:
     # Plans are overwritten, so a token that cannot publish is kept away from the others'.
     return PLAN(*site.address, kind if site.actor.may_publish else f"preview-{kind}", digest)
 
 
-async def _save(site: Site, key: str, plan: Plan) -> None:
+async def _save(site: OpenSite, key: str, plan: Plan) -> None:
     """Stores a plan. R2 takes one write a second to a key, so a twin's write has to do as well."""
     async for _ in swap_attempts():
         stored = plan if await site.records.swap(key, plan, None) else None
@@ -198,7 +198,9 @@ async def _save(site: Site, key: str, plan: Plan) -> None:
     raise BackendError(f"Storage failed to write {key}")
 
 
-async def _place_vault(site: Site, manifest: Manifest) -> tuple[Artifact, list[list[ArtifactFile]]]:
+async def _place_vault(
+    site: OpenSite, manifest: Manifest
+) -> tuple[Artifact, list[list[ArtifactFile]]]:
     """Returns the vault, and its notes apart from its attachments, which a version may keep."""
     vault = await in_thread(checked_artifact, manifest.files)
     earlier: Sequence[ArtifactFile] = ()
@@ -213,7 +215,7 @@ async def _place_vault(site: Site, manifest: Manifest) -> tuple[Artifact, list[l
     ]
 
 
-async def _sent_before(site: Site, live: PackedVersion) -> list[ArtifactFile]:
+async def _sent_before(site: OpenSite, live: PackedVersion) -> list[ArtifactFile]:
     """Returns the files of the live version's upload, unless a collection could remove them."""
     ledger, key = site.seen.ledger, PLAN(*site.address, "vault", live.index.vault)
     plan = await site.records.read(key, Plan) if live.index.vault else None

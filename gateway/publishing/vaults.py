@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from gateway.concurrency import for_each, in_thread, together
 from gateway.errors import DamagedObject, Problem, PublishError
-from gateway.publishing.builder import Source
-from gateway.publishing.commit import About
+from gateway.publishing.builder import SiteSource
+from gateway.publishing.commit import HeadFacts
 from gateway.publishing.renders import in_child
-from gateway.publishing.site import Site
+from gateway.publishing.site import OpenSite
 from gateway.publishing.uploads import collect, find_plan, not_uploaded
 from gateway.render.content import Content
 from gateway.render.markdown.options import MEMO, RECORD, Attachment, RenderedVault, VaultOptions
@@ -25,7 +25,7 @@ from gateway.site.content_types import is_note
 from gateway.site.contract import WORKER_BYTES, WORKER_FILES
 from gateway.site.keys import UPLOAD
 from gateway.versions.packed import PackedVersion
-from gateway.versions.version import Span
+from gateway.versions.version import FileSpan
 
 MAX_PATH = 512
 MAX_UPLOAD_BYTES = 32 * 2**20
@@ -61,9 +61,9 @@ def check_vault(files: Sequence[ArtifactFile]) -> None:
         raise PublishError(Problem.SITE_TOO_LARGE, reason)
 
 
-async def render_vault(site: Site, vault: Vault, *, is_preview: bool) -> Source:
+async def render_vault(site: OpenSite, vault: Vault, *, is_preview: bool) -> SiteSource:
     plan = await find_plan(site, "vault", vault.digest) if vault.digest else None
-    async with site.renders.turn(site.actor.holder):
+    async with site.renders.turn(site.actor.tenant):
         if not is_preview:
             await site.spend("publishes")
         if plan:
@@ -92,23 +92,23 @@ async def render_vault(site: Site, vault: Vault, *, is_preview: bool) -> Source:
         )
     await site.spend("emitted_bytes", artifact.size)
     title, issues = vault.options.title, rendered.issues
-    about = About(rendered.source_digest, title, rendered.notes, rendered.skipped_assets)
-    return Source("rendered", artifact, about, issues=issues, vault=vault.digest, plan=plan)
+    about = HeadFacts(rendered.source_digest, title, rendered.notes, rendered.skipped_assets)
+    return SiteSource("rendered", artifact, about, issues=issues, vault=vault.digest, plan=plan)
 
 
-async def render_document(site: Site, content: Content) -> Source:
+async def render_document(site: OpenSite, content: Content) -> SiteSource:
     files, issues = {}, []
     if content.document:
-        async with site.renders.turn(site.actor.holder):
+        async with site.renders.turn(site.actor.tenant):
             function = "gateway.render.document.site:render_document"
             files, issues = await in_child(function, [content])
     artifact = await in_thread(lambda: checked_artifact([file_of(*each) for each in files.items()]))
     await site.spend("emitted_bytes", artifact.size)
-    about = About(artifact.source_digest, content.site_title or None)
-    return Source("rendered", artifact, about, issues=issues)
+    about = HeadFacts(artifact.source_digest, content.site_title or None)
+    return SiteSource("rendered", artifact, about, issues=issues)
 
 
-async def _sent_file(site: Site, path: str, sent: bytes | str) -> ArtifactFile:
+async def _sent_file(site: OpenSite, path: str, sent: bytes | str) -> ArtifactFile:
     if isinstance(sent, bytes):
         return await in_thread(file_of, path, sent)
     if file := await site.records.as_file(UPLOAD(site.address.key8, sent), path):
@@ -116,7 +116,7 @@ async def _sent_file(site: Site, path: str, sent: bytes | str) -> ArtifactFile:
     raise not_uploaded(path)
 
 
-async def _read_live(site: Site, *, is_fresh: bool) -> dict[str, bytes]:
+async def _read_live(site: OpenSite, *, is_fresh: bool) -> dict[str, bytes]:
     """Reads the records from which notes keep their addresses, and the memo to keep pages by."""
     if (live := await site.live()) is None or live.record.kind == "prebuilt":
         return {}
@@ -124,7 +124,7 @@ async def _read_live(site: Site, *, is_fresh: bool) -> dict[str, bytes]:
     found: dict[str, bytes] = {}
 
     async def read(paths: Sequence[str]) -> None:
-        bodies = await live.read([Span(path, 0, MAX_FILE_BYTES) for path in paths])
+        bodies = await live.read([FileSpan(path, 0, MAX_FILE_BYTES) for path in paths])
         found.update((path, body) for path, body in zip(paths, bodies, strict=True) if body)
 
     async def salvage(path: str) -> None:

@@ -8,9 +8,9 @@ from itertools import chain
 
 from gateway.concurrency import for_each, in_thread
 from gateway.publishing.packs import PRIVATE_MARK, BuiltPack, Pack, Piece, grouped, pieces_of
-from gateway.publishing.site import Site
+from gateway.publishing.site import OpenSite
 from gateway.site.artifact import PACK_BYTES, ArtifactFile, Extent
-from gateway.site.index import PackName, Page, PageOfFiles, encode_page, paginate
+from gateway.site.index import PackName, PageOfFiles, TreePage, encode_page, paginate
 from gateway.site.version import Base
 from gateway.versions.packed import PackedVersion
 from gateway.versions.version import Version
@@ -27,7 +27,7 @@ class PackWriter:
     Packs are sent a few at a time, so nothing that it returns is durable before `flush`.
     """
 
-    def __init__(self, site: Site, base: Version | None, *, fresh: bool = False) -> None:
+    def __init__(self, site: OpenSite, base: Version | None, *, fresh: bool = False) -> None:
         self.epoch = self.oldest_epoch = site.seen.ledger.epoch
         self.bases: set[Base] = set()
         # A fresh writer's packs get names that no earlier pack can have.
@@ -83,7 +83,7 @@ class PackWriter:
         blobs: Sequence[bytes] = (),
         *,
         compacts: bool = True,
-    ) -> tuple[list[list[Page]], list[Extent]]:
+    ) -> tuple[list[list[TreePage]], list[Extent]]:
         """Writes the pages and the blobs that no base has. Only those pages are encoded."""
         decoded = self._packs.decoded
         relied_on = [(decoded[each], each) for each in self._records.values() if each in decoded]
@@ -98,7 +98,9 @@ class PackWriter:
         paged = await in_thread(cut)
         bodies = [body for pages in paged for _, body in pages]
         extents = iter(await self.write_records([*bodies, *blobs], compacts=compacts))
-        return [[Page(first, next(extents)) for first, _ in pages] for pages in paged], [*extents]
+        return [[TreePage(first, next(extents)) for first, _ in pages] for pages in paged], [
+            *extents
+        ]
 
     async def write_records(
         self, records: Sequence[Extent | bytes], *, compacts: bool = True

@@ -62,7 +62,7 @@ class PackName(NamedTuple):
         return cls(int(epoch), int(size), fingerprint)
 
 
-class Page(NamedTuple):
+class TreePage(NamedTuple):
     first: str  # the case-folded path of its first file
     extent: Extent
 
@@ -83,7 +83,7 @@ class Predecessor(NamedTuple):
     replaced_at: float
 
 
-class Origin(Record):
+class PreviewFacts(Record):
     """What a preview was made of, which its head and its version record say once it is promoted."""
 
     kind: SourceKind
@@ -106,21 +106,21 @@ class Index(TupleRecord):
     revision: Revision | None = None  # a preview has neither a revision nor an operation
     operation: OperationId | None = None
     expires_at: Moment | None = None  # only for a preview that the ledger does not name
-    trees: dict[Role, list[Page]]
+    trees: dict[Role, list[TreePage]]
     rule_files: dict[str, Blob]
     contents: dict[ContentName, Blob]
     packs: list[str]  # every pack that a page, a file or a blob is in
     predecessors: Sequence[Predecessor] = ()  # the latest first
     replaced: Sequence[str] = ()  # the `path_hash` of each asset that it took the place of
     vault: Digest | None = None  # names the upload that was rendered, but does not keep it
-    candidate: Origin | None = None  # only for a preview
+    candidate: PreviewFacts | None = None  # only for a preview
 
-    def tree(self, role: Role) -> list[Page]:
+    def tree(self, role: Role) -> list[TreePage]:
         if role in self.trees or role == "checks":
             return self.trees.get(role, [])
         return self.tree("source" if role == "build" else "served")
 
-    def pages(self) -> list[Page]:
+    def pages(self) -> list[TreePage]:
         """Returns the pages of all its trees, each once."""
         return list(dict.fromkeys(page for tree in self.trees.values() for page in tree))
 
@@ -143,7 +143,7 @@ class Plan(TupleRecord, extra="ignore"):
     bases: Sequence[Base]
     fresh: bool  # the publication is to reuse nothing
     fingerprint: str  # equal for two plans of one manifest only if they are the same plan
-    tree: list[Page]
+    tree: list[TreePage]
     uploads: list[str]  # the packs that the publisher sends
 
 
@@ -166,7 +166,7 @@ def tree_order(path: str) -> tuple[str, str]:
     return path.casefold(), path
 
 
-def page_of(tree: Sequence[Page], path: str) -> Page | None:
+def page_of(tree: Sequence[TreePage], path: str) -> TreePage | None:
     """Returns the only page that can have `path`, in whatever letter case."""
     after = bisect_right(tree, path.casefold(), key=attrgetter("first"))
     return tree[after - 1] if after else None
@@ -217,7 +217,7 @@ def encode_page(files: PageOfFiles) -> bytes:
     return json.dumps(rows, ensure_ascii=False, separators=(",", ":")).encode()
 
 
-class Run(NamedTuple):
+class ExtentRun(NamedTuple):
     """Extents that one ranged read of a pack can fetch."""
 
     pack: str
@@ -232,7 +232,7 @@ class Run(NamedTuple):
         return parts if all(hashlib.sha256(a).hexdigest() == b.sha256 for a, b in pairs) else None
 
 
-def runs_of(extents: Iterable[Extent], max_bytes: int, max_gap: int = 0) -> Iterator[Run]:
+def runs_of(extents: Iterable[Extent], max_bytes: int, max_gap: int = 0) -> Iterator[ExtentRun]:
     """Joins neighbours, and keeps the order that they are given in."""
     run: list[Extent] = []
     for each in extents:
@@ -248,6 +248,6 @@ def runs_of(extents: Iterable[Extent], max_bytes: int, max_gap: int = 0) -> Iter
         yield _run(run)
 
 
-def _run(extents: list[Extent]) -> Run:
+def _run(extents: list[Extent]) -> ExtentRun:
     first, last = extents[0], extents[-1]
-    return Run(first.pack, range(first.offset, last.offset + last.length), extents)
+    return ExtentRun(first.pack, range(first.offset, last.offset + last.length), extents)

@@ -125,7 +125,7 @@ class Ledger(Logged):
         return self.model_copy(update=changes)
 
 
-class Layout(Record):
+class LayoutRecord(Record):
     """Who serves the store. With `worker`, each version is also written flat."""
 
     v: V1 = 1

@@ -14,7 +14,7 @@ _FOLDER_PAGE = "index.html"
 _MAX_NOT_FOUND_DEPTH = 8  # In a flat version, each folder costs a read of the store.
 
 
-class Candidate(NamedTuple):
+class FileCandidate(NamedTuple):
     file: str
     home: str  # This is the path at which the file is served. Any other path redirects to it.
 
@@ -36,10 +36,10 @@ def _has_too_many_marks(path: str) -> bool:
     return sum(category[0] == "M" for category in categories) > MAX_KEY_UNITS
 
 
-def candidates(path: str) -> list[Candidate]:
+def candidates(path: str) -> list[FileCandidate]:
     """The files that `path` can lead to, in order."""
     pairs = candidate_pairs(collapsed(path))
-    return [Candidate(file, home) for file, home in pairs if file not in RULE_FILES]
+    return [FileCandidate(file, home) for file, home in pairs if file not in RULE_FILES]
 
 
 def addresses_of(file: str) -> tuple[str, ...]:

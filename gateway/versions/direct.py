@@ -5,7 +5,7 @@ from collections.abc import AsyncIterable
 from gateway.concurrency import in_chunks
 from gateway.errors import BackendError, InvalidRecord
 from gateway.site.keys import HEAD, INDEX, JOURNAL, LAYOUT, LEDGER, PACK, PLAN, POINTER, Address
-from gateway.site.ledger import Layout, LayoutName
+from gateway.site.ledger import LayoutName, LayoutRecord
 from gateway.site.records import Record
 from gateway.storage.store import Attributes, Entry, Store, sha256_of
 from gateway.versions.records import Check, Records, no_check
@@ -97,7 +97,7 @@ class StoreRecords(Records):
 
     async def layout(self) -> LayoutName:
         """Returns the layout. With no record, a bucket of only flat sites may be a Worker's."""
-        if record := await self.read(LAYOUT, Layout):
+        if record := await self.read(LAYOUT, LayoutRecord):
             return record.layout
         is_flat = (
             self.is_bucket and await self.has_sites() and not await self.keys(INDEX.prefix(), 1)

@@ -17,7 +17,7 @@ from gateway.site.keys import CONTENT, artifact_prefix
 from gateway.site.records import SiteRecord
 from gateway.site.version import ContentName, Json, StoredContent
 from gateway.versions.packs import PackReader
-from gateway.versions.version import Span, Verified, Version
+from gateway.versions.version import FileSpan, Verified, Version
 
 _SMALL_FILE_BYTES = 2**20
 
@@ -47,8 +47,8 @@ class FlatVersion(Version):
             self._listed[prefix] = sorted(files, key=lambda file: tree_order(file.path))
         return self._listed[prefix]
 
-    async def read(self, spans: Sequence[Span], stage: Stage = "served") -> list[bytes | None]:
-        async def read(span: Span) -> bytes | None:
+    async def read(self, spans: Sequence[FileSpan], stage: Stage = "served") -> list[bytes | None]:
+        async def read(span: FileSpan) -> bytes | None:
             check_path(span.path)
             key = self.prefix(stage) + span.path
             return await self.packs.records.get_range(key, span.start, span.start + span.length)

@@ -10,15 +10,15 @@ from typing import NamedTuple
 from gateway.concurrency import for_each, in_thread
 from gateway.errors import DamagedObject
 from gateway.site.artifact import ArtifactFile, Extent
-from gateway.site.index import Index, Page, Stage, page_of, tree_order
+from gateway.site.index import Index, Stage, TreePage, page_of, tree_order
 from gateway.site.version import ContentName, Json, StoredContent
 from gateway.versions.flat import gives_digest
-from gateway.versions.version import Needs, Span, Verified, Version
+from gateway.versions.version import FileSpan, Needs, Verified, Version
 
 _PAGES_AT_ONCE = 32
 
 
-class _Part(NamedTuple):
+class _Slice(NamedTuple):
     extent: Extent
     start: int
     stop: int
@@ -29,7 +29,7 @@ class PackedVersion(Version):
     index_id: str
     index: Index
 
-    def tree(self, stage: Stage) -> Sequence[Page]:
+    def tree(self, stage: Stage) -> Sequence[TreePage]:
         return self.index.tree(stage)
 
     def needs(self) -> Needs:
@@ -41,7 +41,7 @@ class PackedVersion(Version):
         return await self.packs.files(self.tree(stage))
 
     async def walk(
-        self, stage: Stage, after: str, skipping: Collection[Page] = ()
+        self, stage: Stage, after: str, skipping: Collection[TreePage] = ()
     ) -> AsyncGenerator[ArtifactFile]:
         tree, last = self.tree(stage), tree_order(after)
         first, skipped = page_of(tree, after), {page.extent.sha256 for page in skipping}
@@ -52,12 +52,12 @@ class PackedVersion(Version):
                 if tree_order(file.path) > last:
                     yield file
 
-    async def read(self, spans: Sequence[Span], stage: Stage = "served") -> list[bytes | None]:
+    async def read(self, spans: Sequence[FileSpan], stage: Stage = "served") -> list[bytes | None]:
         tree, paths = self.tree(stage), {span.path for span in spans}
         pages = sorted({page for path in paths if (page := page_of(tree, path))})
         files = {file.path: file for file in await self.packs.files(pages) if file.path in paths}
         parts = {span: [*_parts(files[span.path], span)] for span in spans if span.path in files}
-        wanted, bodies = defaultdict(list), dict[_Part, bytes]()
+        wanted, bodies = defaultdict(list), dict[_Slice, bytes]()
         for part in chain(*parts.values()):
             wanted[part.extent].append(part)
 
@@ -99,10 +99,8 @@ class PackedVersion(Version):
             and not (file.extents and verified.issuperset(file.extents))
         }
         await for_each(unproven.values(), self._verify_file, at_once=4)
-        pages, proven = (
-            (page.extent for page in index.pages()),
-            (f.extents for f in unproven.values()),
-        )
+        pages = (page.extent for page in index.pages())
+        proven = (file.extents for file in unproven.values())
         await packs.scan(extents.difference(verified, pages, *proven))
         verified.update(names, extents)
         return None
@@ -126,10 +124,10 @@ class PackedVersion(Version):
         return (await in_thread(StoredContent.decode, body)).value
 
 
-def _parts(file: ArtifactFile, span: Span) -> Iterator[_Part]:
+def _parts(file: ArtifactFile, span: FileSpan) -> Iterator[_Slice]:
     """Yields the extents that overlap the span, and what it wants of each."""
     start, stop = span.start, span.start + span.length
     for extent in file.extents:
         if start < extent.length and stop > 0:
-            yield _Part(extent, max(start, 0), stop)
+            yield _Slice(extent, max(start, 0), stop)
         start, stop = start - extent.length, stop - extent.length

@@ -10,7 +10,15 @@ from gateway.concurrency import for_each, in_thread
 from gateway.errors import DamagedObject
 from gateway.site.artifact import ArtifactFile, Extent
 from gateway.site.contract import MAX_SITE_FILES
-from gateway.site.index import BLOCK_BYTES, PackName, Page, PageOfFiles, Run, decode_page, runs_of
+from gateway.site.index import (
+    BLOCK_BYTES,
+    ExtentRun,
+    PackName,
+    PageOfFiles,
+    TreePage,
+    decode_page,
+    runs_of,
+)
 from gateway.site.keys import PACK, Address
 from gateway.versions.records import Records
 
@@ -70,7 +78,7 @@ class PackReader:
     ) -> None:
         """Reads many extents in few requests, and hands each to `take`, in no fixed order."""
 
-        async def read(run: Run) -> None:
+        async def read(run: ExtentRun) -> None:
             for extent, part in zip(run.extents, await self._read(run), strict=True):
                 if take:
                     take(extent, part)
@@ -84,7 +92,7 @@ class PackReader:
         await self.scan(extents, bodies.__setitem__)
         return bodies
 
-    async def pages(self, tree: Sequence[Page]) -> AsyncIterator[tuple[Page, PageOfFiles]]:
+    async def pages(self, tree: Sequence[TreePage]) -> AsyncIterator[tuple[TreePage, PageOfFiles]]:
         """Yields each page with its files."""
         for start in range(0, len(tree), _PAGES_AT_ONCE):
             batch = tree[start : start + _PAGES_AT_ONCE]
@@ -98,10 +106,10 @@ class PackReader:
                     await asyncio.sleep(0)  # A large tree would otherwise keep visitors waiting.
                 yield page, known[page]
 
-    async def files(self, tree: Sequence[Page]) -> list[ArtifactFile]:
+    async def files(self, tree: Sequence[TreePage]) -> list[ArtifactFile]:
         return [file async for _, files in self.pages(tree) for file in files]
 
-    async def _read(self, run: Run) -> list[bytes]:
+    async def _read(self, run: ExtentRun) -> list[bytes]:
         key = self.key(run.pack)
         if (body := await self.records.get_range(key, run.span.start, run.span.stop)) is None:
             raise DamagedObject(f"{key} is missing")

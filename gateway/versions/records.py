@@ -11,7 +11,7 @@ from gateway.errors import BackendError, DamagedObject, InvalidRecord
 from gateway.site.artifact import ArtifactFile
 from gateway.site.events import Logged
 from gateway.site.keys import LAYOUT
-from gateway.site.ledger import Layout, LayoutName
+from gateway.site.ledger import LayoutName, LayoutRecord
 from gateway.site.records import Record
 from signer import ABSENT, Condition, StoredObject
 from signer.grants import MAX_OBJECT_BYTES
@@ -125,7 +125,7 @@ class Records(ABC):
         raise BackendError(f"{key} could not be changed: try again")
 
     async def layout(self) -> LayoutName:
-        return (await self.read(LAYOUT, Layout) or Layout()).layout
+        return (await self.read(LAYOUT, LayoutRecord) or LayoutRecord()).layout
 
 
 def fault_in(error: ValueError) -> str:

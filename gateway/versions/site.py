@@ -65,7 +65,7 @@ class SiteState(NamedTuple):
         return revision < self.revision and self.ledger.has_expired(revision)
 
 
-class Change(NamedTuple):
+class HeadChange(NamedTuple):
     """What is recorded of how a head came to be. Another API server records no author."""
 
     at: str | None = None
@@ -183,16 +183,16 @@ class SiteReader:
                         break
         return 0
 
-    async def change(self, head: AnyHead) -> Change:
+    async def change(self, head: AnyHead) -> HeadChange:
         if head.site is None:
             key = VERSION(head.owner_digest, head.slug, head.operation.id, "deletion")
             deletion = await self.records.read(key, Deletion)
-            return Change(deletion.at, deletion.by) if deletion else Change()
+            return HeadChange(deletion.at, deletion.by) if deletion else HeadChange()
         if isinstance((version := await self.unopened(head)).error, DamagedObject):
             raise version.error
         provenance = await version.provenance()
         record = version.record.model_copy(update={"provenance": provenance})
-        return Change(head.site.updated_at, provenance.author, record)
+        return HeadChange(head.site.updated_at, provenance.author, record)
 
     # Versions
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gateway.concurrency import in_thread
 from gateway.errors import SitegateError
 from gateway.site.artifact import HOME_PAGE, ArtifactFile, Extent, home_page_in
-from gateway.site.index import Page, Stage, tree_order
+from gateway.site.index import Stage, TreePage, tree_order
 from gateway.site.keys import PROVENANCE
 from gateway.site.records import AnyHead, Head, SiteRecord
 from gateway.site.rules import MAX_FILE_BYTES, RULE_FILES
@@ -19,13 +19,13 @@ from gateway.versions.packs import PackReader
 Verified = set[Extent | str]  # the extents, packs and flat artifacts that need no second look
 
 
-class Span(NamedTuple):
+class FileSpan(NamedTuple):
     path: str
     start: int
     length: int
 
 
-class Difference(NamedTuple):
+class FileDifference(NamedTuple):
     path: str
     old: ArtifactFile | None
     new: ArtifactFile | None
@@ -74,7 +74,7 @@ class Version(ABC):
         """Returns all its files in the order of a tree. `PackReader.body` reads any of them."""
 
     @abstractmethod
-    async def read(self, spans: Sequence[Span], stage: Stage = "served") -> list[bytes | None]:
+    async def read(self, spans: Sequence[FileSpan], stage: Stage = "served") -> list[bytes | None]:
         """Reads each span up to its file's end, or gives None if there is no such file."""
 
     @abstractmethod
@@ -94,7 +94,7 @@ class Version(ABC):
     def needs(self) -> Needs:
         return Needs.if_flat(self.digest, self.record)
 
-    def tree(self, stage: Stage) -> Sequence[Page]:
+    def tree(self, stage: Stage) -> Sequence[TreePage]:
         """Returns the pages that list its files, if it has any."""
         return ()
 
@@ -102,7 +102,7 @@ class Version(ABC):
         return {file.path for file in await self.files()}
 
     async def walk(
-        self, stage: Stage, after: str, skipping: Collection[Page] = ()
+        self, stage: Stage, after: str, skipping: Collection[TreePage] = ()
     ) -> AsyncGenerator[ArtifactFile]:
         """Yields the files that follow the path `after`. Those on skipped pages may be left out."""
         for file in await self.files(stage):
@@ -117,9 +117,9 @@ class Version(ABC):
         return stored or Provenance()
 
     async def has_home_page(self) -> bool:
-        rules = await self.read([Span(name, 0, MAX_FILE_BYTES) for name in RULE_FILES])
+        rules = await self.read([FileSpan(name, 0, MAX_FILE_BYTES) for name in RULE_FILES])
         wanted = await home_pages(dict(zip(RULE_FILES, rules, strict=True)))
-        starts = await self.read([Span(path, 0, 1) for path in wanted or ()])
+        starts = await self.read([FileSpan(path, 0, 1) for path in wanted or ()])
         return wanted is None or any(start is not None for start in starts)
 
 
@@ -132,7 +132,7 @@ class GoneVersion(Version):
     async def files(self, stage: Stage = "served") -> Sequence[ArtifactFile]:
         raise self.error
 
-    async def read(self, spans: Sequence[Span], stage: Stage = "served") -> list[bytes | None]:
+    async def read(self, spans: Sequence[FileSpan], stage: Stage = "served") -> list[bytes | None]:
         raise self.error
 
     async def verify(self, verified: Verified) -> str | None:
@@ -150,12 +150,12 @@ async def home_pages(rule_files: Mapping[str, bytes | None]) -> list[str] | None
 
 async def differences(
     old: Version, new: Version, stage: Stage, limit: int, after: str = ""
-) -> list[Difference]:
+) -> list[FileDifference]:
     """Returns the first paths that follow `after` and are added, changed or removed.
 
     A page that the two share is never read, so this costs as much as the change.
     """
-    found: list[Difference] = []
+    found: list[FileDifference] = []
     async with (
         aclosing(old.walk(stage, after, new.tree(stage))) as olds,
         aclosing(new.walk(stage, after, old.tree(stage))) as news,
@@ -165,7 +165,7 @@ async def differences(
             path = min((file.path for file in (before, now) if file), key=tree_order)
             was, becomes = (file if file and file.path == path else None for file in (before, now))
             if not (was and becomes and was.sha256 == becomes.sha256):
-                found.append(Difference(path, was, becomes))
+                found.append(FileDifference(path, was, becomes))
             before = await anext(olds, None) if was else before
             now = await anext(news, None) if becomes else now
     return found

@@ -11,7 +11,7 @@ from gateway.app import open_gateway
 from gateway.errors import PublishError
 from gateway.maintenance import gc as collector
 from gateway.maintenance import purge
-from gateway.maintenance.hooks import Collector
+from gateway.maintenance.hooks import StoreCollector
 from gateway.maintenance.marks import Mark
 from gateway.publishing.actions import publish as actions
 from gateway.publishing.actions.publish import end_preview
@@ -221,7 +221,7 @@ CHECKS = {
         (Survey, "is_current", lambda _: yes),
         [("gc", "read index/"), ("restore kept", None), ("other gc", None)],
     ),
-    "the proxy reads the mark": ((Collector, "admit", lambda _: yes), OVERTAKEN_UPLOAD),
+    "the proxy reads the mark": ((StoreCollector, "admit", lambda _: yes), OVERTAKEN_UPLOAD),
     "the proxy confirms the artifact": ((Mark, "is_whole", lambda _: yes), OVERTAKEN_UPLOAD),
     "the proxy refuses during a deletion": (
         (Mark, "is_leased", lambda _: False),

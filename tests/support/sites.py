@@ -10,13 +10,13 @@ from gateway.concurrency import in_chunks
 from gateway.publishing import builder, operations
 from gateway.publishing.access.actor import Actor
 from gateway.publishing.actions import publish as actions
-from gateway.publishing.commit import NO_GUARDS, About, commit
+from gateway.publishing.commit import NO_GUARDS, HeadFacts, commit
 from gateway.publishing.namespace import Namespace
 from gateway.publishing.operations import Request
 from gateway.publishing.packs import receive_pack
 from gateway.publishing.renders import RenderQueue
 from gateway.publishing.signed import SignedRecords
-from gateway.publishing.site import Site
+from gateway.publishing.site import OpenSite
 from gateway.publishing.uploads import Manifest, make_plan
 from gateway.site.artifact import Artifact, file_of
 from gateway.site.hosts import Hosts
@@ -41,7 +41,9 @@ class OwnedSite(SiteReader):
     async def request(self):
         """Opens the site as the API does for each request."""
         actor = Actor(self.namespace, self.namespace.owner, trusted=True)
-        return Site(actor, self.address.slug, await self.state(), RenderQueue(), clock=self.clock)
+        return OpenSite(
+            actor, self.address.slug, await self.state(), RenderQueue(), clock=self.clock
+        )
 
     async def do(self, action, *arguments):
         return await action(await self.request(), *arguments)
@@ -132,7 +134,7 @@ async def put_version(store, address, files, kind="prebuilt"):
     """Publishes straight into a store, with no gateway. `address.key8` must be hex."""
     site = await OwnedSite(StoreRecords(store), address.key8 * 8, address.slug).request()
     artifact, snapshot = artifact_of(files), await builder.check_content(site, {})
-    source = builder.Source(kind, artifact, About(artifact.source_digest))
+    source = builder.SiteSource(kind, artifact, HeadFacts(artifact.source_digest))
     make = partial(builder.build, site, source, snapshot, "publication", always_check=False)
     return (await commit(site, Request(new_operation(site.seen.revision), {}), make)).head
 

@@ -17,7 +17,7 @@ from gateway.site.artifact import MAX_FILE_BYTES, ArtifactFile
 from gateway.site.contract import MAX_LISTED, MAX_READ_BYTES, MAX_READ_PIECES, OPERATION_ID
 from gateway.site.index import Stage
 from gateway.site.records import OMITTABLE, Digest, Record
-from gateway.versions.version import Difference, Span, Version, differences
+from gateway.versions.version import FileDifference, FileSpan, Version, differences
 from signer.keys import MAX_KEY_UNITS
 
 _NAMES = "A version's number or id, or a preview's name. `version:` or `preview:` may come first"
@@ -96,7 +96,7 @@ class FileChange(Record):
     new_size: int | None
 
     @classmethod
-    def of(cls, difference: Difference) -> Self:
+    def of(cls, difference: FileDifference) -> Self:
         path, old, new = difference
         return cls(
             path=path,
@@ -155,7 +155,7 @@ async def diff_files(call: Call[PageOfChanges, None]) -> ChangeList:
 async def read_files(call: Call[OfVersion, WantedPieces]) -> PiecesRead:
     """Read pieces of the files of a version or a preview, up to 4 MiB in all. Nothing changes."""
     await call.caller.hold(call.service.downloads)
-    spans = [Span(piece.path, piece.start, piece.length) for piece in call.body.pieces]
+    spans = [FileSpan(piece.path, piece.start, piece.length) for piece in call.body.pieces]
     bodies = await (await _open(call, call.params.version)).read(spans, call.params.stage)
     return PiecesRead(pieces=await in_thread(lambda: list(map(_piece, spans, bodies))))
 
@@ -171,7 +171,7 @@ async def _open(call: Call[InSite, object], name: str | None) -> Version:
     return await site.open_index((await site.preview(name.removeprefix("preview:"))).index_id)
 
 
-def _piece(span: Span, body: bytes | None) -> ReadPiece:
+def _piece(span: FileSpan, body: bytes | None) -> ReadPiece:
     if body is None:
         raise PublishError(Problem.NOT_FOUND, f"There is no file {span.path!r}")
     # JSON would take six bytes for each control character.

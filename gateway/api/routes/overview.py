@@ -11,7 +11,7 @@ from gateway.api.endpoint import Routes
 from gateway.api.models import InSite, RequestModel, Success
 from gateway.api.routes.sites import address_book
 from gateway.concurrency import together
-from gateway.publishing.activity import Entry, read_activity
+from gateway.publishing.activity import ActivityEntry, read_activity
 from gateway.publishing.inventory import Holding, look_at, take_inventory
 from gateway.site.addresses import AddressBook, Addresses
 from gateway.site.events import Author
@@ -84,7 +84,7 @@ class SiteFound(Success):
 class Activity(Success):
     """Newest first."""
 
-    events: list[Entry]
+    events: list[ActivityEntry]
     next_before: str | None = Field(description="The `before` of the next page, if there is one")
 
 
@@ -125,7 +125,9 @@ async def list_activity(call: Call[PageOfEvents, None]) -> Activity:
     if actor.role == "owner":
         changes = await call.service.tokens.changes_to_members(actor.namespace.owner)
         members = [
-            Entry(at=marker.created_at, action="member", by=marker.by, slug=None, details=details)
+            ActivityEntry(
+                at=marker.created_at, action="member", by=marker.by, slug=None, details=details
+            )
             for marker, details in changes
         ]
     return await _activity(call, [*map(actor.namespace.address, slugs)], members)
@@ -139,7 +141,7 @@ async def get_activity(call: Call[PageOfSiteEvents, None]) -> Activity:
 
 
 async def _activity(
-    call: Call[PageOfEvents, None], sites: list[Address], others: list[Entry]
+    call: Call[PageOfEvents, None], sites: list[Address], others: list[ActivityEntry]
 ) -> Activity:
     cursor, page = dict(parse_qsl(call.params.before)), call.params.limit
     events, reached = await read_activity(call.service.records, sites, others, cursor, page)

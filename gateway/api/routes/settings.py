@@ -88,7 +88,7 @@ class Protection(Success):
     own_url: str | None = Field(description="A protected site is served only at its own origins")
 
 
-class Policy(Success):
+class RetentionPolicy(Success):
     """A version stays if either rule keeps it. With neither, every version stays."""
 
     last: int | None
@@ -97,10 +97,6 @@ class Policy(Success):
     expiring: Annotated[list[int] | None, *OMITTABLE] = Field(
         None, description="In a dry run, the versions that the policy does not keep"
     )
-
-    @classmethod
-    def of(cls, policy: Retention | None, live: object) -> Self:
-        return cls(**dict(policy or Retention()), live=bool(live))
 
 
 class Collected(Success):
@@ -132,29 +128,28 @@ async def unprotect_site(call: Call[OfSettings, None]) -> Protection:
 
 
 @routes.add("GET", "/sites/{slug}/retention", scope="sites:read")
-async def get_retention(call: Call[InSite, None]) -> Policy:
+async def get_retention(call: Call[InSite, None]) -> RetentionPolicy:
     """Read which of a site's versions are kept."""
     await call.site.require_known()
-    return Policy.of(call.site.seen.ledger.retention, call.site.seen.live)
+    policy = call.site.seen.ledger.retention or Retention()
+    return RetentionPolicy(**dict(policy), live=bool(call.site.seen.live))
 
 
 @routes.add("PUT", "/sites/{slug}/retention", scope="publish:write", owners_only=True)
-async def set_retention(call: Call[OfSettings, NewPolicy]) -> Policy:
+async def set_retention(call: Call[OfSettings, NewPolicy]) -> RetentionPolicy:
     """Replace a site's policy. The next collection expires, for good, what it does not keep."""
     site, policy = call.site, Retention(last=call.body.last, days=call.body.days)
+    reply = RetentionPolicy(**dict(policy), live=bool(site.seen.live))
     if call.body.dry_run:
-        expiring = await settings.expiring_under(site, policy)
-        return Policy(**dict(policy), live=bool(site.seen.live), expiring=expiring)
-    await settings.set_policy(
-        site, policy if policy.last or policy.days else None, call.params.settings_id
-    )
-    return Policy.of(policy, site.seen.live)
+        return reply.model_copy(update={"expiring": await settings.expiring_under(site, policy)})
+    await settings.set_policy(site, policy, call.params.settings_id)
+    return reply
 
 
 @routes.add("POST", "/gc", scope="publish:write", owners_only=True)
 async def collect_garbage(call: Call[RequestModel, Collection]) -> Collected:
     """Apply the policies of this namespace's sites, and remove what no kept version needs."""
-    await call.quota.spend("collections")
+    await call.caller.quota.spend("collections")
     order = Order(dry_run=call.body.dry_run, grace=call.body.grace)
     return Collected(report=await settings.collect(call.actor.namespace, order))
 
@@ -169,10 +164,10 @@ async def purge_versions(call: Call[InSite, NewPurge]) -> Collected:
     plain or escaped. Compressed files are not opened. With `versions`, its `holders` still have a
     file of theirs that the live build lacks.
     """
-    body = call.body
-    return Collected(
-        report=await settings.purge(call.site, body.versions, body.needle(), body.dry_run)
+    report = await settings.purge(
+        call.site, call.body.versions, call.body.needle(), call.body.dry_run
     )
+    return Collected(report=report)
 
 
 async def _protection(call: Call[InSite, object], protected: bool) -> Protection:

@@ -58,7 +58,7 @@ class OfMember(RequestModel):
     member_id: str = Field(pattern=f"^[0-9a-f]{{{ID_DIGITS}}}$", description="From the list")
 
 
-class Member(Record):
+class MemberSummary(Record):
     id: str
     label: str | None
     scopes: list[Scope]
@@ -75,19 +75,19 @@ class MemberAdded(Success):
     """The token is shown only this once."""
 
     token: str
-    member: Member
+    member: MemberSummary
 
 
 class MemberList(Success):
     """Oldest first."""
 
-    members: list[Member]
+    members: list[MemberSummary]
 
 
 class MemberRevoked(Success):
     """Its token is refused from now on."""
 
-    member: Member
+    member: MemberSummary
 
 
 @routes.add("POST", "/tokens", scope=None, only_adds=True)
@@ -100,7 +100,7 @@ async def create_token(call: Call[RequestModel, NewToken]) -> Minted:
         message = "Registration is closed: the operator makes tokens with `sitegate token create`"
         raise PublishError(Problem.REGISTRATION_CLOSED, message)
     try:
-        await call.quota.spend("token_mints")
+        await call.caller.quota.spend("token_mints")
         token = await call.service.tokens.mint(call.body.label)
     except DamagedObject:
         raise
@@ -123,15 +123,15 @@ async def get_token(call: Call[RequestModel, None]) -> Rights:
 async def list_members(call: Call[RequestModel, None]) -> MemberList:
     """List the namespace's member tokens, by ids that are not secret."""
     members = await call.service.tokens.members(call.actor.namespace.owner)
-    return MemberList(members=list(map(Member.of, members)))
+    return MemberList(members=list(map(MemberSummary.of, members)))
 
 
 @routes.add("POST", "/members", scope="publish:write", owners_only=True, only_adds=True)
 async def add_member(call: Call[RequestModel, NewMember]) -> MemberAdded:
     """Issue a token for this namespace with the given scopes. It lasts as long as this token."""
-    await call.quota.spend("members")
+    await call.caller.quota.spend("members")
     token, member = await call.service.tokens.add_member(call.actor, **dict(call.body))
-    return MemberAdded(token=token, member=Member.of(member))
+    return MemberAdded(token=token, member=MemberSummary.of(member))
 
 
 @routes.add("DELETE", "/members/{memberId}", scope="publish:write", owners_only=True)
@@ -141,5 +141,5 @@ async def revoke_member(call: Call[OfMember, None]) -> MemberRevoked:
     for member in await tokens.members(namespace.owner, call.params.member_id):
         await namespace.check_rights()
         await tokens.revoke(member.digest, call.actor.author)
-        return MemberRevoked(member=Member.of(member.model_copy(update={"revoked": True})))
+        return MemberRevoked(member=MemberSummary.of(member.model_copy(update={"revoked": True})))
     raise PublishError(Problem.NOT_FOUND, f"No member has the id {call.params.member_id}")

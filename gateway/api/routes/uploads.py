@@ -80,14 +80,14 @@ class ManifestStored(Success):
     packs: list[PackGrant]
 
 
-class Stored(Success):
+class PackStored(Success):
     """The pack is durable."""
 
 
 @routes.add("POST", "/uploads", scope="preview:write", is_safe_without_slug=True, is_tool=False)
 async def create_upload(call: Call[RequestModel, NewUpload]) -> UploadGranted:
     """Get a presigned URL for one file that is too large to go inline in `files`."""
-    await call.quota.spend("uploads")
+    await call.caller.quota.spend("uploads")
     signer, upload_id, size = call.service.signer, str(uuid.uuid4()), call.body.bytes
     key = UPLOAD(call.actor.namespace.key8, upload_id)
     path = signer.sign(Grant("PUT", key, signer.expiry(_UPLOAD_SECONDS), size, ABSENT))
@@ -140,7 +140,7 @@ async def _planned(call: Call[InSite, NewManifest], kind: PlanKind) -> ManifestS
     digest, wanted = await make_plan(call.site, kind, call.body.manifest(call, call.body.fresh))
 
     def grant(each: Wanted) -> PackGrant:
-        ticket = call.service.grants.issue(call.site.address, *each, call.actor.holder)
+        ticket = call.service.grants.issue(call.site.address, *each, call.actor.tenant)
         pieces = [(piece.path, piece.start, piece.length) for piece in each.pack.pieces]
         return PackGrant(href=ROOT + GRANT_PATH.format(grant=ticket), pieces=pieces)
 

@@ -15,8 +15,8 @@ from gateway.cli.options import argument, data_option, flag, json_flag, option, 
 from gateway.client.output import note, printable, progress_bars, report, result
 from gateway.data_folder import DataFolder
 from gateway.errors import CommandError
-from gateway.maintenance.check import Finding, Verdict, check_sites, count_objects
-from gateway.maintenance.copy import Copied, copy_store
+from gateway.maintenance.check import Diagnosis, Verdict, check_sites, count_objects
+from gateway.maintenance.copy import CopyReport, copy_store
 from gateway.maintenance.gc import Rehearsal, Run, collect_store
 from gateway.maintenance.layout import set_layout
 from gateway.server.limits import raise_descriptor_limit
@@ -44,7 +44,7 @@ def check(store: str | None, data: Path) -> None:
     """
     place = store or str(data)
 
-    async def work() -> tuple[dict[str, int], list[Finding]]:
+    async def work() -> tuple[dict[str, int], list[Diagnosis]]:
         async with _open_source(place) as records:
             with progress_bars(of_bytes=False) as progress:
                 return await count_objects(records), await check_sites(records, progress)
@@ -76,7 +76,7 @@ def copy(source: str, target: str, prune: bool) -> None:
     sitegate copy .sitegate s3://bucket/prefix
     """
 
-    async def work() -> Copied:
+    async def work() -> CopyReport:
         async with _open_source(source) as origin, _open(target, writing=True) as destination:
             with progress_bars(of_bytes=False) as progress:
                 return await copy_store(origin, destination, prune=prune, progress=progress)

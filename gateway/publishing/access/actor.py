@@ -16,7 +16,9 @@ from gateway.site.keys import Sites
 from gateway.site.version import SNIPPETS, Json, SourceKind
 
 
-class Holder(NamedTuple):
+class Tenant(NamedTuple):
+    """Whoever has one share of a worker."""
+
     name: str = ""
     trusted: bool = False
 
@@ -30,9 +32,9 @@ class Shares:
         self._refusal = f"Too many {what} are under way: try again soon"
         self._by_trust = {True: FairShare(trusted), False: FairShare(untrusted)}
 
-    def hold(self, holder: Holder, units: int = 1) -> AbstractContextManager[None]:
+    def hold(self, tenant: Tenant, units: int = 1) -> AbstractContextManager[None]:
         busy = PublishError(Problem.BUSY, self._refusal)
-        return self._by_trust[holder.trusted].hold(holder.name, units, busy)
+        return self._by_trust[tenant.trusted].hold(tenant.name, units, busy)
 
 
 Role = Literal["owner", "member"]
@@ -53,9 +55,9 @@ class Actor:
     site: str | None = None  # the only slug that the token has rights to, if any
 
     @property
-    def holder(self) -> Holder:
+    def tenant(self) -> Tenant:
         """Returns whose share it uses. A stranger's members would otherwise multiply its own."""
-        return Holder(self.digest[:16] if self.trusted else self.namespace.key8, self.trusted)
+        return Tenant(self.digest[:16] if self.trusted else self.namespace.key8, self.trusted)
 
     @property
     def may_publish(self) -> bool:

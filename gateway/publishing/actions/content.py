@@ -14,7 +14,7 @@ from gateway.publishing.actions.drafts import find_draft
 from gateway.publishing.builder import Purpose, Snapshot, check_content, redecorate
 from gateway.publishing.commit import Candidate, commit, unless_overtaken
 from gateway.publishing.operations import Receipt, Request, find_intent, request_digest, result_of
-from gateway.publishing.site import Site
+from gateway.publishing.site import OpenSite
 from gateway.render.content import preimage
 from gateway.site.contract import CONTRACT
 from gateway.site.records import Operation
@@ -37,7 +37,7 @@ class Patch(NamedTuple):
 
 
 async def set_decorations(
-    site: Site, request: Request, decorations: Json, label: str | None
+    site: OpenSite, request: Request, decorations: Json, label: str | None
 ) -> Receipt:
     """Replaces whole lists of the live version's content."""
     absent = PublishError(Problem.NOT_FOUND, "No site is live at this slug")
@@ -55,7 +55,7 @@ async def set_decorations(
     return await commit(site, request, make)
 
 
-async def build_patch(site: Site, patch: Patch, purpose: Purpose) -> tuple[Candidate, Snapshot]:
+async def build_patch(site: OpenSite, patch: Patch, purpose: Purpose) -> tuple[Candidate, Snapshot]:
     live = await _baseline(site, patch.expected_version)
     async with unless_overtaken(site):
         content = await in_thread(patched, await live.content("snapshot"), patch)
@@ -65,7 +65,7 @@ async def build_patch(site: Site, patch: Patch, purpose: Purpose) -> tuple[Candi
 
 
 async def commit_patch(
-    site: Site, patch: Patch, key: str, body: Any, running: Semaphores
+    site: OpenSite, patch: Patch, key: str, body: Any, running: Semaphores
 ) -> Receipt:
     """Refuses a twin that is `running` in this process. One in another is a harmless racer."""
     digest = await in_thread(request_digest, "publish", body)
@@ -115,7 +115,7 @@ def _check_ids(member: str, replacements: Sequence[Replacement]) -> None:
         seen.add(each.id)
 
 
-async def _baseline(site: Site, expected_id: str) -> Version:
+async def _baseline(site: OpenSite, expected_id: str) -> Version:
     if not (site.seen.head or await find_draft(site)):
         raise PublishError(Problem.SITE_NOT_FOUND, "There is no such site")
     if (live := await site.live()) is None:

@@ -6,7 +6,7 @@ from gateway.errors import BackendError, DamagedObject, Problem, PublishError
 from gateway.publishing.builder import Purpose, Snapshot, build, check_content, redecorate
 from gateway.publishing.commit import Candidate, commit
 from gateway.publishing.operations import Receipt, Request
-from gateway.publishing.site import Site
+from gateway.publishing.site import OpenSite
 from gateway.publishing.vaults import render_document
 from gateway.site.keys import CONTENT, DRAFT, VERSION
 from gateway.site.records import timestamp
@@ -26,18 +26,18 @@ class Draft(NamedTuple):
     identity: str
 
 
-async def find_draft(site: Site) -> Draft | None:
+async def find_draft(site: OpenSite) -> Draft | None:
     record, unchanged = await site.records.read_versioned(_key(site), DraftRecord)
     return Draft(record, unchanged.identity) if record and unchanged.identity else None
 
 
-async def read_draft(site: Site) -> Draft:
+async def read_draft(site: OpenSite) -> Draft:
     if draft := await find_draft(site):
         return draft
     raise PublishError(Problem.NOT_FOUND, "The site has no draft")
 
 
-async def replace_draft(site: Site, content: Json, condition: Condition) -> Draft:
+async def replace_draft(site: OpenSite, content: Json, condition: Condition) -> Draft:
     await check_content(site, content)
     if not _holds(condition, await find_draft(site)):
         raise _changed()
@@ -55,7 +55,7 @@ async def replace_draft(site: Site, content: Json, condition: Condition) -> Draf
 
 
 async def publish_draft(
-    site: Site, request: Request, label: str | None, reviewed: str | None
+    site: OpenSite, request: Request, label: str | None, reviewed: str | None
 ) -> Receipt:
     """Publishes the draft as the first try found it. `reviewed` is the identity it must have."""
     key = VERSION(site.namespace.owner, site.address.slug, request.operation.id, "draft")
@@ -78,7 +78,9 @@ async def publish_draft(
     return await commit(site, request, make)
 
 
-async def build_draft(site: Site, content: Json, purpose: Purpose) -> tuple[Candidate, Snapshot]:
+async def build_draft(
+    site: OpenSite, content: Json, purpose: Purpose
+) -> tuple[Candidate, Snapshot]:
     """Builds the draft's document, or else the live files. A list that it omits stays live."""
     live, draft = await site.live(), await check_content(site, content)
     kept = await live.content("snapshot") if live else {}
@@ -93,7 +95,7 @@ async def build_draft(site: Site, content: Json, purpose: Purpose) -> tuple[Cand
     return await build(site, await render_document(site, draft.content), draft, purpose), draft
 
 
-async def _pinned(site: Site, pin: Pin, draft: Draft | None) -> Json:
+async def _pinned(site: OpenSite, pin: Pin, draft: Draft | None) -> Json:
     """Returns the pinned content, and reads its stored copy only if the draft has changed since.
 
     An earlier operation may have left that copy, and a collector that had not yet seen the pin may
@@ -109,7 +111,7 @@ async def _pinned(site: Site, pin: Pin, draft: Draft | None) -> Json:
     raise DamagedObject(f"{key} is missing")
 
 
-def _key(site: Site) -> str:
+def _key(site: OpenSite) -> str:
     return DRAFT(site.namespace.owner, site.address.slug)
 
 

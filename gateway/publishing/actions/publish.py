@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from gateway.concurrency import in_thread
 from gateway.errors import DamagedObject, Problem, PublishError
-from gateway.publishing.builder import Purpose, Source, build, check_content
+from gateway.publishing.builder import Purpose, SiteSource, build, check_content
 from gateway.publishing.commit import (
-    About,
     Candidate,
     Guards,
+    HeadFacts,
     check_admitted,
     check_layout,
     check_sequence,
@@ -25,7 +25,7 @@ from gateway.publishing.commit import (
     unless_overtaken,
 )
 from gateway.publishing.operations import Receipt, Request, check_revision, find_intent
-from gateway.publishing.site import Site
+from gateway.publishing.site import OpenSite
 from gateway.publishing.uploads import Manifest, collect, find_plan, not_uploaded, place
 from gateway.publishing.vaults import Vault, render_vault
 from gateway.render.quality import QualityReport
@@ -57,13 +57,15 @@ class Submission(NamedTuple):
     provenance: Provenance = Provenance()
 
 
-class Rehearsal(NamedTuple):
+class DryRun(NamedTuple):
     changes: dict[str, list[str]]  # the paths that would be added, changed and removed
     record: VersionRecord | None  # None if no files were built
     refusal: PublishError | None  # the first, if there are several
 
 
-async def publish(site: Site, request: Request, submission: Submission, guards: Guards) -> Receipt:
+async def publish(
+    site: OpenSite, request: Request, submission: Submission, guards: Guards
+) -> Receipt:
     await check_content(site, submission.decorations)
     files, make = submission.files, partial(_build, site, submission, "publication")
     is_small_change = isinstance(files, Prebuilt) and bool(files.manifest and files.manifest.base)
@@ -71,7 +73,7 @@ async def publish(site: Site, request: Request, submission: Submission, guards: 
 
 
 async def publish_preview(
-    site: Site, name: str, submission: Submission, dns_label: str
+    site: OpenSite, name: str, submission: Submission, dns_label: str
 ) -> tuple[Preview, QualityReport | None]:
     """Shows files under a name, which keeps its address. Repeating the request does no harm."""
     provenance = submission.provenance.signed(site.actor.author)
@@ -118,7 +120,7 @@ async def publish_preview(
     return (await site.change_ledger(with_preview)).previews[name], candidate.report
 
 
-async def end_preview(site: Site, name: str, reviewed: str | None = None) -> None:
+async def end_preview(site: OpenSite, name: str, reviewed: str | None = None) -> None:
     """Ends a preview. The next collection returns its space."""
     await site.preview(name)
 
@@ -132,8 +134,12 @@ async def end_preview(site: Site, name: str, reviewed: str | None = None) -> Non
 
 
 async def dry_run(
-    site: Site, submission: Submission | None, guards: Guards, expect: int | None, name: str | None
-) -> Rehearsal:
+    site: OpenSite,
+    submission: Submission | None,
+    guards: Guards,
+    expect: int | None,
+    name: str | None,
+) -> DryRun:
     """Makes the checks of a publication, or of the preview `name`, and stores nothing.
 
     Without a submission, it makes only the checks that need no files.
@@ -166,11 +172,16 @@ async def dry_run(
                 if name is None:
                     await guards.check_files(site, candidate)
                     await check_layout(site, candidate.files)
-    return Rehearsal(changes, record, next(iter(refusals), None))
+    return DryRun(changes, record, next(iter(refusals), None))
 
 
 async def promote(
-    site: Site, name: str, request: Request, label: str | None, reviewed: str | None, guards: Guards
+    site: OpenSite,
+    name: str,
+    request: Request,
+    label: str | None,
+    reviewed: str | None,
+    guards: Guards,
 ) -> Receipt:
     """Makes a preview's bytes live. `reviewed` is the id that the preview must have, if any."""
 
@@ -179,7 +190,9 @@ async def promote(
         version = await site.open_index(preview.index_id)
         if not (isinstance(version, PackedVersion) and version.index.candidate):
             raise DamagedObject(f"The preview {name!r} has lost its index: publish it again")
-        candidate = await load(site, version, About.of(version.index.candidate), preview.index_id)
+        candidate = await load(
+            site, version, HeadFacts.of(version.index.candidate), preview.index_id
+        )
         text = label or preview.label or f"Promotion of {name}"
         known = {"provenance": preview.provenance.inherited(), "link_base": preview.link_base}
         return candidate.recorded(label=text, promotes=name, **known)
@@ -190,13 +203,13 @@ async def promote(
 
 
 async def restore(
-    site: Site, version: Version | None, request: Request, label: str | None
+    site: OpenSite, version: Version | None, request: Request, label: str | None
 ) -> Receipt:
     """Makes a version live again, by default the one to roll back to. Only records are written."""
 
     async def make() -> Candidate:
         old = version or await _rollback_target(site)
-        candidate = await load(site, old, About.of(old.site), old.number)
+        candidate = await load(site, old, HeadFacts.of(old.site), old.number)
         text = label or f"Restore of version {old.number}"
         return candidate.recorded(action="restore", label=text, restores=old.number)
 
@@ -204,7 +217,7 @@ async def restore(
     return await commit(site, request, make)
 
 
-async def _rollback_target(site: Site) -> Version:
+async def _rollback_target(site: OpenSite) -> Version:
     """Returns the newest kept version that differs from the live one, and has not been undone.
 
     A rollback undid all that lies between it and the version that it restored. Older releases did
@@ -232,7 +245,7 @@ def _identity(version: Version) -> tuple[str, str | None]:
     return version.digest, version.record.snapshot
 
 
-async def _build(site: Site, submission: Submission, purpose: Purpose) -> Candidate:
+async def _build(site: OpenSite, submission: Submission, purpose: Purpose) -> Candidate:
     files, given = submission.files, submission.decorations
     kept = {} if given.keys() >= {*DECORATIONS} else await _live_content(site)
     snapshot = await check_content(site, decorations_in(kept) | given)
@@ -245,7 +258,7 @@ async def _build(site: Site, submission: Submission, purpose: Purpose) -> Candid
     return candidate.recorded(label=submission.label)
 
 
-async def _prebuilt(site: Site, files: Prebuilt, purpose: Purpose) -> Source:
+async def _prebuilt(site: OpenSite, files: Prebuilt, purpose: Purpose) -> SiteSource:
     plan = None
     if files.manifest:
         artifact = await place(site, files.manifest)
@@ -258,10 +271,12 @@ async def _prebuilt(site: Site, files: Prebuilt, purpose: Purpose) -> Source:
     else:
         plan = await find_plan(site, "prebuilt", files.digest)
         artifact = await in_thread(Artifact, await collect(site.packs, "prebuilt", plan))
-    return Source("prebuilt", artifact, About(artifact.source_digest, files.title), plan=plan)
+    return SiteSource(
+        "prebuilt", artifact, HeadFacts(artifact.source_digest, files.title), plan=plan
+    )
 
 
-async def _live_files(site: Site) -> Sequence[ArtifactFile]:
+async def _live_files(site: OpenSite) -> Sequence[ArtifactFile]:
     with suppress(DamagedObject):  # A publication would replace it whole.
         if live := await site.live():
             return await live.files("source")
@@ -277,7 +292,7 @@ def _changes(*versions: Sequence[ArtifactFile]) -> dict[str, list[str]]:
     }
 
 
-async def _live_content(site: Site) -> Json:
+async def _live_content(site: OpenSite) -> Json:
     live = await site.live()
     try:
         return await live.content("snapshot") if live else {}

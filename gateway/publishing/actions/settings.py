@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from gateway.concurrency import in_thread
 from gateway.errors import BackendError, Problem, PublishError
 from gateway.publishing.namespace import Namespace
-from gateway.publishing.site import Site
+from gateway.publishing.site import OpenSite
 from gateway.site.collection import Order, Proposal, Purge, Report
 from gateway.site.events import EventAction
 from gateway.site.ledger import Ledger, Retention
@@ -17,7 +17,7 @@ from gateway.site.password import PasswordHash
 from gateway.site.version import Json
 
 
-async def protect(site: Site, password: str, reviewed: str | None = None) -> None:
+async def protect(site: OpenSite, password: str, reviewed: str | None = None) -> None:
     """Sets the password. The site need not exist yet, so that it is never public.
 
     A Worker knows nothing of passwords, so no site has one in the `worker` layout. The layout is
@@ -38,7 +38,7 @@ async def protect(site: Site, password: str, reviewed: str | None = None) -> Non
         raise
 
 
-async def unprotect(site: Site, reviewed: str | None = None) -> None:
+async def unprotect(site: OpenSite, reviewed: str | None = None) -> None:
     if site.seen.ledger.password:
         # Files that earlier versions had were private, so they are not kept for open tabs.
         await _store_password(site, None, reviewed, public_since=site.seen.revision)
@@ -46,14 +46,15 @@ async def unprotect(site: Site, reviewed: str | None = None) -> None:
         raise PublishError(Problem.NOT_FOUND, f"There is no site {site.address.slug!r}")
 
 
-async def set_policy(site: Site, policy: Retention | None, reviewed: str | None = None) -> None:
+async def set_policy(site: OpenSite, policy: Retention, reviewed: str | None = None) -> None:
     """Replaces the retention policy. The site need not exist yet."""
     await site.spend("collections")
     await site.namespace.reserve(site.address.slug)
-    await _store(site, "retention", dict(policy or Retention()), reviewed, retention=policy)
+    stored = policy if policy.last or policy.days else None
+    await _store(site, "retention", dict(policy), reviewed, retention=stored)
 
 
-async def expiring_under(site: Site, policy: Retention) -> list[int]:
+async def expiring_under(site: OpenSite, policy: Retention) -> list[int]:
     """Returns the versions that a policy does not keep, also those that still have a grace."""
     await site.spend("collections")
     order = Order(dry_run=True, grace=0, proposal=Proposal(slug=site.address.slug, policy=policy))
@@ -62,7 +63,9 @@ async def expiring_under(site: Site, policy: Retention) -> list[int]:
     return report.expiring
 
 
-async def purge(site: Site, names: Sequence[str], needle: bytes | None, dry_run: bool) -> Report:
+async def purge(
+    site: OpenSite, names: Sequence[str], needle: bytes | None, dry_run: bool
+) -> Report:
     """Erases the named versions, or all that has the needle. Repeating a purge finishes it."""
     await site.require_known()
     revisions = [(await site.find(site.seen, name)).number for name in names]
@@ -86,7 +89,7 @@ async def collect(namespace: Namespace, order: Order) -> Report:
 
 
 async def _store_password(
-    site: Site, password: PasswordHash | None, reviewed: str | None, **more: int
+    site: OpenSite, password: PasswordHash | None, reviewed: str | None, **more: int
 ) -> None:
     await _store(
         site, "protect", {"protected": bool(password)}, reviewed, password=password, **more
@@ -94,7 +97,7 @@ async def _store_password(
 
 
 async def _store(
-    site: Site, action: EventAction, details: Json, reviewed: str | None, **settings: object
+    site: OpenSite, action: EventAction, details: Json, reviewed: str | None, **settings: object
 ) -> None:
     def edit(ledger: Ledger) -> Ledger:
         new = site.logged(ledger, action, details, **settings)
@@ -106,7 +109,7 @@ async def _store(
     await site.change_ledger(edit)
 
 
-async def _refuse_worker_layout(site: Site) -> None:
+async def _refuse_worker_layout(site: OpenSite) -> None:
     if await site.records.layout() == "worker":
         raise PublishError(
             Problem.WORKER_LAYOUT,

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from gateway.publishing.access.actor import Holder
+from gateway.publishing.access.actor import Tenant
 from gateway.publishing.packs import Pack, Piece
 from gateway.publishing.tickets import UploadTickets
 from gateway.site.keys import Address
@@ -67,7 +67,7 @@ async def test_a_grant_takes_its_own_bytes_once_under_the_servers_type(api):
 async def test_a_grant_lasts_an_hour(gateway, age, status):
     pack = Pack.of([Piece("a", 0, 1, hashlib.sha256(b"a").hexdigest())], epoch=0, salt="")
     tickets = UploadTickets(gateway.storage, [SECRET], lambda: time.time() - age)
-    grant = tickets.issue(Address("abcd1234", "docs"), pack, None, Holder())
+    grant = tickets.issue(Address("abcd1234", "docs"), pack, None, Tenant())
     assert (await gateway.http.put(f"/api/v1/grants/{grant}", content=b"a")).status_code == status
 
 
