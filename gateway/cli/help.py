@@ -9,7 +9,6 @@ import shutil
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import click
@@ -38,10 +37,7 @@ class Command(click.Command):
 
 
 class Group(Command, click.Group):
-    command_class = Command
-
-
-command = partial(click.command, cls=Command)
+    pass
 
 
 def sections_of(command: Any) -> dict[str, Entries]:
@@ -55,12 +51,11 @@ def sections_of(command: Any) -> dict[str, Entries]:
 
 
 def _name_of(parameter: Any) -> str:
-    value = parameter.metavar or parameter.name.upper()
     if parameter.param_type_name == "argument":
-        value += "..." if parameter.nargs == -1 else ""
-        return value if parameter.required else f"[{value}]"
+        value = parameter.metavar + ("..." if parameter.nargs == -1 else "")
+        return str(value) if parameter.required else f"[{value}]"
     names = ", ".join([*parameter.opts, *parameter.secondary_opts])
-    return names if parameter.is_flag else f"{names} {value}"
+    return names if parameter.is_flag else f"{names} {parameter.metavar}"
 
 
 def _text_of(parameter: Any) -> str:

@@ -18,9 +18,7 @@ COMMANDS = {
         "serve": ["serve"],
         "sites": ["sites", "status", "delete"],
         "versions": ["versions", "rollback"],
-        "activity": ["activity"],
-        "traffic": ["traffic"],
-        "console": ["console"],
+        "operating": ["activity", "traffic", "console"],
     },
     "Reviewing a build": {"previews": ["previews", "promote"], "files": ["diff", "pull"]},
     "Changing a site without a build": {"content": ["snippet", "style", "patch"]},
@@ -36,6 +34,12 @@ COMMANDS = {
         "serve": ["api"],
     },
     "For developers of a publishing service": {"emulate": ["emulate"], "sign": ["sign"]},
+}
+
+_UNTRUSTED = "The certificate is not trusted: if a private authority signed it, set SSL_CERT_FILE"
+_OVERRIDES = {  # By the code of the server's refusal.
+    "OTHER_PROJECT": "Give --slug another name, or this one to replace that site",
+    "NO_HOME_PAGE": "--allow-no-index replaces it all the same",
 }
 
 
@@ -109,8 +113,8 @@ def _explain(error: Exception) -> str | None:
         return printable_lines(f"{error.filename}: {error.strerror}")
     if not isinstance(error, SitegateError | StorageError | OSError):
         return None
-    advice = ". The certificate is not trusted: if a private authority signed it, set SSL_CERT_FILE"
     cause: BaseException | None = error
     while cause and not isinstance(cause, SSLCertVerificationError):
         cause = cause.__cause__ or cause.__context__
-    return printable_lines(f"{error}{advice if cause else ''}")
+    advice = _UNTRUSTED if cause else _OVERRIDES.get(getattr(error, "code", ""))
+    return printable_lines(f"{error}. {advice}" if advice else str(error))

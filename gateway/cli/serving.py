@@ -8,13 +8,15 @@ from pathlib import Path
 import httpx
 
 from gateway.app import Gateway
-from gateway.client.folder import FolderOptions, open_folder
-from gateway.client.output import note, progress_bars, result, working_address
+from gateway.cli.options import named_namespace
+from gateway.client.folder import open_folder
+from gateway.client.output import note, progress_bars, result, totals, working_address
 from gateway.client.project import refuse_project_root
-from gateway.client.publish import Publication, publish_build, read_baseline
+from gateway.client.publish import Publisher, read_baseline
 from gateway.client.remote import Json, Remote
+from gateway.client.walk import FolderOptions
 from gateway.client.watch import Watcher
-from gateway.concurrency import Progress, silently
+from gateway.concurrency import silently
 from gateway.data_folder import DEFAULT_PATH, DataFolder
 from gateway.errors import CommandError, SitegateError
 from gateway.publishing.access.tokens import Tokens
@@ -22,6 +24,7 @@ from gateway.publishing.signed import SignedRecords
 from gateway.settings import Settings
 from gateway.site.artifact import Artifact
 from gateway.site.contract import TOKEN_FORMAT
+from gateway.site.operator import OperatorCredentials
 from gateway.supervisor import run
 
 _LABEL = "sitegate serve"  # Its token has this label, and so do the versions that it publishes.
@@ -44,41 +47,40 @@ def serve_folder(settings: Settings, path: Path, options: FolderOptions, watch: 
     # The folder is opened before listening, so that a mistake starts nothing.
     if not options.allow_no_index:
         refuse_project_root(path)
-    rules = options.rules._replace(data_folder=settings.data)
-    read = partial(open_folder, path, rules, skip_unsupported_rules=options.skip_unsupported_rules)
-    watcher = Watcher(path, rules, read) if watch else None
-    publication = Publication.of(path, options, label=_LABEL)
-    folder, slug, data, settled = read(), publication.slug, DataFolder(settings.data), False
+    options = options._replace(data_folder=settings.data)
+    watcher = Watcher(path, options) if watch else None
+    publisher, key8 = Publisher.of(path, options, label=_LABEL), named_namespace() or ""
+    folder, slug, data = open_folder(path, options), publisher.slug, DataFolder(settings.data)
+    settled = False
     with progress_bars() as progress:
         first = folder.hash(progress)  # Outside an event loop, Ctrl-C stops this at once.
 
-    async def replace(remote: Remote, build: Artifact, progress: Progress = silently) -> None:
-        live = await read_baseline(remote, slug)
-        receipt, _ = await publish_build(remote, publication, build, live, progress=progress)
-        note(f"Published revision {receipt['site']['revision']} {_size_of(build)}")
+    async def replace(remote: Remote, build: Artifact) -> None:
+        receipt = await publisher.publish(remote, build, await read_baseline(remote, slug))
+        note(f"Published revision {receipt['site']['revision']} {totals(build)}")
 
     async def replace_if_changed(remote: Remote, build: Artifact) -> None:
         if (await remote.site(slug)).get("site", {}).get("sourceDigest") != build.source_digest:
             await replace(remote, build)
 
     async def start(gateway: Gateway, url: str) -> None:
-        nonlocal publication, settled
+        nonlocal settled
         _greet(settings, url)
         token, transport = await _own_token(gateway, data), httpx.ASGITransport(gateway.api)
-        async with Remote(url, token, data, transport=transport) as remote:
+        credential = OperatorCredentials(settings.secrets()) if key8 else token
+        async with Remote(url, credential, data, transport, key8) as remote:
             earlier = await _earlier_version(remote, slug, first.source_digest)
-            if earlier and earlier["project"] in (None, publication.members["project"]):
+            if earlier and earlier["project"] in (None, publisher.members["project"]):
                 # The site has been this folder's, whoever has replaced it since.
-                publication = publication._replace(
-                    guards=publication.guards | {"sameProject": False}
-                )
+                publisher.guards.pop("sameProject", None)
             # Publishing the same files again would undo every later change to the site.
             if earlier and earlier["sourceDigest"] == first.source_digest:
-                note(f"Unchanged since revision {earlier['versionNumber']} {_size_of(first)}")
+                note(f"Unchanged since revision {earlier['versionNumber']} {totals(first)}")
             else:
                 earlier = None
-                with progress_bars() as progress:
-                    await replace(remote, first, progress)
+                with progress_bars() as publisher.progress:
+                    await replace(remote, first)
+                publisher.progress = silently
             settled, found = True, await remote.site(slug)
             if earlier and not earlier["active"]:
                 change = "replaced" if "site" in found else "deleted"
@@ -105,20 +107,17 @@ def _greet(settings: Settings, url: str) -> None:
     note(f"Listening on {url}")
 
 
-def _size_of(artifact: Artifact) -> str:
-    return f"(files: {len(artifact.files):,}, bytes: {artifact.size:,})"
-
-
 async def _earlier_version(remote: Remote, slug: str, source_digest: str) -> Json | None:
     """Returns the newest version that has these files, or that `serve` published.
 
     The site's own history is asked, since a note kept elsewhere would be wrong after a crash, or
     with another store.
     """
-    async for version in remote.history(slug):
-        is_ours = (version["action"], version["label"]) == ("publish", _LABEL)
-        if is_ours or version["sourceDigest"] == source_digest:
-            return version
+    async for page in remote.pages(f"/sites/{slug}/versions", "before"):
+        for version in page["versions"]:
+            is_ours = (version["action"], version["label"]) == ("publish", _LABEL)
+            if is_ours or version["sourceDigest"] == source_digest:
+                return dict(version)
     return None
 
 

@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from itertools import count
 from pathlib import Path
+from typing import Self
 
 from gateway.client.output import note, printable, printable_lines
 from gateway.client.remote import Json, Remote
@@ -16,28 +17,28 @@ from gateway.concurrency import Progress, for_each, together
 from gateway.errors import CommandError
 from gateway.site.artifact import Artifact, ArtifactFile, check_path
 from gateway.site.contract import MAX_LISTED, MAX_READ_BYTES, MAX_READ_PIECES
-from gateway.site.keys import check_slug
 
 _AT_ONCE = 3
 _MAX_PATCHED_BYTES = 2**20  # The time to compare two texts grows faster than their length.
 
 
-class Stored:
+class RemoteVersion:
     """A version or a preview on the server."""
 
     def __init__(self, remote: Remote, slug: str, name: str, stage: str = "served") -> None:
-        check_slug(slug)
         self.name = name
         self._remote = remote
         self._site = f"/sites/{slug}"
         self._query = {"version": name, "stage": stage}
 
     async def files(self) -> Artifact:
-        rows = await self._all("files", "files", self._query)
+        route = f"{self._site}/files"
+        rows = (await self._remote.whole(route, "files", limit=MAX_LISTED, **self._query))["files"]
         return Artifact(ArtifactFile(row["path"], row["size"], row["sha256"], "") for row in rows)
 
-    async def changes_since(self, old: "Stored") -> list[Json]:
-        return await self._all("diff", "changes", {"old": old.name, "new": self.name})
+    async def changes_since(self, old: Self) -> list[Json]:
+        route, sides = f"{self._site}/diff", {"old": old.name, "new": self.name}
+        return [*(await self._remote.whole(route, "changes", limit=MAX_LISTED, **sides))["changes"]]
 
     async def read(self, pieces: Sequence[Json]) -> list[bytes]:
         if not pieces:
@@ -49,18 +50,8 @@ class Stored:
             for piece in reply["pieces"]
         ]
 
-    async def _all(self, route: str, member: str, query: Json) -> list[Json]:
-        found: list[Json] = []
-        after = ""
-        while after is not None:
-            page = query | {"after": after, "limit": MAX_LISTED}
-            reply = await self._remote.call("GET", f"{self._site}/{route}", params=page)
-            found += reply[member]
-            after = reply["nextAfter"]
-        return found
 
-
-async def pull_into(folder: Path, stored: Stored, progress: Progress) -> Artifact:
+async def pull_into(folder: Path, stored: RemoteVersion, progress: Progress) -> Artifact:
     """Downloads the files. They appear in `folder` only once all of them have been checked."""
     artifact = await stored.files()
     await asyncio.to_thread(folder.mkdir, parents=True, exist_ok=True)
@@ -79,11 +70,11 @@ async def pull_into(folder: Path, stored: Stored, progress: Progress) -> Artifac
 
 
 async def patches(
-    old: Stored, new: Stored, changes: Sequence[Json]
+    old: RemoteVersion, new: RemoteVersion, changes: Sequence[Json]
 ) -> AsyncIterator[tuple[str, str]]:
     """Yields each path with a unified diff, or with one line if a side is large or is not text."""
 
-    async def bodies(stored: Stored, batch: list[Json], size: str) -> dict[str, bytes]:
+    async def bodies(stored: RemoteVersion, batch: list[Json], size: str) -> dict[str, bytes]:
         pieces = [{"path": each["path"], "length": each[size]} for each in batch if each[size]]
         paths = (piece["path"] for piece in pieces)
         return dict(zip(paths, await stored.read(pieces), strict=True))

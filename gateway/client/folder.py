@@ -6,33 +6,18 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from gateway.client.ignore import exclusion_matcher
 from gateway.client.output import note
 from gateway.client.rules import prepare_rules
-from gateway.client.walk import Folder, FolderRules
+from gateway.client.walk import Folder, FolderOptions
 from gateway.errors import CommandError
 from gateway.site.content_types import content_type_of, is_note, is_page
-from gateway.site.keys import check_slug
 
 _NAMES_SHOWN = 5
 
 
-class FolderOptions(NamedTuple):
-    """What both `publish` and `serve` are told about a folder."""
-
-    slug: str | None
-    rules: FolderRules
-    keep_assets: Sequence[str]
-    skip_unsupported_rules: bool
-    allow_no_index: bool
-
-
-def slug_for(folder: Path, chosen: str | None) -> str:
-    if chosen is not None:
-        check_slug(chosen)
-        return chosen
+def slug_for(folder: Path) -> str:
     name = Path(os.path.normpath(folder.absolute())).name  # A link's name, not its target's.
     letters = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name)).casefold()
     slug = re.sub("[^a-z0-9]+", "-", letters).strip("-")[:63].rstrip("-")
@@ -41,17 +26,11 @@ def slug_for(folder: Path, chosen: str | None) -> str:
     return slug
 
 
-def open_folder(
-    path: Path,
-    rules: FolderRules,
-    *,
-    allow_notes: bool = False,
-    skip_unsupported_rules: bool = False,
-) -> Folder:
+def open_folder(path: Path, options: FolderOptions, *, allow_notes: bool = False) -> Folder:
     """Walks a folder, says what it leaves out, and gets its rule files ready."""
-    folder = Folder(path, rules)
-    _report_left_out(folder, path, rules.exclude)
-    if rules.is_vault:
+    folder = Folder(path, options)
+    _report_left_out(folder, path, options.exclude)
+    if options.is_vault:
         return folder
     if not allow_notes and _looks_like_a_vault(folder):
         raise CommandError(
@@ -60,7 +39,7 @@ def open_folder(
         )
     if "index.html" not in folder.files:
         note("The folder has no index.html, so the site's root will be a 404.")
-    prepare_rules(folder, path, skip_unsupported=skip_unsupported_rules)
+    prepare_rules(folder, path, skip_unsupported=options.skip_unsupported_rules)
     return folder
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from unicodedata import normalize
 
 from gateway.client.project import folders_above
-from gateway.client.reading import bad_file, unreadable
+from gateway.client.reading import read_text
 from gateway.site import globs
 from gateway.site.rules import RULE_FILES
 
@@ -17,7 +17,7 @@ _OWN_LIST, _GIT_LIST = ".sitegateignore", ".gitignore"
 _LISTS = (_OWN_LIST, ".assetsignore", ".surgeignore", _GIT_LIST)
 
 _FOLDER = "\0"  # Follows a folder's path, since no name can have it.
-_LINE = re.compile(r"(?!#| *\r?$)(!?+)((?:\\.|[^\\])+?)(/?) *\r?")
+_LINE = re.compile(r"(?!#| *$)(!?+)((?:\\.|[^\\])+?)(/?) *")
 _CHARACTER = re.compile(r"\[([!^]?+)((?:\[:\w+:]|\\.|.)(?:\[:\w+:]|\\.|[^]])*+)]|\*\*+|\\?.")
 _RANGE = re.compile(r"\[:(\w+):]|\\?(.)(?:-\\?(.))?")
 _CLASSES = {
@@ -39,11 +39,11 @@ _CLASSES = {
 class IgnoreList:
     """The patterns of one file. They ignore letter case, unless they start with `!`."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, file: Path) -> None:
         self._ignores: dict[str, bool] = {}  # By the name of each line's group.
         names: list[str] = []
         paths: list[str] = []
-        for number, line in enumerate(normalize("NFC", text).split("\n")):
+        for number, line in enumerate(normalize("NFC", read_text(file)).split("\n")):
             if not (found := _LINE.fullmatch(line)):
                 continue
             negation, glob, slash = found.groups()
@@ -114,7 +114,7 @@ class Exclusions(NamedTuple):
                 places += [(_GIT_LIST, folder, _GIT_LIST) for folder in above]
             places += [(_GIT_LIST, top, ".git/info/exclude") for top in tops[:1]]
         lists = [
-            _Placed(_LISTS.index(kind), str(file), _read(file), above=above.get(folder, ""))
+            _Placed(_LISTS.index(kind), str(file), IgnoreList(file), above=above.get(folder, ""))
             for kind, folder, name in places
             if (file := folder / name).is_file()
         ]
@@ -123,7 +123,7 @@ class Exclusions(NamedTuple):
     def inside(self, folder: str, prefix: str, names: Container[str]) -> Self:
         """Adds the lists among a folder's `names`. A build's `.gitignore` often says `*`."""
         added = [
-            _Placed(rank, prefix + name, _read(Path(folder, name)), prefix)
+            _Placed(rank, prefix + name, IgnoreList(Path(folder, name)), prefix)
             for rank, name in enumerate(_LISTS)
             if name in names and (self.is_vault or name != _GIT_LIST)
         ]
@@ -148,12 +148,3 @@ def exclusion_matcher(root: Path, exclude: Sequence[str]) -> Callable[[str], boo
     from_here = [f"/{os.path.relpath(os.path.realpath(glob), root.resolve())}" for glob in exclude]
     matches = globs.name_matcher(map(globs.loosely, [*exclude, *from_here]))
     return lambda path: matches(globs.loosely(path))
-
-
-def _read(file: Path) -> IgnoreList:
-    try:
-        return IgnoreList(file.read_bytes().decode("utf-8-sig"))
-    except OSError as error:
-        raise unreadable(str(file), error) from error
-    except UnicodeDecodeError:
-        raise bad_file(str(file), "is not UTF-8: save it as UTF-8") from None

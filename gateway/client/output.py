@@ -9,6 +9,7 @@ from datetime import datetime
 from typing import Any
 
 from gateway.concurrency import Advance, Progress, silently
+from gateway.site.artifact import Artifact
 
 SHORT_DIGITS = 12  # as much of a commit or a digest as a table shows
 A_MINUTE = "Browsers may take a minute to follow."
@@ -61,11 +62,8 @@ def what_changed(event: dict[str, Any]) -> str:
         case "publish" | "patch":
             return f"Published {made}" + (f": {it['label']}" if "label" in it else "")
         case "rollback":
-            return (
-                f"Restored version {it['restores']} as {made}"
-                if "restores" in it
-                else f"Restored as {made}"
-            )
+            old = f" version {it['restores']}" if "restores" in it else ""
+            return f"Restored{old} as {made}"
         case "promote":
             return f"Promoted {it['promotes']} as {made}"
         case "delete":
@@ -92,9 +90,14 @@ def size(count: int) -> str:
     return decimal(count)
 
 
+def totals(files: Artifact) -> str:
+    return f"(files: {len(files.files):,}, bytes: {files.size:,})"
+
+
 def table(rows: Sequence[Sequence[object]]) -> str:
     """Returns the rows in columns, without any column that is empty below its heading."""
-    columns = ([*map(printable, column)] for column in zip(*rows, strict=True))
+    cells = (["" if cell is None else printable(cell) for cell in row] for row in rows)
+    columns = zip(*cells, strict=True)
     shown = [column for column in columns if any(column[1:] or column)]
     widths = [max(map(len, column)) for column in shown]
     lines = ("  ".join(map(str.ljust, row, widths)) for row in zip(*shown, strict=True))

@@ -25,12 +25,12 @@ _FINAL = (400, 409, 413, 422)
 _Send = Callable[[Json], Awaitable[Json]]
 
 
-class Request(NamedTuple):
+class _Saved(NamedTuple):
     route: str  # below the site's own
     body: Json
 
 
-class Change:
+class PendingChange:
     def __init__(self, remote: Remote, slug: str) -> None:
         self._remote = remote
         self._slug = slug
@@ -47,7 +47,6 @@ class Change:
         present: int,
         expect: int | None,
         deliver: Callable[[_Send], Awaitable[Json]] | None = None,
-        may_be_replaced: bool = False,
         params: Json | None = None,
     ) -> Json:
         """Makes the change, and returns its receipt.
@@ -62,7 +61,7 @@ class Change:
             return await self._remote.call(method, path, content=body, params=params)
 
         self._data.create()
-        self._data.replace(self._file, json.dumps(Request(route, request)))
+        self._data.replace(self._file, json.dumps(_Saved(route, request)))
         with settled_by_rerun(f"operation {request['operation']['id']}", self._is_unsettled):
             try:
                 # At any other revision the answer is a receipt or a conflict, so no file is needed.
@@ -74,7 +73,7 @@ class Change:
                 raise
         self._data.remove(self._file)
         made = request["operation"]["expectedRevision"] + 1
-        if present > made and not may_be_replaced:
+        if present > made and not deliver:  # The retry of an older build leaves a newer one.
             raise CommandError(
                 f"the interrupted run made revision {made}, and revision {present} has replaced "
                 "it since: nothing was changed now. Run this again to change that one"
@@ -101,11 +100,11 @@ class Change:
         operation = {"contract": CONTRACT, "id": str(uuid.uuid4()), "expectedRevision": revision}
         return {"operation": operation} | wanted
 
-    def _load(self) -> Request | None:
+    def _load(self) -> _Saved | None:
         if (text := self._data.read(self._file)) is None:
             return None
         with suppress(ValueError):
             match json.loads(text):
                 case [str(route), {"operation": {"id": str(), "expectedRevision": int()}} as body]:
-                    return Request(route, body)
+                    return _Saved(route, body)
         raise CommandError(f"{self._data.path / self._file} is damaged: remove it")

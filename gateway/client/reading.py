@@ -1,18 +1,22 @@
-"""Reads the files of a folder for upload, after they have been hashed."""
+"""Reads the user's files, with errors that name them."""
 
 import os
-from collections.abc import Iterable
+from pathlib import Path
 
 from gateway.errors import Problem, PublishError
 from gateway.site.artifact import ArtifactFile
 
 
-def read_spans(spans: Iterable[tuple[ArtifactFile, int, int]]) -> bytes:
-    """Returns a pack's body, given the start and the length of each file's share."""
-    return b"".join([_read_span(*span) for span in spans])
+def read_text(file: Path) -> str:
+    try:
+        return file.read_text("utf-8-sig")
+    except OSError as error:
+        raise unreadable(str(file), error) from error
+    except UnicodeDecodeError:
+        raise bad_file(str(file), "is not UTF-8: save it as UTF-8") from None
 
 
-def _read_span(file: ArtifactFile, start: int, length: int) -> bytes:
+def read_span(file: ArtifactFile, start: int, length: int) -> bytes:
     if isinstance(file.source, bytes):
         return file.source[start : start + length]
     assert isinstance(file.source, str)

@@ -1,15 +1,14 @@
 """The publication API, as the commands use it."""
 
-import asyncio
 import hashlib
 import os
 import re
 import time
 import unicodedata
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
@@ -20,12 +19,11 @@ from gateway.concurrency import with_retries
 from gateway.data_folder import DataFolder
 from gateway.errors import CommandError
 from gateway.site.contract import DETAIL_HEADER, NAMESPACE_HEADER, TOKEN_FORMAT, parse_base_url
-from gateway.site.keys import PREVIEW_NAME, check_slug
+from gateway.site.keys import PREVIEW_NAME
 from gateway.site.operator import OperatorCredentials
 from signer import Signer, StorageClient
 from signer.signing import MIN_SECRET_LENGTH
 
-T = TypeVar("T")
 Json = dict[str, Any]
 
 _DEFAULT_URL = "http://127.0.0.1:8787"
@@ -99,7 +97,6 @@ class Remote:
 
     async def site(self, slug: str, **query: str) -> Json:
         """Reads a site, also one that is not live."""
-        check_slug(slug)
         try:
             return await self.call("GET", f"/sites/{slug}", params=query)
         except Refused as refusal:
@@ -112,14 +109,7 @@ class Remote:
         return int(reply.get("site", reply)["revision"])
 
     async def versions(self, slug: str, **query: int) -> Json:
-        check_slug(slug)
         return await self.call("GET", f"/sites/{slug}/versions", params=query)
-
-    async def history(self, slug: str) -> AsyncIterator[Json]:
-        """Yields a site's versions, the newest first."""
-        async for reply in self.pages(f"/sites/{slug}/versions", "before"):
-            for version in reply["versions"]:
-                yield version
 
     async def pages(self, path: str, cursor: str, **query: str | int) -> AsyncIterator[Json]:
         """Yields each reply of a list whose parameter `cursor` takes the reply's `next<Cursor>`."""
@@ -129,14 +119,17 @@ class Remote:
                 return
             query[cursor] = following
 
+    async def whole(self, path: str, member: str, **query: str | int) -> Json:
+        """Returns the last page of a list, in which `member` has the items of all pages."""
+        pages = [page async for page in self.pages(path, "after", **query)]
+        return pages[-1] | {member: [item for page in pages for item in page[member]]}
+
     async def version(self, slug: str, name: str) -> Json:
-        check_slug(slug)
         if not re.fullmatch("[0-9a-f-]+", name := name.removeprefix("version:")):
             raise CommandError(f"{name!r} is not a version's number or id: see `sitegate versions`")
         return await self.call("GET", f"/sites/{slug}/versions/{name}")
 
     async def previews(self, slug: str) -> dict[str, Json]:
-        check_slug(slug)
         reply = await self.call("GET", f"/sites/{slug}/previews")
         return {preview["name"]: preview for preview in reply["previews"]}
 
@@ -188,7 +181,7 @@ class Client:
         self.key8 = key8  # None is the token's own namespace, and empty is all
 
     def is_operator(self) -> bool:
-        """Whether it has the secret. A token that is given outranks the data folder's secret."""
+        """Returns whether it has the secret. A given token outranks the data folder's secret."""
         is_local = self.data.read("url") == self.url and not os.environ.get("SITEGATE_TOKEN")
         return bool(
             os.environ.get("OBJECT_PROXY_SECRET") or (is_local and self.data.read("secret"))
@@ -200,30 +193,20 @@ class Client:
         token = OperatorCredentials([self.secret()]) if as_operator else self.token()
         return Remote(self.url, token, self.data, self._transport(self._proxy()), key8 or "")
 
-    def run(self, work: Callable[[Remote], Awaitable[T]], needs: str | None = None) -> T:
-        """Does work with the token. `needs` is the scope that it needs after its first read."""
-        remote = self.connect(self.key8)
-
-        async def run() -> T:
-            async with remote:
-                return await work(remote)
-
+    @asynccontextmanager
+    async def session(self, needs: str | None = None) -> AsyncIterator[Remote]:
+        """Connects for a command. `needs` is the scope that it needs after its first read."""
         try:
-            return asyncio.run(run())
+            async with self.connect(self.key8) as remote:
+                yield remote
         except Refused as refusal:
             if needs and "lacks the scope sites:read" in str(refusal):
                 raise CommandError(f"{refusal}. This command needs {needs} too") from None
             raise
 
-    def run_signed(self, work: Callable[[StorageClient], Awaitable[T]]) -> T:
+    def storage(self) -> StorageClient:
         """Reaches storage with the signing secret, as only the operator can."""
-
-        async def run() -> T:
-            signer, transport = Signer(self.secret()), self._transport()
-            async with StorageClient(self.url, signer, transport=transport) as storage:
-                return await work(storage)
-
-        return asyncio.run(run())
+        return StorageClient(self.url, Signer(self.secret()), transport=self._transport())
 
     def _proxy(self) -> str | None:
         """Returns this URL's proxy. Left to itself, httpx fails if any other is unusable."""
@@ -245,9 +228,6 @@ class Client:
                 "http://, https://, or with `pip install socksio` socks5://. "
                 f"NO_PROXY={url.hostname} goes without it"
             ) from None
-
-    def call(self, method: str, path: str, **options: Any) -> Json:
-        return self.run(lambda remote: remote.call(method, path, **options))
 
     def has_token(self) -> bool:
         return bool(os.environ.get("SITEGATE_TOKEN") or self.data.read("token"))
@@ -294,7 +274,6 @@ def preview_name(text: str) -> str:
 
 
 def preview_route(slug: str, name: str) -> str:
-    check_slug(slug)
     return f"/sites/{slug}/previews/{preview_name(name)}"
 
 

@@ -5,9 +5,9 @@ import base64
 import hashlib
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
-from gateway.client.reading import changed, read_spans
+from gateway.client.reading import changed, read_span
 from gateway.client.remote import Json, Refused, Remote, is_uncertain
 from gateway.concurrency import Advance, Progress, for_each, in_chunks, with_retries
 from gateway.site.artifact import Artifact, ArtifactFile, fingerprint
@@ -22,13 +22,13 @@ _DIGITS, _CONTENT_DIGITS = 20, 12  # of a fingerprint, and of its part that stan
 
 
 class Baseline(NamedTuple):
-    """A site as it was before a publication."""
+    """A site as it was before a publication. By default, nothing is known of it."""
 
-    revision: int
+    revision: int = 0
     fingerprints: str | None = None  # of the live build's files
 
 
-class Difference(NamedTuple):
+class Delta(NamedTuple):
     """How a build differs from the live one. Without a `base`, `files` has all of it."""
 
     files: list[ArtifactFile]
@@ -36,8 +36,8 @@ class Difference(NamedTuple):
     base: Json
 
     @classmethod
-    def of(cls, artifact: Artifact, live: Baseline | None) -> "Difference":
-        if live is None or not (text := live.fingerprints):
+    def of(cls, artifact: Artifact, live: Baseline) -> Self:
+        if not (text := live.fingerprints):
             return cls(artifact.files, {file.path for file in artifact.files}, {})
         theirs = [text[at : at + _DIGITS] for at in range(0, len(text), _DIGITS)]
         ours = dict(zip(map(fingerprint, artifact.files), artifact.files, strict=True))
@@ -65,16 +65,15 @@ class Upload:
         slug: str,
         kind: Kind,
         artifact: Artifact,
-        live: Baseline | None,
+        live: Baseline,
         progress: Progress,
-        *,
         fresh: bool = False,
     ) -> None:
         self.paths_sent: set[str] = set()
         self._remote = remote
         self._route = f"/sites/{slug}/{kind}s"
         self._artifact = artifact
-        self._live = None if fresh else live
+        self._live = Baseline() if fresh else live
         self._progress = progress
         self._fresh = fresh
         self._packs_sent = 0
@@ -96,22 +95,22 @@ class Upload:
             except Refused as refusal:
                 if refusal.code != "UPLOAD_MISSING":
                     raise
-            self._live = None
+            self._live = Baseline()
         return await send(await self._upload())
 
     async def _upload(self) -> Json:
         if "files" in self.members:
             return {}
-        difference = Difference.of(self._artifact, self._live)
-        if difference.fits_a_request():
-            self.paths_sent |= difference.unknown
-            return {"changes": difference.manifest(difference.unknown)}
-        await self._send_packs(difference)
+        delta = Delta.of(self._artifact, self._live)
+        if delta.fits_a_request():
+            self.paths_sent |= delta.unknown
+            return {"changes": delta.manifest(delta.unknown)}
+        await self._send_packs(delta)
         return {}
 
-    async def _send_packs(self, difference: Difference) -> None:
+    async def _send_packs(self, delta: Delta) -> None:
         """Sends a manifest and its packs. Grants that expire on a slow line are renewed."""
-        manifest = difference.manifest() | {"byPack": True, "fresh": self._fresh}
+        manifest = delta.manifest() | {"byPack": True, "fresh": self._fresh}
         packs = (await self._remote.call("POST", self._route, json=manifest))["packs"]
         total = sum(length for pack in packs for _, _, length in pack["pieces"])
         send = partial(self._send, self._artifact.by_path(), self._progress("Uploading", total))
@@ -122,11 +121,11 @@ class Upload:
             # A fresh upload starts from nothing each time, so it would never end.
             if refusal.code != "GRANT_EXPIRED" or self._packs_sent == before or self._fresh:
                 raise
-            await self._send_packs(difference)
+            await self._send_packs(delta)
 
     async def _send(self, files: dict[str, ArtifactFile], advance: Advance, pack: Json) -> None:
         spans = [(files[path], start, length) for path, start, length in pack["pieces"]]
-        body = await asyncio.to_thread(read_spans, spans)
+        body = await asyncio.to_thread(lambda: b"".join([read_span(*span) for span in spans]))
         headers = {"content-length": str(len(body))}
         try:
             await with_retries(
@@ -153,7 +152,7 @@ def _listed(file: ArtifactFile) -> Json:
 
 
 def _inline(file: ArtifactFile) -> Json:
-    body = read_spans([(file, 0, file.size)])
+    body = read_span(file, 0, file.size)
     if hashlib.sha256(body).hexdigest() != file.sha256:
         raise changed(file.path)
     return {"base64": base64.b64encode(body).decode()}

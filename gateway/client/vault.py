@@ -6,18 +6,17 @@ Only `publish --markdown` imports this module, because it loads the Markdown par
 import json
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
 from pydantic import ValidationError
 
-from gateway.client.output import note, printable, report, table
+from gateway.client.output import note, note_issues, printable, report, table
 from gateway.client.project import refuse_generator_source, refuse_publish_filters
 from gateway.client.remote import Json
 from gateway.client.walk import Folder
 from gateway.errors import CommandError
-from gateway.render.errors import RenderError, explain
+from gateway.render.errors import explain
 from gateway.render.markdown.options import Attachment, VaultOptions
 from gateway.render.markdown.selection import PLACEHOLDER, files_in_use, require_notes, select
 from gateway.render.markdown.text import nfc
@@ -27,26 +26,21 @@ from gateway.site.json_shape import unique_members
 
 def read_options(path: Path | None, **selectors: bool) -> Json:
     """Returns the checked file of `--options`, with those `selectors` that are set."""
-    options = _read_options(path) if path else {}
+    try:
+        text = path.read_bytes() if path else "{}"
+        options: Json = json.loads(text, object_pairs_hook=unique_members)
+        VaultOptions.model_validate(options)
+    except ValidationError as error:
+        reason = explain(error.errors()[0], "its content")
+        raise CommandError(printable(f"{path}: {reason}")) from None
+    except ValueError as error:
+        raise CommandError(f"{path} is not usable JSON: {error}") from None
     if chosen := {name: True for name in selectors if selectors[name]}:
         options["selection"] = options.get("selection", {}) | chosen
     return options
 
 
-def _read_options(path: Path) -> Json:
-    try:
-        options: Json = json.loads(path.read_bytes(), object_pairs_hook=unique_members)
-        VaultOptions.model_validate(options)
-    except ValidationError as error:
-        raise CommandError(
-            printable(f"{path}: {explain(error.errors()[0], 'its content')}")
-        ) from None
-    except ValueError as error:
-        raise CommandError(f"{path} is not usable JSON: {error}") from None
-    return options
-
-
-class Vault:
+class LocalVault:
     """The notes to publish. Making one removes from `folder` all that the site does not need."""
 
     def __init__(self, root: Path, folder: Folder, options: Json) -> None:
@@ -57,18 +51,17 @@ class Vault:
         def read(path: str) -> bytes:
             return left_out[path].read_bytes() if path in left_out else _read(folder, path)
 
-        with _render_errors():
-            selected = select(folder.files, read, selection, datetime.now(UTC), left_out)
-            if not selection.all_notes:
-                refuse_generator_source(root, (each.path for each in selected.notes))
-            if not (selection.all_notes or selection.only_marked):
-                refuse_publish_filters(root)
-            for error in selected.unreadable.values():
-                note(printable(f"Withheld, because it may be private: {error}"))
-            for warning in selected.warnings:
-                note(printable(f"warning: {warning}"))
-            require_notes(selected)
-            attachments, placeholders = files_in_use(selected, folder.files)
+        selected = select(folder.files, read, selection, datetime.now(UTC), left_out)
+        if not selection.all_notes:
+            refuse_generator_source(root, (each.path for each in selected.notes))
+        if not (selection.all_notes or selection.only_marked):
+            refuse_publish_filters(root)
+        for error in selected.unreadable.values():
+            note(printable(f"Withheld, because it may be private: {error.message}"))
+        for warning in selected.warnings:
+            note(printable(f"warning: {warning}"))
+        require_notes(selected)
+        attachments, placeholders = files_in_use(selected, folder.files)
         self.published = [each.path for each in selected.notes]
         self.attachments = sorted(attachments)
         self.withheld = selected.withheld | dict.fromkeys(selected.unreadable, "it may be private")
@@ -94,10 +87,8 @@ class Vault:
             else:
                 attachments[file.path] = Attachment(file.size, file.sha256)
         options = VaultOptions.model_validate(self.options)
-        with _render_errors():
-            site = render_vault(notes, attachments, options, base_path="/", origin="", live={})
-        for issue in site.issues:
-            note(printable(f"{issue.severity}: {issue.title}. {issue.detail}"))
+        site = render_vault(notes, attachments, options, base_path="/", origin="", live={})
+        note_issues({"issues": [issue.model_dump() for issue in site.issues], "omittedIssues": 0})
         rows = [("publish", path) for path in self.published + self.attachments]
         rows += [("withhold", f"{path} ({why})") for path, why in sorted(self.withheld.items())]
         lists = {"notes": self.published, "attachments": self.attachments}
@@ -117,11 +108,3 @@ def _files_at(root: Path, paths: Iterable[str]) -> Iterator[str]:
 
 def _read(folder: Folder, path: str) -> bytes:
     return folder.start_of(path, folder.files[path].size)
-
-
-@contextmanager
-def _render_errors() -> Iterator[None]:
-    try:
-        yield
-    except RenderError as error:
-        raise CommandError(printable(f"{error.code}: {error.message}")) from None

@@ -29,10 +29,16 @@ _BACKUP_ENDINGS = (
 )
 
 
-class FolderRules(NamedTuple):
+class FolderOptions(NamedTuple):
+    """What both `publish` and `serve` are told about a folder."""
+
+    slug: str | None = None
     exclude: Sequence[str] = ()  # Globs of files and folders to leave out.
     include_hidden: Sequence[str] = ()  # Globs of dot files, backups and hazards to publish.
     follow_outside_links: bool = False
+    keep_assets: Sequence[str] = ()
+    skip_unsupported_rules: bool = False
+    allow_no_index: bool = False
     data_folder: Path | None = None  # Never published, by whatever name it is reached.
     is_vault: bool = False
 
@@ -45,20 +51,20 @@ class Found(NamedTuple):
 class Folder:
     """The files that a folder publishes. Making one walks it, and `hash` reads the files."""
 
-    def __init__(self, root: Path, rules: FolderRules) -> None:
+    def __init__(self, root: Path, options: FolderOptions) -> None:
         self.files: dict[str, Found] = {}
         self.left_out: dict[str, str] = {}  # Each path, with the option or the list behind it.
-        self._rules = rules
-        self._is_included = name_matcher(rules.include_hidden)
+        self._options = options
+        self._is_included = name_matcher(options.include_hidden)
         self._root = os.path.realpath(root)
-        self._data = rules.data_folder and os.path.realpath(rules.data_folder)
+        self._data = options.data_folder and os.path.realpath(options.data_folder)
         self._tally = SiteSize()
         self._folders = 0
         if not root.is_dir():
             raise bad_file(str(root), "is not a folder" if root.exists() else "does not exist")
         if self._is_in_data(self._root):
             raise bad_file(str(root), "is in a gateway's data folder, which is never published")
-        self._walk((self._root,), "", Exclusions.around(root, rules.exclude, rules.is_vault))
+        self._walk((self._root,), "", Exclusions.around(root, options.exclude, options.is_vault))
         if not self.files:
             causes = ", ".join(dict.fromkeys(self.left_out.values()))
             raise bad_file(str(root), f"has no files to publish{causes and f' (see {causes})'}")
@@ -87,7 +93,7 @@ class Folder:
                 ArtifactFile(path, size, whole.hexdigest(), content_type, source, (), parts)
             )
             advance(size)
-        refuse_hazards(hazards, self._rules.include_hidden)
+        refuse_hazards(hazards, self._options.include_hidden)
         return Artifact(files)
 
     def start_of(self, path: str, limit: int) -> bytes:
@@ -159,7 +165,7 @@ class Folder:
             real = os.path.realpath(link, strict=True)
         except FileNotFoundError:
             raise bad_file(path, "is a link to something that does not exist") from None
-        if not (self._rules.follow_outside_links or Path(real).is_relative_to(self._root)):
+        if not (self._options.follow_outside_links or Path(real).is_relative_to(self._root)):
             raise bad_file(
                 path, "is a link that leaves the folder: --follow-links publishes its target"
             )

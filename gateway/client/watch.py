@@ -13,12 +13,13 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from urllib.parse import unquote
 
+from gateway.client.folder import open_folder
 from gateway.client.output import note
 from gateway.client.remote import Refused, is_uncertain
-from gateway.client.walk import Folder, FolderRules
+from gateway.client.walk import Folder, FolderOptions
 from gateway.errors import CommandError, PublishError
 from gateway.render.markup import Scanner
-from gateway.site.artifact import Artifact
+from gateway.site.artifact import HOME_PAGE, Artifact
 from gateway.site.keys import KEY8, SLUG
 
 _POLL_SECONDS = 0.1
@@ -31,7 +32,6 @@ _QUIET_AFTER_A_BUILD = 0.6
 _QUIET_WITH_FILES_MISSING = 3
 _MAX_SAVED_FILES = 3
 
-_HOME = "index.html"
 _HOME_BYTES = 2**20
 # A site may have been built for its address under `/p/`.
 _ROOT = re.compile(f"/p/{KEY8}/{SLUG}/|/?")
@@ -43,12 +43,11 @@ Listing = dict[str, tuple[int, int, int]]  # each file's size, inode and time of
 class Watcher:
     """Watches a folder. Make it before the first build is read, so that no change is missed."""
 
-    def __init__(self, path: Path, rules: FolderRules, open_folder: Callable[[], Folder]) -> None:
+    def __init__(self, path: Path, options: FolderOptions) -> None:
         self._path = path
-        self._rules = rules
-        self._open_folder = open_folder
+        self._options = options
         self._published = self._list()
-        self._lacking = _lacking_from(Folder(path, rules))
+        self._lacking = _lacking_from(Folder(path, options))
 
     async def run(self, publish: Callable[[Artifact], Awaitable[None]]) -> None:
         """Publishes each build until it is cancelled. One that fails leaves the site as it is."""
@@ -57,7 +56,7 @@ class Watcher:
         while True:
             tried = listing = await self._settled(other_than=tried)
             try:
-                folder = await asyncio.to_thread(self._open_folder)
+                folder = await asyncio.to_thread(open_folder, self._path, self._options)
                 lacking = _lacking_from(folder)
                 if missing := lacking - self._lacking:
                     raise CommandError(f"the build looks unfinished: it lacks {min(missing)}")
@@ -96,7 +95,7 @@ class Watcher:
     def _list(self) -> Listing:
         """Lists the files, or none if the folder cannot be published. Opening it then says why."""
         try:
-            files = Folder(self._path, self._rules).files
+            files = Folder(self._path, self._options).files
             statuses = ((path, os.stat(file.source)) for path, file in files.items())  # noqa: PTH116
             return {path: (each.st_size, each.st_ino, each.st_ctime_ns) for path, each in statuses}
         except (PublishError, OSError):
@@ -109,8 +108,8 @@ def _empty_in(listing: Listing) -> set[str]:
 
 def _lacking_from(folder: Folder) -> set[str]:
     """Returns the home page if it is absent or empty, or else its absent scripts and styles."""
-    if not (page := folder.start_of(_HOME, _HOME_BYTES)):
-        return {_HOME}
+    if not (page := folder.start_of(HOME_PAGE, _HOME_BYTES)):
+        return {HOME_PAGE}
     paths = set()
     for tag in _ASSET_TAGS.tokens(page):
         attributes = tag.attributes()

@@ -6,7 +6,7 @@ from typing import Any
 
 from starlette.responses import RedirectResponse, Response
 
-from gateway.client.download import Stored, patches
+from gateway.client.download import RemoteVersion, patches
 from gateway.client.output import author
 from gateway.client.remote import Json, Remote, given
 from gateway.concurrency import together
@@ -109,7 +109,7 @@ async def compare(visit: Visit) -> Response:
 
 async def comparison(visit: Visit, old: str, new: str) -> Json:
     """Returns all the files that differ, and the text of the changes on one page of them."""
-    before, after = (Stored(visit.remote, visit.slug, name) for name in (old, new))
+    before, after = (RemoteVersion(visit.remote, visit.slug, name) for name in (old, new))
     changes = await after.changes_since(before)
     if path := visit.given.get("path"):
         changes = [each for each in changes if each["path"] == path]

@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from gateway.errors import SitegateError
+
 _PLAINER = {
     "model_type": "Input should be an object",
     "extra_forbidden": "There is no such member at this level",
@@ -13,7 +15,7 @@ _PLAINER = {
 _MAX_DETAIL = 600
 
 
-class RenderError(Exception):
+class RenderError(SitegateError):
     """A fault that the author must fix. The message names the file, if one is the cause."""
 
     def __init__(self, code: str, message: str) -> None:
@@ -22,7 +24,7 @@ class RenderError(Exception):
         self.message = message
 
     def __str__(self) -> str:
-        return self.message
+        return f"{self.message} [{self.code}]"
 
 
 def explain(fault: Mapping[str, Any], whole: str) -> str:

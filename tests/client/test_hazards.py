@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gateway.client.walk import Folder, FolderRules
+from gateway.client.walk import Folder, FolderOptions
 from gateway.errors import PublishError
 from tests.support.processes import Terminal, sitegate
 from tests.support.sites import write_folder
@@ -80,7 +80,7 @@ ORDINARY = {
 
 
 def published(root, files, **rules):
-    return sorted(Folder(write_folder(root, files), FolderRules(**rules)).hash().by_path())
+    return sorted(Folder(write_folder(root, files), FolderOptions(**rules)).hash().by_path())
 
 
 @pytest.mark.parametrize("windows", [False, True])

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gateway.client.folder import open_folder
-from gateway.client.walk import Folder, FolderRules
+from gateway.client.walk import Folder, FolderOptions
 from gateway.errors import PublishError
 from tests.support.processes import sitegate
 from tests.support.sites import write_folder
@@ -19,7 +19,7 @@ SITE = dict.fromkeys(["index.html", "a.map", "d/b.map", "d/c.txt", "[id].html"],
 
 def left_out(root, files, **rules):
     """Returns what is left out of `SITE` once `files` are added to it."""
-    folder = Folder(write_folder(root, SITE | files), FolderRules(**rules))
+    folder = Folder(write_folder(root, SITE | files), FolderOptions(**rules))
     return " ".join(sorted(SITE.keys() - folder.files.keys()))
 
 
@@ -72,13 +72,13 @@ def test_lists_above_the_folder_apply_as_far_as_the_repositorys_root(tmp_path):
 def test_a_list_never_takes_a_sites_rules_away(tmp_path):
     files = {"_redirects": b"/a /b", "_headers": b"", "_worker.js": b"", "index.html": b""}
     write_folder(tmp_path, files | {".assetsignore": b"_worker.js\n_headers\n_redirects"})
-    artifact = Folder(tmp_path, FolderRules(exclude=["_r*"])).hash()
+    artifact = Folder(tmp_path, FolderOptions(exclude=["_r*"])).hash()
     assert list(artifact.by_path()) == ["_headers", "_redirects", "index.html"]
 
 
 def test_the_publisher_is_told_what_is_left_out_and_why(tmp_path, capsys):
     write_folder(tmp_path, SITE | {"d/.surgeignore": b"*.txt"})
-    open_folder(tmp_path, FolderRules(exclude=["*.map", "*.pdf"]))
+    open_folder(tmp_path, FolderOptions(exclude=["*.map", "*.pdf"]))
     assert capsys.readouterr().err.splitlines() == [
         "Left out: 'a.map', 'd/b.map' (see --exclude)",
         "Left out: 'd/.surgeignore' (see --include-hidden)",
@@ -128,4 +128,4 @@ def test_a_vault_has_the_files_that_git_would_add(repository, top, nested):
     command = ["git", "ls-files", "-oz", "--exclude-per-directory=.gitignore"]
     listed = subprocess.run(command, cwd=repository, capture_output=True, text=True, check=True)
     expected = {path for path in listed.stdout.split("\0")[:-1] if ".gitignore" not in path}
-    assert Folder(repository, FolderRules(is_vault=True)).files.keys() == expected
+    assert Folder(repository, FolderOptions(is_vault=True)).files.keys() == expected

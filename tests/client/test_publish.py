@@ -7,7 +7,7 @@ import random
 import httpx
 import pytest
 
-from gateway.client.publish import Publication, publish_build, read_baseline
+from gateway.client.publish import Publisher, read_baseline
 from gateway.client.remote import Remote
 from gateway.data_folder import DataFolder
 from tests.support.api import manifest_of, operation, refusal, served_files
@@ -35,7 +35,9 @@ async def remote(gateway, api, tmp_path):
 
 async def publish_by(remote, files):
     live = await read_baseline(remote, "docs")
-    return await publish_build(remote, Publication("docs", {}, {}), artifact_of(files), live)
+    publisher = Publisher("docs")
+    await publisher.publish(remote, artifact_of(files), live)
+    return publisher.files_sent
 
 
 def test_serve_keeps_the_home_page_and_guards_its_site(serve, tmp_path):
@@ -100,7 +102,7 @@ async def test_seeded_edits_reach_the_site_whichever_way_they_travel(gateway, ap
                 case "remove":
                     del files[path]
         unknown = {body for body in files.values() if body not in known}
-        assert (await publish_by(remote, files)).sent <= len(unknown) + len(files) // 4
+        assert await publish_by(remote, files) <= len(unknown) + len(files) // 4
         assert (await api.visit()).content == files["index.html"]
 
 

@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from gateway.client.folder import open_folder
-from gateway.client.walk import FolderRules
+from gateway.client.walk import FolderOptions
 from gateway.errors import PublishError
 from tests.support.processes import sitegate
 from tests.support.sites import write_folder
@@ -26,7 +26,7 @@ def uploaded(tmp_path, monkeypatch):
 
     def run(files, skip=False):
         write_folder(tmp_path, {"dist/index.html": b""} | files)
-        folder = open_folder(Path("dist"), FolderRules(), skip_unsupported_rules=skip)
+        folder = open_folder(Path("dist"), FolderOptions(skip_unsupported_rules=skip))
         assert all((tmp_path / name).read_bytes() == body for name, body in files.items())
         return {name: folder.start_of(name, 999) for name in folder.files.keys() - {"index.html"}}
 
@@ -140,7 +140,7 @@ def rules_from(tmp_path, monkeypatch):
         write_folder(tmp_path, {"repo/.git/HEAD": b"", "repo/web/build/index.html": b""})
         monkeypatch.chdir(write_folder(tmp_path / "repo", files) / directory)
         folder = Path(os.path.relpath(tmp_path / "repo/web/build"))
-        return open_folder(folder, FolderRules()).start_of("_redirects", 999)
+        return open_folder(folder, FolderOptions()).start_of("_redirects", 999)
 
     return run
 

@@ -7,8 +7,8 @@ import pytest
 from gateway import concurrency
 from gateway.client.publish import read_baseline
 from gateway.client.remote import Refused, Remote
-from gateway.client.upload import Upload
-from gateway.client.walk import Folder, FolderRules
+from gateway.client.upload import Baseline, Upload
+from gateway.client.walk import Folder, FolderOptions
 from gateway.concurrency import silently
 from gateway.errors import Problem, PublishError
 from gateway.publishing import packs
@@ -28,8 +28,8 @@ async def upload(gateway, tmp_path, monkeypatch):
         tmp_path / "site", {f"{number}.txt": b"t%3d" % number for number in range(20)}
     )
     async with Remote(gateway.url, (await Publisher.new(gateway)).token, None) as remote:
-        artifact = Folder(folder, FolderRules()).hash()
-        yield Upload(remote, "docs", "artifact", artifact, None, silently)
+        artifact = Folder(folder, FolderOptions()).hash()
+        yield Upload(remote, "docs", "artifact", artifact, Baseline(), silently)
 
 
 def refuse(monkeypatch, problem, when):
@@ -76,13 +76,13 @@ async def test_the_command_survives_a_failure_of_each_store_call(
     monkeypatch.setattr(concurrency, "PAUSES", ())
     api, old = await Publisher.new(gateway), {"index.html": b"old", "same.css": b"same"}
     artifact = Folder(
-        write_folder(tmp_path / "site", old | {"index.html": b"new"}), FolderRules()
+        write_folder(tmp_path / "site", old | {"index.html": b"new"}), FolderOptions()
     ).hash()
 
     async def command(slug, request):
         transport = httpx.AsyncHTTPTransport(verify=False)
         async with Remote(gateway.url, api.token, None, transport) as remote:
-            live = await read_baseline(remote, slug) if is_small else None
+            live = await read_baseline(remote, slug) if is_small else Baseline()
             return await Upload(remote, slug, "artifact", artifact, live, silently).deliver(
                 lambda more: remote.call("PUT", f"/sites/{slug}", json=request | more)
             )

@@ -3,9 +3,9 @@ import os
 
 import pytest
 
-from gateway.client.publish import Publication, publish_build, read_baseline
+from gateway.client.publish import Publisher, read_baseline
 from gateway.client.remote import Remote
-from gateway.client.walk import Folder, FolderRules
+from gateway.client.walk import Folder, FolderOptions
 from gateway.data_folder import DataFolder
 from gateway.errors import PublishError
 from gateway.site.artifact import SiteSize
@@ -18,19 +18,19 @@ def root(tmp_path):
 
 
 def paths(root, **rules):
-    return sorted(Folder(root, FolderRules(**rules)).files)
+    return sorted(Folder(root, FolderOptions(**rules)).files)
 
 
 def test_the_digest_covers_paths_and_bytes_in_code_point_order(root):
     write_folder(root, {"Z/e\u0301": b""})
     lines = [("Z/é", b""), ("index.html", b"home")]
     text = "".join(f"{path}\0{hashlib.sha256(body).hexdigest()}\n" for path, body in lines)
-    assert Folder(root, FolderRules()).hash().digest == hashlib.sha256(text.encode()).hexdigest()
+    assert Folder(root, FolderOptions()).hash().digest == hashlib.sha256(text.encode()).hexdigest()
 
 
 def test_dot_files_are_left_out_and_reported(root):
     write_folder(root, {".env": b"", ".git/a": b"", "a/.b": b"", ".well-known/c": b""})
-    assert list(Folder(root, FolderRules()).left_out) == [".env", ".git", "a/.b"]
+    assert list(Folder(root, FolderOptions()).left_out) == [".env", ".git", "a/.b"]
     assert paths(root) == [".well-known/c", "index.html"]
     assert paths(root, include_hidden=[".b"]) == [".well-known/c", "a/.b", "index.html"]
 
@@ -133,14 +133,14 @@ def test_the_count_of_files_is_bounded():
 async def test_a_file_that_changes_after_hashing_stops_the_publication(
     root, gateway, api, tmp_path, rewritten, revision
 ):
-    artifact, file = Folder(root, FolderRules()).hash(), root / "index.html"
+    artifact, file = Folder(root, FolderOptions()).hash(), root / "index.html"
     file.unlink() if rewritten is None else file.write_bytes(rewritten)
     if revision:
         await api.publish({"index.html": b"old"})
     async with Remote(gateway.url, api.token, DataFolder(tmp_path / "client")) as remote:
         live = await read_baseline(remote, "docs")
         with pytest.raises(PublishError, match=r"'index\.html' (changed|cannot be read)"):
-            await publish_build(remote, Publication("docs", {}, {}), artifact, live)
+            await Publisher("docs").publish(remote, artifact, live)
         assert await remote.revision("docs") == revision
 
 
@@ -156,7 +156,7 @@ def test_another_servers_data_folder_is_left_out_too(root):
 )
 def test_an_editors_backup_is_left_out_like_a_dot_file(root, name):
     write_folder(root, {f"d/{name}": b""})
-    assert list(Folder(root, FolderRules()).left_out) == [f"d/{name}"]
+    assert list(Folder(root, FolderOptions()).left_out) == [f"d/{name}"]
     assert paths(root, include_hidden=[name]) == [f"d/{name}", "index.html"]
 
 

@@ -1,14 +1,12 @@
 import asyncio
 import shutil
-from functools import partial
 
 import httpx
 import pytest
 
 from gateway.client import watch
-from gateway.client.folder import open_folder
 from gateway.client.remote import Refused
-from gateway.client.walk import FolderRules
+from gateway.client.walk import FolderOptions
 from tests.support.gateways import eventually
 from tests.support.processes import sitegate, wait_for
 from tests.support.sites import artifact_of, write_folder
@@ -46,7 +44,7 @@ async def test_only_whole_builds_are_published(tmp_path, monkeypatch, capsys):
     async def has_published():
         return published
 
-    watcher = watch.Watcher(folder, FolderRules(), partial(open_folder, folder, FolderRules()))
+    watcher = watch.Watcher(folder, FolderOptions())
     watching = asyncio.create_task(watcher.run(publish))
     try:
         shutil.rmtree(folder)
@@ -74,7 +72,7 @@ async def test_a_file_that_is_opened_but_not_yet_written_is_waited_for(tmp_path,
         monkeypatch.setattr(watch, name, 0.01)
     files = build("a") | {"always-empty": b""}
     folder, published = write_folder(tmp_path / "dist", files), asyncio.Queue()
-    watcher = watch.Watcher(folder, FolderRules(), partial(open_folder, folder, FolderRules()))
+    watcher = watch.Watcher(folder, FolderOptions())
     watching = asyncio.create_task(watcher.run(published.put))
     try:
         with (folder / path).open("wb") as output:  # This is what `generator > file` does.

@@ -3,19 +3,21 @@
 import os
 import signal
 
-import click
+from click import IntRange
 
-from gateway.cli.help import command
-from gateway.cli.options import flag, option
+from gateway.cli.declare import command, option
 from gateway.client.output import note, result
 from gateway.errors import CommandError
 from signer.signing import MIN_SECRET_LENGTH
 
 
 @command()
-@option("--port PORT", "To listen on; 0 picks any.", type=click.IntRange(0, 65_535), default=8787)
-@flag("--strict", "Answer as the Worker's proxy does where it differs.")
-def emulate(port: int, strict: bool) -> None:
+def emulate(
+    port: int = option(
+        "--port PORT", "To listen on; 0 picks any.", type=IntRange(0, 65_535), default=8787
+    ),
+    strict: bool = option("--strict", "Answer as the Worker's proxy does where it differs."),
+) -> None:
     """Run a throwaway gateway for an API server's tests.
 
     It can inject faults and move its clock. It prints its address, and takes its secret from

@@ -3,13 +3,12 @@
 import re
 from pathlib import Path
 
-from gateway.cli.help import command
-from gateway.cli.options import argument, flag, json_flag, option, site_argument, with_client
-from gateway.client.download import Stored, patches, pull_into
-from gateway.client.output import note, progress_bars, report, result, table
-from gateway.client.remote import Client, Json, Refused, Remote, preview_name
+from gateway.cli.declare import argument, command, option
+from gateway.cli.options import JSON, REMOTE, SITE
+from gateway.client.download import RemoteVersion, patches, pull_into
+from gateway.client.output import note, progress_bars, report, result, table, totals
+from gateway.client.remote import Refused, Remote, preview_name
 from gateway.errors import CommandError
-from gateway.site.artifact import Artifact
 from gateway.site.contract import OPERATION_ID
 
 _NAME = "A version's number or id, or a preview's name."
@@ -17,14 +16,13 @@ _VERSION = re.compile(f"[0-9]+|{OPERATION_ID}")
 
 
 @command()
-@site_argument
-@argument("old", _NAME, required=False, metavar="A")
-@argument("new", _NAME, required=False, metavar="B")
-@flag("--patch", "Show how their text differs.")
-@json_flag
-@with_client
-def diff(
-    client: Client, slug: str, old: str | None, new: str | None, patch: bool, as_json: bool
+async def diff(
+    slug: str = SITE,
+    old: str | None = argument("A", _NAME, required=False),
+    new: str | None = argument("B", _NAME, required=False),
+    patch: bool = option("--patch", "Show how their text differs."),
+    as_json: bool = JSON,
+    remote: Remote = REMOTE,
 ) -> None:
     """List the files that differ between versions or previews.
 
@@ -34,21 +32,15 @@ def diff(
 
     sitegate diff docs pr-12 --patch
     """
-
-    async def compare(remote: Remote) -> list[Json]:
-        before, after = (
-            Stored(remote, slug, name) for name in await _sides(remote, slug, old, new)
-        )
-        changes = await after.changes_since(before)
-        if patch:
-            async for _, text in patches(before, after, changes):
-                result(text.removesuffix("\n"))
-        return changes
-
     if patch and as_json:
         raise CommandError("--patch does not go with --json")
-    changes = client.run(compare)
-    if as_json or (changes and not patch):
+    sides = await _sides(remote, slug, old, new)
+    before, after = (RemoteVersion(remote, slug, name) for name in sides)
+    changes = await after.changes_since(before)
+    if patch:
+        async for _, text in patches(before, after, changes):
+            result(text.removesuffix("\n"))
+    elif as_json or changes:
         rows = [(each["change"], each["path"]) for each in changes]
         report({"changes": changes}, as_json, table(rows))
     if not changes:
@@ -56,12 +48,13 @@ def diff(
 
 
 @command()
-@site_argument
-@argument("folder", "A new or empty folder.", type=Path)
-@option("--version NAME", _NAME, show_default="the live one")
-@json_flag
-@with_client
-def pull(client: Client, slug: str, folder: Path, version: str | None, as_json: bool) -> None:
+async def pull(
+    slug: str = SITE,
+    folder: Path = argument("FOLDER", "A new or empty folder.", type=Path),
+    version: str | None = option("--version NAME", _NAME, show_default="the live one"),
+    as_json: bool = JSON,
+    remote: Remote = REMOTE,
+) -> None:
     """Download a version or a preview.
 
     The files are as they were published, without snippets, styles or kept assets. If a name could
@@ -69,24 +62,14 @@ def pull(client: Client, slug: str, folder: Path, version: str | None, as_json: 
 
     sitegate pull docs copy --version 12
     """
-    if folder.exists() and any(folder.iterdir()):
+    if folder.exists() and any(folder.iterdir()):  # noqa: ASYNC240
         raise CommandError(f"{folder} is not empty: pull into a new folder")
-
-    async def download(remote: Remote) -> tuple[str, Artifact]:
-        name = await _resolved(
-            remote, slug, version or f"version:{await remote.live_revision(slug)}"
-        )
-        return name, await pull_into(folder, Stored(remote, slug, name, "build"), progress)
-
+    wanted = await _resolved(remote, slug, version or f"version:{await remote.live_revision(slug)}")
     with progress_bars() as progress:
-        resolved, pulled = client.run(download)
-    kind, _, name = resolved.partition(":")
+        pulled = await pull_into(folder, RemoteVersion(remote, slug, wanted, "build"), progress)
+    kind, _, name = wanted.partition(":")
     facts = {"version": name, "files": len(pulled.files), "bytes": pulled.size}
-    report(
-        facts,
-        as_json,
-        f"Pulled {kind} {name} (files: {len(pulled.files):,}, bytes: {pulled.size:,})",
-    )
+    report(facts, as_json, f"Pulled {kind} {name} {totals(pulled)}")
 
 
 async def _sides(remote: Remote, slug: str, old: str | None, new: str | None) -> list[str]:

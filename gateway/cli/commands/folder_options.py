@@ -1,43 +1,32 @@
 """The options that `publish` and `serve` share. Other commands need not load what they import."""
 
-from functools import partial, wraps
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from gateway.cli.options import Decorator, Handler, option, setting, slug_of
-from gateway.client.folder import FolderOptions
-from gateway.client.walk import FolderRules
+from gateway.cli.declare import built_by
+from gateway.cli.options import slug_of
+from gateway.client.walk import FolderOptions
 
 
-def with_folder_options(*, of_server: bool) -> Decorator:
-    """Gives a command the options that say how a folder is published, as `folder_options`.
+def folder_options(declare: Callable[..., Any]) -> Any:
+    """Declares `FolderOptions`, each as an `option` or as a `setting`.
 
     Only `serve` reads them from variables too. In a server's environment those describe the
     server's folder, and not the one that `publish` is given.
     """
-    declare = partial(setting if of_server else option, heading="What the folder publishes")
-    globs, flag = partial(declare, multiple=True), partial(declare, is_flag=True)
-
-    def decorate(handler: Handler) -> Handler:
-        @declare(
-            "--slug SLUG",
-            "The site's name in its address. By default the folder's.",
-            callback=None if of_server else slug_of,
-        )
-        @globs("--exclude GLOB", "Leave out matching files and folders.")
-        @globs("--include-hidden GLOB", "Publish matching dot files, backups or secrets.")
-        @flag("--follow-links", "Follow symbolic links that lead out of the folder.")
-        @globs("--keep-assets GLOB", "Keep the live build's matching files for open tabs.")
-        @flag(
+    one = partial(declare, heading="What the folder publishes")
+    many = partial(one, multiple=True)
+    return built_by(
+        FolderOptions,
+        slug=one("--slug SLUG", "The site's name. By default the folder's.", callback=slug_of),
+        exclude=many("--exclude GLOB", "Leave out matching files and folders."),
+        include_hidden=many("--include-hidden GLOB", "Publish dot files, backups or secrets."),
+        follow_outside_links=one("--follow-links", "Follow symbolic links out of the folder."),
+        keep_assets=many("--keep-assets GLOB", "Keep these files of the live build for open tabs."),
+        skip_unsupported_rules=one(
             "--skip-unsupported-rules",
             "Skip redirects and headers that cannot be applied, unless they restrict access.",
-        )
-        @flag("--allow-no-index", "Go on if it has no home page, or looks like source code.")
-        @wraps(handler)
-        def run(**values: Any) -> None:
-            rules = FolderRules(*map(values.pop, ("exclude", "include_hidden", "follow_links")))
-            own = {name: values.pop(name) for name in FolderOptions._fields if name != "rules"}
-            handler(folder_options=FolderOptions(rules=rules, **own), **values)
-
-        return run
-
-    return decorate
+        ),
+        allow_no_index=one("--allow-no-index", "Go on if it has no home page, or is source code."),
+    )

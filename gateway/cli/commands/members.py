@@ -3,28 +3,26 @@
 import re
 from collections.abc import Sequence
 
+from gateway.cli.declare import argument, command, option
 from gateway.cli.help import Group
-from gateway.cli.options import argument, json_flag, namespace_option, option, slug_of, with_client
+from gateway.cli.options import JSON, NAMESPACE_REMOTE, slug_of
 from gateway.client.output import moment, note, printable, report, table
-from gateway.client.remote import Client, given
+from gateway.client.remote import Remote, given
 from gateway.errors import CommandError
 
 member = Group(help="Give others tokens for your sites, with fewer rights.")
 
+_SCOPES = "sites:read, draft:write, preview:write or publish:write."
 
-@member.command()
-@argument("label", "Who or what the token is for.")
-@option(
-    "--scope SCOPE",
-    "sites:read, draft:write, preview:write or publish:write.",
-    multiple=True,
-    required=True,
-)
-@option("--site SLUG", "Allow nothing on any other site.", callback=slug_of)
-@namespace_option
-@json_flag
-@with_client
-def add(client: Client, label: str, scope: Sequence[str], site: str | None, as_json: bool) -> None:
+
+@command(member)
+async def add(
+    label: str = argument("LABEL", "Who or what the token is for."),
+    scopes: Sequence[str] = option("--scope SCOPE", _SCOPES, multiple=True, required=True),
+    site: str | None = option("--site SLUG", "Allow nothing on any other site.", callback=slug_of),
+    as_json: bool = JSON,
+    remote: Remote = NAMESPACE_REMOTE,
+) -> None:
     """Print a new token for your sites.
 
     Every command needs sites:read, except `publish --preview` and `previews --delete`, which need
@@ -32,18 +30,15 @@ def add(client: Client, label: str, scope: Sequence[str], site: str | None, as_j
 
     sitegate member add CI --scope sites:read --scope publish:write
     """
-    reply = client.call("POST", "/members", json=given(label=label, scopes=scope, site=site))
+    reply = await remote.call("POST", "/members", json=given(label=label, scopes=scopes, site=site))
     note(printable(f"The token of member {reply['member']['id']} is shown only once."))
     report(reply, as_json, printable(reply["token"]))
 
 
-@member.command("list")
-@namespace_option
-@json_flag
-@with_client
-def list_members(client: Client, as_json: bool) -> None:
+@command(member, "list")
+async def list_members(as_json: bool = JSON, remote: Remote = NAMESPACE_REMOTE) -> None:
     """List the member tokens, by ids that are not secret."""
-    reply, rows = client.call("GET", "/members"), []
+    reply, rows = await remote.call("GET", "/members"), []
     for each in reply["members"]:
         scopes = "revoked" if each["revoked"] else ",".join(each["scopes"])
         created = moment(each["createdAt"])
@@ -51,13 +46,13 @@ def list_members(client: Client, as_json: bool) -> None:
     report(reply, as_json, table([["ID", "SCOPES", "SITE", "CREATED", "LABEL"], *rows]))
 
 
-@member.command()
-@argument("which", "An id from the list.", metavar="ID")
-@namespace_option
-@json_flag
-@with_client
-def revoke(client: Client, which: str, as_json: bool) -> None:
+@command(member)
+async def revoke(
+    which: str = argument("ID", "An id from the list."),
+    as_json: bool = JSON,
+    remote: Remote = NAMESPACE_REMOTE,
+) -> None:
     """Refuse a member's token from now on."""
     if not re.fullmatch("[0-9a-f]+", which):
         raise CommandError("give an id from `sitegate member list`")
-    report(client.call("DELETE", f"/members/{which}"), as_json, f"Revoked {which}")
+    report(await remote.call("DELETE", f"/members/{which}"), as_json, f"Revoked {which}")

@@ -4,20 +4,40 @@ import sys
 
 import click
 
-from gateway.cli.help import command
-from gateway.cli.options import flag, json_flag, site_argument, with_client
+from gateway.cli.declare import built_by, command, option
+from gateway.cli.options import JSON, REMOTE, SITE
 from gateway.client.output import note, printable, report
-from gateway.client.remote import Client, settled_by_rerun
+from gateway.client.remote import Remote, settled_by_rerun
 from gateway.errors import CommandError
 
 
+def _password(from_stdin: bool, off: bool) -> str | None:
+    """Asks for it, or reads it without an editor's byte order mark and final line break."""
+    if off and from_stdin:
+        raise CommandError("--off cannot be combined with --password-stdin")
+    if off:
+        return None
+    if from_stdin:
+        try:
+            return sys.stdin.buffer.read(4096).decode("utf-8-sig").rstrip("\r\n")
+        except UnicodeDecodeError:
+            raise CommandError("the password on standard input is not UTF-8") from None
+    if not sys.stdin.isatty():
+        raise CommandError("there is no terminal to ask for the password: add --password-stdin")
+    return str(click.prompt("Password", hide_input=True, confirmation_prompt=True, err=True))
+
+
 @command()
-@site_argument
-@flag("--password-stdin", "Read it from standard input.", name="from_stdin")
-@flag("--off", "Make the site public again.")
-@json_flag
-@with_client
-def protect(client: Client, slug: str, from_stdin: bool, off: bool, as_json: bool) -> None:
+async def protect(
+    slug: str = SITE,
+    password: str | None = built_by(
+        _password,
+        from_stdin=option("--password-stdin", "Read it from standard input."),
+        off=option("--off", "Make the site public again."),
+    ),
+    as_json: bool = JSON,
+    remote: Remote = REMOTE,
+) -> None:
     """Ask a site's visitors for a password.
 
     The password guards its previews too. Set it before the first publication, and the site is never
@@ -25,12 +45,10 @@ def protect(client: Client, slug: str, from_stdin: bool, off: bool, as_json: boo
 
     sitegate protect docs --password-stdin < password.txt
     """
-    if off and from_stdin:
-        raise CommandError("--off cannot be combined with --password-stdin")
-    body = None if off else {"password": _read_password() if from_stdin else _ask_for_password()}
+    method, body = ("DELETE", None) if password is None else ("PUT", {"password": password})
     with settled_by_rerun("the change"):
-        reply = client.call("DELETE" if off else "PUT", f"/sites/{slug}/password", json=body)
-    if off:
+        reply = await remote.call(method, f"/sites/{slug}/password", json=body)
+    if password is None:
         report(reply, as_json, f"{slug} needs no password")
         return
     if not reply["live"]:
@@ -41,17 +59,3 @@ def protect(client: Client, slug: str, from_stdin: bool, off: bool, as_json: boo
             "own. Start the server with --site-domain, or run `sitegate domain add`."
         )
     report(reply, as_json, printable(f"{url or slug} needs the password"))
-
-
-def _ask_for_password() -> str:
-    if not sys.stdin.isatty():
-        raise CommandError("there is no terminal to ask for the password: add --password-stdin")
-    return str(click.prompt("Password", hide_input=True, confirmation_prompt=True, err=True))
-
-
-def _read_password() -> str:
-    """An editor's byte order mark and final line break are not part of the password."""
-    try:
-        return sys.stdin.buffer.read(4096).decode("utf-8-sig").rstrip("\r\n")
-    except UnicodeDecodeError:
-        raise CommandError("the password on standard input is not UTF-8") from None

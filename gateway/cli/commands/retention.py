@@ -6,34 +6,26 @@ import sys
 from collections.abc import Sequence
 from typing import BinaryIO
 
-import click
+from click import File, IntRange
 
-from gateway.cli.help import command
-from gateway.cli.options import (
-    argument,
-    confirm,
-    flag,
-    json_flag,
-    option,
-    site_argument,
-    with_client,
-    yes_flag,
-)
+from gateway.cli.declare import argument, built_by, command, option
+from gateway.cli.options import JSON, REMOTE, SITE, YES, confirm
 from gateway.client.output import note, policy_text, printable, report
-from gateway.client.remote import Client, Json, given, settled_by_rerun
+from gateway.client.remote import Json, Remote, given, settled_by_rerun
 from gateway.errors import CommandError
 from gateway.site.contract import MAX_NEEDLE_BYTES, MIN_NEEDLE_BYTES
 
 
 @command()
-@site_argument
-@option("--last N", "Keep the newest N versions.", type=click.IntRange(1))
-@option("--days D", "Keep what was live in the last D days.", type=click.IntRange(1))
-@flag("--all", "Keep every version.", name="keep_all")
-@json_flag
-@with_client
-def retention(
-    client: Client, slug: str, last: int | None, days: int | None, keep_all: bool, as_json: bool
+async def retention(
+    slug: str = SITE,
+    last: int | None = option("--last N", "Keep the newest N versions.", type=IntRange(1)),
+    days: int | None = option(
+        "--days D", "Keep what was live in the last D days.", type=IntRange(1)
+    ),
+    keep_all: bool = option("--all", "Keep every version."),
+    as_json: bool = JSON,
+    remote: Remote = REMOTE,
 ) -> None:
     """Show or set which versions are kept.
 
@@ -45,28 +37,35 @@ def retention(
     path, rules = f"/sites/{slug}/retention", given(last=last, days=days)
     if keep_all and rules:
         raise CommandError("--all cannot be combined with --last or --days")
-    policy = client.call("PUT", path, json=rules) if keep_all or rules else client.call("GET", path)
+    is_change = keep_all or rules
+    policy = await (remote.call("PUT", path, json=rules) if is_change else remote.call("GET", path))
     if not policy["live"]:
         note(f"Nothing is live at {slug!r}. The policy holds for whatever is published there.")
     report(policy, as_json, f"Versions kept: {policy_text(policy)}")
 
 
+def _needle_in(file: BinaryIO | None) -> Json | None:
+    """Reads the bytes to search for, without an editor's byte order mark and final line break."""
+    if file is None:
+        return None
+    needle = file.read(2 * MAX_NEEDLE_BYTES).removeprefix(codecs.BOM_UTF8)
+    needle = needle.removesuffix(b"\n").removesuffix(b"\r")
+    if not MIN_NEEDLE_BYTES <= len(needle) <= MAX_NEEDLE_BYTES:
+        raise CommandError(f"--containing takes {MIN_NEEDLE_BYTES} to {MAX_NEEDLE_BYTES:,} bytes")
+    return {"base64": base64.b64encode(needle).decode()}
+
+
 @command()
-@site_argument
-@argument("versions", "Numbers or ids.", nargs=-1, metavar="VERSION")
-@option(
-    "--containing FILE", "Erase all that has this file's bytes; - is stdin.", type=click.File("rb")
-)
-@yes_flag
-@json_flag
-@with_client
-def purge(
-    client: Client,
-    slug: str,
-    versions: Sequence[str],
-    containing: BinaryIO | None,
-    yes: bool,
-    as_json: bool,
+async def purge(
+    slug: str = SITE,
+    versions: Sequence[str] = argument("VERSION", "Numbers or ids.", nargs=-1),
+    containing: Json | None = built_by(
+        _needle_in,
+        file=option("--containing FILE", "Erase all with its bytes; - is stdin.", type=File("rb")),
+    ),
+    yes: bool = YES,
+    as_json: bool = JSON,
+    remote: Remote = REMOTE,
 ) -> None:
     """Erase versions for good, as after a leaked secret.
 
@@ -78,21 +77,17 @@ def purge(
     """
     if bool(versions) == bool(containing):
         raise CommandError("give either the versions to erase, or --containing FILE")
-    wanted = {"containing": _needle_in(containing)} if containing else {"versions": versions}
-
-    def ask(*, dry_run: bool) -> Json:
-        return client.call("POST", f"/sites/{slug}/purge", json=wanted | {"dryRun": dry_run})
-
-    told: list[str] = []
+    wanted = {"containing": containing} if containing else {"versions": versions}
+    route, told = f"/sites/{slug}/purge", list[str]()
     if not yes:
-        rehearsed = ask(dry_run=True)["report"]
+        rehearsed = (await remote.call("POST", route, json=wanted | {"dryRun": True}))["report"]
         _tell(rehearsed, told)
         if not sys.stdin.isatty():
             raise CommandError("a purge cannot be undone: add --yes")
         names = ", ".join(versions or [each["name"] for each in rehearsed["found"]])
         confirm(f"Erase {printable(names) or 'what is left over'} of {slug} for good?")
     with settled_by_rerun("the purge"):
-        reply = ask(dry_run=False)
+        reply = await remote.call("POST", route, json=wanted | {"dryRun": False})
     outcome = reply["report"]
     _tell(outcome, told)
     if containing:
@@ -102,15 +97,6 @@ def purge(
     report(reply, as_json, f"Removed {removed:,d} bytes, and zeroed {erased:,d} in shared packs")
     if outcome["problems"]:
         raise CommandError("the purge is unfinished: deal with what is named, and run it again")
-
-
-def _needle_in(file: BinaryIO) -> Json:
-    """Reads the bytes to search for, without an editor's byte order mark and final line break."""
-    needle = file.read(2 * MAX_NEEDLE_BYTES).removeprefix(codecs.BOM_UTF8)
-    needle = needle.removesuffix(b"\n").removesuffix(b"\r")
-    if not MIN_NEEDLE_BYTES <= len(needle) <= MAX_NEEDLE_BYTES:
-        raise CommandError(f"--containing takes {MIN_NEEDLE_BYTES} to {MAX_NEEDLE_BYTES:,} bytes")
-    return {"base64": base64.b64encode(needle).decode()}
 
 
 def _tell(outcome: Json, told: list[str]) -> None:

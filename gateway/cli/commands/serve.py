@@ -1,17 +1,16 @@
 """`sitegate serve` and `sitegate api`. Most of their options are the fields of `Settings`."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, get_origin
 
 from pydantic import ValidationError
 
-from gateway.cli.commands.folder_options import with_folder_options
-from gateway.cli.help import command
-from gateway.cli.options import Decorator, argument, combined, setting, with_client
-from gateway.client.folder import FolderOptions
+from gateway.cli.commands.folder_options import folder_options
+from gateway.cli.declare import argument, built_by, command, setting
+from gateway.cli.options import CLIENT
 from gateway.client.output import note
 from gateway.client.remote import Client
+from gateway.client.walk import FolderOptions
 from gateway.errors import CommandError
 from gateway.settings import Settings
 
@@ -23,21 +22,16 @@ _OF_API = (
 )
 
 
-def _options(names: Iterable[str]) -> Decorator:
-    """Declares an option for each setting. A value stays as typed, so only `Settings` checks it."""
-
-    def declare(name: str) -> Decorator:
-        field = Settings.model_fields[name]
-        usage, is_flag = "--" + name.replace("_", "-"), field.annotation is bool
-        return setting(
-            usage if is_flag else f"{usage} {field.title or name.upper()}",
-            field.description or "",
-            is_flag=is_flag or None,
-            multiple=get_origin(field.annotation) is list,
-            show_default=str(field.default) if field.default else None,
-        )
-
-    return combined(*map(declare, names))
+def _option_for(name: str) -> Any:
+    """Declares a setting's option. Its value stays as typed, so that only `Settings` checks it."""
+    field = Settings.model_fields[name]
+    usage = "--" + name.replace("_", "-")
+    return setting(
+        usage if field.annotation is bool else f"{usage} {field.title or name.upper()}",
+        field.description or "",
+        multiple=get_origin(field.annotation) is list,
+        show_default=str(field.default) if field.default else None,
+    )
 
 
 def _settings(**values: Any) -> Settings:
@@ -52,13 +46,14 @@ def _settings(**values: Any) -> Settings:
 
 
 @command()
-@argument(
-    "folder", "A site to publish at start.", type=Path, required=False, envvar="SITEGATE_FOLDER"
-)
-@setting("--watch", "Publish the folder whenever it changes, and reload its pages.", is_flag=True)
-@_options(_OF_SERVE)
-@with_folder_options(of_server=True)
-def serve(folder: Path | None, watch: bool, folder_options: FolderOptions, **options: Any) -> None:
+def serve(
+    folder: Path | None = argument(
+        "FOLDER", "A site to publish at start.", type=Path, required=False, envvar="SITEGATE_FOLDER"
+    ),
+    watch: bool = setting("--watch", "Publish the folder when it changes, and reload its pages."),
+    settings: Settings = built_by(_settings, **{name: _option_for(name) for name in _OF_SERVE}),
+    options: FolderOptions = folder_options(setting),
+) -> None:
     """Run the server. With a folder, publish that too.
 
     It prints the site's address once that is live, and runs until Ctrl-C. The signing secret is
@@ -69,25 +64,25 @@ def serve(folder: Path | None, watch: bool, folder_options: FolderOptions, **opt
     """
     from gateway.cli.serving import serve_folder, serve_only  # `--help` needs no server.
 
-    settings = _settings(**options)
-    if folder is None:
-        if watch:
-            raise CommandError("--watch needs a folder")
-        serve_only(settings)
+    if folder:
+        serve_folder(settings, folder, options, watch)
+    elif watch:
+        raise CommandError("--watch needs a folder")
     else:
-        serve_folder(settings, folder, folder_options, watch)
+        serve_only(settings)
 
 
 @command()
-@setting("--port PORT", "To listen on; 0 picks any.", default="8788")
-@_options(_OF_API)
-@with_client
-def api(client: Client, **options: Any) -> None:
+def api(
+    port: str = setting("--port PORT", "To listen on; 0 picks any.", default="8788"),
+    typed: dict[str, Any] = built_by(dict, **{name: _option_for(name) for name in _OF_API}),
+    client: Client = CLIENT,
+) -> None:
     """Run the publication API alone.
 
     It reaches storage through the server at --url, which may then run with --no-api.
     """
     from gateway.supervisor import run_api
 
-    settings = _settings(OBJECT_PROXY_SECRET=client.secret(), **options)
+    settings = _settings(OBJECT_PROXY_SECRET=client.secret(), port=port, **typed)
     run_api(settings, client.url, lambda own: note(f"Listening on {own}"))

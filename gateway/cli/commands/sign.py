@@ -3,10 +3,10 @@
 import hashlib
 from pathlib import Path
 
-import click
+from click import IntRange
 
-from gateway.cli.help import command
-from gateway.cli.options import argument, flag, option, with_client
+from gateway.cli.declare import argument, command, option
+from gateway.cli.options import CLIENT
 from gateway.client.remote import Client
 from gateway.errors import CommandError
 from signer import Condition, Grant, Refusal, Signer
@@ -26,29 +26,21 @@ _ADVICE = {
 
 
 @command()
-@argument("method", "GET, HEAD, PUT, DELETE or LIST.")
-@argument("key", "The key, or for LIST the prefix.")
-@option("--file FILE", "The body to be PUT. It gives --max and --sha256.", type=Path)
-@option("--max BYTES", "The most to PUT.", type=int, name="max_bytes")
-@option("--sha256 HEX", "A conditional PUT's digest.", default="")
-@flag("--if-absent", "Only create the key.")
-@option("--if-match ETAG", "Only replace the object with this x-object-etag.")
-@option(
-    "--expires SECONDS", "How long it works, up to 3600.", type=click.IntRange(1, 3600), default=300
-)
-@option("--limit N", "Keys in a LIST, up to 512.", type=click.IntRange(1, 512), default=100)
-@with_client
 def sign(
-    client: Client,
-    method: str,
-    key: str,
-    file: Path | None,
-    max_bytes: int | None,
-    sha256: str,
-    if_absent: bool,
-    if_match: str | None,
-    expires: int,
-    limit: int,
+    method: str = argument("METHOD", "GET, HEAD, PUT, DELETE or LIST."),
+    key: str = argument("KEY", "The key, or for LIST the prefix."),
+    file: Path | None = option("--file FILE", "A PUT's body, for --max and --sha256.", type=Path),
+    max_bytes: int | None = option("--max BYTES", "The most to PUT.", type=int),
+    sha256: str = option("--sha256 HEX", "A conditional PUT's digest.", default=""),
+    if_absent: bool = option("--if-absent", "Only create the key."),
+    if_match: str | None = option("--if-match ETAG", "Only replace what has this x-object-etag."),
+    expires: int = option(
+        "--expires SECONDS", "How long it works, up to 3600.", type=IntRange(1, 3600), default=300
+    ),
+    limit: int = option(
+        "--limit N", "Keys in a LIST, up to 512.", type=IntRange(1, 512), default=100
+    ),
+    client: Client = CLIENT,
 ) -> None:
     """Print a signed URL for one storage request.
 

@@ -1,22 +1,21 @@
 """The commands that work on a store directly."""
 
-import asyncio
 import tempfile
 from collections import Counter
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
 from typing import get_args
 
-import click
+from click import Choice, IntRange
 
-from gateway.cli.help import command
-from gateway.cli.options import argument, data_option, flag, json_flag, option, setting
+from gateway.cli.declare import argument, command, option, setting
+from gateway.cli.options import JSON
 from gateway.client.output import note, printable, progress_bars, report, result
-from gateway.data_folder import DataFolder
+from gateway.data_folder import DEFAULT_PATH, DataFolder
 from gateway.errors import CommandError
-from gateway.maintenance.check import Diagnosis, Verdict, check_sites, count_objects
-from gateway.maintenance.copy import CopyReport, copy_store
+from gateway.maintenance.check import Verdict, check_sites, count_objects
+from gateway.maintenance.copy import copy_store
 from gateway.maintenance.gc import Rehearsal, Run, collect_store
 from gateway.maintenance.layout import set_layout
 from gateway.server.limits import raise_descriptor_limit
@@ -28,28 +27,21 @@ from gateway.versions.direct import StoreRecords
 from signer.keys import AREAS
 
 _PLACE = "s3://bucket/prefix, or a data folder."
-
-_store_argument = argument(
-    "store", f"{_PLACE} By default --data.", required=False, envvar="SITEGATE_STORE"
-)
+_DATA = setting("--data FOLDER", "The server's data folder.", type=Path, default=DEFAULT_PATH)
+_STORE = argument("STORE", f"{_PLACE} By default --data.", required=False, envvar="SITEGATE_STORE")
 
 
 @command()
-@_store_argument
-@data_option
-def check(store: str | None, data: Path) -> None:
+async def check(store: str | None = _STORE, data: Path = _DATA) -> None:
     """Verify that every kept version and preview is whole.
 
     It reads every byte, changes nothing, and fails if a site is damaged.
     """
     place = store or str(data)
-
-    async def work() -> tuple[dict[str, int], list[Diagnosis]]:
-        async with _open_source(place) as records:
-            with progress_bars(of_bytes=False) as progress:
-                return await count_objects(records), await check_sites(records, progress)
-
-    objects, findings = asyncio.run(work())
+    async with _open_source(place) as records:
+        with progress_bars(of_bytes=False) as progress:
+            objects = await count_objects(records)
+            findings = await check_sites(records, progress)
     for key, verdict, reason in findings:
         if reason:
             result(f"{key}: {verdict.value}: {reason}")
@@ -64,10 +56,11 @@ def check(store: str | None, data: Path) -> None:
 
 
 @command()
-@argument("source", _PLACE, metavar="FROM")
-@argument("target", _PLACE, metavar="TO")
-@flag("--prune", "Remove all that FROM has deleted, not only tokens and pointers.")
-def copy(source: str, target: str, prune: bool) -> None:
+async def copy(
+    source: str = argument("FROM", _PLACE),
+    target: str = argument("TO", _PLACE),
+    prune: bool = option("--prune", "Remove all that FROM deleted, not only tokens and pointers."),
+) -> None:
     """Back up or move a store, even one in use.
 
     Run it again to resume, or to catch up. A bucket's credentials are in the AWS_* variables.
@@ -75,14 +68,10 @@ def copy(source: str, target: str, prune: bool) -> None:
     sitegate copy .sitegate /backups/sitegate
     sitegate copy .sitegate s3://bucket/prefix
     """
-
-    async def work() -> CopyReport:
-        async with _open_source(source) as origin, _open(target, writing=True) as destination:
-            with progress_bars(of_bytes=False) as progress:
-                return await copy_store(origin, destination, prune=prune, progress=progress)
-
     raise_descriptor_limit()  # Each large object waits in an open file.
-    done = asyncio.run(work())
+    async with _open_source(source) as origin, _open(target, writing=True) as destination:
+        with progress_bars(of_bytes=False) as progress:
+            done = await copy_store(origin, destination, prune=prune, progress=progress)
     for name, reason in sorted(done.held_back.items()):
         result(f"{name}: not copied: {reason}")
     result(f"Copied {done.copied:,}, already there {done.present:,}, removed {done.removed:,}")
@@ -93,35 +82,30 @@ def copy(source: str, target: str, prune: bool) -> None:
 
 
 @command()
-@_store_argument
-@flag("--dry-run", "Report, and remove nothing.")
-@option(
-    "--grace SECONDS",
-    "Spare what was in use this recently.",
-    type=click.IntRange(0),
-    default=GRACE_SECONDS,
-)
-@data_option
-@json_flag
-def gc(store: str | None, dry_run: bool, grace: int, data: Path, as_json: bool) -> None:
+async def gc(
+    store: str | None = _STORE,
+    dry_run: bool = option("--dry-run", "Report, and remove nothing."),
+    grace: int = option(
+        "--grace SECONDS",
+        "Spare what was in use this recently.",
+        type=IntRange(0),
+        default=GRACE_SECONDS,
+    ),
+    data: Path = _DATA,
+    as_json: bool = JSON,
+) -> None:
     """Free the space that no kept version needs.
 
     It applies each site's retention policy first. The server does this by itself once a day.
     """
     place = store or str(data)
-
-    async def work() -> Run:
-        async with _open_source(place, writing=not dry_run) as records:
-            with ExitStack() as resources:
-                run = Run(Rehearsal(records) if dry_run else records, grace)
-                stamps = DataFolder(data if "://" in place else Path(place)).stamps
-                if stamps.exists() and not dry_run:
-                    run.stamps = resources.enter_context(Stamps.open(stamps))
-                progress = resources.enter_context(progress_bars(of_bytes=False))
-                await collect_store(run, progress)
-        return run
-
-    done = asyncio.run(work()).report
+    stamps = DataFolder(data if "://" in place else Path(place)).stamps
+    async with _open_source(place, writing=not dry_run) as records:
+        run = Run(Rehearsal(records) if dry_run else records, grace)
+        shared = Stamps.open(stamps) if stamps.exists() and not dry_run else nullcontext()
+        with shared as run.stamps, progress_bars(of_bytes=False) as progress:
+            await collect_store(run, progress)
+    done = run.report
     lines = [
         f"Versions {'to expire' if dry_run else 'expired'}: {done.expired_versions:,}",
         f"Objects {'to remove' if dry_run else 'removed'}: {done.removed_objects:,} "
@@ -134,36 +118,26 @@ def gc(store: str | None, dry_run: bool, grace: int, data: Path, as_json: bool) 
 
 
 @command()
-@argument(
-    "name",
-    "The layout to change to.",
-    type=click.Choice(get_args(LayoutName)),
-    required=False,
-    metavar="packed|worker",
-)
-@setting("--store STORE", _PLACE, show_default="--data")
-@data_option
-def layout(name: LayoutName | None, store: str | None, data: Path) -> None:
+async def layout(
+    name: LayoutName | None = argument(
+        "packed|worker", "The one to change to.", type=Choice(get_args(LayoutName)), required=False
+    ),
+    store: str | None = setting("--store STORE", _PLACE, show_default="--data"),
+    data: Path = _DATA,
+) -> None:
     """Show or set whether a Worker also serves the store.
 
     A Cloudflare Worker cannot read packs. In the layout `worker`, each file is also stored as an
     object of its own.
     """
     place = store or str(data)
-
-    async def work() -> tuple[LayoutName, list[str]]:
-        # An empty bucket can be given a layout, for a copy that is to follow.
-        opener = _open if name and "://" in place else _open_source
-        async with opener(place, writing=name is not None) as records:
-            problems = []
-            if name:
-                with progress_bars(of_bytes=False) as progress:
-                    problems = await set_layout(records, name, progress)
-            return await records.layout(), problems
-
     raise_descriptor_limit()
-    present, problems = asyncio.run(work())
-    result(present)
+    # An empty bucket can be given a layout, for a copy that is to follow.
+    opener = _open if name and "://" in place else _open_source
+    async with opener(place, writing=name is not None) as records:
+        with progress_bars(of_bytes=False) as progress:
+            problems = await set_layout(records, name, progress) if name else []
+        result(await records.layout())
     _fail_on(problems, "a Worker cannot serve these sites yet")
 
 

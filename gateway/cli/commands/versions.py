@@ -1,61 +1,47 @@
 """`sitegate versions` and `rollback`."""
 
-import click
+from click import IntRange
 
-from gateway.cli.help import command
-from gateway.cli.options import (
-    argument,
-    expect_option,
-    json_flag,
-    option,
-    site_argument,
-    with_client,
-)
-from gateway.client.output import (
-    SHORT_DIGITS,
-    moment,
-    note,
-    note_issues,
-    report,
-    report_release,
-    size,
-    table,
-)
-from gateway.client.pending import Change
-from gateway.client.remote import Client, Json, Remote, given
+from gateway.cli.declare import argument, command, option
+from gateway.cli.options import EXPECT, JSON, PUBLISHING, REMOTE, SITE
+from gateway.client import output
+from gateway.client.output import moment, note, note_issues, report, report_release, size, table
+from gateway.client.pending import PendingChange
+from gateway.client.remote import Json, Remote, given
 from gateway.errors import CommandError
 
-_VERSION = "A version's number or id."
+_VERSION = argument("VERSION", "A version's number or id.", required=False)
 
 
 @command()
-@site_argument
-@argument("version", f"{_VERSION} Show its details, and a link to it.", required=False)
-@option("--limit N", "How many, up to 100.", type=click.IntRange(1, 100), default=20)
-@option("--before NUMBER", "List only those before it.", type=click.IntRange(1))
-@json_flag
-@with_client
-def versions(
-    client: Client, slug: str, version: str | None, limit: int, before: int | None, as_json: bool
+async def versions(
+    slug: str = SITE,
+    version: str | None = _VERSION,
+    limit: int = option("--limit N", "How many, up to 100.", type=IntRange(1, 100), default=20),
+    before: int | None = option("--before NUMBER", "List only those before it.", type=IntRange(1)),
+    as_json: bool = JSON,
+    remote: Remote = REMOTE,
 ) -> None:
-    """List a site's versions, or show one.
+    """List a site's versions, or show one with a link to it.
 
     The newest comes first. "as in 2" marks one that has the same files as version 2.
     """
-    if version is None:
-        _list_versions(client, slug, given(limit=limit, before=before), as_json)
-    else:
-        _show_version(client, slug, version, as_json)
+    if version is not None:
+        _show_version(await remote.version(slug, version), as_json)
+        return
+    reply = await remote.versions(slug, **given(limit=limit, before=before))
+    if not (reply["versions"] or before):
+        raise CommandError(f"nothing has been published at {slug!r}")
+    _list_versions(reply, as_json)
 
 
 @command()
-@site_argument
-@argument("version", _VERSION, required=False)
-@expect_option
-@json_flag
-@with_client
-def rollback(
-    client: Client, slug: str, version: str | None, expect: int | None, as_json: bool
+async def rollback(
+    slug: str = SITE,
+    version: str | None = _VERSION,
+    expect: int | None = EXPECT,
+    as_json: bool = JSON,
+    remote: Remote = PUBLISHING,
 ) -> None:
     """Make an earlier version live again.
 
@@ -65,28 +51,21 @@ def rollback(
     sitegate rollback docs
     sitegate rollback docs 12
     """
-
-    async def restore(remote: Remote) -> Json:
-        change, present, route = Change(remote, slug), await remote.revision(slug), "/rollback"
-        if version:
-            route = f"/versions/{(await remote.version(slug, version))['version']['id']}/restore"
-        return await change.make("POST", {}, route=route, present=present, expect=expect)
-
-    receipt = client.run(restore, needs="publish:write")
+    change, present, route = PendingChange(remote, slug), await remote.revision(slug), "/rollback"
+    if version:
+        route = f"/versions/{(await remote.version(slug, version))['version']['id']}/restore"
+    receipt = await change.make("POST", {}, route=route, present=present, expect=expect)
     old, new = receipt["version"]["restores"], receipt["site"]["revision"]
     report_release(receipt, as_json, f"Restored version {old or version} as version {new}")
 
 
-def _list_versions(client: Client, slug: str, query: Json, as_json: bool) -> None:
-    reply = client.run(lambda remote: remote.versions(slug, **query))
-    if not (reply["versions"] or "before" in query):
-        raise CommandError(f"nothing has been published at {slug!r}")
+def _list_versions(reply: Json, as_json: bool) -> None:
     oldest = {each["servedArtifact"]: each["versionNumber"] for each in reply["versions"]}
     rows: list[list[object]] = [["", "VERSION", "PUBLISHED", "FILES", "COMMIT", "BY", "LABEL"]]
     for each in reply["versions"]:
         number, twin = each["versionNumber"], oldest[each["servedArtifact"]]
         files = f"{each['files']:,d}" if twin == number else f"as in {twin}"
-        origin = (each["commit"] or "")[:SHORT_DIGITS], each["publishedBy"] or ""
+        origin = (each["commit"] or "")[: output.SHORT_DIGITS], each["publishedBy"]
         label = each["label"] or ("" if each["action"] == "publish" else f"({each['action']})")
         rows.append([_state_of(each), number, moment(each["publishedAt"]), files, *origin, label])
     report(reply, as_json, table(rows))
@@ -112,8 +91,7 @@ def facts_of(version: Json) -> Json:
     )
 
 
-def _show_version(client: Client, slug: str, name: str, as_json: bool) -> None:
-    reply = client.run(lambda remote: remote.version(slug, name))
+def _show_version(reply: Json, as_json: bool) -> None:
     version, snapshot = reply["version"], reply["version"]["snapshot"]
     facts = {"status": _state_of(version) or "kept"} | facts_of(version)
     rows = [*facts.items(), ("action", version["action"]), ("id", version["id"])]

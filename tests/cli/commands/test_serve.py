@@ -168,7 +168,7 @@ def test_a_failed_publication_stops_the_server(folder, tmp_path):
     ("name", "slug"), [("My Site", "my-site"), ("_Café 2.0_", "cafe-2-0"), ("a/b/..", "a")]
 )
 def test_default_slug(name, slug):
-    assert slug_for(Path(name), None) == slug
+    assert slug_for(Path(name)) == slug
 
 
 def test_an_interrupted_publication_says_so_and_fails(serve, tmp_path):
