@@ -313,9 +313,11 @@ async def _succession(site: OpenSite, candidate: Candidate, old: Version | None)
     if old is None or isinstance(old, GoneVersion):
         return {"predecessors": [], "replaced": []}
     replaced = []
-    with suppress(DamagedObject):
-        paths = {file.path for file in candidate.files}
-        replaced = await in_thread(replaced_assets, await old.paths(), paths)
+    # A note's attachment is named by its hash too, but is no bundler's chunk and may be private.
+    if old.record.kind != "rendered":
+        with suppress(DamagedObject):
+            paths = {file.path for file in candidate.files}
+            replaced = await in_thread(replaced_assets, await old.paths(), paths)
     now, earlier = time.time(), old.index.predecessors if isinstance(old, PackedVersion) else ()
     latest = Predecessor(site.seen.revision, old.digest, old.needs().index_id, now)
     recent = (each for each in earlier if now - each.replaced_at < OPEN_TAB_SECONDS)

@@ -185,12 +185,22 @@ async def test_an_updated_preview_keeps_its_chunks_until_a_purge(api, store):
     assert (await api.http.get(url + ASSET)).status_code == 404
 
 
-async def test_the_picture_of_a_note_that_turns_private_is_gone_at_once(api):
-    picture = f"assets/{hashlib.sha256(b'scan').hexdigest()[:16]}.png"
-    for revision, (front, status) in enumerate([(b"", 200), (b"---\nprivate: true\n---\n", 404)]):
-        files = {"index.md": b"# Home", "scan.png": b"scan", "health.md": front + b"![](scan.png)"}
-        (await api.publish(files, revision, "vault")).raise_for_status()
-        assert (await api.visit(picture)).status_code == status
+@pytest.mark.parametrize("kind", ["png", "js", "woff2"])
+@pytest.mark.parametrize("is_preview", [False, True])
+async def test_the_attachment_of_a_note_that_turns_private_is_gone_at_once(api, kind, is_preview):
+    path = f"assets/{hashlib.sha256(b'scan').hexdigest()[:16]}.{kind}"
+    files = {"index.md": b"# Home", f"scan.{kind}": b"scan", f"new.{kind}": b"new"}
+    shown = {"health.md": f"![](scan.{kind})".encode()}
+    withheld = {
+        "health.md": b"---\nprivate: true\n---\n" + shown["health.md"],
+        "new.md": f"![](new.{kind})".encode(),  # Its name differs from the other's only by hash.
+    }
+    for revision, (notes, status) in enumerate([(shown, 200), (withheld, 404)]):
+        if is_preview:
+            url = (await api.preview("pr", files | notes, "vault")).json()["preview"]["url"]
+        else:
+            url = (await api.publish(files | notes, revision, "vault")).json()["site"]["url"]
+        assert (await api.http.get(url + path)).status_code == status
 
 
 @pytest.mark.parametrize(
