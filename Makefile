@@ -2,7 +2,7 @@ PYTHON ?= python3
 SITE ?= examples/hello
 BIN := .venv/bin
 
-.PHONY: run test check load bench screenshot constraints
+.PHONY: run test check load bench reference screenshot constraints
 
 run: .venv/.run
 	$(BIN)/sitegate serve "$(SITE)" $(ARGS)
@@ -21,6 +21,9 @@ load: .venv/.dev
 
 bench: .venv/.dev
 	$(BIN)/python -m loadtests.bench $(ARGS)
+
+reference: .venv/.dev
+	$(BIN)/python -m tests.docs.reference
 
 screenshot: .venv/.dev
 	$(BIN)/python -m tests.console.screenshot

@@ -1,4 +1,4 @@
-# One gateway on the embedded store, behind Caddy. docs/deploy.md lists the variables to set.
+# One gateway on the embedded store, behind Caddy. docs/server.md lists the variables to set.
 name: sitegate
 
 services:

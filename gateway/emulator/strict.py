@@ -1,6 +1,6 @@
 """Strict mode undoes every way in which Sitegate's proxy differs from the Worker's.
 
-`docs/protocol.md` describes the differences, and `tests/emulator/test_strict.py` holds both modes
+`docs/worker.md` describes the differences, and `tests/emulator/test_strict.py` holds both modes
 to them. What the Worker has is listed, so a later addition to Sitegate is off without a change.
 """
 

@@ -58,6 +58,14 @@ def test_the_readme_links_to_every_page():
     assert [page.name for page in DOCS if page.resolve() not in linked] == []
 
 
+def test_every_file_that_a_page_names_exists():
+    named = re.compile(r"`((?:gateway|signer|tests|deploy|examples)/[\w./-]+|\w+/test_\w+\.py)`")
+    pages = [page for page in PAGES if page.name != "CHANGELOG.md"]
+    names = {name for page in pages for name in named.findall(page.read_text())}
+    assert "publishing/test_fault_sweep.py" in names
+    assert {n for n in names if not ((ROOT / n).exists() or (ROOT / "tests" / n).exists())} == set()
+
+
 def test_missing_files_and_anchors_are_found(tmp_path):
     page = tmp_path / "a.md"
     page.write_text(

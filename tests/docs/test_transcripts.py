@@ -1,4 +1,4 @@
-"""The `console` blocks of the README and the tutorial, typed into a shell from top to bottom."""
+"""The `console` blocks of the manual, typed into a shell from top to bottom."""
 
 import os
 import re
@@ -9,6 +9,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import pytest
 from markdown_it import MarkdownIt
 
 from tests.support.needs import need
@@ -17,9 +18,13 @@ ROOT = Path(__file__).parents[2]
 PROGRAMS = Path(sys.executable).parent
 
 # A reader leaves these commands running, and goes on in another terminal.
-SERVERS = ("make run", "sitegate serve")
-# Ids, ports, dates and durations differ from one run to the next.
-VARYING = re.compile(r"\b[0-9a-f]{8,}\b|(?<=:)\d{4,5}\b|\d{4}-\d\d-\d\d( \d\d:\d\d)?|\d+\.\d\ds.*")
+SERVERS = ("make run", "sitegate serve", "sitegate console")
+# The other pages take for granted that a server is running.
+WITH_A_SERVER = [("sitegate serve examples/hello", "…\nhttp://127.0.0.1:8787/p/3f9a1c7e/hello/\n")]
+# Ids, ports, dates, durations and the sizes of records differ from one run to the next.
+VARYING = re.compile(
+    r"\b[0-9a-f]{8,}\b|(?<=:)\d{4,5}\b|\d{4}-\d\d-\d\d( \d\d:\d\d)?|\d+\.\d\ds.*|\d\.\d kB"
+)
 
 
 def transcript(page):
@@ -34,7 +39,7 @@ def script(steps, results):
     lines = ["trap 'trap : TERM; kill 0; wait' EXIT"]
     for number, (command, shown) in enumerate(steps):
         output, log = (f"'{results}/{number}.{suffix}'" for suffix in ("out", "log"))
-        if command in SERVERS:
+        if command.startswith(SERVERS):
             # A server is ready once it has printed its last line, which ends in an address.
             ready = f"grep -qs '^{shown.splitlines()[-1].partition('://')[0]}://' {log}"
             lines.append(f"{command} >{log} 2>&1 &")
@@ -45,12 +50,12 @@ def script(steps, results):
     return "\n".join(lines)
 
 
-def follow(page, home):
-    steps, results = transcript(page), home / "results"
+def follow(page, home, before=(), path=os.environ["PATH"]):
+    assert transcript(page)
+    steps, results = [*before, *transcript(page)], home / "results"
     results.mkdir()
-    assert steps
     # Nothing else is inherited, because `make test` leaves its own arguments in the environment.
-    environment = {"PATH": os.environ["PATH"], "HOME": str(home), "SITEGATE_PORT": "0"}
+    environment = {"PATH": path, "HOME": str(home), "SITEGATE_PORT": "0", "BROWSER": "true"}
     command = ["bash", "-c", script(steps, results)]
     # The shell gets a session of its own, so that `kill 0` reaches only what it has started.
     with subprocess.Popen(command, cwd=home, env=environment, start_new_session=True) as shell:
@@ -103,6 +108,13 @@ def test_the_tutorial(tmp_path):
     need(recent, "curl 7.85 or later, which resolves names under localhost")
     install(tmp_path / "sitegate-env")
     follow("docs/tutorial.md", tmp_path)
+
+
+@pytest.mark.parametrize("page", ["managing", "stores", "protocol"])
+def test_a_page_beside_a_server(tmp_path, page):
+    need(shutil.which("curl"), "curl on the PATH")
+    shutil.copytree(ROOT / "examples/hello", tmp_path / "examples/hello")
+    follow(f"docs/{page}.md", tmp_path, WITH_A_SERVER, f"{PROGRAMS}:{os.environ['PATH']}")
 
 
 def test_only_what_varies_may_differ():

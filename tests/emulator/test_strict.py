@@ -1,4 +1,4 @@
-"""Each difference in docs/protocol.md, with the Worker's answer and with Sitegate's."""
+"""Each difference in docs/worker.md, with the Worker's answer and with Sitegate's."""
 
 import hashlib
 import hmac
