@@ -67,7 +67,7 @@ async def check_sites(records: StoreRecords, progress: Progress = silently) -> l
     for key, failure in (failures | await unreadable_traffic(records)).items():
         verdict = Verdict.DAMAGED if isinstance(failure, DamagedObject) else Verdict.UNREADABLE
         findings.append(Diagnosis(key, verdict, str(failure)))
-    return findings
+    return sorted(findings, key=lambda each: each.key)
 
 
 async def _judge_site(

@@ -16,9 +16,9 @@ INTRODUCTION = """\
 
 `make reference` writes this page from what `sitegate COMMAND --help` prints.
 
-A command prints its result on standard output, and all else on standard error. It exits with status 1
-if it fails or leaves any of its job undone, and with 2 after a usage error. A failure is reported as
-text, even with `--json`."""
+A command prints its result on standard output, and all else on standard error. It exits with
+status 1 if it fails or leaves any of its job undone, and with 2 after a usage error. A failure is
+reported as text, even with `--json`."""
 
 WIDELY_SHARED = 3  # What this many commands take is described before them all.
 VARIABLE = re.compile(r" \[\$(\w+)\]$|; \$(\w+)(?=\]$)")

@@ -10,7 +10,7 @@ import pytest
 from gateway.errors import DamagedObject
 from gateway.maintenance.check import Verdict
 from gateway.site.artifact import ArtifactFile, Extent, digest_of_files
-from gateway.site.index import BLOCK_BYTES, Index, Page, encode_page
+from gateway.site.index import BLOCK_BYTES, Index, TreePage, encode_page
 from gateway.site.keys import INDEX, PACK, Address
 from gateway.site.records import SiteRecord, timestamp
 from gateway.versions import direct
@@ -129,7 +129,7 @@ async def test_a_file_must_have_the_hash_that_its_index_gives(store, size):
         file = ArtifactFile("a", size, claimed, "", None, extents)
         page = encode_page((file,))
         await put(store, PACK(*address, "0-1-b"), page)
-        tree = [Page("a", Extent("0-1-b", 0, len(page), sha256(page)))]
+        tree = [TreePage("a", Extent("0-1-b", 0, len(page), sha256(page)))]
         parts = {"trees": {"served": tree}, "rule_files": {}, "contents": {}}
         index = Index(
             v=1, digest=digest_of_files([file]), epoch=0, packs=["0-1-a", "0-1-b"], **parts

@@ -95,12 +95,12 @@ async def test_an_old_backup_brings_no_purged_version_back(site, store, target):
     assert await objects_in(store) == before
 
 
-async def test_a_backup_may_be_collected_but_not_ahead_of_its_source(site, store, target):
+async def test_a_backup_that_is_collected_first_keeps_its_cut_off(site, store, target):
     await keep(site, last=2)
     await copy_store(store, target)
     await gc(target)
-    with pytest.raises(CommandError, match="version 1 has expired only in its ledger"):
-        await copy_store(store, target)
+    assert (await copy_store(store, target)).held_back == {}
+    assert Ledger.decode(await get(target, LEDGER(*site.address))).has_expired(1)
     await gc(store)
     await gc(target)
     await publish(site, files_of("a", "d"))

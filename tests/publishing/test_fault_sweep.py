@@ -8,12 +8,12 @@ from unittest import mock
 import httpx
 import pytest
 
+from gateway.concurrency import Semaphores
 from gateway.errors import BackendError, PublishError
 from gateway.publishing import operations
 from gateway.publishing.actions.content import (
     Patch,
     Replacement,
-    RunningPatches,
     commit_patch,
     set_decorations,
 )
@@ -82,7 +82,7 @@ async def set_up_patch(site):
     content = {"codeSnippets": [COUNTER]}
     earlier = await site.do(set_decorations, Request(new_operation(1), {}), content, None)
     replacement = Replacement(*replacing(COUNTER, code="fixed()").values())
-    patch, running = Patch("2", {"codeSnippets": [replacement]}, None), RunningPatches()
+    patch, running = Patch("2", {"codeSnippets": [replacement]}, None), Semaphores()
     return earlier, lambda site: site.do(commit_patch, patch, "key", {}, running)
 
 
