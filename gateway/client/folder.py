@@ -4,10 +4,8 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
 from pathlib import Path
 
-from gateway.client.ignore import exclusion_matcher
 from gateway.client.output import note
 from gateway.client.rules import prepare_rules
 from gateway.client.walk import Folder, FolderOptions
@@ -29,9 +27,11 @@ def slug_for(folder: Path) -> str:
 def open_folder(path: Path, options: FolderOptions, *, allow_notes: bool = False) -> Folder:
     """Walks a folder, says what it leaves out, and gets its rule files ready."""
     folder = Folder(path, options)
-    _report_left_out(folder, path, options.exclude)
+    _report_left_out(folder)
     if options.is_vault:
         return folder
+    for glob in folder.idle_exclusions():
+        note(f"warning: --exclude {glob!r} leaves nothing out")
     if not allow_notes and _looks_like_a_vault(folder):
         raise CommandError(
             f"{path} has Markdown notes and no index.html. `sitegate publish --markdown` renders "
@@ -43,16 +43,13 @@ def open_folder(path: Path, options: FolderOptions, *, allow_notes: bool = False
     return folder
 
 
-def _report_left_out(folder: Folder, root: Path, exclude: Sequence[str]) -> None:
+def _report_left_out(folder: Folder) -> None:
     by_cause = defaultdict(list)
     for path, cause in folder.left_out.items():
         by_cause[cause].append(path)
     for cause, paths in by_cause.items():
         names, more = ", ".join(map(repr, paths[:_NAMES_SHOWN])), len(paths) - _NAMES_SHOWN
         note(f"Left out: {names}{f' and {more:,} more' if more > 0 else ''} (see {cause})")
-    for glob in exclude:
-        if not any(map(exclusion_matcher(root, [glob]), folder.left_out)):
-            note(f"warning: --exclude {glob!r} leaves nothing out")
 
 
 def _looks_like_a_vault(folder: Folder) -> bool:

@@ -29,7 +29,9 @@ _SECRET_MEMBER = (
 _BY_START = {
     rb"version https://git-lfs\.github\.com/spec/v1\s+(?:ext-.*\s+)*oid ": _POINTER,
     rb"-(?=----BEGIN )(?:----BEGIN [A-Z0-9 ]*PRIVATE KEY|%s)" % _PEM_KEY: "a private key",
+    rb"(?:#.*+\s*+)++-----BEGIN [A-Z0-9 ]*PRIVATE KEY": "a private key",
     rb"Bag Attributes" + _PEM_KEY: "a private key",
+    rb'\{(?=[^{}]{0,4000}?"kty"\s*:)[^{}]{0,4000}?"d"\s*:\s*"': "a private key",
     rb"PuTTY-User-Key-File-\d+:": "a private key",
     rb"# created: .*\s+# public key: .*\s+AGE-SECRET-KEY-1": "a private key",
     rb"\{\s*+(?:%s){0,16}?%s" % (_SHORT_MEMBER, _SECRET_MEMBER): "a service's credentials",
@@ -50,7 +52,7 @@ _KINDS = (
     _Kind("a key store", "jks keystore kdbx", rb"\xfe\xed\xfe\xed|\x03\xd9\xa2\x9a|" + _DER_KEY),
     _Kind(
         "environment variables",
-        "env envrc local development staging prod production",
+        "env envrc local dev development test staging prod production",
         _ASSIGNMENT,
         r"(?i)(?!.*(?:example|sample|template)[^/]*$)(?:.*[./])?env(?:rc)?(?:\.\w+)*$",
     ),
@@ -79,7 +81,7 @@ def hazard_in(path: str, start: bytes) -> str | None:
         description, paths, starts = kind
         if paths.match(path) and re.match(starts, start):
             return description
-    return "server code" if _WORKER in path and path.partition("/")[0] == _WORKER else None
+    return "server code" if f"{path}/".startswith((f"{_WORKER}/", f"{_WORKER}.map/")) else None
 
 
 def refuse_hazards(hazards: Mapping[str, str], include_hidden: Sequence[str]) -> None:

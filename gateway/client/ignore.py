@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 from unicodedata import normalize
 
-from gateway.client.project import folders_above
+from gateway.client.project import folders_above, git_excludes
 from gateway.client.reading import read_text
 from gateway.site import globs
 from gateway.site.rules import RULE_FILES
@@ -107,16 +107,16 @@ class Exclusions(NamedTuple):
     def around(cls, root: Path, exclude: Sequence[str], is_vault: bool) -> Self:
         """Returns those that come from outside `root`: the globs, and the lists above it."""
         above = folders_above(root)
-        places = [(_OWN_LIST, folder, _OWN_LIST) for folder in above]
+        places = [(_OWN_LIST, folder, folder / _OWN_LIST) for folder in above]
         if is_vault:
             tops = [folder for folder in (root, *above) if (folder / ".git").exists()]
             if tops and tops[0] != root:
-                places += [(_GIT_LIST, folder, _GIT_LIST) for folder in above]
-            places += [(_GIT_LIST, top, ".git/info/exclude") for top in tops[:1]]
+                places += [(_GIT_LIST, folder, folder / _GIT_LIST) for folder in above]
+            places += [(_GIT_LIST, top, file) for top in tops[:1] for file in git_excludes(top)]
         lists = [
             _Placed(_LISTS.index(kind), str(file), IgnoreList(file), above=above.get(folder, ""))
-            for kind, folder, name in places
-            if (file := folder / name).is_file()
+            for kind, folder, file in places
+            if file.is_file()
         ]
         return cls(exclusion_matcher(root, exclude) if exclude else None, is_vault, lists)
 

@@ -7,6 +7,7 @@ import shlex
 import stat
 import subprocess
 from collections.abc import Iterable
+from itertools import product
 from pathlib import Path
 
 from gateway.errors import CommandError
@@ -38,7 +39,11 @@ _GENERATORS = {
     **dict.fromkeys(("dendron.yml", "root.schema.yml"), "Dendron"),
     **dict.fromkeys(("quartz.config.ts", "quartz.config.yaml"), "Quartz"),
 }
-_PUBLISH_FILTER = re.compile(rb'"(?:in|ex)cluded"\s*:\s*\[\s*"')
+# Other publishers' settings, and what in them keeps some notes private.
+_PUBLISH_FILTERS = {
+    ".obsidian/publish.json": rb'"(?:in|ex)cluded"\s*:\s*\[\s*"',
+    **dict.fromkeys(("mkdocs.yml", "mkdocs.yaml"), rb"(?m)^[^#\w\n]*(?:draft|exclude)_docs *:"),
+}
 _PROJECT_FILES = ("package.json", "hugo.toml", "mkdocs.yml", "Gemfile", "pyproject.toml")
 
 
@@ -86,6 +91,13 @@ def project_of(folder: Path) -> str:
     return hashlib.sha256(os.fsencode(f"{remote}\0{path.rstrip('/')}")).hexdigest()
 
 
+def git_excludes(top: Path) -> list[Path]:
+    """Returns the ignore lists that git keeps outside a checkout: its own, and then the user's."""
+    own = _git(top, "rev-parse", "--git-path", "info/exclude") or ".git/info/exclude"
+    default = Path(_variable("XDG_CONFIG_HOME") or f"{_variable('HOME')}/.config", "git/ignore")
+    return [top / own, top / (_git(top, "config", "--path", "core.excludesFile") or default)]
+
+
 def refuse_project_root(folder: Path) -> None:
     """Fails if the folder is a project and not its build, since its sources would be public."""
     has_home = (folder / HOME_PAGE).is_file()
@@ -123,11 +135,12 @@ def refuse_generator_source(vault: Path, notes: Iterable[str]) -> None:
 
 
 def refuse_publish_filters(vault: Path) -> None:
-    """Fails if Obsidian Publish is told to keep some of a vault's folders private."""
-    for file in (folder / ".obsidian/publish.json" for folder in (vault, *folders_above(vault))):
-        if file.is_file() and _PUBLISH_FILTER.search(file.read_bytes()):
+    """Fails if Obsidian Publish or MkDocs is told to keep some of a vault's notes private."""
+    for folder, name in product((vault, *folders_above(vault)), _PUBLISH_FILTERS):
+        file = folder / name
+        if file.is_file() and re.search(_PUBLISH_FILTERS[name], file.read_bytes()):
             raise CommandError(
-                f"{str(file)!r} includes or excludes folders, which Sitegate does not follow. "
+                f"{str(file)!r} includes or excludes notes, which Sitegate does not follow. "
                 "Leave the private ones out with --exclude or .sitegateignore, and add --all-notes"
             )
 

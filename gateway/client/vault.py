@@ -46,6 +46,9 @@ class LocalVault:
     def __init__(self, root: Path, folder: Folder, options: Json) -> None:
         self._folder = folder
         selection = VaultOptions.model_validate(options).selection
+        # An idle `--exclude` may be a slip, which the selection knows how to tell.
+        globs = selection.exclude_globs + folder.idle_exclusions()
+        selection = selection.model_copy(update={"exclude_globs": globs})
         left_out = {nfc(path): root / path for path in _files_at(root, folder.left_out)}
 
         def read(path: str) -> bytes:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from unicodedata import normalize
 
 from gateway.client.hazards import hazard_in, refuse_hazards
-from gateway.client.ignore import Exclusions
+from gateway.client.ignore import Exclusions, exclusion_matcher
 from gateway.client.reading import bad_file, read_part, unreadable
 from gateway.concurrency import Progress, silently
 from gateway.errors import Problem, PublishError
@@ -68,6 +68,8 @@ class Folder:
         if not self.files:
             causes = ", ".join(dict.fromkeys(self.left_out.values()))
             raise bad_file(str(root), f"has no files to publish{causes and f' (see {causes})'}")
+        if self.left_out and not options.follow_outside_links:
+            self._refuse_links_to_what_is_left_out()
 
     def hash(self, progress: Progress = silently) -> Artifact:
         """Reads every file once. It fails if any is a hazard, such as a private key."""
@@ -95,6 +97,11 @@ class Folder:
             advance(size)
         refuse_hazards(hazards, self._options.include_hidden)
         return Artifact(files)
+
+    def idle_exclusions(self) -> list[str]:
+        """Returns the globs of `--exclude` that leave nothing out."""
+        root, globs = Path(self._root), self._options.exclude
+        return [it for it in globs if not any(map(exclusion_matcher(root, [it]), self.left_out))]
 
     def start_of(self, path: str, limit: int) -> bytes:
         """Returns the first bytes of a file, or none if it is absent."""
@@ -170,6 +177,14 @@ class Folder:
                 path, "is a link that leaves the folder: --follow-links publishes its target"
             )
         return real
+
+    def _refuse_links_to_what_is_left_out(self) -> None:
+        for path, (source, _) in self.files.items():
+            if (target := str(source).removeprefix(f"{self._root}/")) == path:
+                continue
+            if any(str(place) in self.left_out for place in (target, *Path(target).parents)):
+                reason = f"is a link to {target!r}, which is left out: --follow-links publishes it"
+                raise bad_file(path, reason)
 
     def _is_hidden(self, name: str, path: str, is_folder: bool) -> bool:
         """Returns whether it is a dot file or an editor's backup that the user has not named."""

@@ -69,6 +69,23 @@ def test_lists_above_the_folder_apply_as_far_as_the_repositorys_root(tmp_path):
     assert left_out(root, {".git/HEAD": b""}, is_vault=True) == "a.map"
 
 
+@pytest.mark.parametrize("where", ["config/git/ignore", "mine", "repo/.git/info/exclude"])
+def test_a_vault_follows_the_lists_that_git_keeps_elsewhere(tmp_path, monkeypatch, where):
+    def git(*arguments):
+        subprocess.run(["git", "-C", tmp_path / "repo", *arguments], check=True)
+
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write_folder(tmp_path, {"repo/a": b""})
+    git("init")
+    git("-c", "user.name=A", "-c", "user.email=a@example.com", "commit", "--allow-empty", "-mA")
+    git("worktree", "add", "../branch")
+    if where == "mine":
+        git("config", "core.excludesFile", "~/mine")
+    write_folder(tmp_path, {where: b"*.map"})
+    assert left_out(tmp_path / "branch", {".gitignore": b"!a.map"}, is_vault=True) == "d/b.map"
+
+
 def test_a_list_never_takes_a_sites_rules_away(tmp_path):
     files = {"_redirects": b"/a /b", "_headers": b"", "_worker.js": b"", "index.html": b""}
     write_folder(tmp_path, files | {".assetsignore": b"_worker.js\n_headers\n_redirects"})

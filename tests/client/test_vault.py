@@ -66,8 +66,9 @@ async def test_a_dry_run_lists_the_notes_and_sends_nothing(publish, api):
     assert (await api.get()).status_code == 404
 
 
-async def test_an_exclusion_that_nearly_matches_stops_the_command(publish, api):
-    done = await publish(excludes=["dairy"])
+@pytest.mark.parametrize(("options", "excludes"), [([], ["dairy"]), (["--exclude=dairy"], [])])
+async def test_an_exclusion_that_nearly_matches_stops_the_command(publish, api, options, excludes):
+    done = await publish(*options, excludes=excludes)
     assert "'dairy' matches no note, but nearly matches 'diary/'" in done.stderr
     assert (done.returncode, (await api.get()).status_code) == (1, 404)
 
@@ -157,6 +158,9 @@ async def test_a_filter_may_name_a_link_to_a_note_that_it_leaves_out(tmp_path, g
         (".obsidian/publish.json", b'{"included": [], "excluded": [\r\n"Diary"]}', True),
         (".obsidian/publish.json", b'{"included": ["Public"], "excluded": []}', True),
         (".obsidian/publish.json", b'{"included": [], "excluded": []}', False),
+        ("mkdocs.yml", b"site_name: A\r\ndraft_docs: |\r\n  Diary/", True),
+        ("mkdocs.yaml", b"\xef\xbb\xbfexclude_docs: Diary/", True),
+        ("mkdocs.yml", b"site_name: A\n# draft_docs: Diary/", False),
         ("quartz.config.ts", b'ignorePatterns: ["Diary"]', True),
     ],
 )

@@ -73,6 +73,17 @@ def test_a_link_that_leaves_needs_the_option(root, tmp_path):
     assert paths(root, follow_outside_links=True) == ["index.html", "out/key"]
 
 
+@pytest.mark.parametrize("target", [".env", "drafts", "drafts/a.html", "v2"])
+def test_a_link_does_not_publish_what_is_left_out(root, target):
+    write_folder(root, dict.fromkeys([".env", "drafts/a.html", "v2/staff.html"], b""))
+    (root / "alias").symlink_to(target)
+    exclude = ["drafts", "/v2/staff.html"]
+    with pytest.raises(PublishError, match=f"'alias.*' is a link to '{target}.*', which is left"):
+        paths(root, exclude=exclude)
+    assert paths(root, exclude=[*exclude, "alias"]) == ["index.html"]
+    assert paths(root, exclude=exclude, follow_outside_links=True)[0].startswith("alias")
+
+
 @pytest.mark.parametrize(
     ("target", "reason"), [("nowhere", "does not exist"), (".", "loops"), ("bad", "symbolic links")]
 )

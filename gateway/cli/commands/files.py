@@ -64,7 +64,9 @@ async def pull(
     """
     if folder.exists() and any(folder.iterdir()):  # noqa: ASYNC240
         raise CommandError(f"{folder} is not empty: pull into a new folder")
-    wanted = await _resolved(remote, slug, version or f"version:{await remote.live_revision(slug)}")
+    if version is None:
+        version = f"version:{await remote.live_revision(slug)}"
+    wanted = await _resolved(remote, slug, version)
     with progress_bars() as progress:
         pulled = await pull_into(folder, RemoteVersion(remote, slug, wanted, "build"), progress)
     kind, _, name = wanted.partition(":")
@@ -73,7 +75,7 @@ async def pull(
 
 
 async def _sides(remote: Remote, slug: str, old: str | None, new: str | None) -> list[str]:
-    names = [await _resolved(remote, slug, text) for text in (old, new) if text]
+    names = [await _resolved(remote, slug, text) for text in (old, new) if text is not None]
     if len(names) == 2:
         return names
     live = await remote.live_revision(slug)

@@ -22,7 +22,7 @@ def folder_options(declare: Callable[..., Any]) -> Any:
         slug=one("--slug SLUG", "The site's name. By default the folder's.", callback=slug_of),
         exclude=many("--exclude GLOB", "Leave out matching files and folders."),
         include_hidden=many("--include-hidden GLOB", "Publish dot files, backups or secrets."),
-        follow_outside_links=one("--follow-links", "Follow symbolic links out of the folder."),
+        follow_outside_links=one("--follow-links", "Follow links to outside or left-out files."),
         keep_assets=many("--keep-assets GLOB", "Keep these files of the live build for open tabs."),
         skip_unsupported_rules=one(
             "--skip-unsupported-rules",

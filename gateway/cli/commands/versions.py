@@ -52,7 +52,7 @@ async def rollback(
     sitegate rollback docs 12
     """
     change, present, route = PendingChange(remote, slug), await remote.revision(slug), "/rollback"
-    if version:
+    if version is not None:
         route = f"/versions/{(await remote.version(slug, version))['version']['id']}/restore"
     receipt = await change.make("POST", {}, route=route, present=present, expect=expect)
     old, new = receipt["version"]["restores"], receipt["site"]["revision"]

@@ -114,3 +114,11 @@ async def test_pull_keeps_a_file_whose_name_a_folder_has(terminal, api, tmp_path
     count = (await api.publish(notes, 1, kind="vault")).json()["site"]["files"]
     assert (await terminal.run("pull", "docs", "vault")).returncode == 0
     assert sum(path.is_file() for path in (tmp_path / "vault").rglob("*")) == count
+
+
+@pytest.mark.parametrize("command", ["rollback docs", "diff docs", "pull docs copy --version"])
+async def test_an_unset_variable_does_not_pass_for_the_default_version(terminal, api, command):
+    for revision in range(2):
+        await api.publish({"index.html": page(f"Build {revision}")}, revision)
+    done = await terminal.run(*command.split(), "")
+    assert (done.returncode, "Build 1" in (await api.visit()).text) == (1, True)
