@@ -35,7 +35,7 @@ if TYPE_CHECKING:  # The type checker already knows how the results of `gather` 
 else:
 
     async def together(*awaitables):
-        """Like `asyncio.gather`, but a failure is raised only once nothing is still running."""
+        """Awaits them side by side. A failure is raised only once nothing is still running."""
         results = await asyncio.gather(*awaitables, return_exceptions=True)
         for result in results:
             if isinstance(result, BaseException):
@@ -105,7 +105,7 @@ async def in_thread(work: Callable[[*Ts], T], *arguments: *Ts) -> T:
 async def with_retries(
     attempt: Callable[[], Awaitable[T]], passes: Callable[[Exception], bool]
 ) -> T:
-    """Try again, a few times, after a failure that may pass."""
+    """Tries again, a few times, after a failure that may pass."""
     for pause in PAUSES:
         try:
             return await attempt()

@@ -39,7 +39,7 @@ class CannotListen(OSError):
 
 
 def run(settings: Settings, when_serving: WhenServing) -> None:
-    """`when_serving` gets a gateway on the workers' store, and their local URL.
+    """Runs the workers. `when_serving` gets a gateway on their store, and their local URL.
 
     If it raises, the server stops.
     """
@@ -49,7 +49,7 @@ def run(settings: Settings, when_serving: WhenServing) -> None:
 
 
 def run_api(settings: Settings, gateway_url: str, when_serving: Callable[[str], None]) -> None:
-    """Serve the API alone, in one process."""
+    """Serves the API alone, in one process."""
 
     async def serve(listener: socket.socket) -> None:
         stop = stop_signal()
@@ -105,7 +105,7 @@ log = logging.getLogger(__name__)
 async def workers(
     settings: Settings, listener: socket.socket, stop: asyncio.Event
 ) -> AsyncIterator[None]:
-    """The block starts once all are serving, or `stop` is set. Leaving it stops them."""
+    """Runs them during the block, which starts once all are serving or `stop` is set."""
     started = [asyncio.Event() for _ in range(settings.workers)]
     keepers = asyncio.gather(*(_keep_one(settings, listener, each, stop) for each in started))
     keepers.add_done_callback(lambda _: stop.set())  # A keeper's failure is raised below.

@@ -42,7 +42,7 @@ def _manifest_of(files: int) -> Shape:
 
 SMALL = BodyLimits(16 * 1024, REQUEST_SHAPE._replace(values=512))
 PUBLICATION = BodyLimits(4608 * 1024, REQUEST_SHAPE)
-# This is a little over the limits of content, whose own check gives a better message.
+# A little over the limits of content, whose own check gives a better message.
 DRAFT = BodyLimits(PUBLICATION.size, Shape(64, MAX_VALUES + 10_000, MAX_VALUES + 10_000))
 ARTIFACT = BodyLimits(32 * 2**20, _manifest_of(MAX_SITE_FILES))
 VAULT = BodyLimits(PUBLICATION.size, _manifest_of(50_000))  # no more entries fit in that size

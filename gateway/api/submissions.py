@@ -181,7 +181,7 @@ class NewFiles(Decorations, VaultOptions):
     @field_validator("selection", mode="before")
     @classmethod
     def _without_empty_scopes(cls, selection: Any) -> Any:
-        """`repositoryScopes` is not supported, but an empty list of them asks for nothing."""
+        """Drops an empty `repositoryScopes`, which asks for nothing. Any other is refused."""
         if isinstance(selection, dict) and selection.get("repositoryScopes") == []:
             return {name: value for name, value in selection.items() if name != "repositoryScopes"}
         return selection

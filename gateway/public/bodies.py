@@ -20,7 +20,7 @@ from gateway.public.compression import (
 from gateway.public.files import File
 from gateway.web import CHUNK_BYTES, Content, Room
 
-# This is also what a visitor who stops reading can keep in memory after the cache has dropped it.
+# Also the most that a visitor who stops reading can keep in memory after the cache has dropped it.
 MAX_BODY_BYTES = 2 * 2**20
 MIN_COMPRESSED_BYTES = 256  # Below this, the saving is lost in the headers.
 MAX_ENCODED_BYTES = 256 * 2**20  # Up to this size, a compressed sibling can be checked in time.

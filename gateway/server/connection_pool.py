@@ -49,10 +49,10 @@ class Member(Protocol):
     def waiting_for(self) -> Waiting: ...
 
     def held_bytes(self) -> int:
-        """The memory that only this connection keeps alive."""
+        """Returns the memory that only this connection keeps alive."""
 
     def held_bodies(self) -> Mapping[int, int]:
-        """The sizes of unsent bodies that no cache holds, by identity, since readers share them."""
+        """Returns the sizes of unsent bodies that no cache holds. Readers share them, by id."""
 
     def check_deadlines(self) -> None: ...
 
@@ -93,7 +93,7 @@ class ConnectionPool:
         self.release_room(member)
 
     async def wait_for_room(self, member: Member) -> int:
-        """How many bytes a stream may hold next. Whatever it held before has been sent."""
+        """Returns how many bytes a stream may hold next. What it held before has been sent."""
         held = self._room_held.get(member)
         due = self._last_due + (time.monotonic() - held[1] if held else 0)
         turn = _Turn(due, next(self._arrivals), member, asyncio.get_running_loop().create_future())
@@ -117,13 +117,13 @@ class ConnectionPool:
             turn.set_result(size)
 
     def note_growth(self, size: int) -> None:
-        """A connection may have taken this much more. Counting all of them is worth it seldom."""
+        """Notes that a connection may hold this much more. Counting all of them is seldom due."""
         self._until_recount -= size
         if self._until_recount < 0:
             self._bound_memory()
 
     def note_unsent(self, identity: int, size: int) -> None:
-        """A body takes its memory once, however many connections are still sending it."""
+        """Counts a body once, however many connections are still sending it."""
         if (identity, size) not in self._noted_bodies:
             self._noted_bodies.add((identity, size))
             self.note_growth(size)

@@ -24,7 +24,7 @@ class Limits:
     crowded_stall: float = 5  # This replaces `stall` for a download that others are waiting for.
     request: float = 60  # A request and its answer have this long, and more by `bytes_a_second`.
     bytes_a_second: int = 1024
-    idle: float = 75  # This is above the 60 s that load balancers tend to wait between requests.
+    idle: float = 75  # above the 60 s that load balancers tend to wait between requests.
     drain: float = 20  # Requests have this long to finish, once the server is told to stop.
     tick: float = 1
     connections: int = MAX_CONNECTIONS

@@ -15,12 +15,12 @@ def matcher(globs: Iterable[str]) -> Callable[[str], bool]:
 
 
 def name_matcher(globs: Iterable[str]) -> Callable[[str], bool]:
-    """Like `matcher`, but a glob without a slash matches a name in any folder."""
+    """Returns a `matcher` in which a glob without a slash matches a name in any folder."""
     return matcher(map(_from_root, globs))
 
 
 def tree_matcher(globs: Iterable[str]) -> Callable[[str], bool]:
-    """Like `name_matcher`, but a folder also stands for all that it holds."""
+    """Returns a `name_matcher` in which a folder also stands for all that it holds."""
     return matcher(_from_root(glob) + below for glob in globs for below in ("", "/**"))
 
 

@@ -26,7 +26,7 @@ class Shape(NamedTuple):
     members: int  # of one array or object
 
     def excess(self, json: object) -> str | None:
-        """What decoded JSON has too much of, as the end of a sentence about it."""
+        """Returns what decoded JSON has too much of, as the end of a sentence about it."""
         level, values = [json], 0
         for _ in range(self.depth + 1):
             below: list[object] = []
@@ -44,7 +44,7 @@ class Shape(NamedTuple):
 
 
 def count_values(text: bytes | bytearray, up_to: int) -> int:
-    """How many values a `Shape` would find in JSON text, learned without decoding any of them."""
+    """Counts the values that a `Shape` would find in JSON text, without decoding any of them."""
     return sum(1 for match in islice(_UP_TO_A_VALUE.finditer(text), up_to) if match[1])
 
 

@@ -16,11 +16,11 @@ _MAX_NOT_FOUND_DEPTH = 8  # In a flat version, each folder costs a read of the s
 
 class FileCandidate(NamedTuple):
     file: str
-    home: str  # This is the path at which the file is served. Any other path redirects to it.
+    home: str  # the path at which it is served, to which any other redirects
 
 
 def collapsed(path: str) -> str:
-    """Without empty and `.` segments. A `..` stays, and so matches no file and no rule."""
+    """Drops empty and `.` segments. A `..` stays, and so matches no file and no rule."""
     if len(path) > MAX_KEY_UNITS and _has_too_many_marks(path):
         return ".."
     if "//" not in path and "/." not in path and not path.startswith(("/", ".")):
@@ -31,26 +31,26 @@ def collapsed(path: str) -> str:
 
 
 def _has_too_many_marks(path: str) -> bool:
-    """No file's name has so many accents, and normalizing a run of them takes quadratic time."""
+    """Whether it has more accents than any file's name. Normalizing them takes quadratic time."""
     categories = () if path.isascii() else map(unicodedata.category, path)
     return sum(category[0] == "M" for category in categories) > MAX_KEY_UNITS
 
 
 def candidates(path: str) -> list[FileCandidate]:
-    """The files that `path` can lead to, in order."""
+    """Returns the files that `path` can lead to, in order."""
     pairs = candidate_pairs(collapsed(path))
     return [FileCandidate(file, home) for file, home in pairs if file not in RULE_FILES]
 
 
 def addresses_of(file: str) -> tuple[str, ...]:
-    """The paths at which a file can be served."""
+    """Returns the paths at which a file can be served."""
     if file.rpartition("/")[2] == _FOLDER_PAGE:
         return file, file.removesuffix(".html"), file.removesuffix(_FOLDER_PAGE)
     return (file, file.removesuffix(".html")) if file.endswith(".html") else (file,)
 
 
 def candidate_pairs(path: str) -> tuple[tuple[str, str], ...]:
-    """The fields of each `Candidate` for a collapsed path, without the cost of making one."""
+    """Returns the fields of each `FileCandidate` for a collapsed path, which is cheaper."""
     pairs = _pairs(path, path)
     if path.isascii() or (composed := unicodedata.normalize("NFC", path)) == path:
         return pairs
@@ -58,7 +58,7 @@ def candidate_pairs(path: str) -> tuple[tuple[str, str], ...]:
 
 
 def _pairs(spelling: str, path: str) -> tuple[tuple[str, str], ...]:
-    """A folder's page needs the final slash and any other must not have it, for relative links."""
+    """Pairs files with their homes. For relative links, only a folder's page ends in a slash."""
     if not path:
         return ((_FOLDER_PAGE, path),)
     if path[-1] == "/":
@@ -69,14 +69,14 @@ def _pairs(spelling: str, path: str) -> tuple[tuple[str, str], ...]:
 
 
 def corrected(home: str, file: str) -> str:
-    """`home` in the letter case of `file`, which was found for it without regard to case."""
+    """Returns `home` in the letter case of `file`, which was found without regard to case."""
     if home.endswith("/") or not home:
         return file.removesuffix(_FOLDER_PAGE)
     return file if home.lower().endswith(".html") else file.removesuffix(".html")
 
 
 def not_found_pages(path: str) -> list[str]:
-    """The pages that may explain a miss, the nearest first."""
+    """Returns the pages that may explain a miss, the nearest first."""
     pages, folder = [NOT_FOUND_PAGE], ""
     for name in path.split("/", _MAX_NOT_FOUND_DEPTH)[:-1]:
         folder = f"{folder}{name}/"

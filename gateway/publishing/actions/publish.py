@@ -153,7 +153,7 @@ async def dry_run(
             yield
         except PublishError as refusal:
             if refusal.problem is Problem.UPLOAD_MISSING:
-                raise  # This is no verdict: the manifest has to be sent again, whole.
+                raise  # No verdict: the manifest has to be sent again, whole.
             refusals.append(refusal)
 
     with noting_refusal():

@@ -31,7 +31,7 @@ class _Block:
     names: frozenset[str] = frozenset()  # These are the placeholders in its host and its path.
     changes: Changes = field(default_factory=dict)
     size: int = 0
-    policy_place: str = ""  # This is the line that sets its Content-Security-Policy.
+    policy_place: str = ""  # the line that sets its Content-Security-Policy
 
 
 class HeaderRules:
@@ -43,7 +43,7 @@ class HeaderRules:
         self.uses_host = False
 
     def changes(self, path: str, host: bytes) -> Changes:
-        """Every matching block applies, and for one name the later block wins."""
+        """Merges every matching block. For one name, the later block wins."""
         changes: Changes = {}
         for number in self._index.candidates(path):
             block = self._blocks[number]
@@ -124,7 +124,7 @@ class HeaderRules:
 
 
 def _host_pattern(host: str) -> re.Pattern[str]:
-    """As on Cloudflare Pages, a `:name` stands for one label, and a leading `*` for several."""
+    """Compiles a host. As on Cloudflare Pages, `:name` is one label, and a leading `*` several."""
     labels = []
     for label in host.removeprefix("*.").split("."):
         if not (_HOST_LABEL.fullmatch(label) or PLACEHOLDER.fullmatch(label)):

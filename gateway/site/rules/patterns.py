@@ -30,7 +30,7 @@ class Pattern(NamedTuple):
     names: tuple[str, ...] = ()  # These are in the order of their places, and a `*` is "splat".
     start: str | None = None
     tail: re.Pattern[str] | None = None
-    ending: str = ""  # This is the text after the last wildcard of a tail.
+    ending: str = ""  # the text after the last wildcard of a tail
 
     @classmethod
     def parse(cls, text: str) -> "Pattern":
@@ -60,7 +60,7 @@ class Pattern(NamedTuple):
         return cls(None, tuple(segments), names, decoded(start) * bool(star), _tail(rest), ending)
 
     def match(self, path: str) -> Captures | None:
-        """`path` is decoded, and relative to the site's root."""
+        """Matches a path that is decoded, and relative to the site's root."""
         bare = path.removesuffix("/")
         if self.exact is not None:
             return {} if bare == self.exact else None
@@ -105,7 +105,7 @@ class Pattern(NamedTuple):
 
 
 def _names_in(part: str) -> list[str]:
-    """A colon starts a name only at the start of a part, so `Special:Search` is plain text."""
+    """Finds the names. A colon starts one only at a part's start, so `Special:Search` is text."""
     if not part.startswith(":"):
         return ["splat"] * part.count("*")
     name = PLACEHOLDER.match(part)
@@ -115,7 +115,7 @@ def _names_in(part: str) -> list[str]:
 
 
 def _tail(parts: list[str]) -> re.Pattern[str]:
-    """Each `*` but the last is in an atomic group with the text after it.
+    """Compiles a tail. Each `*` but the last is in an atomic group with the text after it.
 
     Without that, a long path would be tried at every combination of places for the stars.
     """
@@ -164,7 +164,7 @@ class PatternIndex:
             numbers.append(number)
 
     def candidates(self, path: str) -> Sequence[int]:
-        """The numbers of the patterns that match, in order, if their tails are left aside."""
+        """Returns the numbers of the patterns that match, in order, leaving their tails aside."""
         path = path.removesuffix("/")
         if not self._endings:
             return self._exact.get(path, ())
@@ -190,14 +190,14 @@ class PatternIndex:
 
 
 def split_url(text: str) -> tuple[str, str]:
-    """The host name of a rule's address, which may be empty, and its path."""
+    """Returns the host name of a rule's address, which may be empty, and its path."""
     match = _URL.fullmatch(text)
     assert match, "every part of the expression is optional"
     return (match[1] or "").lower(), match[2]
 
 
 def host_name(header: bytes) -> str:
-    """Letter case, a port and a final dot make no difference."""
+    """Returns the host in lower case, without a port or a final dot."""
     return header.partition(b":")[0].rstrip(b".").lower().decode("latin-1")
 
 

@@ -71,7 +71,7 @@ class Target(NamedTuple):
         return self.origin.partition("//")[2].lower()
 
     def filled(self, captures: Captures) -> "Target":
-        """A value is always encoded, and never reaches the origin, so it cannot name a host."""
+        """Fills in the values. Each is encoded and kept from the origin, so it names no host."""
 
         def fill(text: str, safe: str) -> str:
             def value(word: re.Match[str]) -> str:
@@ -91,7 +91,7 @@ class Target(NamedTuple):
 
 
 def _captured_name(word: str, captures: Captures) -> str | None:
-    """In a target, `:post-id` is a name if the pattern has it, and else `:post` and some text."""
+    """Returns the name in a target: `:post-id` if the pattern has that, and else `:post`."""
     while word and word not in captures:
         word = word.rpartition("-")[0]
     return word or None
@@ -117,7 +117,7 @@ class Action(NamedTuple):
         return self.target.file_path
 
     def location(self, root: str, query: bytes) -> bytes:
-        """`root` is the path at which the site is served, with its final slash."""
+        """Returns the `Location`. `root` is the site's path, with its final slash."""
         origin, path, own_query, fragment = self.target
         query = query if self.keeps_query else own_query.encode()
         start = f"{origin or root[:-1]}{path}".encode("latin-1")
@@ -169,7 +169,7 @@ class Rule(NamedTuple):
         return None if captures is None else values | captures
 
     def apply(self, path: str, captures: Captures, host: bytes, query: bytes) -> Action | None:
-        """None if the rule must be skipped, because its target is unsafe or would loop."""
+        """Returns the rule's action, or None if its target is unsafe or would loop."""
         if not (captures or self.may_loop):
             return self.action
         status, template, is_wildcard, keeps_query = self.action
@@ -200,7 +200,7 @@ class Rule(NamedTuple):
         return self.pattern.match(destination) is not None
 
     def _check_for_loop(self, source_path: str) -> None:
-        """Follow the rule from a path that it matches."""
+        """Follows the rule from a path that it matches."""
         if self.action.target.authority not in ("", self.host):
             return
         path, query = _sample_path(source_path), b""
@@ -220,7 +220,7 @@ class Rule(NamedTuple):
 
 
 def _sample_path(pattern: str) -> str:
-    """A pattern's own text stands for any path that matches it."""
+    """Returns the pattern's own text, to stand for any path that matches it."""
     return decoded(pattern.removeprefix("/").replace("*", ":splat"))
 
 
@@ -294,7 +294,7 @@ class Redirects:
         self._note_dependencies(rule)
 
     def _is_overridden(self, refusal: Rule, line: str) -> bool:
-        """Only the first refusals are checked, because each check costs as much as a request."""
+        """Whether a file would beat the rule. Each check costs a request, so only some get one."""
         self._refusals += 1
         if self._refusals > _MAX_CHECKED_REFUSALS:
             return False
@@ -359,7 +359,7 @@ def _with_pattern(index: PatternIndex | None, pattern: Pattern) -> PatternIndex:
 
 
 def _parameters(query: bytes) -> dict[str, str]:
-    """Where a key is repeated, the last value counts."""
+    """Parses a query. Where a key is repeated, the last value counts."""
     pairs = (pair.partition(b"=") for pair in query.split(b"&"))
     return {_form_decoded(key): _form_decoded(value) for key, equals, value in pairs if equals}
 
@@ -369,7 +369,7 @@ def _form_decoded(text: bytes) -> str:
 
 
 def _preferred_language(header: bytes) -> str:
-    """Only the visitor's first choice counts, or nearly everyone would match `Language=en`."""
+    """Returns only the first choice, or nearly everyone would match `Language=en`."""
     choices = map(_LANGUAGE.fullmatch, header.decode("latin-1").lower().split(","))
     weights = {choice[1]: float(choice[2] or 1) for choice in choices if choice}
     return max(filter(weights.get, weights), key=weights.__getitem__, default="")

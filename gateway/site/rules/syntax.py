@@ -48,7 +48,7 @@ class Fault(NamedTuple):
 
 
 def describe_faults(faults: Sequence[Fault]) -> str:
-    """One message with a line for each fault, so that all can be mended before the next attempt."""
+    """Returns one message with a line for each fault, so that all can be mended at once."""
     lines = [str(fault) for fault in faults[:_MAX_LISTED]]
     if unlisted := len(faults) - len(lines):
         lines.append(f"There are {unlisted:,} more.")
@@ -65,7 +65,7 @@ class Source:
         self._config = self._read_config()
 
     def lines(self, name: str) -> Iterator[Line]:
-        """The lines of `REDIRECTS` or `HEADERS`, followed by those from `netlify.toml`."""
+        """Returns the lines of `REDIRECTS` or `HEADERS`, followed by those from `netlify.toml`."""
         for number, text in enumerate(self._body(name).splitlines(), 1):
             if text.strip() and not text.lstrip().startswith(b"#"):
                 yield Line(f"{name}, line {number}", text)
@@ -80,7 +80,7 @@ class Source:
                 self.faults.append(Fault(place, str(fault)))
 
     def feed(self, name: str, parse: Callable[[str, str], None]) -> None:
-        """Call `parse` with the place and the text of each line, and note what it raises."""
+        """Calls `parse` with the place and the text of each line, and notes what it raises."""
         for place, text in self.lines(name):
             decoded = ""
             try:
@@ -128,7 +128,7 @@ def _decoded(line: bytes) -> str:
 
 
 def _is_skippable(line: str) -> bool:
-    """Leaving out a line must not expose anything. `line` is empty if it could not be read.
+    """Whether leaving out a line exposes nothing. `line` is empty if it could not be read.
 
     An unreadable line may also be a path, whose headers would then join the block before it.
     """
@@ -136,7 +136,7 @@ def _is_skippable(line: str) -> bool:
 
 
 def _redirect_lines(place: str, table: dict[str, Any]) -> Iterator[Line]:
-    """Netlify still reads the older names `origin`, `destination` and `params`."""
+    """Converts a redirect. Netlify still reads the names `origin`, `destination` and `params`."""
     source = table.get("from", table.get("origin"))
     if not isinstance(source, str) or not source:
         raise BadLine("it needs `from`")
