@@ -24,7 +24,7 @@ class DataFolder:
         self.stamps = path / "stamps"
 
     def create(self) -> None:
-        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.path.resolve().mkdir(mode=0o700, parents=True, exist_ok=True)
         if not any(self.path.iterdir()):
             self.keep(".gitignore", "*")  # it often sits in a checkout, and holds secrets
 

@@ -212,6 +212,8 @@ class StorageClient:
                 if reply.status_code in (200, 206):
                     return reply.headers, await _read(reply, max_bytes)
                 complaint = _json(await _read(reply, _MAX_JSON_BYTES))
+        except httpx.ConnectError as error:  # Its message never has the signed URL.
+            raise failure(f"{what}: cannot connect to {request.url.host}: {error}") from None
         # Under uvloop, anyio raises AttributeError for a connection that is reset as it opens.
         except (httpx.HTTPError, AttributeError) as error:
             raise failure(f"{what}: {type(error).__name__}") from None

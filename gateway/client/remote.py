@@ -191,7 +191,7 @@ class Client:
         """Connects as the operator if a namespace is named and it can, and else with the token."""
         as_operator = key8 == "" or (key8 is not None and self.is_operator())
         token = OperatorCredentials([self.secret()]) if as_operator else self.token()
-        return Remote(self.url, token, self.data, self._transport(self._proxy()), key8 or "")
+        return Remote(self.url, token, self.data, self._transport(), key8 or "")
 
     @asynccontextmanager
     async def session(self, needs: str | None = None) -> AsyncIterator[Remote]:
@@ -201,7 +201,7 @@ class Client:
                 yield remote
         except Refused as refusal:
             if needs and "lacks the scope sites:read" in str(refusal):
-                raise CommandError(f"{refusal}. This command needs {needs} too") from None
+                raise CommandError(f"{refusal}. This command needs that and {needs}") from None
             raise
 
     def storage(self) -> StorageClient:
@@ -216,8 +216,8 @@ class Client:
             return None
         return proxy if "://" in proxy else f"http://{proxy}"
 
-    def _transport(self, proxy: str | None = None) -> httpx.AsyncHTTPTransport:
-        url = urlsplit(self.url)
+    def _transport(self) -> httpx.AsyncHTTPTransport:
+        url, proxy = urlsplit(self.url), self._proxy()
         try:  # Loading the authorities is slow, so a plain URL does without them.
             return httpx.AsyncHTTPTransport(verify=url.scheme == "https", proxy=proxy)
         except OSError as error:

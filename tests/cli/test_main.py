@@ -124,6 +124,16 @@ def test_only_the_proxy_for_the_gateway_counts(serve, run, tmp_path):
     # The gateway takes a request in a proxy's form, so it can stand in for one.
     env = {"SITEGATE_URL": "http://gateway.invalid", "SITEGATE_TOKEN": server.token()}
     assert sites(http_proxy=server.url, **env).returncode == 0
+    env |= {"OBJECT_PROXY_SECRET": (server.data / "secret").read_text().strip()}
+    assert run("token", "list", env=direct | env | {"http_proxy": server.url}).returncode == 0
+
+
+def test_the_operator_is_told_why_there_is_no_connection(run):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{unused.getsockname()[1]}"
+        said = run("token", "list", "--url", url, env={"OBJECT_PROXY_SECRET": "s" * 32}).stderr
+    assert ("cannot connect to 127.0.0.1: " in said, "sig=" in said) == (True, False)
 
 
 def test_a_domain_may_be_typed_in_any_alphabet(serve, run, tmp_path):

@@ -45,6 +45,8 @@ async def activity(
         site, by = "" if slug else event["slug"] or "", author(event["by"])
         rows.append([moment(event["at"]), site, event["action"], by, what_changed(event)])
     report(reply, as_json, table(rows))
+    if not (reply["events"] or slug):
+        note("Nothing has changed in this namespace. The operator names another with --namespace.")
     if older := reply["nextBefore"]:
         note(printable(f"There are more: add --before {shlex.quote(older)}"))
 

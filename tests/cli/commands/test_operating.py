@@ -50,6 +50,7 @@ def test_the_operator_finds_and_changes_any_site(run, tmp_path):
     assert run("rollback", run.site).returncode == 0
     assert httpx.get(run.url).content == b"first"
     assert run("member", "add", "CI", "--scope=sites:read", "--site", run.site).returncode == 0
+    assert "names another with --namespace" in run("activity").stderr
     lines = run("activity", "--namespace", run.team["key8"]).stdout.splitlines()[1:]
     assert [" ".join(line.split()[2:]).partition(" (")[0] for line in lines] == [
         "member operator Added CI",

@@ -75,6 +75,13 @@ async def test_a_backup_of_damaged_bytes_fails(gateway, tmp_path):
     assert f"{site.address.head_key}: not copied: version 1: s/" in run.stdout
 
 
+async def test_a_lost_folder_is_restored_through_the_link_to_it(real_store, tmp_path):
+    await put(real_store, "tok/kept", b"1")
+    (tmp_path / "data").symlink_to("private/data")  # as systemd leaves it
+    assert sitegate("copy", tmp_path / "first", tmp_path / "data").returncode == 0
+    assert (tmp_path / "private/data/store/store.db").exists()
+
+
 @pytest.mark.parametrize("options", [[], ["--prune"]])
 async def test_a_backup_drops_a_deleted_token(real_store, tmp_path, options):
     await put(real_store, "tok/kept", b"1")
