@@ -2,7 +2,9 @@
 
 import asyncio
 import random
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 
 import httpx
 
@@ -12,9 +14,10 @@ from gateway.server.limits import raise_descriptor_limit
 from loadtests.bench.content import COLD_PAGES, MANY_SITES, SITE, numbered_site, publish
 from loadtests.bench.rates import cold_pages
 from loadtests.bench.wrk import Load, Request
+from loadtests.publishing import write_files
 from tests.support.api import operation
 from tests.support.floods import FLOODS, flood_files, flooding
-from tests.support.processes import ServerProcess
+from tests.support.processes import ServerProcess, sitegate
 
 IDLE_MIB = 100
 LOADED_MIB = IDLE_MIB + 256 + 100
@@ -24,7 +27,7 @@ def peaks(gateway: ServerProcess) -> Iterator[tuple[str, float, int]]:
     """The load, the peak so far in MiB, and its target. Each load comes on top of the last."""
     yield "Idle", gateway.peak_mib(), IDLE_MIB
     misses = _miss_a_million_paths, _miss_in_many_sites
-    for load in (_fill_the_cache, *misses, _upload, _send_unknown_members):
+    for load in (_fill_the_cache, _publish_the_largest, *misses, _upload, _send_unknown_members):
         load(gateway)
         yield str(load.__doc__), gateway.peak_mib(), LOADED_MIB
     raise_descriptor_limit()
@@ -39,6 +42,15 @@ def peaks(gateway: ServerProcess) -> Iterator[tuple[str, float, int]]:
 def _fill_the_cache(gateway: ServerProcess) -> None:
     """A full cache"""
     _send(cold_pages(gateway.url), 2 * COLD_PAGES)
+
+
+def _publish_the_largest(gateway: ServerProcess) -> None:
+    """100,000 files published, and then one changed"""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = write_files(Path(scratch, "largest"), 100_000)
+        for text in ("first", "second"):
+            (folder / "index.html").write_text(text)
+            sitegate("publish", folder, "--data", gateway.data, timeout=300).check_returncode()
 
 
 def _miss_a_million_paths(gateway: ServerProcess) -> None:
