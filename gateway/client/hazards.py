@@ -14,7 +14,7 @@ from gateway.site.globs import name_matcher
 _WORKER = "_worker.js"  # Cloudflare Pages runs this file, or this folder, of a site's root.
 _POINTER = "a Git LFS pointer"
 
-_BLANK = rb"(?:\xef\xbb\xbf)?+\s*+"
+_BLANK = rb"(?>\xef\xbb\xbf)?+\s*+"
 _TEXT = rb"[^\x00-\x08\x0e-\x1f]"
 _PEM_KEY = rb"(?s:.*?)-----BEGIN [A-Z0-9 ]*PRIVATE KEY"
 _DER_KEY = rb"(?s:\x30(?:\x82..|\x81.|.)\x02\x01[\x00-\x03])"  # Unlike a certificate, a version.
@@ -29,7 +29,7 @@ _SECRET_MEMBER = (
 _BY_START = {
     rb"version https://git-lfs\.github\.com/spec/v1\s+(?:ext-.*\s+)*oid ": _POINTER,
     rb"-(?=----BEGIN )(?:----BEGIN [A-Z0-9 ]*PRIVATE KEY|%s)" % _PEM_KEY: "a private key",
-    rb"(?:#.*+\s*+)++-----BEGIN [A-Z0-9 ]*PRIVATE KEY": "a private key",
+    rb"(?>#.*+\s*+)++-----BEGIN [A-Z0-9 ]*PRIVATE KEY": "a private key",
     rb"Bag Attributes" + _PEM_KEY: "a private key",
     rb'\{(?=[^{}]{0,4000}?"kty"\s*:)[^{}]{0,4000}?"d"\s*:\s*"': "a private key",
     rb"PuTTY-User-Key-File-\d+:": "a private key",

@@ -18,7 +18,7 @@ _LISTS = (_OWN_LIST, ".assetsignore", ".surgeignore", _GIT_LIST)
 
 _FOLDER = "\0"  # Follows a folder's path, since no name can have it.
 _LINE = re.compile(r"(?!#| *$)(!?+)((?:\\.|[^\\])+?)(/?) *")
-_CHARACTER = re.compile(r"\[([!^]?+)((?:\[:\w+:]|\\.|.)(?:\[:\w+:]|\\.|[^]])*+)]|\*\*+|\\?.")
+_CHARACTER = re.compile(r"\[([!^]?+)((?:\[:\w+:]|\\.|.)(?>\[:\w+:]|\\.|[^]])*+)]|\*\*+|\\?.")
 _RANGE = re.compile(r"\[:(\w+):]|\\?(.)(?:-\\?(.))?")
 _CLASSES = {
     "alnum": "0-9A-Za-z",

@@ -38,7 +38,7 @@ _POLICY = b"content-security-policy"
 _ONLY_IN_A_HEADER = re.compile(rb"\s*(frame-ancestors|report-uri|sandbox)\b", re.IGNORECASE)
 # Anything before a doctype would put the page in quirks mode.
 _PROLOGUE = re.compile(
-    rb"(?:\xef\xbb\xbf)?(?:(?:\s|<!--.*?-->|<\?[^>]*>)*+<!doctype[^>]*>)?", re.I | re.DOTALL
+    rb"(?:\xef\xbb\xbf)?(?:(?>\s|<!--.*?-->|<\?[^>]*>)*+<!doctype[^>]*>)?", re.I | re.DOTALL
 )
 
 

@@ -183,7 +183,7 @@ _SIGNATURE = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _MARKUP = re.compile(
-    rb"""(?:\s | <!--.*?--> | <\?.*?\?>)*+ <(?:!doctype\s+)?
+    rb"""(?>\s | <!--.*?--> | <\?.*?\?>)*+ <(?:!doctype\s+)?
     (?:(?P<html>html|head|body|meta|title) | (?P<svg>svg) | (?P<rss>rss) | (?P<atom>feed))[\s>]
     | (?P<xml><\?xml\s)""",
     re.VERBOSE | re.DOTALL | re.IGNORECASE,

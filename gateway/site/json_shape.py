@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 # Everything up to the next value inside an array or object, or else to the end. It matches at any
 # position of any text, so that no part is scanned twice.
 _UP_TO_A_VALUE = re.compile(
-    rb"""(?: [^"\[{,]++ | "(?:[^"\\]++|\\.?)*+"? | [\[{](?=\s*+[\]}]) )*+ ([\[{,]|\Z)""",
+    rb"""(?> [^"\[{,]++ | "(?>[^"\\]++|\\.?)*+"? | [\[{](?=\s*+[\]}]) )*+ ([\[{,]|\Z)""",
     re.VERBOSE | re.DOTALL,
 )
 

@@ -71,7 +71,7 @@ async def test_check_covers_previews_and_domains(api, site, store):
     await api.preview("next", files_of("b"))
     await store.delete(INDEX(*site.address, (await site.ledger()).previews["next"].index_id))
     await put(store, DOMAINS, b"[]")
-    site_finding, domains_finding = await check_sites(store)
+    domains_finding, site_finding = await check_sites(store)
     assert (site_finding.verdict, site_finding.reason[:13]) == (Verdict.DAMAGED, "preview next:")
     assert domains_finding[:2] == (DOMAINS, Verdict.DAMAGED)
 
