@@ -17,25 +17,21 @@ def read_text(file: Path) -> str:
 
 
 def read_span(file: ArtifactFile, start: int, length: int) -> bytes:
+    """Returns a part of a file. It fails if the file no longer ends at its listed size."""
     if isinstance(file.source, bytes):
         return file.source[start : start + length]
     assert isinstance(file.source, str)
-    return read_part(file.path, file.source, file.size, start, length)
-
-
-def read_part(path: str, source: str, size: int, start: int, length: int) -> bytes:
-    """Returns a part of the file at `source`. It fails if the file does not end at `size`."""
     try:
-        descriptor = os.open(source, os.O_RDONLY)
+        descriptor = os.open(file.source, os.O_RDONLY)
         try:
             # Asking for a byte past the end shows whether the file has grown.
-            part = os.pread(descriptor, length + (start + length == size), start)
+            part = os.pread(descriptor, length + (start + length == file.size), start)
         finally:
             os.close(descriptor)
     except OSError as error:
-        raise unreadable(path, error) from error
+        raise unreadable(file.path, error) from error
     if len(part) != length:
-        raise changed(path)
+        raise changed(file.path)
     return part
 
 

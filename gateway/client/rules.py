@@ -34,7 +34,7 @@ def prepare_rules(folder: Folder, path: Path, *, skip_unsupported: bool) -> None
     The rules of a `netlify.toml` are moved to the end of the other two files, and the rest of it,
     which may hold a build's secrets, is not uploaded.
     """
-    files = {name: folder.start_of(name, MAX_FILE_BYTES + 1) for name in RULE_FILES}
+    files = {name: folder.read(name, MAX_FILE_BYTES + 1) for name in RULE_FILES}
     if NETLIFY_TOML not in folder.files:
         files[NETLIFY_TOML] = _project_config(path)
     rules = Rules(files)

@@ -52,7 +52,7 @@ class LocalVault:
         left_out = {nfc(path): root / path for path in _files_at(root, folder.left_out)}
 
         def read(path: str) -> bytes:
-            return left_out[path].read_bytes() if path in left_out else _read(folder, path)
+            return left_out[path].read_bytes() if path in left_out else folder.read(path)
 
         selected = select(folder.files, read, selection, datetime.now(UTC), left_out)
         if not selection.all_notes:
@@ -86,7 +86,7 @@ class LocalVault:
         notes, attachments = {}, {}
         for file in self._folder.hash().files:
             if is_note(file.path):
-                notes[file.path] = _read(self._folder, file.path)
+                notes[file.path] = self._folder.read(file.path)
             else:
                 attachments[file.path] = Attachment(file.size, file.sha256)
         options = VaultOptions.model_validate(self.options)
@@ -107,7 +107,3 @@ def _files_at(root: Path, paths: Iterable[str]) -> Iterator[str]:
             yield path
         elif not place.is_symlink() and os.access(place, os.R_OK | os.X_OK):
             yield from _files_at(root, (f"{path}/{each.name}" for each in place.iterdir()))
-
-
-def _read(folder: Folder, path: str) -> bytes:
-    return folder.start_of(path, folder.files[path].size)

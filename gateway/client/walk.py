@@ -12,12 +12,12 @@ from unicodedata import normalize
 
 from gateway.client.hazards import hazard_in, refuse_hazards
 from gateway.client.ignore import Exclusions, exclusion_matcher
-from gateway.client.reading import bad_file, read_part, unreadable
+from gateway.client.reading import bad_file, read_span, unreadable
 from gateway.concurrency import Progress, silently
 from gateway.errors import Problem, PublishError
 from gateway.site.artifact import PACK_BYTES, Artifact, ArtifactFile, SiteSize, check_path
 from gateway.site.content_types import content_type_of
-from gateway.site.contract import MAX_SITE_FILES
+from gateway.site.contract import MAX_SITE_BYTES, MAX_SITE_FILES
 from gateway.site.globs import name_matcher
 
 # Links can multiply folders without adding a single file.
@@ -43,16 +43,11 @@ class FolderOptions(NamedTuple):
     is_vault: bool = False
 
 
-class Found(NamedTuple):
-    source: str | bytes  # The file's place on disk, or the body that stands in for it.
-    size: int
-
-
 class Folder:
     """The files that a folder publishes. Making one walks it, and `hash` reads the files."""
 
     def __init__(self, root: Path, options: FolderOptions) -> None:
-        self.files: dict[str, Found] = {}
+        self.files: dict[str, ArtifactFile] = {}  # As yet without their hashes and types.
         self.left_out: dict[str, str] = {}  # Each path, with the option or the list behind it.
         self._options = options
         self._is_included = name_matcher(options.include_hidden)
@@ -73,28 +68,14 @@ class Folder:
 
     def hash(self, progress: Progress = silently) -> Artifact:
         """Reads every file once. It fails if any is a hazard, such as a private key."""
-        advance = progress("Hashing", sum(found.size for found in self.files.values()))
+        advance = progress("Hashing", sum(file.size for file in self.files.values()))
         files, hazards = [], {}
-        for path, (source, size) in self.files.items():
-            if isinstance(source, bytes):
-                start = source
-            else:
-                start = read_part(path, source, size, 0, min(size, PACK_BYTES))
+        for path, file in self.files.items():
+            start = read_span(file, 0, min(file.size, PACK_BYTES))
             if hazard := hazard_in(path, start):
                 hazards[path] = hazard
-            whole = sha256(start)
-            parts: tuple[str, ...] = ()
-            if size > PACK_BYTES and isinstance(source, str):
-                parts = (whole.hexdigest(),)
-                for offset in range(PACK_BYTES, size, PACK_BYTES):
-                    part = read_part(path, source, size, offset, min(size - offset, PACK_BYTES))
-                    whole.update(part)
-                    parts += (sha256(part).hexdigest(),)
-            content_type = content_type_of(path)
-            files.append(
-                ArtifactFile(path, size, whole.hexdigest(), content_type, source, (), parts)
-            )
-            advance(size)
+            files.append(_hashed(file, start))
+            advance(file.size)
         refuse_hazards(hazards, self._options.include_hidden)
         return Artifact(files)
 
@@ -103,16 +84,14 @@ class Folder:
         root, globs = Path(self._root), self._options.exclude
         return [it for it in globs if not any(map(exclusion_matcher(root, [it]), self.left_out))]
 
-    def start_of(self, path: str, limit: int) -> bytes:
-        """Returns the first bytes of a file, or none if it is absent."""
-        source, size = self.files.get(path, (b"", 0))
-        if isinstance(source, bytes):
-            return source[:limit]
-        return read_part(path, source, size, 0, min(size, limit))
+    def read(self, path: str, limit: int = MAX_SITE_BYTES) -> bytes:
+        """Returns a file's bytes up to `limit`, or none if it is absent."""
+        file = self.files.get(path)
+        return read_span(file, 0, min(file.size, limit)) if file else b""
 
     def substitute(self, path: str, body: bytes) -> None:
         """Publishes `body` at `path`, and leaves the user's folder as it is."""
-        self.files[path] = Found(body, len(body))
+        self.files[path] = ArtifactFile(path, len(body), "", "", body)
 
     def _walk(self, trail: tuple[str, ...], prefix: str, exclusions: Exclusions) -> None:
         """Adds the files of the last folder in `trail`, which has the real path of each level."""
@@ -165,7 +144,7 @@ class Folder:
         if stored_as in self.files:
             raise bad_file(path, "and another file have one name in Unicode NFC: rename one")
         self._tally.add(stored_as, size)
-        self.files[stored_as] = Found(source, size)
+        self.files[stored_as] = ArtifactFile(stored_as, size, "", "", source)
 
     def _target_of(self, link: str, path: str) -> str:
         try:
@@ -179,8 +158,8 @@ class Folder:
         return real
 
     def _refuse_links_to_what_is_left_out(self) -> None:
-        for path, (source, _) in self.files.items():
-            if (target := str(source).removeprefix(f"{self._root}/")) == path:
+        for path, file in self.files.items():
+            if (target := str(file.source).removeprefix(f"{self._root}/")) == path:
                 continue
             if any(str(place) in self.left_out for place in (target, *Path(target).parents)):
                 reason = f"is a link to {target!r}, which is left out: --follow-links publishes it"
@@ -199,6 +178,18 @@ class Folder:
         if self._data and Path(real).is_relative_to(self._data):
             return True
         return _looks_like_data(real) or _looks_like_data(os.path.dirname(real))
+
+
+def _hashed(file: ArtifactFile, start: bytes) -> ArtifactFile:
+    """Returns the file with its hashes and its type. `start` is its share of its first pack."""
+    whole = sha256(start)
+    parts = [whole.hexdigest()] if file.size > PACK_BYTES else []
+    for offset in range(PACK_BYTES, file.size, PACK_BYTES):
+        part = read_span(file, offset, min(file.size - offset, PACK_BYTES))
+        whole.update(part)
+        parts.append(sha256(part).hexdigest())
+    digest, content_type = whole.hexdigest(), content_type_of(file.path)
+    return ArtifactFile(file.path, file.size, digest, content_type, file.source, (), tuple(parts))
 
 
 def _looks_like_data(folder: str) -> bool:

@@ -96,7 +96,7 @@ class Watcher:
         """Lists the files, or none if the folder cannot be published. Opening it then says why."""
         try:
             files = Folder(self._path, self._options).files
-            statuses = ((path, os.stat(file.source)) for path, file in files.items())  # noqa: PTH116
+            statuses = ((path, os.stat(str(it.source))) for path, it in files.items())  # noqa: PTH116
             return {path: (each.st_size, each.st_ino, each.st_ctime_ns) for path, each in statuses}
         except (PublishError, OSError):
             return {}
@@ -108,7 +108,7 @@ def _empty_in(listing: Listing) -> set[str]:
 
 def _lacking_from(folder: Folder) -> set[str]:
     """Returns the home page if it is absent or empty, or else its absent scripts and styles."""
-    if not (page := folder.start_of(HOME_PAGE, _HOME_BYTES)):
+    if not (page := folder.read(HOME_PAGE, _HOME_BYTES)):
         return {HOME_PAGE}
     paths = set()
     for tag in _ASSET_TAGS.tokens(page):

@@ -6,9 +6,8 @@ from datetime import UTC, date, datetime
 from difflib import SequenceMatcher
 from itertools import count, groupby
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from gateway.client import output
+from gateway.render.templates import templates_of
 from gateway.site.password import MAX_PASSWORD, MIN_PASSWORD
 
 _UNITS = {"year": 365 * 86_400, "day": 86_400, "hour": 3600, "minute": 60}
@@ -74,15 +73,9 @@ def _marked(old: str, new: str) -> tuple[Parts, Parts]:
     )
 
 
-TEMPLATES = Environment(
-    loader=PackageLoader("gateway.console"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    # Others' text could otherwise hide characters, or turn the line around. Markup is no `str`.
-    finalize=lambda value: output.printable_lines(value) if type(value) is str else value,
-)
+TEMPLATES = templates_of("gateway.console")
+# Others' text could otherwise hide characters, or turn the line around. Markup is no `str`.
+TEMPLATES.finalize = lambda value: output.printable_lines(value) if type(value) is str else value
 _FILTERS = (
     *(counted, age, day, axis_top, runs, diff_lines),
     *(output.author, output.moment, output.policy_text, output.size, output.what_changed),

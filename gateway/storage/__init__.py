@@ -10,7 +10,7 @@ from gateway.storage.store import Store
 def open_store(
     url: str | None, folder: Path, *, probe: bool = True
 ) -> AbstractAsyncContextManager[Store]:
-    """The store at `url`, or with None the embedded one in `folder`.
+    """Opens the store at `url`, or with None the embedded one in `folder`.
 
     The probe writes to a bucket, to see that it honours conditions. A reader can do without it,
     and then also leaves an embedded store in the format that it has.

@@ -33,6 +33,14 @@ def disk_failures(folder: Path) -> Iterator[None]:
         raise BackendError(f"the store in {folder} failed: {error}") from error
 
 
+@contextmanager
+def locked(path: Path) -> Iterator[BinaryIO]:
+    """Opens a file for appending, once no other thread or process holds it so."""
+    with path.open("ab", buffering=0) as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield file
+
+
 class Reserve:
     """A file that holds space for the work that frees space. All processes share it."""
 
@@ -49,7 +57,7 @@ class Reserve:
         """Grows the file to the wanted size, or as far as the disk allows."""
         with suppress(OSError):
             if self.held() < self.wanted:
-                with self._locked() as file:
+                with locked(self._path) as file:
                     self._grow(file, self.wanted)
 
     @contextmanager
@@ -61,7 +69,7 @@ class Reserve:
         if self._free() >= size or not self._path.exists():
             yield
             return
-        with self._locked() as file:
+        with locked(self._path) as file:
             held = self.held()
             file.truncate(max(0, held - max(0, size - self._free())))
             try:
@@ -77,9 +85,3 @@ class Reserve:
         with suppress(OSError):
             while (lacking := size - self.held()) > 0:
                 file.write(noise[:lacking])
-
-    @contextmanager
-    def _locked(self) -> Iterator[BinaryIO]:
-        with self._path.open("ab", buffering=0) as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            yield file

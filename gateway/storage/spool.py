@@ -23,7 +23,7 @@ ORPHAN_SECONDS = 86_400
 
 
 class Spool:
-    """Call `add` for each chunk, then `finish`. The body is then in `path`, or else in `held`."""
+    """Gathers a body through `add`. After `finish`, it is in `path`, or else in `held`."""
 
     def __init__(self, folder: Path, reserve: Reserve | None = None) -> None:
         self.size = 0

@@ -64,7 +64,7 @@ class Copied(Enum):
 
 
 class Store(Protocol):
-    """Each change to one key is atomic, durable on return, and seen by every later read.
+    """Objects by key. A change to one is atomic, durable on return, and seen by every later read.
 
     Any method may raise `BackendError`. After a change, that means its outcome is unknown,
     unless it is `DiskFull`.
@@ -90,10 +90,10 @@ class Store(Protocol):
         """
 
     async def copy(self, copies: Sequence[Copy]) -> list[Copied]:
-        """Never replaces a target, so it is idempotent. The list as a whole is not atomic."""
+        """Creates each target that is absent, so it is idempotent. The list is not atomic."""
 
     async def delete(self, key: str) -> None:
-        """Idempotent."""
+        """Removes the key if it exists, so it is idempotent."""
 
     async def keys(self, prefix: str, limit: int, after: str = "") -> Sequence[str]:
         """Lists in order the first `limit` keys past `after` that start with the text `prefix`."""

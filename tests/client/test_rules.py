@@ -28,7 +28,7 @@ def uploaded(tmp_path, monkeypatch):
         write_folder(tmp_path, {"dist/index.html": b""} | files)
         folder = open_folder(Path("dist"), FolderOptions(skip_unsupported_rules=skip))
         assert all((tmp_path / name).read_bytes() == body for name, body in files.items())
-        return {name: folder.start_of(name, 999) for name in folder.files.keys() - {"index.html"}}
+        return {name: folder.read(name) for name in folder.files.keys() - {"index.html"}}
 
     return run
 
@@ -140,7 +140,7 @@ def rules_from(tmp_path, monkeypatch):
         write_folder(tmp_path, {"repo/.git/HEAD": b"", "repo/web/build/index.html": b""})
         monkeypatch.chdir(write_folder(tmp_path / "repo", files) / directory)
         folder = Path(os.path.relpath(tmp_path / "repo/web/build"))
-        return open_folder(folder, FolderOptions()).start_of("_redirects", 999)
+        return open_folder(folder, FolderOptions()).read("_redirects")
 
     return run
 

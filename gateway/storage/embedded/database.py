@@ -10,7 +10,6 @@ Keys never become file paths. A file is synced before the row that names it comm
 and removed only under the lock, so a committed row always has its bytes.
 """
 
-import fcntl
 import hashlib
 import json
 import math
@@ -18,14 +17,13 @@ import sqlite3
 from collections.abc import Container, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
 
 from pydantic import TypeAdapter, ValidationError
 
 from gateway.data_folder import sync_folder
 from gateway.errors import BackendError, DamagedObject, DiskFull
 from gateway.site.keys import PACK
-from gateway.storage.disk import HEADROOM, MIB, Reserve, room_on
+from gateway.storage.disk import HEADROOM, MIB, Reserve, locked, room_on
 from gateway.storage.embedded import schema
 from gateway.storage.spool import Spool, sha256_of_file, sweep_spool
 from gateway.storage.store import Attributes, Copied, Entry, Info
@@ -40,12 +38,12 @@ _ESSENTIAL = tuple(f"{name}/" for name, area in AREAS.items() if area.essential)
 
 
 class Database:
-    """The reading methods belong to one thread, and the writing ones to another."""
+    """An open store. The reading methods belong to one thread, and the writing ones to another."""
 
     def __init__(self, folder: Path, upgrade: bool) -> None:
         self.files, self.spool = folder / "files", folder / "spool"
         self.reserve = Reserve(folder / "reserve")
-        self._folder = folder
+        self._folder, self._lock = folder, folder / "lock"
         self._largest_pack = 0
         self._room = 0  # What the transaction under way may still take of the disk.
         self._deleted: set[str] = set()  # The bodies of the rows that it has deleted.
@@ -53,8 +51,7 @@ class Database:
         for each in (folder, self.files, self.spool):
             each.mkdir(mode=0o700, parents=True, exist_ok=True)
         with ExitStack() as resources:
-            self._lock = resources.enter_context((folder / "lock").open("ab"))
-            with _locked(self._lock), self.reserve.lending(MIB):  # Opening makes the log's index.
+            with locked(self._lock), self.reserve.lending(MIB):  # Opening makes the log's index.
                 self._writer = resources.enter_context(closing(schema.connect(folder)))
                 schema.prepare(self._writer, folder, upgrade)
             self._reader = resources.enter_context(closing(schema.connect(folder)))
@@ -101,7 +98,7 @@ class Database:
     def transaction(self) -> Iterator[None]:
         # SQLite checkpoints as it commits, so the lock also keeps checkpoints and other processes'
         # writes apart. Before 3.51.3 those two could race.
-        with _locked(self._lock), self._writer:
+        with locked(self._lock), self._writer:
             self.reserve.fill()
             self._room, self._deleted = room_on(self._folder), set()
             changes = self._writer.total_changes
@@ -140,7 +137,7 @@ class Database:
 
     @contextmanager
     def savepoint(self) -> Iterator[None]:
-        """A failure undoes what was done inside, and leaves the rest of the transaction."""
+        """Undoes the block if it fails, and leaves the rest of the transaction."""
         self._require_transaction()
         self._writer.execute("SAVEPOINT job")
         try:
@@ -155,7 +152,7 @@ class Database:
                 self._writer.execute("RELEASE job")
 
     def _require_transaction(self) -> None:
-        """After some failures, such as a full disk, SQLite rolls back everything by itself."""
+        """Fails if SQLite has rolled everything back by itself, as it does on a full disk."""
         if not self._writer.in_transaction:
             raise sqlite3.OperationalError(self._last_failure)
 
@@ -183,7 +180,7 @@ class Database:
         return _identity(body.sha256)
 
     def copy(self, copy: Copy, whole_files: Container[str], now: float) -> Copied:
-        """A damaged source counts as missing, so that the caller uploads the bytes again."""
+        """Adds a row for the target. A damaged source counts as missing, and so is sent again."""
         current = self._digest(copy.target)
         if current not in (None, copy.sha256):
             return Copied.CONFLICT
@@ -254,9 +251,9 @@ def whole_files_among(folder: Path, names: Iterable[str]) -> set[str]:
 def remove_orphans(folder: Path, before: float) -> None:
     """Removes the files that no row names, and what was spooled before that time."""
     sweep_spool(folder / "spool", before)
-    with (folder / "lock").open("ab") as lock, closing(schema.connect(folder)) as database:
+    with closing(schema.connect(folder)) as database:
         for path in (folder / "files").iterdir():
-            with _locked(lock):
+            with locked(folder / "lock"):
                 _remove_if_orphan(database, path)
 
 
@@ -269,11 +266,7 @@ def _remove_if_orphan(database: sqlite3.Connection, file: Path) -> None:
 def compact(folder: Path, reserve: Reserve, erase: bool) -> None:
     """Removes unused files, and empties the log. The database itself shrinks as it commits."""
     remove_orphans(folder, math.inf)
-    with (
-        (folder / "lock").open("ab") as lock,
-        _locked(lock),
-        closing(schema.connect(folder)) as database,
-    ):
+    with locked(folder / "lock"), closing(schema.connect(folder)) as database:
         schema.convert(database, folder, reserve)
         with reserve.lending(HEADROOM):
             if not schema.empty_log(database) and erase:
@@ -283,15 +276,6 @@ def compact(folder: Path, reserve: Reserve, erase: bool) -> None:
 
 def _bounds(area: str) -> tuple[str, str]:
     return f"{area}/", f"{area}0"  # The character after `/` is `0`.
-
-
-@contextmanager
-def _locked(lock: BinaryIO) -> Iterator[None]:
-    fcntl.flock(lock, fcntl.LOCK_EX)
-    try:
-        yield
-    finally:
-        fcntl.flock(lock, fcntl.LOCK_UN)
 
 
 def _identity(sha256: str) -> str:

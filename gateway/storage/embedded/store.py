@@ -29,13 +29,19 @@ from gateway.storage.store import Attributes, Copied, Entry, Info, Stored, clamp
 from signer import Condition, Copy
 from signer.keys import AREAS
 
+_CHUNK_BYTES = 256 * 1024
+_SWEEP_SECONDS = 3600
+_MAX_KNOWN_FILES = 10_000
+
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
 _Job = tuple[Callable[[], Any], asyncio.Future[Any]]
 _Outcome = tuple[Any, Exception | None]
 
 
 class Batcher:
-    """Each batch runs inside `around()`. A job fails alone, but if `around` raises, all do."""
+    """Runs jobs on one thread, in batches, each inside `around()`. If that raises, all fail."""
 
     def __init__(self, name: str, around: Callable[[], AbstractContextManager[object]]) -> None:
         self._around = around
@@ -91,13 +97,6 @@ def _attempt(job: Callable[[], Any]) -> _Outcome:
         return job(), None
     except Exception as error:
         return None, error
-
-
-_CHUNK_BYTES = 256 * 1024
-_SWEEP_SECONDS = 3600
-_MAX_KNOWN_FILES = 10_000
-
-log = logging.getLogger(__name__)
 
 
 class EmbeddedStore:

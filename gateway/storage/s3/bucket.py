@@ -10,16 +10,17 @@ import asyncio
 import math
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 from weakref import WeakKeyDictionary
 
 from obstore.exceptions import BaseError
+from obstore.store import S3Store as Client
 
 from gateway.errors import BackendError, DiskFull
-from gateway.storage.s3.clients import Client, WriterPool, new_client
-from gateway.storage.s3.wire import S3Failure, failure_of, from_s3, to_s3
+from gateway.storage.s3.clients import WriterPool, new_client
+from gateway.storage.s3.wire import NoSuchKey, S3Failure, failure_of, from_s3, to_s3
 from gateway.storage.spool import MEMORY_BYTES, Spool
 from gateway.storage.store import Attributes, Entry, Info, Stored, clamp
 from signer import Condition
@@ -69,16 +70,18 @@ class Bucket:
         self._writers = WriterPool(url, MAX_WRITES, checksums)
         self._sending = Allowance(_MAX_SENDING_BYTES // _MIB)
 
-    async def get(self, key: str, span: range | None) -> Stored:
+    async def get(self, key: str, span: range | None = None) -> Stored | None:
         options: GetOptions = {"range": (span.start, span.stop)} if span else {}
-        async with self._request("read", key), self._reads:
-            reply = await self._reader.get_async(key, options=options)
-            info = self._info(key, reply)
-            download = _Download(key, info.identity, clamp(span, info.size))
-            if len(download.remaining) <= MEMORY_BYTES:
-                return Stored(info, bytes(await reply.bytes_async()))
-            self._pause(download, reply.stream(MEMORY_BYTES))
-            return Stored(info, self._stream(download))
+        with suppress(NoSuchKey):
+            async with self._request("read", key), self._reads:
+                reply = await self._reader.get_async(key, options=options)
+                info = self._info(key, reply)
+                download = _Download(key, info.identity, clamp(span, info.size))
+                if len(download.remaining) <= MEMORY_BYTES:
+                    return Stored(info, bytes(await reply.bytes_async()))
+                self._pause(download, reply.stream(MEMORY_BYTES))
+                return Stored(info, self._stream(download))
+        return None
 
     async def head(self, key: str) -> Info:
         async with self._request("read", key), self._reads:
@@ -108,8 +111,9 @@ class Bucket:
         return self._identity(key, reply["e_tag"]) if reply else None
 
     async def delete(self, key: str) -> None:
-        async with self._request("delete", key):
-            await self._change(lambda writer: writer.delete_async(key))
+        with suppress(NoSuchKey):
+            async with self._request("delete", key):
+                await self._change(lambda writer: writer.delete_async(key))
 
     async def entries(self, prefix: str, limit: int, after: str) -> list[Entry]:
         """Lists the objects past both `prefix` and `after`. obstore lists whole segments only."""
@@ -124,25 +128,16 @@ class Bucket:
                     break
                 for each in page:
                     key, size = each["path"], each["size"]
-                    # A folder's marker is empty, and is listed without the slash that it sorts by.
+                    # A console's "create folder" stores an empty `name/`. obstore lists that as
+                    # `name`, which it does not sort by, and under which nothing can be read.
                     if (key if size else f"{key}/") <= last:
                         raise BackendError(f"{self.url} lists keys out of order: use another store")
                     last = max(last, key)
                     # obstore drops a final slash from the offset, so a page can begin too early.
                     is_wanted = key > start and len(found) < limit
-                    if is_wanted and (size or not await self._marks_a_folder(key)):
+                    if is_wanted and (size or await self.get(key)):
                         found.append(Entry(key, size, each["last_modified"].timestamp()))
         return [entry for entry in found if entry.key.startswith(prefix)]
-
-    async def _marks_a_folder(self, key: str) -> bool:
-        """A console's "create folder" stores an empty `name/`, which obstore lists as `name`."""
-        try:
-            await self.get(key, None)
-        except S3Failure as failure:
-            if failure.key_is_absent:
-                return True
-            raise
-        return False
 
     async def _stream(self, download: _Download) -> AsyncIterator[bytes]:
         while download.remaining:
@@ -151,7 +146,7 @@ class Bucket:
             yield chunk
 
     async def _next_chunk(self, download: _Download) -> bytes:
-        """A download that lost its connection asks for the rest of the same object."""
+        """Reads on. A download that lost its connection asks for the rest of the same object."""
         wanted, chunks = download.remaining, self._paused.pop(download, None)
         if chunks is None:
             if len(self._paused) >= MAX_PAUSED_DOWNLOADS:
@@ -227,8 +222,8 @@ class Bucket:
 
 
 def _refuses(failure: S3Failure, condition: Condition) -> bool:
-    """S3 answers a match on a missing key with 404."""
-    return failure.status == 412 or (bool(condition.identity) and failure.key_is_absent)
+    """Returns whether the condition failed. S3 answers a match on a missing key with 404."""
+    return failure.status == 412 or (bool(condition.identity) and isinstance(failure, NoSuchKey))
 
 
 class Allowance:

@@ -12,7 +12,7 @@ from datetime import timedelta
 from functools import partial
 
 from obstore.exceptions import BaseError
-from obstore.store import S3Store
+from obstore.store import S3Store as Client
 
 from gateway.errors import BackendError
 from gateway.storage.s3.wire import closes_connection, failure_of
@@ -72,8 +72,6 @@ def _is_endpoint(url: str) -> bool:
     match = _ENDPOINT.fullmatch(url)
     return match is not None and int(match[2] or 0) <= 65_535
 
-
-Client = S3Store
 
 _NO_LIMIT = timedelta(days=1)  # obstore's own limits would count the time that a visitor takes.
 _IDLE = timedelta(seconds=15)  # S3 waits longer than this before it closes an idle connection.

@@ -20,7 +20,7 @@ from gateway.errors import BackendError
 from gateway.site.content_types import OCTETS
 from gateway.site.keys import PROBE
 from gateway.storage.s3.bucket import Bucket
-from gateway.storage.s3.wire import S3Failure
+from gateway.storage.s3.wire import NoSuchKey, S3Failure
 from gateway.storage.spool import MEMORY_BYTES, ORPHAN_SECONDS, Spool, sweep_spool
 from gateway.storage.store import Attributes, Copied, Entry, Info, Stored, fill, sha256_of
 from signer import ABSENT, Condition, Copy
@@ -67,12 +67,7 @@ class S3Store:
         yield store
 
     async def read(self, key: str, span: range | None = None) -> Stored | None:
-        try:
-            return self._note(key, await self._bucket.get(key, span))
-        except S3Failure as failure:
-            if failure.key_is_absent:
-                return None
-            raise
+        return self._note(key, await self._bucket.get(key, span))
 
     def peek(self, key: str, span: range) -> None:
         return None
@@ -104,11 +99,7 @@ class S3Store:
 
     async def delete(self, key: str) -> None:
         self._seen.pop(key, None)
-        try:
-            await self._bucket.delete(key)
-        except S3Failure as failure:
-            if not failure.key_is_absent:
-                raise
+        await self._bucket.delete(key)
 
     async def keys(self, prefix: str, limit: int, after: str = "") -> Sequence[str]:
         keys = [entry.key for entry in await self.entries(prefix, limit, after)]
@@ -129,7 +120,7 @@ class S3Store:
             )
 
     async def _keeps_versions(self) -> bool:
-        """Reads a new object, since versioning may be younger than all that has been read."""
+        """Returns whether a new object gets a version. Older ones may be from before versioning."""
         key = PROBE(uuid.uuid4())
         async with self.spool() as empty:
             await self._bucket.put(key, empty, _PROBE_ATTRIBUTES, None)
@@ -170,7 +161,7 @@ class S3Store:
             try:
                 return await self._probe_once()
             except S3Failure as failure:
-                if failure.status != 412 and not failure.key_is_absent:
+                if failure.status != 412 and not isinstance(failure, NoSuchKey):
                     raise
         return await self._probe_once()
 

@@ -1,7 +1,7 @@
 """How S3 and obstore spell an object's attributes and a request's failure.
 
-Its error classes say too little: a 409 passes for a 412, and a missing bucket for a missing key.
-Its text says too much: a refusal's body can hold the access key and the signature.
+obstore's error classes say too little: a 409 passes for a 412, and a missing bucket for a missing
+key. Its text says too much: a refusal's body can hold the access key and the signature.
 """
 
 import re
@@ -40,7 +40,7 @@ def from_s3(fields: Mapping[str, str]) -> Attributes:
 
 
 def _encode(value: str) -> str:
-    """obstore cannot read an object with a header that is not ASCII. S3 and R2 use RFC 2047."""
+    """Returns ASCII, since obstore can read no other header. S3 and R2 use RFC 2047."""
     if value.isascii() and value.isprintable() and "=?" not in value:
         return value
     return f"=?UTF-8?B?{b64encode(value.encode()).decode()}?="
@@ -74,10 +74,13 @@ _ABSENT = ("NoSuchKey", "KeyTooLongError", "XMinioInvalidObjectName")
 
 
 class S3Failure(BackendError):
-    def __init__(self, message: str, status: int | None = None, code: str | None = None) -> None:
+    def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
         self.status = status
-        self.key_is_absent = code in _ABSENT
+
+
+class NoSuchKey(S3Failure):
+    """The key is surely absent."""
 
 
 def failure_of(error: Exception, attempt: str) -> S3Failure:
@@ -85,11 +88,12 @@ def failure_of(error: Exception, attempt: str) -> S3Failure:
     if reply := _REPLY.search(text):
         status, code = reply.groups()
         hint = f" ({_HINTS[code]})" if code in _HINTS else ""
-        return S3Failure(f"{attempt}: {code or 'status'} {status}{hint}", int(status), code)
+        kind = NoSuchKey if code in _ABSENT else S3Failure
+        return kind(f"{attempt}: {code or 'status'} {status}{hint}", int(status))
     causes = [cause for sign, cause in _CAUSES.items() if sign in text] + _OS_MESSAGE.findall(text)
     return S3Failure(f"{attempt}: {causes[0] if causes else 'the request failed'}")
 
 
 def closes_connection(error: Exception) -> bool:
-    """MinIO closes the connection after a 412, and no header says so. Its XML gives it away."""
+    """Returns whether it is MinIO's 412, after which it closes the connection without saying so."""
     return _MINIO_412.search(str(error)) is not None
