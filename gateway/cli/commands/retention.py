@@ -93,6 +93,8 @@ async def purge(
     if containing:
         verdict = "" if outcome["found"] else "No kept version or preview has those bytes. "
         note(f"{verdict}Compressed files, such as archives and PDFs, were not opened.")
+    else:
+        note("Whatever the live version also has stays. --containing searches for a secret itself.")
     removed, erased = outcome["removedBytes"], outcome["erasedBytes"]
     report(reply, as_json, f"Removed {removed:,d} bytes, and zeroed {erased:,d} in shared packs")
     if outcome["problems"]:

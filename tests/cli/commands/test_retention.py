@@ -33,7 +33,8 @@ def test_a_secret_is_purged_and_old_versions_are_collected(serve, tmp_path):
         "warning: version 2 still has prod.env",
         "sitegate: a purge cannot be undone: add --yes",
     ]
-    assert run("purge", "docs", "2", "--yes").returncode == 0
+    purged = run("purge", "docs", "2", "--yes")
+    assert (purged.returncode, "the live version also has stays" in purged.stderr) == (0, True)
     assert files_with(server.data, SECRET)
 
     assert run("retention", "docs", "--last", "1").stdout == "Versions kept: the last 1\n"
