@@ -12,6 +12,7 @@ from gateway.client.output import note, printable
 from gateway.client.project import folders_above
 from gateway.client.walk import Folder
 from gateway.errors import Problem, PublishError
+from gateway.site.globs import loosely
 from gateway.site.rules import MAX_FILE_BYTES, RULE_FILES, Rules
 from gateway.site.rules.patterns import decoded, split_url
 from gateway.site.rules.syntax import (
@@ -89,14 +90,19 @@ class _Config(NamedTuple):
 
     body: bytes
     base: str
-    publish: str | None
+    publish: str
 
     def publishes(self, folder: Path, roots: Iterable[Path]) -> bool:
         """Returns whether it names `folder`, from `base` or, as older files do, from a root."""
-        places = (
-            root / start / (self.publish or "") for root in roots for start in (self.base, "")
-        )
-        return folder.resolve() in map(Path.resolve, places)
+        places = (root / start / self.publish for root in roots for start in (self.base, ""))
+        return loosely(str(folder.resolve())) in (loosely(str(each.resolve())) for each in places)
+
+    def may_publish(self, folder: Path, root: Path) -> bool:
+        """Returns whether it names no build that exists, and `folder` is where one would be."""
+        if not self.publish:
+            return root / self.base in folders_above(folder)
+        named = root / self.base / self.publish
+        return not named.exists() and named.parent in folders_above(folder)
 
 
 def _project_config(folder: Path) -> bytes:
@@ -109,10 +115,12 @@ def _project_config(folder: Path) -> bytes:
             return config.body
         source = Source({NETLIFY_TOML: config.body})
         lines = [text.decode() for name in (REDIRECTS, HEADERS) for _, text in source.lines(name)]
-        may_be_ours = config.publish is None and parent / config.base in folders_above(folder)
-        if may_be_ours and any(map(RESTRICTS_ACCESS.search, lines)):
-            reason = f"{file} restricts access, but does not say to which folder: set build.publish"
-            raise PublishError(Problem.BAD_RULES, reason)
+        if config.may_publish(folder, parent) and any(map(RESTRICTS_ACCESS.search, lines)):
+            raise PublishError(
+                Problem.BAD_RULES,
+                f"{file} restricts access, but names no folder that exists: set build.publish, "
+                f"or give {folder} a {NETLIFY_TOML} of its own",
+            )
         if lines:
             _warn(f"{file} is not applied, since its build.publish is not {folder}")
     # With `publish = "../dist"`, the file is not above the folder.
@@ -126,8 +134,8 @@ def _read_config(file: Path) -> _Config:
     try:
         config = tomllib.loads((body := file.read_bytes()).decode("utf-8-sig"))
         build = config.get("build", {}) | config.get("context", {}).get("production", {})
-        base, publish = build.get("base", ""), build.get("publish")
-        return _Config(body, base.lstrip("/"), publish and publish.lstrip("/"))
+        paths = (build.get(name, "").replace("\\", "/") for name in ("base", "publish"))
+        return _Config(body, *(re.sub("^/+", "./", path) for path in paths))
     except (OSError, ValueError, RecursionError, TypeError, AttributeError) as error:
         reason = f"{file} may have this folder's rules, but cannot be read: {error}"
         raise PublishError(Problem.BAD_RULES, reason) from None

@@ -1,4 +1,4 @@
-"""Each request to the proxy is logged, and matched against the faults that a test asked for."""
+"""The log of requests to the proxy, and the faults that a test asks them to meet."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

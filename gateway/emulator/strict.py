@@ -40,7 +40,7 @@ _OBJECT_HEADERS = re.compile(rb"content-(type|length)|cache-control|etag|x-objec
 
 class WorkerSigner(Signer):
     def verify(self, method: str, key: str, query: Query) -> Grant:
-        """Also fails a key that R2 refuses. The Worker catches that failure only in a PUT."""
+        """Verifies, and fails a key that R2 refuses. The Worker catches that only in a PUT."""
         grant = super().verify(method, key, query)
         if len(key.encode()) > MAX_KEY_BYTES:
             why = f"R2 holds no key of over {MAX_KEY_BYTES:,} bytes"

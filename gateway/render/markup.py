@@ -64,7 +64,7 @@ def attributes_of(source: bytes) -> dict[bytes, bytes]:
 
 
 class Scanner:
-    """Given names, it passes over most other tags and all text without leaving the regex engine."""
+    """Finds tags. Given names, it skips most others and all text within the regex engine."""
 
     def __init__(self, *names: bytes) -> None:
         stops = b"|".join((*names, _RAW_TEXT, _NESTING))

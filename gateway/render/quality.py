@@ -119,10 +119,12 @@ class PageChecks(NamedTuple):
 
 
 class Inspection:
-    """Collects the findings for a site. The order of its pages does not change the report."""
+    """Collects the findings for a site. The order of its pages does not change the report.
+
+    `root` is the site's path under `/p/`, and `link_base` any path that it was built for.
+    """
 
     def __init__(self, paths: Iterable[str], root: str, link_base: str = "") -> None:
-        """`root` is the site's path under `/p/`, and `link_base` any path that it was built for."""
         self._paths = frozenset(paths)
         self._root = root
         self._base = unquote(link_base) or root
@@ -132,7 +134,7 @@ class Inspection:
         self._first_linking_page: dict[Link, str] = {}
 
     def page(self, path: str, body: bytes) -> PageChecks:
-        """Takes each HTML page and each rule file. What it returns can stand in for the page."""
+        """Checks an HTML page, or notes a rule file. What it returns can stand in for the page."""
         found = PageChecks()
         if path in RULE_FILES:
             self._rule_files[path] = body

@@ -99,7 +99,7 @@ class Store(Protocol):
         """Lists in order the first `limit` keys past `after` that start with the text `prefix`."""
 
     async def entries(self, prefix: str, limit: int, after: str = "") -> Sequence[Entry]:
-        """Like `keys`, with each object's size and time. `prefix` itself may be left out."""
+        """Lists as `keys` does, with sizes and times. `prefix` itself may be left out."""
 
     async def compact(self, erase: bool) -> None:
         """Gives back the local space that deleted and replaced objects still take.

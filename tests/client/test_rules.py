@@ -152,6 +152,7 @@ def rules_from(tmp_path, monkeypatch):
         {"web/netlify.toml": b"[build]\npublish = 'build'" + HIDE},
         {"web/netlify.toml": b"\xef\xbb\xbf[build]\r\npublish = './build/'\r" + HIDE},
         {"web/netlify.toml": b"[build]\npublish = 'web/build'" + HIDE},
+        {"netlify.toml": b"[build]\npublish = 'Web\\Build'" + HIDE},
         {"web/netlify.toml": b"[context.production]\npublish = 'build'" + HIDE},
         {"netlify.toml": b"[build]\nbase = 'web'\npublish = 'build'" + HIDE},
         {"netlify.toml": b"[build]\nbase = 'web'\npublish = 'web/build'" + HIDE},
@@ -173,6 +174,7 @@ def test_netlify_toml_is_found_from_the_folder_upwards(rules_from, files, direct
         ("[build]".encode("utf-16"), "cannot be read"),
         (b"[build]\npublish = ['build']", "cannot be read"),
         (HIDE, "set build.publish"),
+        (b"[build]\npublish = 'web/renamed'" + HIDE, "set build.publish"),
         (b"[build]\nbase = 'web/'" + HIDE, "set build.publish"),
     ],
 )
@@ -187,6 +189,8 @@ def test_a_netlify_toml_that_may_be_the_folders_stops_the_publication(rules_from
         {"other/netlify.toml": b"[["},
         {"other/netlify.toml": b"[build]\npublish = 'web/build'" + HIDE},
         {"netlify.toml": b"[build]\nbase = 'other'" + HIDE},
+        {"netlify.toml": b"[build]\npublish = 'other'" + HIDE},
+        {"netlify.toml": b"[build]\npublish = 'other/unbuilt'" + HIDE},
         {"../netlify.toml": b"[["},
     ],
 )

@@ -22,7 +22,7 @@ _MATH_BLOCK = math_block_dollar(allow_labels=False)
 
 
 class BadNote(Exception):
-    """Its message completes "The note …"."""
+    """A note that cannot be rendered. The message completes "The note …"."""
 
 
 def bound_work(parser: MarkdownIt) -> None:

@@ -35,7 +35,7 @@ _TOO_DEEP = f"is nested over {MAX_DEPTH} levels deep"
 
 
 class BadFrontMatter(Exception):
-    """Its message completes "The front matter …"."""
+    """Front matter that cannot be read. The message completes "The front matter …"."""
 
 
 def split(text: str) -> tuple[dict[str, Value], str]:

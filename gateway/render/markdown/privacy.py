@@ -17,7 +17,8 @@ _YES, _NO = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
 _MARKS = ("publish", "dgpublish", "public", "share")  # Tools that are opt-in ask for these.
 _PRIVATE_IF_NO = (*_MARKS, "published", "render")
 _PRIVATE_IF_SET = ("draft", "isdraft", "private", "password", "hidden", "unlisted", "headless")
-_STATE_KEYS, _PRIVATE_STATES = ("status", "visibility"), ("draft", "private", "unpublished")
+_STATE_KEYS = ("status", "visibility")
+_PRIVATE_STATES = ("draft", "private", "unpublished", "hidden", "unlisted")
 _PRIVATE_UNTIL = ("publishdate", "pubdate", "published")
 _PRIVATE_FROM = ("expirydate", "unpublishdate")
 _GROUPS = ("params", "build")  # Hugo nests settings under these.
@@ -27,6 +28,8 @@ _PRIVATE_FOLDER = re.compile(
     r"(?:\A|/)(?:_drafts|\.trash|\.stversions|logseq/(?:bak|version-files|\.recycle))/"
 )
 _SECTION_NOTE = re.compile(r"(?:.*/)?_index(?:\.[\w-]+)?\.md", re.IGNORECASE)
+# Authors put their settings in a comment, so that GitHub or Obsidian does not show them.
+_FIRST_COMMENT = re.compile(r"(?s)\s*+(?:<!--|%%)(.*?)(?:-->|%%|\Z)")
 _YEAR = re.compile(r"(?<![0-9])[12][0-9]{3}(?![0-9])")
 
 
@@ -58,7 +61,7 @@ class _Setting(NamedTuple):
             (self.name in _PRIVATE_IF_SET and self.said not in _NO)
             or (self.said in _NO and self.name in _PRIVATE_IF_NO)
             or (self.name == "render" and self.said in ("never", "link"))
-            or (self.name in _STATE_KEYS and self.said in _PRIVATE_STATES)
+            or (self.name in _STATE_KEYS and letters_of(self.said) in _PRIVATE_STATES)
         )
 
 
@@ -178,13 +181,10 @@ def _settings(
 
 def _in_text(note: Note, pattern: re.Pattern[str]) -> re.Match[str] | None:
     """Finds a setting outside the front matter and outside code, which was probably meant."""
-    if not pattern.search(f"\n{note.body}"):
-        return None
-    texts = [block.content for block in note.blocks() if block.type in ("inline", "html_block")]
-    # Authors put front matter in a comment so that GitHub does not show it.
-    if (start := note.body.lstrip()).startswith("<!--"):
-        texts.append(start.partition("-->")[0])
-    return pattern.search("\n".join(["", *texts]))
+    texts = ["", comment[1] if (comment := _FIRST_COMMENT.match(note.body)) else ""]
+    if pattern.search(f"\n{note.body}"):  # Parsing is slow.
+        texts += [each.content for each in note.blocks() if each.type in ("inline", "html_block")]
+    return pattern.search("\n".join(texts))
 
 
 def _in_header(note: Note) -> re.Match[str] | None:

@@ -39,7 +39,7 @@ _NEED_NO_END = _names("br col colgroup hr p tbody td tfoot th thead tr wbr")
 _ENDED_BY_THE_NEXT = _names("dd dt li rp rt")
 _MEDIA = _names("audio embed iframe img source video")
 _LEFT_OUT = _names("body button font form head html input label main nav picture track")
-_LEFT_OUT_WITH_CONTENT = _names("iframe noscript object script select style svg textarea")
+_LEFT_OUT_WITH_CONTENT = _names("iframe noscript object script select style svg template textarea")
 _KNOWN = {"a"} | _BLOCKS | _PHRASES | _MEDIA | _LEFT_OUT | _LEFT_OUT_WITH_CONTENT
 # HTML's parser reopens these in every later paragraph, and only merges those that are identical.
 _WITHOUT_ATTRIBUTES = _names("b big code em i s small strike strong tt u")

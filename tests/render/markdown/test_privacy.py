@@ -99,6 +99,8 @@ def test_a_note_that_nothing_selects_is_as_private(rest, note):
         ("b.md", "\uff44\uff52\uff41\uff46\uff54: true"),
         ("b.md", "draft: second"),
         ("b.md", "status: Draft"),
+        ("b.md", "status: '[[Draft]]'"),
+        ("b.md", "visibility: hidden"),
         ("b.md", "visibility: [private]"),
         ("b.md", "status: [idea, draft]"),
         ("b.md", "published:\n  - false"),
@@ -130,6 +132,9 @@ def test_a_draft_is_private_unless_it_says_publish(path, members):
         "Title: B\nStatus: draft",
         "<!-- A licence -->\n---\nvisibility: private\n---",
         "<!--\n---\ndraft: true\n---\n-->",
+        "<!-- draft: true -->",
+        "%%\npublish: false\n%%",
+        "%% publish:: false %%",
     ],
 )
 def test_a_draft_in_front_matter_of_another_form_is_withheld(start):

@@ -63,6 +63,7 @@ def link(address):
         ("<ul><li>a<li>b</ul>", "<ul><li>a</li><li>b</li></ul>"),
         ("<pre>\n *a*\n</pre>", "<pre> *a*</pre>"),
         ("Vec<T> and <name>", "<p>Vec&lt;T&gt; and &lt;name&gt;</p>"),
+        ("a<template>b</template>", "<p>a</p>"),
         ("a <script> tag\n\nb", "<p>a &lt;script&gt; tag</p><p>b</p>"),
         ("<style>\np {}\n</style>\n\na<script>b</script>", "<p>a</p>"),
         ("a <b>b\n\nc </div>", "<p>a <b>b</b></p><p>c </p>"),
