@@ -18,6 +18,7 @@ _BLANK = rb"(?>\xef\xbb\xbf)?+\s*+"
 _TEXT = rb"[^\x00-\x08\x0e-\x1f]"
 _PEM_KEY = rb"(?s:.*?)-----BEGIN [A-Z0-9 ]*PRIVATE KEY"
 _DER_KEY = rb"(?s:\x30(?:\x82..|\x81.|.)\x02\x01[\x00-\x03])"  # Unlike a certificate, a version.
+_JWK = rb'\{(?=\s*+"(?:kty|kid|alg|crv|use|key_ops|ext|[denp])")(?=[^{}]{0,4000}?"kty"\s*:)'
 _ASSIGNMENT = rb"\xff\xfe|(?:%s*?\n)??[ \t]*(?:export )?[\w.-]+[ \t]*[=:]" % _TEXT  # Or UTF-16.
 _SHORT_MEMBER = rb'"\w{1,40}+"\s*+:\s*+(?:\{|"[^"]{0,300}+"\s*+,)\s*+'
 _SECRET_MEMBER = (
@@ -31,7 +32,7 @@ _BY_START = {
     rb"-(?=----BEGIN )(?:----BEGIN [A-Z0-9 ]*PRIVATE KEY|%s)" % _PEM_KEY: "a private key",
     rb"(?>#.*+\s*+)++-----BEGIN [A-Z0-9 ]*PRIVATE KEY": "a private key",
     rb"Bag Attributes" + _PEM_KEY: "a private key",
-    rb'\{(?=[^{}]{0,4000}?"kty"\s*:)[^{}]{0,4000}?"d"\s*:\s*"': "a private key",
+    _JWK + rb'[^{}]{0,4000}?"d"\s*:\s*"': "a private key",
     rb"PuTTY-User-Key-File-\d+:": "a private key",
     rb"# created: .*\s+# public key: .*\s+AGE-SECRET-KEY-1": "a private key",
     rb"\{\s*+(?:%s){0,16}?%s" % (_SHORT_MEMBER, _SECRET_MEMBER): "a service's credentials",
@@ -81,7 +82,8 @@ def hazard_in(path: str, start: bytes) -> str | None:
         description, paths, starts = kind
         if paths.match(path) and re.match(starts, start):
             return description
-    return "server code" if f"{path}/".startswith((f"{_WORKER}/", f"{_WORKER}.map/")) else None
+    is_worker = _WORKER in path and path.partition("/")[0].removesuffix(".map") == _WORKER
+    return "server code" if is_worker else None
 
 
 def refuse_hazards(hazards: Mapping[str, str], include_hidden: Sequence[str]) -> None:
