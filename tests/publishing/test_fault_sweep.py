@@ -1,5 +1,6 @@
 """Fail each storage request of an operation in turn, and check the promises after each."""
 
+import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -103,14 +104,26 @@ SCENARIOS = {
 
 
 @pytest.fixture
-async def sweep(sitegate):
+def direct(sitegate):
+    """A client that reaches the emulator's proxy without a socket, to set up and to inspect."""
+
+    def send(request):
+        transport = sitegate._app.gateway.storage._transport
+        sending = sitegate._portal.start_task_soon(transport.handle_async_request, request)
+        return asyncio.wrap_future(sending)
+
+    return StorageClient(sitegate.url, sitegate.signer, transport=httpx.MockTransport(send))
+
+
+@pytest.fixture
+async def sweep(sitegate, direct):
     """Returns how many storage requests the operation makes."""
 
     async def sweep(scenario, fault):
         run = SimpleNamespace()
 
         async def set_up():
-            run.site = new_site(storage)
+            run.site = new_site(direct)
             run.earlier, run.change = await scenario.set_up(run.site)
             run.revision = (await run.site.state()).revision + 1
 
@@ -123,7 +136,7 @@ async def sweep(sitegate):
             ):
                 raise outcome
             first = None if isinstance(outcome, PublishError | BackendError) else outcome
-            await check_promises(http, scenario, run, first)
+            await check_promises(http, scenario, run, first, change)
 
         return await sitegate.sweep_async(change, check, set_up=set_up, **FAULTS[fault])
 
@@ -134,8 +147,8 @@ async def sweep(sitegate):
         yield sweep
 
 
-async def check_promises(http, scenario, run, first):
-    site, change, revision = run.site, run.change, run.revision
+async def check_promises(http, scenario, run, first, change):
+    site, revision = run.site, run.revision
 
     async def visible():
         paths = scenario.before.keys() | scenario.after.keys()
@@ -150,7 +163,7 @@ async def check_promises(http, scenario, run, first):
         earlier = run.earlier.head
         assert await site.result_of(earlier.operation.id) == earlier, "lost receipt"
 
-    retry, again = await change(site), await change(site)
+    retry, again = await change(), await change()
     assert (retry.idempotent, again.idempotent) == (committed, True)
     assert retry.head == again.head == (first or retry).head == (await site.state()).head
     assert retry.head.revision == revision
@@ -180,12 +193,12 @@ SETTINGS = {
 @pytest.mark.parametrize("fault", ["before", "reply lost"])
 @pytest.mark.parametrize("action", SETTINGS)
 async def test_a_setting_has_one_event_if_it_applied_and_else_none(
-    sitegate, scrypts, action, fault
+    sitegate, direct, scrypts, action, fault
 ):
     run = SimpleNamespace()
 
     async def set_up():
-        run.site = new_site(storage)
+        run.site = new_site(direct)
         await keep(run.site, last=1)
         await publish(run.site, OLD, inline=True)
         run.before = await settings()
@@ -199,15 +212,17 @@ async def test_a_setting_has_one_event_if_it_applied_and_else_none(
         assert {first, second} == {"publish", "retention"}
         return new
 
+    def change():
+        return SETTINGS[action](new_site(storage, owner=run.site.namespace.owner))
+
     async def check(outcome):
         has_applied = await settings() != run.before
         assert has_applied or isinstance(outcome, PublishError | BackendError)
         assert await new_events() == [action] * has_applied
-        await SETTINGS[action](run.site)
+        await change()
         assert await new_events() == [action]
 
     async with StorageClient(sitegate.url, sitegate.signer) as storage:
-        change = lambda: SETTINGS[action](run.site)  # noqa: E731
         assert await sitegate.sweep_async(change, check, set_up=set_up, **FAULTS[fault]) >= 3
 
 
