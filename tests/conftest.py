@@ -1,18 +1,33 @@
+import asyncio
 import hashlib
 import os
+from types import SimpleNamespace
 
 import pytest
+import uvicorn.server
 from hypothesis import settings
 
 from gateway.storage.embedded.store import EmbeddedStore
 from tests.support.api import Publisher
 from tests.support.browser import chromium
 from tests.support.gateways import Clock, running_gateway
-from tests.support.processes import ServerProcess
+from tests.support.processes import ServerProcess, fork_or_spawn
 from tests.support.stores import WatchedStore
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# Where bytecode may not be written, every process that a test starts compiles the package again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_shutdowns():
+    """Shortens uvicorn's pauses in this process. Each server's shutdown has two, of 0.1 s."""
+    hurried = vars(asyncio) | {"sleep": lambda seconds: asyncio.sleep(seconds / 10)}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(uvicorn.server, "asyncio", SimpleNamespace(**hurried))
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -62,7 +77,7 @@ def serve(tmp_path):
     servers = []
 
     def start(*arguments, data=tmp_path / "data", **options):
-        servers.append(ServerProcess(data, *arguments, **options))
+        servers.append(ServerProcess(data, *arguments, **{"start": fork_or_spawn} | options))
         return servers[-1].wait_until_listening()
 
     yield start

@@ -10,14 +10,15 @@ from importlib.metadata import version
 import httpx
 import pytest
 
-from tests.support.processes import sitegate
+from gateway.cli.main import COMMANDS
+from tests.support.processes import sitegate, spawn
 from tests.support.sites import write_folder
 
 
 @pytest.fixture
 def run(tmp_path):
     write_folder(tmp_path, {"site/index.html": b"home", "bad.json": b'{"selection":{"tag":1}}'})
-    return partial(sitegate, cwd=tmp_path)
+    return partial(sitegate, cwd=tmp_path, start=spawn)
 
 
 def test_beside_the_server_a_site_needs_no_set_up(serve, run, tmp_path):
@@ -99,6 +100,14 @@ def test_a_publication_never_loads_pydantic(serve, tmp_path, run):
     serve(data=tmp_path / ".sitegate")
     done = run("publish", "site", env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert (done.returncode, "httpx" in done.stderr, "pydantic" in done.stderr) == (0, True, False)
+
+
+@pytest.mark.parametrize(
+    "name", [names[0] for modules in COMMANDS.values() for names in modules.values()]
+)
+def test_each_module_of_commands_loads_without_the_others(run, name):
+    done = run(name, "--help")
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_the_version_is_the_packages(run):

@@ -2,11 +2,18 @@ import os
 import signal
 import socket
 from contextlib import closing
+from functools import partial
 
 import httpx
 import pytest
 
-from tests.support.processes import ServerProcess, wait_for
+from tests.support.processes import ServerProcess, spawn, wait_for
+
+
+@pytest.fixture
+def serve(serve):
+    """Here the process is the subject, so it is not a fork."""
+    return partial(serve, start=spawn)
 
 
 def is_closed(port):

@@ -7,27 +7,42 @@ import re
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
 from subprocess import PIPE, CompletedProcess
+from tempfile import TemporaryDirectory, TemporaryFile
 
 from signer import Signer, StorageClient
+from tests.support.forks import Fork, can_fork
 
 SITEGATE = Path(sys.executable).with_name("sitegate")
 
 
-def sitegate(*arguments, env=None, cwd=None, stdin=None, timeout=120):
-    return subprocess.run(
-        [SITEGATE, *map(str, arguments)],
-        input=stdin,
-        capture_output=True,
-        text=True,
-        timeout=timeout,
-        env=os.environ | (env or {}),
-        cwd=cwd,
-    )
+def spawn(command, **options):
+    return subprocess.Popen(command, start_new_session=True, **options)
+
+
+def fork_or_spawn(command, *, env, stdin, stdout, stderr, **options):
+    """Forks, unless the options or the environment need a new interpreter."""
+    start = Fork if can_fork(env) and options.keys() <= {"cwd"} else spawn
+    return start(command, env=env, stdin=stdin, stdout=stdout, stderr=stderr, **options)
+
+
+def sitegate(*arguments, env=None, cwd=None, stdin=None, timeout=120, start=fork_or_spawn):
+    command, env = [SITEGATE, *map(str, arguments)], os.environ | (env or {})
+    with TemporaryFile("w+") as given, TemporaryFile("w+") as out, TemporaryFile("w+") as err:
+        given.write(stdin or "")
+        given.seek(0)
+        process = start(command, env=env, cwd=cwd, stdin=given, stdout=out, stderr=err)
+        try:
+            process.wait(timeout)
+        finally:
+            process.kill()
+            process.wait()
+        out.seek(0)
+        err.seek(0)
+        return CompletedProcess(command, process.returncode, out.read(), err.read())
 
 
 class Terminal:
@@ -69,18 +84,23 @@ def children_of(pid):
 
 
 class ServerProcess:
-    def __init__(self, data, *arguments, env=None, command=SITEGATE, verb="serve", **options):
+    def __init__(
+        self, data, *arguments, env=None, command=SITEGATE, verb="serve", start=spawn, **options
+    ):
         self.data = data
-        self._logs = tempfile.TemporaryDirectory()
+        self._logs = TemporaryDirectory()
         self._stdout, self._stderr = (Path(self._logs.name, name) for name in ("out", "err"))
-        with self._stdout.open("w") as stdout, self._stderr.open("w") as stderr:
-            self.process = subprocess.Popen(
+        with (
+            Path(os.devnull).open() as stdin,
+            self._stdout.open("w") as stdout,
+            self._stderr.open("w") as stderr,
+        ):
+            self.process = start(
                 [command, verb, "--port", "0", "--data", data, *map(str, arguments)],
                 stdout=stdout,
                 stderr=stderr,
                 env=os.environ | (env or {}),
-                start_new_session=True,
-                **{"stdin": subprocess.DEVNULL} | options,
+                **{"stdin": stdin} | options,
             )
 
     @property
