@@ -31,6 +31,7 @@ _BY_START = {
     rb"version https://git-lfs\.github\.com/spec/v1\s+(?:ext-.*\s+)*oid ": _POINTER,
     rb"-(?=----BEGIN )(?:----BEGIN [A-Z0-9 ]*PRIVATE KEY|%s)" % _PEM_KEY: "a private key",
     rb"(?>#.*+\s*+)++-----BEGIN [A-Z0-9 ]*PRIVATE KEY": "a private key",
+    rb"\xff\xfe(?:-\0){5}[A-Z0-9 \0]*P\0R\0I\0V\0A\0T\0E": "a private key",  # in UTF-16
     rb"Bag Attributes" + _PEM_KEY: "a private key",
     _JWK + rb'[^{}]{0,4000}?"d"\s*:\s*"': "a private key",
     rb"PuTTY-User-Key-File-\d+:": "a private key",
@@ -64,7 +65,7 @@ _KINDS = (
         rb"(?!<)%s*?(?:secret_access_key *=|client-key-data:|\spassword \S|_authToken=)" % _TEXT,
     ),
     _Kind("Terraform's state", "tfstate backup", rb"\{", r"(?i).*\.tfstate"),
-    _Kind("server code", "php phtml asp aspx jsp cgi", rb"#!|(?s:.*?)<(?:\?php|\?=|%@)"),
+    _Kind("server code", "php php5 phtml asp aspx jsp cgi", rb"#!|(?s:.*?)<(?:\?php|\?=|%@)"),
     _Kind("server code", "js ts", rb"(?s:.*?)export [a-z ]+ onRequest", "functions/"),
 )
 _BY_ENDING = {

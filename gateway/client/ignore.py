@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 from unicodedata import normalize
@@ -120,12 +120,13 @@ class Exclusions(NamedTuple):
         ]
         return cls(exclusion_matcher(root, exclude) if exclude else None, is_vault, lists)
 
-    def inside(self, folder: str, prefix: str, names: Container[str]) -> Self:
+    def inside(self, folder: str, prefix: str, names: Iterable[str]) -> Self:
         """Adds the lists among a folder's `names`. A build's `.gitignore` often says `*`."""
+        kinds = _LISTS if self.is_vault else _LISTS[:-1]
         added = [
-            _Placed(rank, prefix + name, IgnoreList(Path(folder, name)), prefix)
-            for rank, name in enumerate(_LISTS)
-            if name in names and (self.is_vault or name != _GIT_LIST)
+            _Placed(kinds.index(kind), prefix + name, IgnoreList(Path(folder, name)), prefix)
+            for name in names
+            if name[0] == "." and (kind := name.lower()) in kinds
         ]
         if not added:
             return self

@@ -35,6 +35,10 @@ def prepare_rules(folder: Folder, path: Path, *, skip_unsupported: bool) -> None
     The rules of a `netlify.toml` are moved to the end of the other two files, and the rest of it,
     which may hold a build's secrets, is not uploaded.
     """
+    for name in folder.files.keys() - RULE_FILES:
+        if name.lower() in RULE_FILES:
+            message = f"{name!r} would be served, and not applied: rename it to {name.lower()}"
+            raise PublishError(Problem.BAD_RULES, message)
     files = {name: folder.read(name, MAX_FILE_BYTES + 1) for name in RULE_FILES}
     if NETLIFY_TOML not in folder.files:
         files[NETLIFY_TOML] = _project_config(path)

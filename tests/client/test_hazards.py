@@ -56,6 +56,7 @@ TEXT_HAZARDS = {
 }
 BINARY_HAZARDS = {
     "windows.env": "TOKEN=1".encode("utf-16"),
+    "windows.pem": pem("RSA PRIVATE KEY").decode().encode("utf-16"),
     "site.pfx": b"\x30\x82\x09\x01\x02\x01\x03\x30\x82",
     "key.der": b"\x30\x2e\x02\x01\x00\x30\x05",
     "release.jks": b"\xfe\xed\xfe\xed\0\0\0\2",

@@ -40,7 +40,9 @@ def test_exclude_is_read_widely(tmp_path, monkeypatch, glob, expected):
     assert left_out(Path("dist"), {".sitegateignore": b"!*"}, exclude=[glob]) == expected
 
 
-@pytest.mark.parametrize("name", [".sitegateignore", ".assetsignore", ".surgeignore"])
+@pytest.mark.parametrize(
+    "name", [".sitegateignore", ".assetsignore", ".surgeignore", ".SurgeIgnore"]
+)
 def test_a_list_is_applied_as_windows_saves_it(tmp_path, name):
     text = b"\xef\xbb\xbf*.MAP \r\n\r\n# d\r\n!d/*.map\r\n"
     assert left_out(tmp_path, {name: text}) == "a.map"

@@ -33,6 +33,12 @@ def uploaded(tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.parametrize("name", ["Netlify.toml", "_Redirects", "_HEADERS"])
+def test_a_rule_file_in_another_letter_case_is_not_passed_over(uploaded, name):
+    with pytest.raises(PublishError, match=f"rename it to {name.lower()}"):
+        uploaded({f"dist/{name}": b""}, skip=True)
+
+
 def test_every_unsupported_line_is_in_one_message(uploaded):
     with pytest.raises(PublishError) as refusal:
         uploaded(UNSUPPORTED)
