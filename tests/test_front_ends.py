@@ -5,12 +5,12 @@ import re
 import shutil
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import Error
 
-from tests.support.browser import chromium
 from tests.support.needs import need
 from tests.support.processes import sitegate
 from tests.support.sites import write_folder
@@ -34,13 +34,14 @@ def publish(serve):
     return run
 
 
-@pytest.fixture
-def build_spa(tmp_path):
+@pytest.fixture(scope="module")
+def build_spa(tmp_path_factory):
     need(VITE.exists(), "Vite: run `npm install` in examples/spa")
-    project = tmp_path / "spa"
-    shutil.copytree(SPA, project, ignore=shutil.ignore_patterns("node_modules", "dist"))
 
+    @cache
     def build(heading="Spring tides"):
+        project = tmp_path_factory.mktemp("build") / "spa"
+        shutil.copytree(SPA, project, ignore=shutil.ignore_patterns("node_modules", "dist"))
         (project / "src/chart.js").write_text(f'export const heading = "{heading}";')
         subprocess.run([VITE, "build"], cwd=project, check=True, capture_output=True)
         return project / "dist"
@@ -54,9 +55,9 @@ def failures():
 
 
 @pytest.fixture
-def page(failures):
-    with chromium() as browser:
-        page = browser.new_context().new_page()
+def page(browser, failures):
+    with browser.new_context() as context:
+        page = context.new_page()
         page.route(lambda url: not OWN.match(url), lambda route: route.abort())  # a theme's CDN
         page.on("response", lambda reply: reply.status >= 400 and failures.append(reply.url))
         page.on("requestfailed", lambda request: _broke(request) and failures.append(request.url))
