@@ -1,8 +1,11 @@
 import asyncio
+import gc
 import hashlib
 import os
+from functools import cache
 from types import SimpleNamespace
 
+import httpx
 import pytest
 import uvicorn.server
 from hypothesis import settings
@@ -21,12 +24,21 @@ settings.load_profile("seeded")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
+def pytest_collection_finish():
+    gc.freeze()  # The modules and the tests last for the whole run.
+    gc.set_threshold(20_000, 20, 20)  # as in a server
+
+
 @pytest.fixture(scope="session", autouse=True)
-def quick_shutdowns():
-    """Shortens uvicorn's pauses in this process. Each server's shutdown has two, of 0.1 s."""
-    hurried = vars(asyncio) | {"sleep": lambda seconds: asyncio.sleep(seconds / 10)}
+def quick_libraries():
+    """Removes two fixed costs from this process."""
     with pytest.MonkeyPatch.context() as patch:
+        # uvicorn pauses twice, for 0.1 s, whenever a server stops.
+        hurried = vars(asyncio) | {"sleep": lambda seconds: asyncio.sleep(seconds / 10)}
         patch.setattr(uvicorn.server, "asyncio", SimpleNamespace(**hurried))
+        # httpx loads every authority's certificate for each client, and so for each `httpx.get`.
+        transports = httpx._transports.default
+        patch.setattr(transports, "create_ssl_context", cache(transports.create_ssl_context))
         yield
 
 
