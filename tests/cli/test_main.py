@@ -89,7 +89,8 @@ def test_a_mistake_gets_one_line(run, arguments, cause):
         ("gateway.app", {"mcp", "markdown_it", "jinja2"}),
     ],
 )
-def test_heavy_libraries_are_imported_only_when_used(module, heavy):
+def test_heavy_libraries_are_imported_only_when_used(module, heavy, monkeypatch):
+    monkeypatch.delenv("COVERAGE_PROCESS_CONFIG", raising=False)  # Coverage imports sqlite3.
     script = f"import sys, {module}; print(*sys.modules)"
     assert heavy.isdisjoint(
         subprocess.check_output([sys.executable, "-c", script], text=True).split()
