@@ -20,6 +20,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--seconds", type=int, default=1, help="of each run in a round")
     parser.add_argument("--chart", type=Path, help="where to write the SVG")
+    parser.add_argument("--builds", type=Path, nargs=2, help="a site before and after an edit")
     options = parser.parse_args()
 
     def wanted(name: str) -> bool:
@@ -58,7 +59,7 @@ def main() -> None:
 
         if wanted("deploys"):
             print("\n| Deploy to MinIO | Seconds | Times as fast (range) |\n|---|---|---|")
-            for cells in deploys.against_rclone(scratch, min(options.rounds, 3)):
+            for cells in deploys.against_rclone(scratch, min(options.rounds, 3), options.builds):
                 show(*cells)
 
         if wanted("notes"):

@@ -30,24 +30,29 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
 
-def against_rclone(scratch: Path, rounds: int) -> Iterator[tuple[str, ...]]:
-    folders = {
-        "10,000 files of 2 KiB": write_files(scratch / "files", 10_000),
-        "The Python manual": Path(shutil.copytree(MANUAL, scratch / "manual")),
-    }
+def against_rclone(scratch: Path, rounds: int, builds: list[Path]) -> Iterator[tuple[str, ...]]:
+    """`builds` may be a site of one's own, before and after an edit."""
+
+    def before_and_after(folder: Path) -> list[Path]:
+        edited = Path(shutil.copytree(folder, folder.with_suffix(".edited")))
+        with min(edited.rglob("*.html")).open("a") as page:
+            page.write("<!-- changed -->")
+        return [folder, edited]
+
+    sites = {"The given site": builds} if builds else {}
+    sites["10,000 files of 2 KiB"] = before_and_after(write_files(scratch / "files", 10_000))
+    sites["The Python manual"] = before_and_after(Path(shutil.copytree(MANUAL, scratch / "manual")))
     for delay in (0, 0.04):
         with _delayed(minio_port(), delay) as port, _server(scratch, port) as (server, _):
-            for name, folder in folders.items():
+            for name, folders in sites.items():
                 times = defaultdict(list)
                 for _ in range(rounds):
                     slug = uuid.uuid4().hex
-                    for stage in ("first publication", "one file changed"):
+                    for stage, folder in zip(("first", "one edit"), folders, strict=True):
                         _settle(folder)
                         ours = _timed(server, "publish", folder, "--slug", slug)
                         _settle(folder)
                         times[stage].append((ours, _rclone(folder, slug, port)))
-                        with min(folder.rglob("*.html")).open("a") as page:
-                            page.write("<!-- changed -->")
                 for stage, pairs in times.items():
                     ours, theirs = map(median, zip(*pairs, strict=True))
                     ratios = [theirs / ours for ours, theirs in pairs]
