@@ -23,6 +23,7 @@ _SNAPSHOT = "snippets, styles or a document"
 _TAG = re.compile(rb"<[^<>]*>")
 _ESCAPE = re.compile(rb"&#?\w{1,31};|%[0-9A-Fa-f]{2}|(?:\\u[0-9A-Fa-f]{4})+|\\[nrt]")
 _LOST_IN_RENDERING = b" \t\r\n*_~`\\"  # white space, and Markdown's marks
+_MAX_CLUES = 4
 _MAX_GROWTH = 64  # of a needle, by the escapes and tags in it
 
 
@@ -91,14 +92,18 @@ class Containing(Search):
         self._needle = needle
         forms = {needle.translate(None, _LOST_IN_RENDERING), _plain(needle)}
         self._plain_forms = [form for form in forms if 2 * len(form) >= MIN_NEEDLE_BYTES]
+        self._clues = _clues_to(needle)
         self._overlap = _MAX_GROWTH * len(needle)
         self._has_it = LRUCache[str, bool](_MAX_REMEMBERED)  # by a file's SHA-256
 
     def is_in(self, body: bytes) -> bool:
+        if self._needle in body:
+            return True
+        if not any(clue in body for clue in self._clues):
+            return False
         # Tags may split the needle, as in highlighted code, or hold it, as in a link.
         readings = map(_plain, (body, _TAG.sub(b"", body)))
-        is_rewritten = (form in text for text in readings for form in self._plain_forms)
-        return self._needle in body or any(is_rewritten)
+        return any(form in text for text in readings for form in self._plain_forms)
 
     def is_in_json(self, value: object) -> bool:
         return self.is_in(json.dumps(value).encode())
@@ -124,6 +129,16 @@ class Containing(Search):
         await packs.scan(small, lambda extent, body: note(small[extent], self.is_in(body)))
         await for_each((each for each in unread.values() if len(each.extents) != 1), search, 2)
         return {file for file in files if has_it[file.sha256] or self.is_in(file.path.encode())}
+
+
+def _clues_to(needle: bytes) -> list[bytes]:
+    """Returns pieces of which any rewriting leaves one whole, since undoing that is slow.
+
+    Nothing escapes a letter or a digit, and a tag or a line break seldom comes between two.
+    """
+    length = min(max(len(needle) // _MAX_CLUES, 3), 8)
+    pieces = re.findall(rb"[A-Za-z0-9]{%d}" % length, _ESCAPE.sub(b" ", needle))
+    return pieces[:: -(-len(pieces) // _MAX_CLUES)] if len(pieces) > 1 else [b""]
 
 
 def _plain(body: bytes) -> bytes:
