@@ -33,8 +33,8 @@ def server(home: Path) -> Iterator[None]:
     with subprocess.Popen(command, cwd=home, stderr=subprocess.PIPE, text=True) as process:
         try:
             assert process.stderr
-            if "Listening" not in (line := process.stderr.readline()):
-                sys.exit(line)
+            if not any("Listening" in line for line in process.stderr):
+                sys.exit("the server did not start")
             yield
         finally:
             process.terminate()
