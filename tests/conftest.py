@@ -25,7 +25,6 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def pytest_collection_finish():
-    gc.freeze()  # The modules and the tests last for the whole run.
     gc.set_threshold(20_000, 20, 20)  # as in a server
 
 
