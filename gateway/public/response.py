@@ -3,11 +3,8 @@
 Nothing here waits. Whatever is not in memory raises `NotLoaded`, and the request is decided anew.
 """
 
-import hashlib
-import html
-import re
 from functools import lru_cache
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 from gateway.public.bodies import (
     LARGE_BYTES,
@@ -31,6 +28,7 @@ from gateway.public.headers import (
 )
 from gateway.public.misses import like_misses
 from gateway.public.packed import PackedFiles
+from gateway.public.readdressed import as_addressed
 from gateway.public.request import Visit, seconds_of
 from gateway.public.versions import VersionId, Versions
 from gateway.site import content_types
@@ -56,9 +54,6 @@ _CONDITIONS = frozenset(
     [b"if-match", b"if-none-match", b"if-modified-since", b"if-unmodified-since"]
 )
 _SIBLING_EXTENSIONS = {b"br": ".br", b"gzip": ".gz"}
-# The only files of a rendered site that name its address, which is not known until it is visited.
-_ADDRESSED = frozenset(["404.html", "robots.txt", "sitemap.xml"])
-_MAX_ADDRESSED_BYTES = 8 * 2**20  # More than the sitemap of the largest vault.
 _is_compressible = lru_cache(maxsize=256)(content_types.is_compressible)
 
 
@@ -194,7 +189,7 @@ class Responder:
         if page is None:
             shown = no_page(visit.root if self._path else None)
             return self._amended(not_found(visit.headers, shown, status))
-        page = self._at_this_address(page)
+        page = as_addressed(page, self._version, self._visit, self._bodies)
         may_encode = _may_encode(page)
         encoding = visit.headers.get(b"accept-encoding") if may_encode else None
         body = self._body(page, encoding, None)
@@ -213,7 +208,7 @@ class Responder:
 
     def _send(self, file: File, *, own_file: bool) -> Response:
         """Answers with the file, and weighs conditions in the order of RFC 9110, section 13.2.2."""
-        file = self._at_this_address(file)
+        file = as_addressed(file, self._version, self._visit, self._bodies)
         visit, asked, tag = self._visit, self._visit.headers, file.tag()
         etag = b'"' + tag + fingerprint(self._changes) if self._changes else b'"' + tag
         content_type, stored_encoding = self._stored_form(file, own_file=own_file)
@@ -252,16 +247,6 @@ class Responder:
             headers.append((b"content-range", position))
         content = self._bodies.content(body, span, visit.room)
         return Response(206 if span else 200, headers, content, body)
-
-    def _at_this_address(self, file: File) -> File:
-        if file.path not in _ADDRESSED or file.size > _MAX_ADDRESSED_BYTES:
-            return file
-        # A preview's link does not tell its version's kind.
-        kind, visit = self._version.kind, self._visit
-        if kind == "prebuilt" or (kind == "foreign" and not visit.preview):
-            return file
-        stored = self._bodies.plain(file, visit.loaded, may_stream=False)
-        return _Readdressed(file, stored.data or b"", visit)
 
     def _stored_form(self, file: File, *, own_file: bool) -> tuple[str, bytes | None]:
         """Returns the type of what the file holds, and the encoding that it is already in."""
@@ -351,39 +336,6 @@ class Responder:
     def _changed(self, headers: Headers, *, own_file: bool) -> Headers:
         shared = self._visit.root != "/"
         return with_changes(headers, self._changes, shares_origin=shared, own_file=own_file)
-
-
-class _Readdressed(File):
-    """A file whose links to the site's `/p/` address lead to the visitor's address instead."""
-
-    def __init__(self, file: File, stored: bytes, visit: Visit) -> None:
-        root = visit.root if is_page(file.content_type) else _root_url(visit)
-        self._file, self._stored = file, stored
-        self._old, self._new = visit.address.path.encode(), html.escape(root).encode()
-        self._suffix = hashlib.sha256(self._new).hexdigest()[:16]
-        self.path, self.size, self.content_type = file.path, len(self._bytes()), file.content_type
-
-    @property
-    def key(self) -> str:
-        return self._file.key + self._suffix
-
-    def tag(self) -> bytes:
-        return self._file.tag() + self._suffix.encode()
-
-    async def read(self, span: range) -> bytes:
-        return self._bytes()[span.start : span.stop]
-
-    def _bytes(self) -> bytes:
-        """Returns the whole file. It is not kept, so a slow visitor holds no copy of their own."""
-        links = rb'(href="|src="|<loc>|Sitemap: )[^\s"<]*?' + self._old
-        return re.sub(links, lambda link: link[1] + self._new, self._stored)
-
-
-def _root_url(visit: Visit) -> str:
-    """Returns the site's full address. Only the public URL can tell that a proxy speaks HTTPS."""
-    host = visit.headers.get(b"host", b"").decode()
-    gateway = urlsplit(visit.public_url or "http:")
-    return f"{gateway.scheme}://{(visit.root != '/' and gateway.netloc) or host}{visit.root}"
 
 
 def _object_etag(tag: bytes) -> Header:
