@@ -47,17 +47,15 @@ async def sites(visit: Visit) -> Response:
 
 
 async def _take_inventory(remote: Remote) -> Json:
-    async def rows() -> list[Json]:
-        pages = remote.pages("/inventory", "after", limit=1000)
-        return [site async for page in pages for site in page["sites"]]
-
     taken_at = datetime.now()
-    listed, traffic = await together(rows(), or_reason(remote.call("GET", "/traffic")))
+    inventory, traffic = await together(
+        remote.whole("/inventory", "sites", limit=1000), or_reason(remote.call("GET", "/traffic"))
+    )
     visited = [] if isinstance(traffic, str) else traffic["sites"]
     views = {(each["key8"], each["slug"]): each["pageViews"] for each in visited}
-    for site in listed:
+    for site in inventory["sites"]:
         site["views"] = views.get((site["key8"], site["slug"]), [])
-    return {"sites": listed, "traffic": traffic, "taken_at": taken_at}
+    return {"sites": inventory["sites"], "traffic": traffic, "taken_at": taken_at}
 
 
 def _names(site: Json) -> str:

@@ -132,7 +132,7 @@ class Containing(Search):
 
 
 def _clues_to(needle: bytes) -> list[bytes]:
-    """Returns pieces of which any rewriting leaves one whole, since undoing that is slow.
+    """Returns pieces of which a rewriting should leave one whole, since undoing it is slow.
 
     Nothing escapes a letter or a digit, and a tag or a line break seldom comes between two.
     """

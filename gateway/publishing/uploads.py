@@ -191,8 +191,9 @@ def _plan_key(site: OpenSite, kind: PlanKind, digest: str) -> str:
 async def _save(site: OpenSite, key: str, plan: Plan) -> None:
     """Stores a plan. R2 takes one write a second to a key, so a twin's write has to do as well."""
     async for _ in swap_attempts():
-        stored = plan if await site.records.swap(key, plan, None) else None
-        stored = stored or await site.records.read(key, Plan)
+        if await site.records.swap(key, plan, None):
+            return
+        stored = await site.records.read(key, Plan)
         if stored and stored.fingerprint == plan.fingerprint:
             return
     raise BackendError(f"Storage failed to write {key}")

@@ -69,7 +69,7 @@ async def render_vault(site: OpenSite, vault: Vault, *, is_preview: bool) -> Sit
         if plan:
             files = await collect(site.packs, "vault", plan)
         else:
-            files = [await _sent_file(site, *each) for each in vault.files.items()]
+            files = await _sent_files(site, vault.files)
         await in_thread(check_vault, files)
         is_fresh = bool(plan and plan.fresh)
         reading = site.packs.bodies([file for file in files if is_note(file.path)])
@@ -108,12 +108,14 @@ async def render_document(site: OpenSite, content: Content) -> SiteSource:
     return SiteSource("rendered", artifact, about, issues=issues)
 
 
-async def _sent_file(site: OpenSite, path: str, sent: bytes | str) -> ArtifactFile:
-    if isinstance(sent, bytes):
-        return await in_thread(file_of, path, sent)
-    if file := await site.records.as_file(UPLOAD(site.address.key8, sent), path):
-        return file
-    raise not_uploaded(path)
+async def _sent_files(site: OpenSite, sent: Mapping[str, bytes | str]) -> list[ArtifactFile]:
+    inline = {path: it for path, it in sent.items() if isinstance(it, bytes)}
+    files = await in_thread(lambda: [file_of(*each) for each in inline.items()])
+    for path in (each for each in sent if each not in inline):
+        if not (file := await site.records.as_file(UPLOAD(site.address.key8, sent[path]), path)):
+            raise not_uploaded(path)
+        files.append(file)
+    return files
 
 
 async def _read_live(site: OpenSite, *, is_fresh: bool) -> dict[str, bytes]:

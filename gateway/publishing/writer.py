@@ -98,9 +98,8 @@ class PackWriter:
         paged = await in_thread(cut)
         bodies = [body for pages in paged for _, body in pages]
         extents = iter(await self.write_records([*bodies, *blobs], compacts=compacts))
-        return [[TreePage(first, next(extents)) for first, _ in pages] for pages in paged], [
-            *extents
-        ]
+        written = [[TreePage(first, next(extents)) for first, _ in pages] for pages in paged]
+        return written, list(extents)
 
     async def write_records(
         self, records: Sequence[Extent | bytes], *, compacts: bool = True

@@ -19,7 +19,7 @@ Key = tuple[bytes, tuple[Header, ...]]
 
 # An empty query is left to the app, or its answer would be replayed to requests that have one.
 _REQUEST_LINE = re.compile(
-    rb"((?:GET|HEAD) /[!$->@-~]*+(?:\?(?! )|(?= )))([!$-~]*+) HTTP/1\.1\r(?=\n)"
+    rb"((?:GET|HEAD) /[!$->@-~]*+(?:\?(?! )|(?= )))[!$-~]*+ HTTP/1\.1\r(?=\n)"
 )
 _RANGE = re.compile(rb"\n[Rr](?i:ange):[ \t]*([^\r]*)")
 _LANGUAGE = re.compile(rb"\n[Aa](?i:ccept-language):([^\r]*)")

@@ -58,7 +58,7 @@ async def list_tokens(as_json: bool = JSON, storage: StorageClient = STORAGE) ->
     """List every token, by an id that is not secret."""
     rows: list[Json] = [
         {
-            "id": each.digest[:ID_DIGITS],
+            "id": each.id,
             "key8": each.key8,
             "publishes": _publishes(each),
             "role": each.role,
@@ -95,13 +95,13 @@ async def revoke(
         tokens = Tokens(SignedRecords(storage))
         if len(found := await tokens.listing(prefix)) != 1:
             raise CommandError(f"{len(found) or 'no'} tokens have the id {prefix[:ID_DIGITS]}")
-        token_id, members = found[0].digest[:ID_DIGITS], await tokens.added_by(found[0])
+        token_id, members = found[0].id, await tokens.added_by(found[0])
         for member in members:
-            note(printable(f"Member {member.digest[:ID_DIGITS]} ends with it: {member.label}"))
+            note(printable(f"Member {member.id} ends with it: {member.label}"))
         if members and not yes and sys.stdin.isatty():
             confirm(f"Revoke {token_id} and these members?")
         await tokens.revoke(found[0].digest)
-    ended = [member.digest[:ID_DIGITS] for member in members]
+    ended = [member.id for member in members]
     facts = {"revoked": token_id, "key8": found[0].key8, "members": ended}
     report(facts, as_json, f"Revoked {token_id}")
 
